@@ -1,0 +1,46 @@
+"""How small a change flips this prediction? A proven lower bound and a confirmed witness."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from standoff._core.errors import StandoffError
+    from standoff._core.kl_neighbors import KLNeighborsClassifier
+    from standoff._core.result import Result
+    from standoff._core.threat import Threat
+    from standoff._files.results import load, save
+    from standoff._run.check import check
+    from standoff._run.measure import measure
+
+__all__ = [
+    "KLNeighborsClassifier",
+    "Result",
+    "StandoffError",
+    "Threat",
+    "check",
+    "load",
+    "measure",
+    "save",
+]
+
+# Names load on first use, so that `standoff --help` does not wait for NumPy and Numba.
+_HOMES = {
+    "KLNeighborsClassifier": "_core.kl_neighbors",
+    "Result": "_core.result",
+    "StandoffError": "_core.errors",
+    "Threat": "_core.threat",
+    "check": "_run.check",
+    "load": "_files.results",
+    "measure": "_run.measure",
+    "save": "_files.results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'standoff' has no attribute {name!r}")
+    return getattr(import_module(f"standoff.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What every layer shares: threats, results, errors, threads and compiled loops."""

@@ -1,0 +1,99 @@
+"""The answer: one bracket per row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from standoff._core.certificates import Certificates
+from standoff._core.changes import changes_in_words
+from standoff._core.options import checked_size
+from standoff._core.threat import Threat, describe
+
+STATUSES = ("closed", "decided", "limit", "unsupported", "fault")
+EVIDENCE = ("certificate", "solver", "none")
+
+
+def is_exact(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Say where the two ends of a bracket meet."""
+    with np.errstate(invalid="ignore"):
+        return (lower == upper) | (np.isfinite(upper) & (upper - lower <= 1e-4 * upper + 1e-6))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """What `measure` found, with one entry per row in each array.
+
+    No allowed change smaller than `lower` flips the row. `witness` is a changed row, at the
+    distance `upper`, that the model's own `predict` flips. Where `upper` is infinite, `witness`
+    holds the row unchanged.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    witness: Any  # the same kind of container as X
+    label: np.ndarray  # None where the model cannot take the row
+    witness_label: np.ndarray
+    evidence: np.ndarray  # one of EVIDENCE
+    status: np.ndarray  # one of STATUSES
+    note: np.ndarray
+    X: Any
+    y: np.ndarray | None
+    threat: Threat
+    seconds: np.ndarray
+    queries: np.ndarray
+    _certificates: Certificates
+
+    @property
+    def exact(self) -> np.ndarray:
+        """Where `upper - lower <= 1e-4 * upper + 1e-6`, or both are infinite."""
+        return is_exact(self.lower, self.upper)
+
+    def verdict(self, budget: float) -> np.ndarray:
+        """Call each row "broken", "safe" or "open" against changes up to this size."""
+        budget = checked_size("budget", budget)
+        broken = (self.upper <= budget) | self._misclassified()
+        return np.select([broken, self.lower > budget], ["broken", "safe"], "open")
+
+    def robust_accuracy(self, budget: float) -> tuple[float, float]:
+        """Return the share of rows proven safe, and the share not broken."""
+        verdict = self.verdict(budget)
+        return float(np.mean(verdict == "safe")), float(np.mean(verdict != "broken"))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return one line per row, with the index of `X` if it has one."""
+        names = ("label", "lower", "upper", "exact", "witness_label", "evidence", "status", "note")
+        columns = {name: getattr(self, name) for name in names}
+        columns["changes"] = changes_in_words(self.X, self.witness, np.isfinite(self.upper))
+        return pd.DataFrame(columns, self.X.index if isinstance(self.X, pd.DataFrame) else None)
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    def __repr__(self) -> str:
+        rows = len(self)
+        lines = [
+            f"{rows:,} row{'s' * (rows != 1)} under {describe(self.threat)}: "
+            f"{self.exact.sum():,} exact, {np.sum(self.evidence == 'certificate'):,} with a "
+            f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
+        ]
+        measured = self.status != "fault"
+        if measured.any():
+            lines.append(f"{'':19}{'least':>11}{'median':>11}{'greatest':>11}")
+            for name, ends in (("lower (proven)", self.lower), ("upper (witnessed)", self.upper)):
+                ends = ends[measured]
+                figures = (ends.min(), np.median(ends), ends.max())
+                lines.append(f"  {name:17}" + "".join(f"{figure:11.4g}" for figure in figures))
+        if wrong := self._misclassified().sum():
+            lines.append(f"  {wrong:,} misclassified before any change")
+        for status in STATUSES[1:]:
+            if (having := np.flatnonzero(self.status == status)).size:
+                first = having[0]
+                lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
+        return "\n".join(lines)
+
+    def _misclassified(self) -> np.ndarray:
+        if self.y is None:
+            return np.zeros(len(self), bool)
+        return (self.label != self.y) & pd.notna(self.label)
