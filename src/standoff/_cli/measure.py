@@ -1,0 +1,104 @@
+"""`standoff measure`."""
+
+import json
+import math
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from standoff._cli.options import label_option, labels_option
+from standoff._cli.terminal import show, tell, verdict_line
+from standoff._core.errors import plain
+
+if TYPE_CHECKING:
+    from standoff._core.result import Result
+
+
+@click.command()
+@click.argument("model_path", metavar="MODEL")
+@click.argument("data_path", metavar="DATA")
+@label_option
+@labels_option
+@click.option("--norm", default="l2", metavar="NORM", help="l2 (the default), l1, linf or l0.")
+@click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Keep every column inside.")
+@click.option("--target", metavar="LABEL", help="Count only flips to this label.")
+@click.option(
+    "--budget",
+    type=float,
+    metavar="B",
+    help="Only decide whether a change of this size flips each row, and count the verdicts.",
+)
+@click.option(
+    "--timeout",
+    type=float,
+    default=1.0,
+    metavar="S",
+    help="Seconds of search per row (default 1), or inf.",
+)
+@click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
+@click.option("--seed", default=0, metavar="N", help="The seed of random searches (default 0).")
+@click.option("--json", "as_json", is_flag=True, help="Print every row, as JSON.")
+@click.option("-o", "--output", metavar="FILE", help="Save the result, for `standoff check`.")
+def measure(
+    model_path: str,
+    data_path: str,
+    label: str | None,
+    labels: str | None,
+    norm: str,
+    bounds: tuple[float, float] | None,
+    target: str | None,
+    budget: float | None,
+    timeout: float,
+    jobs: int,
+    seed: int,
+    as_json: bool,
+    output: str | None,
+) -> None:
+    """Find the smallest change that flips each row.
+
+    MODEL is a skops file. DATA is CSV, TSV, LIBSVM, IDX, .npy or .npz, in the units that the
+    model was fitted on. True labels are optional: they mark misclassified rows as broken.
+    """
+    import standoff
+    from standoff._files.data import read_data
+    from standoff._files.labels import matched_label
+    from standoff._files.models import load_model
+    from standoff._files.writing import check_output
+
+    if output is not None:
+        check_output(output, model_path, data_path, labels)
+    model = load_model(model_path)
+    if target is not None:
+        target = matched_label(target, [plain(name) for name in getattr(model, "classes_", ())])
+    threat = standoff.Threat(norm, bounds=bounds, target=target)
+    data = read_data(data_path, label=label, labels=labels, model=model)
+    result = standoff.measure(
+        model,
+        data.X,
+        data.y,
+        threat=threat,
+        budget=budget,
+        timeout=None if timeout == math.inf else timeout,
+        n_jobs=jobs,
+        seed=seed,
+    )
+    if output is not None:
+        standoff.save(result, output)
+        tell(f"Saved {output}")
+    if as_json:
+        click.echo(_json(result, budget))
+    else:
+        show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+
+
+def _json(result: "Result", budget: float | None) -> str:
+    lines = result.to_frame().to_dict("records")
+    report: dict[str, Any] = {"rows": [{k: _json_value(v) for k, v in r.items()} for r in lines]}
+    if budget is not None:
+        report["robust_accuracy"] = result.robust_accuracy(budget)
+    return json.dumps(report, allow_nan=False, default=str)
+
+
+def _json_value(value: Any) -> Any:
+    value = plain(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,12 @@
+"""Options that more than one command takes."""
+
+import click
+
+label_option = click.option(
+    "--label",
+    metavar="COL",
+    help="The column of true labels: its name, or its position from 1 (-1 is the last).",
+)
+labels_option = click.option(
+    "--labels", metavar="FILE", help="A file of true labels: IDX, .npy, or text with one per line."
+)

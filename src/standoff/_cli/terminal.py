@@ -1,0 +1,46 @@
+"""Printing, and the wording that commands share."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from standoff._core.result import Result
+
+
+def show(text: str) -> None:
+    """Print a result, to standard output."""
+    click.echo(_inert(text, sys.stdout.encoding))
+
+
+def tell(text: str) -> None:
+    """Print progress or a problem, to standard error."""
+    click.echo(_inert(text, sys.stderr.encoding), err=True)
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Say `1 row` or `2,000 rows`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def verdict_line(result: "Result", budget: float) -> str:
+    """Say how the rows fare at a budget."""
+    verdict = result.verdict(budget)
+    counts = ", ".join(f"{(verdict == word).sum():,} {word}" for word in ("safe", "broken", "open"))
+    least, most = (f"{share:.1%}" for share in result.robust_accuracy(budget))
+    share = least if least == most else f"{least} to {most}"
+    name = "Share of rows safe" if result.y is None else "Robust accuracy"
+    return f"{name} at budget {budget:g}: {share} ({counts})"
+
+
+def check_line(proved: int, skipped: int) -> str:
+    """Say what `check` did."""
+    line = f"Check passed: {counted(proved, 'lower bound')} re-proved"
+    return f"{line}, {skipped:,} skipped for want of a certificate." if skipped else f"{line}."
+
+
+def _inert(text: str, encoding: str | None) -> str:
+    """Spell out control characters, so that a label or a name cannot steer the terminal."""
+    spelled = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return spelled.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")

@@ -1,0 +1,1 @@
+"""Data, model and result files. Opening a file never runs its code."""

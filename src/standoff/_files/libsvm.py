@@ -1,0 +1,83 @@
+"""LIBSVM text: a label, then `index:value` for each column that is not zero."""
+
+import io
+import re
+import warnings
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from standoff._core.errors import StandoffError
+from standoff._files.reading import MOST_CELLS
+
+_ROW = re.compile(rb"^[ \t]*[-+.\deE]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
+_MOST_DENSE_CELLS = 1 << 26
+
+
+def is_libsvm(content: bytes) -> bool:
+    """Say whether an early line starts with a label and an `index:value` pair."""
+    return _ROW.search(_without_mark(content[: 1 << 16])) is not None
+
+
+def parse_libsvm(
+    content: bytes, width: int | None, first_index: int | None
+) -> tuple[Any, np.ndarray, int]:
+    """Return the rows, the labels and the index of the first column.
+
+    The format states neither its width nor whether it counts from 0 or 1, so pass the model's
+    where they are known. Rows are dense unless that takes much memory, since a k-d or ball tree
+    refuses sparse ones.
+    """
+    lines = _without_mark(content).splitlines()
+    if (parsed := _parse_lines(lines)) is None:
+        raise _first_fault(lines)
+    rows, labels = parsed
+    least, greatest = int(rows.indices.min()), int(rows.indices.max())
+    if first_index is None:
+        first_index = min(least, 1)
+        if width is not None and least > 0 and greatest < width:
+            warnings.warn(
+                f"The LIBSVM file uses neither index 0 nor index {width}. It is read as counting "
+                "from 1. If it counts from 0, put `0:0` after a label that has no index 0.",
+                stacklevel=2,
+            )
+    if width is None:
+        width = greatest + 1 - first_index
+    if least < first_index or greatest >= first_index + width:
+        raise StandoffError(
+            f"Its indices run from {least} to {greatest}, but the model's columns are "
+            f"{first_index} to {first_index + width - 1}. Give data with the training file's "
+            "columns, or write the first and last index, as zeros, in that file and fit again."
+        )
+    if width > MOST_CELLS:
+        raise StandoffError(f"It has more than {MOST_CELLS:,} columns. Number them without gaps.")
+    shape = (len(labels), width)
+    rows = sparse.csr_matrix((rows.data, rows.indices - first_index, rows.indptr), shape)
+    return rows.toarray() if len(labels) * width <= _MOST_DENSE_CELLS else rows, labels, first_index
+
+
+def _without_mark(content: bytes) -> bytes:
+    return content.removeprefix(b"\xef\xbb\xbf")
+
+
+def _parse_lines(lines: list[bytes]) -> tuple[Any, np.ndarray] | None:
+    try:
+        rows, labels = load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)
+    except (ValueError, OverflowError):
+        return None
+    return rows, labels
+
+
+def _first_fault(lines: list[bytes]) -> StandoffError:
+    """Find the line that scikit-learn refused, which it does not name."""
+    blocks = range(0, len(lines), 1000)
+    start = next(start for start in blocks if _parse_lines(lines[start : start + 1000]) is None)
+    ends = range(start + 1, start + 1001)
+    number = ends[bisect_left(ends, True, key=lambda end: _parse_lines(lines[start:end]) is None)]
+    return StandoffError(
+        f"Line {number:,} is not LIBSVM: {lines[number - 1][:60].decode(errors='replace')!r}. "
+        "Write a numeric label, then index:value pairs of numbers, with rising indices."
+    )

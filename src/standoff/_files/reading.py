@@ -1,0 +1,104 @@
+"""Opening files that may be damaged, or far larger than they look."""
+
+import gzip
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+from zipfile import ZipFile
+
+import numpy as np
+
+from standoff._core.errors import StandoffError
+
+FilePath = str | os.PathLike[str]
+
+MOST_BYTES = 2 << 30
+MOST_CELLS = 1 << 27
+_ALWAYS_UNPACKED = 64 << 20
+_MOST_COMPRESSION = 250
+
+
+@contextmanager
+def reading(path: FilePath, kind: str) -> Iterator[None]:
+    """Turn any failure inside the block into a StandoffError that names the file."""
+    try:
+        yield
+    except StandoffError as error:
+        raise StandoffError(f"{path}: {error}") from None
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise StandoffError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise StandoffError(
+            f"{path} is not {kind}, or holds text that is not UTF-8. Save it again, as UTF-8."
+        ) from None
+    # The parsers of zip, gzip, JSON, .npy and skops raise a dozen types on damaged bytes.
+    except Exception as error:
+        raise StandoffError(
+            f"{path} is damaged, cut short or not {kind} ({str(error)[:200] or repr(error)}). "
+            "Copy it or make it again."
+        ) from error
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """Return what a file or pipe holds, unpacked if it is gzip."""
+    with open(path, "rb") as stream:
+        _check_size(os.fstat(stream.fileno()).st_size)
+        content = _read_up_to(stream, MOST_BYTES)
+    _check_size(len(content))
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    with gzip.GzipFile(fileobj=io.BytesIO(content)) as packed:
+        unpacked = _read_up_to(packed, _most_unpacked(len(content)))
+    _check_unpacked(len(unpacked), len(content))
+    return unpacked
+
+
+def check_archive(archive: ZipFile, size: int) -> None:
+    """Refuse a zip file of `size` bytes that unpacks to too much, before unpacking any."""
+    _check_unpacked(unpacked_size(archive), size)
+
+
+def unpacked_size(archive: ZipFile) -> int:
+    """Return the size that the directory declares. `zipfile` never yields more than that."""
+    return sum(member.file_size for member in archive.infolist())
+
+
+def read_npy(stream: IO[bytes]) -> np.ndarray:
+    """Read one array, and on to the end of the stream, which is where zip tests its checksum."""
+    array = np.lib.format.read_array(stream, allow_pickle=False)
+    if stream.read(1):
+        raise ValueError("bytes follow the array")
+    return array
+
+
+def check_cells(cells: int) -> None:
+    """Refuse more numbers than we hold in memory."""
+    if cells > MOST_CELLS:
+        raise StandoffError(f"It holds more than {MOST_CELLS:,} numbers. Split it by rows.")
+
+
+def _read_up_to(stream: io.BufferedIOBase, most: int) -> bytes:
+    """Read to the end, or to just past `most` bytes."""
+    content = io.BytesIO()
+    while content.tell() <= most and (chunk := stream.read(1 << 20)):
+        content.write(chunk)
+    return content.getvalue()
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise StandoffError(f"It is larger than {MOST_BYTES >> 30} GiB. Split it by rows.")
+
+
+def _most_unpacked(size: int) -> int:
+    return max(size, min(MOST_BYTES, _ALWAYS_UNPACKED + _MOST_COMPRESSION * size))
+
+
+def _check_unpacked(unpacked: int, size: int) -> None:
+    if unpacked > (most := _most_unpacked(size)):
+        raise StandoffError(
+            f"It unpacks to more than {most >> 20:,} MiB, the limit for a file of its size. "
+            "If you trust it, save it without compression."
+        )

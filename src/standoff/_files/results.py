@@ -1,0 +1,133 @@
+"""Result files: a zip of `result.json` and the .npy arrays that it names."""
+
+import json
+import os
+from dataclasses import fields
+from typing import Any
+from zipfile import ZipFile, ZipInfo
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from standoff._core.certificates import Certificates
+from standoff._core.errors import StandoffError, listing
+from standoff._core.result import EVIDENCE, STATUSES, Result
+from standoff._core.threat import Threat
+from standoff._files.encoding import decode, encode
+from standoff._files.reading import FilePath, reading, unpacked_size
+from standoff._files.writing import replacing
+
+_FORMAT = "standoff result"
+_VERSION = 1
+_MANIFEST = "result.json"
+_RECORDS = {"threat": Threat, "_certificates": Certificates}
+
+
+def save(result: Result, path: FilePath) -> None:
+    """Write a result, with its rows, witnesses and proofs. If that fails, `path` is untouched."""
+    if not isinstance(result, Result):
+        raise StandoffError(
+            f"save takes a Result and then a path, but was first given a {type(result).__name__}."
+        )
+    with replacing(path) as stream, ZipFile(stream, "w") as archive:
+        manifest = {"format": _FORMAT, "version": _VERSION, "result": _fields(result, archive)}
+        # A bare ZipInfo has a fixed date, so that equal results give equal files.
+        archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+
+
+def load(path: FilePath) -> Result:
+    """Read a result that `save` wrote. This runs nothing from the file, and proves nothing."""
+    with reading(path, "a standoff result"), ZipFile(path) as archive:
+        if _MANIFEST not in archive.namelist():
+            raise StandoffError(
+                "It is not a standoff result. Give a file from `standoff measure -o` or `save`."
+            )
+        # `save` never compresses, which leaves no room for a compression bomb.
+        if unpacked_size(archive) > os.path.getsize(path):
+            raise StandoffError(
+                "It unpacks to more than its own size, which a saved result never does. "
+                "Use the file as `save` wrote it."
+            )
+        manifest = json.loads(archive.read(_MANIFEST))
+        _require(manifest["format"] == _FORMAT, "its format has another name")
+        if manifest["version"] != _VERSION:
+            raise StandoffError(
+                f"It has format version {manifest['version']!r}, and this release reads version "
+                f"{_VERSION}. Upgrade standoff."
+            )
+        result: Result = _record(Result, manifest["result"], archive)
+        _check_rows(result)
+        _check_certificates(result._certificates, len(result))
+    return result
+
+
+def _fields(record: Any, archive: ZipFile) -> dict[str, Any]:
+    return {
+        field.name: (_fields if field.name in _RECORDS else encode)(
+            getattr(record, field.name), archive
+        )
+        for field in fields(record)
+    }
+
+
+def _record(kind: type, stored: dict[str, Any], archive: ZipFile) -> Any:
+    """Build a dataclass. A field that is newer than the file takes its default."""
+    if unknown := sorted(stored.keys() - {field.name for field in fields(kind)}):
+        raise StandoffError(
+            f"Its {kind.__name__} has {listing(unknown)}, which this release does not know. "
+            "Upgrade standoff."
+        )
+    values = {
+        name: _record(_RECORDS[name], part, archive) if name in _RECORDS else decode(part, archive)
+        for name, part in stored.items()
+    }
+    return kind(**values)
+
+
+def _check_rows(result: Result) -> None:
+    X, witness = result.X, result.witness
+    for name, table in (("X", X), ("witness", witness)):
+        numbers = isinstance(table, np.ndarray) or sparse.issparse(table)
+        sound = table.dtype.kind in "biuf" if numbers else isinstance(table, pd.DataFrame)
+        _require(sound and table.ndim >= 2, f"{name} is not a table of numbers")
+    _require(type(witness) is type(X) and witness.shape == X.shape, "witness does not match X")
+    rows = X.shape[0]
+    for name in ("lower", "upper"):
+        ends = getattr(result, name)
+        _require_vector(name, ends, rows, np.float64)
+        _require((ends >= 0).all(), f"{name} holds NaN or a negative number")
+    _require_vector("seconds", result.seconds, rows, np.floating)
+    _require_vector("queries", result.queries, rows, np.integer)
+    for name in ("label", "witness_label", *(() if result.y is None else ("y",))):
+        _require_vector(name, getattr(result, name), rows)
+    for name, known in (("status", STATUSES), ("evidence", EVIDENCE), ("note", None)):
+        _require_vector(name, getattr(result, name), rows)
+        words = set(getattr(result, name).tolist())
+        _require(all(isinstance(word, str) for word in words), f"{name} is not text")
+        unknown = sorted(words.difference(known or words))
+        _require(not unknown, f"unknown {name} {listing(unknown)}")
+
+
+def _check_certificates(proofs: Certificates, rows: int) -> None:
+    named = isinstance(proofs.method, str) and isinstance(proofs.fingerprint, str)
+    _require(named, "the certificates' method or fingerprint is not text")
+    for name, starts, values, dtype in (
+        ("step", proofs.step_starts, proofs.steps, np.int32),
+        ("weight", proofs.weight_starts, proofs.weights, np.float64),
+    ):
+        _require_vector(f"{name}_starts", starts, rows + 1, np.int64)
+        in_order = starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
+        _require(in_order, f"{name}_starts does not rise from 0")
+        _require_vector(f"{name}s", values, starts[-1], dtype)
+
+
+def _require_vector(name: str, values: Any, length: int, dtype: type = np.generic) -> None:
+    sound = isinstance(values, np.ndarray) and values.shape == (length,)
+    _require(sound, f"{name} does not have {length:,} entries")
+    _require(np.issubdtype(values.dtype, dtype), f"{name} is {values.dtype}, not {dtype.__name__}")
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
