@@ -139,6 +139,7 @@ def test_columns_must_suit_the_model(file):
         (["1.0", "2"], ["1", "2"], ["1", "2"]),
         (["1", "01"], ["01", "1"], ["1", "01"]),
         (["TRUE", "0"], [False, True], [True, False]),
+        (["e\u0301", "x"], ["x", "\xe9"], ["\xe9", "x"]),
         (["Cat", "NA"], ["NA", "cat"], ["cat", "NA"]),
     ],
 )
@@ -146,6 +147,11 @@ def test_labels_take_the_spelling_of_the_model(spelled, classes, expected, file)
     model = classes and SimpleNamespace(classes_=np.array(classes))
     y = read_data(file("x;y\n5;{}\n6;{}\n".format(*spelled)), label="y", model=model).y
     assert repr(y.tolist()) == repr(expected)
+
+
+def test_training_labels_that_look_alike_are_named(file):
+    with pytest.warns(UserWarning, match="'Cat', 'cat' look alike"):
+        assert read_data(file(CLEAN + "4,5,Cat\n"), label="kind").y.tolist() == [*KINDS, "Cat"]
 
 
 def test_labels_that_the_model_does_not_know_are_named(file):

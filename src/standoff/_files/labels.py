@@ -1,6 +1,8 @@
 """Labels as a file spells them, and as a model does."""
 
+import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
@@ -14,8 +16,13 @@ def natural_labels(labels: np.ndarray) -> np.ndarray:
     """Return numbers if every label is one, whole where all are, and otherwise text."""
     spellings, codes = _distinct(labels)
     values = [_number_or_text(spelling) for spelling in spellings]
-    numbers = not any(isinstance(value, str) for value in values)
-    return np.array(values if numbers else spellings)[codes]
+    if not any(isinstance(value, str) for value in values):
+        return np.array(values)[codes]
+    counts = Counter(map(_meaning, spellings))
+    if alike := [spelling for spelling in spellings if counts[_meaning(spelling)] > 1]:
+        message = f"The labels {listing(alike)} look alike, but each is a class of its own."
+        warnings.warn(message, stacklevel=2)
+    return np.array(spellings)[codes]
 
 
 def matched_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -57,7 +64,7 @@ def _meaning(label: Any) -> Hashable:
     """Make 1, 1.0, "1", "+1", True and "TRUE" equal, and text equal whatever its case."""
     value = _number_or_text(label)
     if isinstance(value, str):
-        value = value.strip().casefold()
+        value = unicodedata.normalize("NFKC", value).strip().casefold()
     return {"true": 1, "false": 0}.get(value, value)
 
 
