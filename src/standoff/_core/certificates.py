@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+Proof = tuple[np.ndarray, np.ndarray]  # steps and weights
+
 
 @dataclass(frozen=True, eq=False)
 class Certificates:
@@ -19,3 +21,16 @@ class Certificates:
     steps: np.ndarray  # int32
     weight_starts: np.ndarray  # int64, one more than there are rows
     weights: np.ndarray  # float64
+
+    def of(self, rows: np.ndarray) -> list[Proof]:
+        """Return the proofs of these rows."""
+        steps = zip(
+            self.step_starts[rows].tolist(), self.step_starts[rows + 1].tolist(), strict=True
+        )
+        weights = zip(
+            self.weight_starts[rows].tolist(), self.weight_starts[rows + 1].tolist(), strict=True
+        )
+        return [
+            (self.steps[slice(*a)], self.weights[slice(*b)])
+            for a, b in zip(steps, weights, strict=True)
+        ]

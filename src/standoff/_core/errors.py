@@ -8,6 +8,10 @@ class StandoffError(Exception):
     """Bad input or a failed check. The message says what, where, and what to do."""
 
 
+class Unsupported(Exception):
+    """We cannot reason about part of a model. The message names that part."""
+
+
 class CheckFailed(StandoffError):
     """A claim in a result does not hold for the model."""
 

@@ -1,0 +1,9 @@
+"""Re-proving lower bounds from a form and a certificate. Nothing here searches."""
+
+from typing import Any
+
+from standoff._check.ranking import RankingChecker
+from standoff._check.shells import ShellsChecker
+
+# By the form's `method`. Each is made from a form and workers, and has `holds(task, lower, proofs)`.
+CHECKERS: dict[str, Any] = {"ranking": RankingChecker, "shells": ShellsChecker}

@@ -1,0 +1,22 @@
+"""Re-proving a `Shells` bound: the claimed size is its own certificate."""
+
+import numpy as np
+
+from standoff._core.certificates import Proof
+from standoff._core.task import Task
+from standoff._core.workers import Workers
+from standoff._forms.shells import Shells, may_flip
+
+
+class ShellsChecker:
+    def __init__(self, form: Shells, workers: Workers) -> None:
+        self.form, self.workers = form, workers
+
+    def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
+        """Say for each row whether no change under `lower` flips it."""
+
+        def is_safe(row: int) -> bool:
+            around = self.form.around(task.rows[row], task.labels[row], task.target, task.norm)
+            return not may_flip(around, lower[row])
+
+        return np.array(self.workers.map(is_safe, range(len(lower))))

@@ -1,0 +1,17 @@
+"""Decision rules as plain arrays, and the arithmetic that solvers and checkers share.
+
+Every form has these:
+
+    method          its name in a saved result, and its key among the solvers and the checkers
+    norms           those in which it can be bounded
+    proves_labels   whether a bound above zero proves the label, which saves a `predict`
+    closes          whether its solver finds witnesses, and is exact given time
+    classes         every label that the model can give
+    fingerprint     of the model's stored numbers
+    examples, labels    inputs from which a search by queries can start, and their likely classes
+"""
+
+from standoff._forms.ranking import Ranking
+from standoff._forms.shells import Shells
+
+Form = Ranking | Shells

@@ -1,0 +1,123 @@
+"""Models that rank stored rows by affine scores, and let the top rows vote.
+
+Half the squared distance from `x` to a row `p` is `|x|^2 / 2 - (p @ x - |p|^2 / 2)`. The first term
+is the same for every row, so the nearest rows are those with the highest affine score. The same
+holds for any Euclidean metric after a linear map, and for cosine similarity.
+
+A proof is a run of int32 steps, with float64 weights taken in order (docs/method.md):
+
+    proof = count, anchor * count, node
+    node  = row, node, node        the row has a seat; the row has none
+          | LEAF - count, core * count
+    core  = count, (above, below) * count        with `count` weights, unless count is 1
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from standoff._forms.stored import Stored, stored
+
+LEAF = -1
+
+_PRODUCT_BYTES = 1 << 28  # for all threads together
+_CACHED_BYTES = 1 << 22  # a narrow model's products are bound by memory, so they are kept small
+_BLOCK_WORK = 1e11  # a product cannot be interrupted, and Ctrl-C must not wait for long
+
+
+def most_walls(width: int) -> int:
+    """Return the most pairs in one core. The error bounds count on it."""
+    return min(width + 4, 512)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rounding:
+    """How far a score, as the model or as we compute it, can be from its exact value.
+
+    With `t = |units * (x - origin)|`, row `i` is off by at most
+
+        rows[i] + constant + linear * t + quadratic * t^2 + relative * (ceiling(x) - score_i(x))
+
+    where `ceiling(x) = (x - origin) @ metric @ (x - origin) / 2`, so that the last bracket is half
+    a squared distance. docs/rounding.md derives each term.
+    """
+
+    rows: np.ndarray
+    units: np.ndarray
+    constant: float = 0.0
+    linear: float = 0.0
+    quadratic: float = 0.0
+    relative: float = 0.0
+    metric: np.ndarray | None = None  # None for `diag(units^2)`
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Ranking:
+    """Row `i` scores `(slopes[i] - shift) @ (x - origin) + intercepts[i]`; `vote` has the rule."""
+
+    method: ClassVar = "ranking"
+    norms: ClassVar = ("l2", "l1", "linf")
+    proves_labels: ClassVar = True
+    closes: ClassVar = True
+
+    slopes: Any  # (n, width) float64, dense or CSR
+    shift: np.ndarray
+    origin: np.ndarray
+    intercepts: np.ndarray
+    lengths: np.ndarray  # at least |(slopes[i] - shift) / units|
+    extent: float  # how far from `origin` the data reach
+    labels: np.ndarray  # (n,) int32
+    voters: int  # the number of classes among the rows
+    classes: np.ndarray  # as the user spelled them; then the abstention, if the model has one
+    seats: int
+    quorum: int
+    rounding: Rounding
+    fingerprint: str
+    examples: Any  # inputs of each row's class, from which a search by queries can start
+
+    @property
+    def rows(self) -> Stored:
+        return stored(self.slopes, self.shift)
+
+    @property
+    def products_per_input(self) -> int:
+        """One for the input, and one for each anchor that it usually has."""
+        return 2 + self.seats // 2
+
+    def block_size(self, itemsize: int, threads: int) -> int:
+        """Return how many inputs one thread should multiply by the slopes at a time."""
+        count, width = self.slopes.shape
+        room = min(_PRODUCT_BYTES / threads, _CACHED_BYTES * max(1, (width / 32) ** 2))
+        products = min(room / itemsize, _BLOCK_WORK / (itemsize * width)) / count
+        return int(np.clip(products / self.products_per_input, 1, 256))
+
+    def slack(self, centred: np.ndarray, stretch: float) -> np.ndarray:
+        """Bound the error that all rows share, near each of these inputs (less `origin`).
+
+        Returns (m, 3) coefficients of a polynomial in the size of the change. `stretch` is the
+        greatest Euclidean length of a change of size 1.
+        """
+        error = self.rounding
+        scaled = centred * error.units
+        squares = np.einsum("ij,ij->i", scaled, scaled)
+        length, speed = np.sqrt(squares), stretch * error.units.max()
+        curvature = speed**2
+        if error.metric is not None:
+            squares = np.einsum("ij,ij->i", centred @ error.metric, centred)
+            curvature = stretch**2 * np.abs(error.metric).sum(axis=1).max()
+        # A distance D grows to at most D + r, and (D + r)^2 / 2 <= D^2 + r^2. Each row adds
+        # its own `rows[i] - 2 * relative * score_i`. The floors cover underflow.
+        constant = error.constant + (error.linear + error.quadratic * length) * length
+        return np.column_stack(
+            np.broadcast_arrays(
+                constant + error.relative * squares + 1e-280,
+                (error.linear + 2 * error.quadratic * length) * speed + 1e-135,
+                error.quadratic * speed**2 + error.relative * curvature,
+            )
+        )
+
+
+def stretch(norm: str, width: int) -> float:
+    """Return the greatest Euclidean length of a change of size 1."""
+    return float(np.sqrt(width)) if norm == "linf" else 1.0

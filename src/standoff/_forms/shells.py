@@ -1,0 +1,225 @@
+"""Neighbour models whose walls are not flat, bounded by the triangle inequality.
+
+A change of size `r` moves every distance by at most `speed * r`, so each stored row stays within a
+shell around the input. If no placing of the rows within their shells changes the vote, `r` is safe.
+That covers every Minkowski metric, weights by distance, and a fixed radius. The radius itself is
+the whole proof.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from standoff._core.jit import entry, kernel
+from standoff._core.structs import pointer_to, struct
+from standoff._core.task import UNKNOWN
+from standoff._core.threat import NORM_ORDERS
+from standoff._forms.ranking import stretch
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shells:
+    """The `seats` nearest rows vote or, with no seats, all within `radius`. Ties go to the first.
+
+    Distance is the `order`-norm of `(x - row) @ mixing`, where a vector stands for a diagonal; or
+    one less the cosine, where `order` is 0.
+    """
+
+    method: ClassVar = "shells"
+    norms: ClassVar = ("l2", "l1", "linf")
+    proves_labels: ClassVar = False
+    closes: ClassVar = False
+
+    examples: Any  # (n, width) float64, dense or CSR
+    order: float
+    mixing: np.ndarray
+    labels: np.ndarray
+    voters: int
+    classes: np.ndarray
+    seats: int
+    radius: float
+    outlier: int  # the label where no row is within the radius; UNKNOWN if the model raises
+    weighted: bool  # votes weigh 1 / distance
+    precision: float  # relative error of one distance, the model's and ours together
+    expands: bool  # the model computes |x|^2 - 2 x.p + |p|^2, which loses more
+    fingerprint: str
+
+    def around(self, point: np.ndarray, label: int, target: int, norm: str) -> "Surroundings":
+        """Sort the stored rows by their distance from one input."""
+        distances, length = self._distances(point), float(np.linalg.norm(point))
+        order = np.argsort(distances, kind="stable")
+        expansion = 2 * (len(point) + 8) * 2.0**-53 if self.expands else 0.0
+        return Surroundings(
+            distances=distances[order],
+            labels=self.labels[order].astype(np.int64),
+            most=np.zeros(self.voters),
+            least=np.zeros(self.voters),
+            speed=self._speed(norm, length) * (1 + 1e-9),
+            angular=self.order == 0,
+            precision=self.precision,
+            expansion=expansion,
+            length=length,
+            seats=self.seats,
+            radius=self.radius,
+            outlier=self.outlier,
+            weighted=self.weighted,
+            label=int(label),
+            target=int(target),
+        )
+
+    def _distances(self, point: np.ndarray) -> np.ndarray:
+        parts, rows = [], max(1, (1 << 18) // len(point))
+        for start in range(0, len(self.labels), rows):
+            part = self.examples[start : start + rows]
+            part = part.toarray() if sparse.issparse(part) else part
+            if self.order == 0:
+                lengths = np.linalg.norm(part, axis=1) * np.linalg.norm(point)
+                cosines = np.divide(part @ point, lengths, np.zeros(len(part)), where=lengths > 0)
+                parts.append(1 - cosines)
+            elif self.mixing.ndim == 1 and (self.mixing == 1).all():
+                parts.append(cdist(point[None], part, "minkowski", p=self.order)[0])
+            else:
+                mix = np.multiply if self.mixing.ndim == 1 else np.matmul
+                parts.append(np.linalg.norm(mix(part - point, self.mixing), self.order, axis=1))
+        return np.concatenate(parts)
+
+    def _speed(self, norm: str, length: float) -> float:
+        """Return the most that a change of size 1 moves a distance, or the sine of an angle."""
+        longest = stretch(norm, len(self.mixing))
+        if self.order == 0:
+            return longest / length if length > 1e-5 else np.inf  # tiny inputs are not normalised
+        if self.mixing.ndim == 2:
+            return longest * float(np.linalg.norm(self.mixing, 2))
+        excess = 1 / self.order - 1 / NORM_ORDERS[norm]  # Hölder's inequality
+        largest = self.mixing.max()
+        shares = self.mixing / largest if largest > 0 else self.mixing
+        return float(largest * np.linalg.norm(shares, 1 / excess if excess > 0 else np.inf))
+
+
+@struct
+class Surroundings:
+    distances: np.ndarray  # ascending
+    labels: np.ndarray
+    most: np.ndarray  # per class: the greatest weight that it can have
+    least: np.ndarray
+    speed: float
+    angular: bool
+    precision: float
+    expansion: float
+    length: float
+    seats: int
+    radius: float
+    outlier: int
+    weighted: bool
+    label: int
+    target: int
+    move: float = 0.0
+
+
+@entry
+def may_flip(surroundings: Surroundings, size: float) -> bool:
+    """Return False only if no change up to this size can flip the label."""
+    s = pointer_to(surroundings)
+    s.move = s.speed * size if size > 0 and s.speed > 0 else 0.0
+    if s.label == s.target:
+        return False
+    if s.seats == 0:
+        return _may_flip_within_radius(s)
+    for rival in range(len(s.most)):
+        if rival != s.label and s.target in (UNKNOWN, rival) and _may_win_seats(s, rival):
+            return True
+    return False
+
+
+@kernel
+def _shell(s: Surroundings, i: int, side: float) -> float:
+    """Return the least (side -1) or greatest (side 1) distance that the model may see to row i."""
+    if s.angular:
+        if not s.move < 0.5:
+            return 1 + 2 * side
+        angle = np.arccos(min(1.0, max(-1.0, 1 - s.distances[i] - side * s.precision)))
+        angle = min(np.pi, max(0.0, angle + side * np.arcsin(s.move)))
+        return max(0.0, 1 - np.cos(angle) + side * s.precision)
+    if s.move == np.inf:
+        return max(0.0, side * np.inf)
+    # A ball tree prunes by distances to centres, which can be as long as the longest.
+    reach = s.distances[-1] + s.move
+    distance = max(0.0, s.distances[i] + side * (s.move + 4 * s.precision * reach + 1e-150))
+    if s.expansion == 0:
+        return distance
+    return np.sqrt(max(0.0, distance**2 + side * s.expansion * (2 * s.length + reach) ** 2))
+
+
+@kernel
+def _weight(s: Surroundings, distance: float) -> float:
+    return 1 / max(distance, 0.0) if s.weighted else 1.0
+
+
+@kernel
+def _may_win(s: Surroundings, rival: int, most: float) -> bool:
+    """Say whether this much weight could beat the label, or under a target every other class."""
+    for c in range(len(s.least)):
+        if c != rival and (c == s.label or s.target != UNKNOWN):
+            if s.weighted:
+                if most * (1 + 1e-6) < s.least[c]:
+                    return False
+            elif most + (rival < c) <= s.least[c]:
+                return False
+    return True
+
+
+@kernel
+def _may_flip_within_radius(s: Surroundings) -> bool:
+    for c in range(len(s.most)):
+        s.most[c] = s.least[c] = 0.0
+    for i in range(len(s.distances)):
+        near, far = _shell(s, i, -1.0), _shell(s, i, 1.0)
+        if near > s.radius:
+            break
+        s.most[s.labels[i]] += _weight(s, near)
+        s.least[s.labels[i]] += _weight(s, far) if far <= s.radius else 0.0
+    outlier_counts = s.outlier not in (UNKNOWN, s.label) and s.target in (UNKNOWN, s.outlier)
+    if outlier_counts and _shell(s, 0, 1.0) > s.radius:
+        return True
+    for rival in range(len(s.most)):
+        wanted = rival != s.label and s.target in (UNKNOWN, rival)
+        if wanted and s.most[rival] > 0 and _may_win(s, rival, s.most[rival]):
+            return True
+    return False
+
+
+@kernel
+def _may_win_seats(s: Surroundings, rival: int) -> bool:
+    """Try each number of seats for the rival. Its last row drags in all that are surely nearer."""
+    count, last_seat = len(s.distances), _shell(s, s.seats - 1, 1.0)
+    first_without = _shell(s, s.seats, -1.0) if s.seats < count else np.inf
+    candidates = bystanders = 0
+    while candidates < count and _shell(s, candidates, -1.0) <= last_seat:
+        bystanders += s.labels[candidates] != rival and s.labels[candidates] != s.label
+        candidates += 1
+    most, taken = 0.0, 0
+    for i in range(candidates):
+        if s.labels[i] != rival:
+            continue
+        near = _shell(s, i, -1.0)
+        most, taken = most + _weight(s, near), taken + 1
+        for c in range(len(s.least)):
+            s.least[c] = 0.0
+        forced = defenders = 0
+        for j in range(candidates):
+            far = _shell(s, j, 1.0)
+            if not far < max(near, first_without):
+                break
+            s.least[s.labels[j]] += _weight(s, far)
+            forced += s.labels[j] != rival
+            defenders += s.labels[j] == s.label
+        if forced + taken > s.seats:
+            return False
+        unfilled = s.seats - taken - bystanders - defenders  # only the label's rows are left
+        s.least[s.label] += unfilled * _weight(s, last_seat) if unfilled > 0 else 0.0
+        if _may_win(s, rival, most):
+            return True
+    return False

@@ -1,0 +1,103 @@
+"""Which sets of neighbours change the label.
+
+The `seats` top rows vote. The class with most votes wins, ties to the first, provided that it has
+`quorum` of them; otherwise the model abstains, and its label is one past the last class.
+
+A *defender* is a row whose vote works against the flip: a row of the current label or, with a
+target, of any class but the target. Every other row is a *rival*.
+"""
+
+import numpy as np
+
+from standoff._core.jit import kernel
+from standoff._core.structs import struct
+from standoff._core.task import UNKNOWN
+
+
+@struct
+class Vote:
+    """A neighbourhood that is partly decided."""
+
+    seats: int
+    quorum: int
+    target: int
+    inside: np.ndarray  # per class: rows known to have a seat
+    available: np.ndarray  # per class: rows that may still get one
+    label: int = UNKNOWN
+
+
+def new_vote(seats: int, quorum: int, target: int, classes: int) -> Vote:
+    return Vote(seats, quorum, target, np.zeros(classes, np.int64), np.zeros(classes, np.int64))
+
+
+@kernel
+def defends(vote: Vote, label: int) -> bool:
+    return label == vote.label if vote.target == UNKNOWN else label != vote.target
+
+
+@kernel
+def outcome(vote: Vote, counts: np.ndarray) -> int:
+    """Return the label that a full set of votes gives."""
+    winner = 0
+    for c in range(len(counts)):
+        if counts[c] > counts[winner]:
+            winner = c
+    return winner if counts[winner] >= vote.quorum else len(counts)
+
+
+@kernel
+def spare_seats(vote: Vote) -> int:
+    """Return the most defenders that can still be seated in a vote that flips, or -1 if none can."""
+    free, waiting = vote.seats, 0
+    for c in range(len(vote.inside)):
+        free -= vote.inside[c]
+        waiting += vote.available[c]
+    if free < 0 or waiting < free or vote.target == vote.label:
+        return -1
+    if vote.target != UNKNOWN:
+        return _spare_under_target(vote, free)
+    inside, available, label = vote.inside, vote.available, vote.label
+    if label == len(inside):
+        for c in range(len(inside)):
+            if inside[c] + min(available[c], free) >= vote.quorum:
+                return 0
+        return -1
+    for spare in range(min(free, available[label]), -1, -1):
+        rivals, votes = free - spare, inside[label] + spare
+        if rivals > waiting - available[label]:
+            break
+        if votes < vote.quorum:
+            return spare
+        for c in range(len(inside)):
+            if c != label and inside[c] + min(available[c], rivals) + (c < label) > votes:
+                return spare
+    return -1
+
+
+@kernel
+def _spare_under_target(vote: Vote, free: int) -> int:
+    inside, available, target = vote.inside, vote.available, vote.target
+    for more in range(min(free, available[target]) + 1):
+        votes = inside[target] + more
+        wins, room = votes >= vote.quorum, 0
+        for c in range(len(inside)):
+            if c != target:
+                allowed = votes - (c < target) - inside[c]
+                wins = wins and allowed >= 0
+                room += min(available[c], allowed)
+        if wins and room >= free - more:
+            return free - more
+    return -1
+
+
+@kernel
+def spare_after(vote: Vote, label: int) -> int:
+    """Return `spare_seats` once one more available row of this class is seated."""
+    if vote.available[label] == 0:
+        return -1
+    vote.inside[label] += 1
+    vote.available[label] -= 1
+    spare = spare_seats(vote)
+    vote.inside[label] -= 1
+    vote.available[label] += 1
+    return spare

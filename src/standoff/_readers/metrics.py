@@ -1,0 +1,117 @@
+"""scikit-learn's distances, and how its searches round them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+
+from standoff._core.errors import Unsupported
+from standoff._core.table import Table
+
+COSINE = 0.0  # in place of an order
+LARGEST = 1e100  # beyond this, squares and their products overflow
+
+_ORDERS = {
+    **dict.fromkeys(["euclidean", "l2", "seuclidean", "mahalanobis"], 2.0),
+    **dict.fromkeys(["manhattan", "l1", "cityblock"], 1.0),
+    **dict.fromkeys(["chebyshev", "infinity"], np.inf),
+    "cosine": COSINE,
+}
+_PARAMETERS = {"seuclidean": {"V"}, "mahalanobis": {"VI"}, "minkowski": {"p", "w"}, "p": {"p", "w"}}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Metric:
+    """The `order`-norm of a difference times `units`; for order 2, perhaps a full quadratic form."""
+
+    order: float
+    units: np.ndarray
+    matrix: np.ndarray | None = None  # symmetric, with `units ** 2` on its diagonal
+    search: str = "brute"
+    expands: bool = False  # computed as |x|^2 - 2 x.p + |p|^2
+    single: bool = False  # some step of it is rounded to float32
+
+    @property
+    def correlation(self) -> np.ndarray:
+        """The quadratic form, in units that give it ones on the diagonal."""
+        if self.matrix is None:
+            return np.ones((1, 1))
+        return self.matrix / np.outer(self.units, self.units)
+
+
+def stored_rows(matrix: Any) -> Any:
+    """Return training rows as float64: CSR where that saves much, else dense. Copy only if needed."""
+    if sparse.issparse(matrix):
+        cells = matrix.shape[0] * matrix.shape[1]
+        if cells > 1 << 22 and matrix.nnz < cells / 10:
+            if not matrix.has_canonical_format:
+                raise Unsupported("sparse training rows with unsorted or repeated entries")
+            return sparse.csr_array(matrix, dtype=np.float64)
+        matrix = matrix.toarray()
+    return np.ascontiguousarray(matrix, dtype=np.float64)
+
+
+def read_metric(model: Any, inputs: Table) -> Metric:
+    name = model.effective_metric_
+    parameters = {k: v for k, v in model.effective_metric_params_.items() if v is not None}
+    if not isinstance(name, str):
+        raise Unsupported("a callable metric")
+    if name not in _ORDERS and name not in _PARAMETERS:
+        raise Unsupported(f"the metric {name!r}")
+    order = _ORDERS.get(name, parameters.get("p", 2.0))
+    if model.metric == "minkowski" and name in _ORDERS:
+        parameters.pop("p", None)
+    if strange := set(parameters) - _PARAMETERS.get(name, set()):
+        raise Unsupported(f"the metric {name!r} with the parameter {min(strange)!r}")
+    if name not in _ORDERS and order < 1:
+        raise Unsupported(f"the Minkowski metric with p={order}, which is not a norm")
+    brute = model._fit_method == "brute"
+    if brute and model.metric == "minkowski":
+        _refuse_two_minds(model)
+    units, matrix = _scaling(name, float(order), parameters, model.n_features_in_)
+    single = inputs.dtype == model._fit_X.dtype == np.float32 and brute
+    expands = brute and name in ("euclidean", "l2")
+    # The usual search widens float32 rows before any arithmetic. Trees hold float64 to begin with.
+    dense = not (inputs.is_sparse or sparse.issparse(model._fit_X))
+    widens = name == "euclidean" and dense and get_config()["enable_cython_pairwise_dist"]
+    return Metric(
+        order=float(order),
+        units=units,
+        matrix=matrix,
+        search=model._fit_method,
+        expands=expands,
+        single=bool(single and not widens),
+    )
+
+
+def _refuse_two_minds(model: Any) -> None:
+    """Brute-force `predict` has a shortcut that goes by `p` alone, and ignores `metric_params`."""
+    parameters = model.metric_params or {}
+    if model.p != 2 and parameters.get("p", model.p) != model.p:
+        raise Unsupported(f"a metric with both p={model.p} and metric_params['p']")
+
+
+def _scaling(
+    name: str, order: float, parameters: dict[str, Any], width: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    arrays = {key: np.asarray(value, np.float64) for key, value in parameters.items()}
+    units, matrix = np.ones(width), None
+    with np.errstate(all="ignore"):
+        if "w" in arrays:
+            units = arrays["w"] ** (1 / order)
+        elif "V" in arrays:
+            units = arrays["V"] ** -0.5
+        elif "VI" in arrays and arrays["VI"].shape == (width, width):
+            matrix = (arrays["VI"] + arrays["VI"].T) / 2
+            units = np.sqrt(np.diag(matrix))
+        elif name in ("seuclidean", "mahalanobis"):
+            raise Unsupported(f"the metric {name!r} without its V or VI")
+    if units.shape != (width,) or not (units < 1e30).all() or not units.max() > 1e-30:
+        raise Unsupported(f"the metric {name!r} with weights that are zero, negative or enormous")
+    if matrix is not None and not (
+        units.min() > 0 and np.linalg.eigvalsh(matrix / np.outer(units, units))[0] > 1e-10
+    ):
+        raise Unsupported("the metric 'mahalanobis' with a VI that is not positive definite")
+    return units, matrix

@@ -1,0 +1,159 @@
+"""Readers for the classifiers that compare an input with stored rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.labels import with_label
+from standoff._core.table import Table
+from standoff._core.task import UNKNOWN
+from standoff._forms import Form
+from standoff._forms.fingerprint import fingerprint
+from standoff._forms.ranking import Ranking
+from standoff._forms.shells import Shells
+from standoff._readers.metrics import COSINE, LARGEST, Metric, read_metric, stored_rows
+from standoff._readers.scores import affine_scores, cosine_precision, row_lengths
+
+
+def read_k_neighbours(model: Any, inputs: Table) -> Form:
+    seats = int(model.n_neighbors)
+    if seats > model.n_samples_fit_:
+        raise StandoffError(
+            f"The model asks for {seats} neighbours, but was fitted on {model.n_samples_fit_} "
+            "rows. Lower n_neighbors, or fit it on more rows."
+        )
+    metric, weighted = read_metric(model, inputs), _is_weighted(model) and seats > 1
+    points, labels = _training_rows(model)
+    if weighted or metric.order not in (2, COSINE):
+        return _shells(points, labels, model.classes_, metric, seats=seats, weighted=weighted)
+    return _ranking(points, labels, model.classes_, metric, seats)
+
+
+def read_kl_neighbours(model: Any, inputs: Table) -> Form:
+    form = read_k_neighbours(model.neighbors_, inputs)
+    if not isinstance(form, Ranking) or model.neighbors_.weights != "uniform":
+        raise Unsupported("a KLNeighborsClassifier whose inner model was changed")
+    return replace(
+        form,
+        quorum=int(model.l),
+        classes=with_label(model.classes_, model.abstain_label_),
+        fingerprint=fingerprint((form.fingerprint, int(model.l))),
+    )
+
+
+def read_radius_neighbours(model: Any, inputs: Table) -> Form:
+    metric, weighted = read_metric(model, inputs), _is_weighted(model)
+    points, labels = _training_rows(model)
+    classes, outlier = model.classes_, UNKNOWN
+    if model.outlier_label_ is not None:
+        if model.outlier_label_[0] not in classes.tolist():
+            classes = with_label(classes, model.outlier_label_[0])
+        outlier = classes.tolist().index(model.outlier_label_[0])
+    radius = float(model.radius)
+    return _shells(
+        points, labels, classes, metric, weighted=weighted, radius=radius, outlier=outlier
+    )
+
+
+def read_centroids(model: Any, inputs: Table) -> Form:
+    points, priors = stored_rows(model.centroids_), model.class_prior_
+    labels, units = np.arange(len(points), dtype=np.int32), np.ones(points.shape[1])
+    equal_priors = np.isclose(priors, 1 / len(points)).all()
+    if model.metric == "manhattan" and equal_priors:
+        return _shells(points, labels, model.classes_, Metric(order=1, units=units), seats=1)
+    if model.metric != "euclidean":
+        raise Unsupported(f"NearestCentroid with the metric {model.metric!r} and these priors")
+    if equal_priors:
+        return _ranking(
+            points, labels, model.classes_, Metric(order=2, units=units, expands=True), 1
+        )
+    spread = np.asarray(model.within_class_std_dev_, np.float64)
+    if not (priors.min() > 0 and ((spread == 0) | (abs(np.log10(spread + 1e-300)) < 30)).all()):
+        raise Unsupported("NearestCentroid with a prior of zero or an extreme spread")
+    metric = Metric(order=2, units=np.divide(1, spread, units, where=spread != 0), expands=True)
+    return _ranking(points, labels, model.classes_, metric, 1, np.log(priors).astype(np.float64))
+
+
+def _is_weighted(model: Any) -> bool:
+    if callable(model.weights):
+        raise Unsupported("callable weights")
+    return bool(model.weights == "distance")
+
+
+def _training_rows(model: Any) -> tuple[Any, np.ndarray]:
+    # A tree may hold its own copy of the rows, and then that copy is what it searches.
+    points = stored_rows(model._fit_X if model._fit_method == "brute" else model._tree.data)
+    labels = np.asarray(model._y)
+    if labels.shape != points.shape[:1] or labels.min() < 0 or labels.max() >= len(model.classes_):
+        raise StandoffError("The model's stored labels do not match its rows. Fit it again.")
+    return points, labels.astype(np.int32)
+
+
+def _name(points: Any, labels: np.ndarray, metric: Metric, *settings: Any, bonus: Any = 0) -> str:
+    # Powers and logarithms may round another way on another machine, so they count as float32.
+    derived = np.append(metric.units, bonus).astype(np.float32)
+    matrix = np.empty(0) if metric.matrix is None else metric.matrix
+    return fingerprint((float(metric.order), *settings), points, labels, matrix, derived)
+
+
+def _ranking(
+    points: Any,
+    labels: np.ndarray,
+    classes: np.ndarray,
+    metric: Metric,
+    seats: int,
+    bonus: np.ndarray | float = 0.0,
+) -> Ranking:
+    return Ranking(
+        **affine_scores(points, metric, bonus),
+        labels=labels,
+        voters=len(classes),
+        classes=classes,
+        seats=seats,
+        quorum=1,
+        fingerprint=_name(points, labels, metric, seats, classes.tolist(), bonus=bonus),
+        examples=points,
+    )
+
+
+def _shells(
+    points: Any,
+    labels: np.ndarray,
+    classes: np.ndarray,
+    metric: Metric,
+    *,
+    seats: int = 0,
+    weighted: bool = False,
+    radius: float = 0.0,
+    outlier: int = UNKNOWN,
+) -> Shells:
+    width, mixing = points.shape[1], metric.units
+    largest = max(abs(points.max()), abs(points.min()))
+    if not largest < LARGEST ** (1 / max(1, metric.order / 2 if metric.order < np.inf else 1)):
+        raise Unsupported("training values so large that their distances overflow")
+    precision = 4 * (width + 8) * 2.0**-53 + metric.single * 2.0**-22
+    if metric.order == COSINE:
+        row_lengths(points)
+        precision = cosine_precision(width, metric.single)
+    elif metric.matrix is not None:
+        mixing = metric.units[:, None] * np.linalg.cholesky(metric.correlation)
+        precision *= width / np.linalg.eigvalsh(metric.correlation)[0]
+    return Shells(
+        examples=points,
+        order=metric.order,
+        mixing=mixing,
+        labels=labels,
+        voters=len(classes),
+        classes=classes,
+        seats=seats,
+        radius=radius,
+        outlier=outlier,
+        weighted=weighted,
+        precision=float(precision),
+        expands=metric.expands,
+        fingerprint=_name(
+            points, labels, metric, seats, weighted, radius, outlier, classes.tolist()
+        ),
+    )

@@ -1,0 +1,116 @@
+"""Matching the caller's rows, labels and threat to the model, or saying why they do not match."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._core.table import Table
+from standoff._core.threat import Threat, column_limits
+
+
+def require_classifier(model: Any) -> None:
+    name = type(model).__name__
+    if isinstance(model, type):
+        raise StandoffError(
+            f"model is the class {model.__name__}. Make one, fit it, and pass that."
+        )
+    if not (hasattr(model, "predict") or callable(model)):
+        raise StandoffError(
+            f"model is a {name}, which has no predict. Pass a fitted classifier, or a function "
+            "from a batch of rows to labels."
+        )
+    if not isinstance(model, BaseEstimator) or not hasattr(model, "fit"):
+        return
+    if is_regressor(model):
+        raise StandoffError(f"{name} is a regressor, and has no label to flip. Pass a classifier.")
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        raise StandoffError(f"This {name} is not fitted. Call model.fit(X, y) first.") from None
+    if isinstance(getattr(model, "classes_", None), list):
+        raise StandoffError(f"This {name} has several outputs. Fit one model for each output.")
+
+
+def aligned(model: Any, X: Any, name: str = "X") -> Table:
+    """Return the rows with their columns in the model's order."""
+    table, expected = Table(X, name), getattr(model, "feature_names_in_", None)
+    if table.is_frame and expected is not None and list(expected) != table.all_columns:
+        given = table.all_columns
+        if all(isinstance(column, str) for column in given):
+            _require_same_columns(given, list(expected), name)
+            table = Table(table.data[list(expected)], name)
+    columns = table.data.shape[1]
+    if table.data.ndim > 2 and hasattr(model, "n_features_in_"):
+        raise StandoffError(
+            f"{name} has the shape {table.data.shape}, but the model takes flat rows. "
+            f"Pass {name}.reshape(len({name}), -1)."
+        )
+    if columns != getattr(model, "n_features_in_", columns):
+        advice = "Pass the same columns as for fit."
+        if columns == model.n_features_in_ + 1:
+            advice = "If the extra one is the label, pass it as y."
+        raise StandoffError(
+            f"{name} has {columns} columns, but the model was fitted on {model.n_features_in_}. "
+            + advice
+        )
+    return table
+
+
+def _require_same_columns(given: Any, expected: list[str], name: str) -> None:
+    missing = [column for column in expected if column not in set(given)]
+    extra = [column for column in given if column not in set(expected)]
+    if missing:
+        advice = f"Its other columns are {listing(extra)}: rename them." if extra else "Add them."
+        raise StandoffError(f"{name} lacks the model's columns {listing(missing)}. {advice}")
+    if extra:
+        raise StandoffError(
+            f"{name} has columns that the model was not fitted on: {listing(extra)}. "
+            "If one is the label, pass it as y; drop the others."
+        )
+
+
+def threat_for(threat: Any, X: Any, table: Table) -> Threat:
+    """Return the threat, with positions in the caller's `X` turned into positions in the table."""
+    if isinstance(threat, str):
+        return Threat(threat)
+    if not isinstance(threat, Threat):
+        raise StandoffError(f"threat must be a Threat or the name of a norm, not {threat!r}.")
+    if not table.is_frame or list(X.columns) == table.all_columns or threat.bounds is None:
+        return threat
+    low, high = column_limits(threat, list(X.columns))
+    if isinstance(threat.bounds, tuple) and all(np.isscalar(side) for side in threat.bounds):
+        return threat
+    return replace(threat, bounds=dict(zip(X.columns, zip(low, high, strict=True), strict=True)))
+
+
+def true_labels(y: Any, rows: int, classes: np.ndarray | None) -> np.ndarray | None:
+    if y is None:
+        return None
+    labels = np.array(y)
+    labels = labels[:, 0] if labels.shape == (rows, 1) else labels
+    if labels.shape != (rows,):
+        raise StandoffError(
+            f"y has the shape {labels.shape}, but X has {rows} rows. Give one label for each row."
+        )
+    if (missing := np.flatnonzero(pd.isna(labels))).size:
+        raise StandoffError(f"y has no label for row {missing[0]}. Fill it in, or leave y out.")
+    if classes is not None and isinstance(labels[0], str) != isinstance(classes[0], str):
+        raise StandoffError(
+            f"y holds labels such as {listing(labels[:1])}, but the model's classes are "
+            f"{listing(classes)}. Spell them the same way."
+        )
+    return labels
+
+
+def require_class(target: Any, classes: np.ndarray | None) -> None:
+    if target is not None and classes is not None and target not in classes.tolist():
+        raise StandoffError(
+            f"The target {target!r} is not one of the model's classes. "
+            + suggestion(target, classes)
+        )

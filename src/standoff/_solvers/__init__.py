@@ -1,0 +1,9 @@
+"""From a form and a threat to brackets."""
+
+from typing import Any
+
+from standoff._solvers.ranking.solver import RankingSolver
+from standoff._solvers.shells import ShellsSolver
+
+# By the form's `method`. Each is made from a form and workers, and has `solve(task)`.
+SOLVERS: dict[str, Any] = {"ranking": RankingSolver, "shells": ShellsSolver}

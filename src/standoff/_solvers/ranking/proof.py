@@ -1,0 +1,75 @@
+"""Writing a proof, in the layout that `_forms/ranking.py` gives."""
+
+from standoff._core.jit import kernel
+from standoff._solvers.ranking.ascent import combine
+from standoff._solvers.ranking.bounds import least_change
+from standoff._solvers.ranking.pool import shared_slack
+from standoff._solvers.ranking.sketch import SAFETY
+from standoff._solvers.ranking.state import Proof, Search
+
+
+@kernel
+def write(proof: Proof, step: int) -> None:
+    if proof.step_count < len(proof.steps):
+        proof.steps[proof.step_count] = step
+    proof.step_count += 1
+
+
+@kernel
+def begin(s: Search, radius: float) -> None:
+    """Start a new draft, for this radius."""
+    draft = s.draft
+    draft.step_count = draft.weight_count = 0
+    draft.weakest = s.radius = radius
+    write(draft, len(s.anchors))
+    for a in range(len(s.anchors)):
+        write(draft, s.anchors[a])
+
+
+@kernel
+def write_pair(s: Search, above: int, below: int) -> None:
+    write(s.draft, s.pool[above].row)
+    write(s.draft, s.pool[below].row)
+
+
+@kernel
+def write_core(s: Search) -> float:
+    """Write the program's weighted walls. Return a size below which no change crosses them all."""
+    p, draft = s.program, s.draft
+    total, count = 0.0, 0
+    for wall in range(p.walls):
+        total += p.weights[wall]
+        count += p.weights[wall] > 0
+    write(draft, count)
+    need = -SAFETY * shared_slack(s, s.radius)
+    for wall in range(p.walls):
+        weight = p.direction[wall] = p.weights[wall] / total
+        if p.weights[wall] > 0:
+            above, below = s.pool[p.above[wall]], s.pool[p.below[wall]]
+            need += weight * (below.score - above.score - SAFETY * (below.error + above.error))
+            write_pair(s, p.above[wall], p.below[wall])
+            if count > 1:
+                if draft.weight_count < len(draft.weights):
+                    draft.weights[draft.weight_count] = weight
+                draft.weight_count += 1
+    combine(p, p.direction, p.scratch)
+    bound = least_change(p, p.scratch, need)
+    return bound if count > 0 and bound > 0 else 0.0
+
+
+@kernel
+def keep_if_better(s: Search, step_start: int, weight_start: int) -> None:
+    """Take the finished draft as the row's proof, and store it from these places in `kept`."""
+    draft, kept = s.draft, s.kept
+    lower = min(draft.weakest, s.radius) * (1 - 1e-9)
+    if not lower > s.lower:
+        return
+    s.lower = lower
+    kept.step_count, kept.weight_count = step_start, weight_start
+    if draft.step_count <= len(draft.steps) and draft.weight_count <= len(draft.weights):
+        for at in range(draft.step_count):
+            kept.steps[step_start + at] = draft.steps[at]
+        for at in range(draft.weight_count):
+            kept.weights[weight_start + at] = draft.weights[at]
+        kept.step_count += draft.step_count
+        kept.weight_count += draft.weight_count

@@ -1,0 +1,182 @@
+"""A float32 copy of the model, whose matrix products put most rows out of reach at once.
+
+A flip must unseat one of a few *anchors*, rows near the input that cannot all keep their seats. So
+a row can take part only if it overtakes an anchor, and for that the change must be at least
+
+    reach = (score of the anchor - score of the row) / |slope of the row - slope of the anchor|.
+
+One product gives every score, and one per anchor gives every length.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from standoff._core.jit import add, entry, kernel, larger, smaller
+from standoff._core.structs import struct
+from standoff._core.workers import Workers
+from standoff._forms.ranking import Ranking
+from standoff._forms.stored import fill, read_only, squared_lengths
+
+CHUNK = 128  # rows that share one entry in a summary, so that most are skipped unread
+
+# The solver allows for three times the rounding that a proof needs. The checker allows for it
+# once, and so agrees however its own sums come out.
+SAFETY = 3.0
+
+_UNDERFLOW = 1e-35  # more than one product can lose below float32's range
+
+
+@struct
+class Sketch:
+    """Slopes are divided by `slope_unit` and inputs by `input_unit`, to suit float32's range."""
+
+    slopes: np.ndarray  # empty for a sparse model
+    intercepts: np.ndarray
+    squares: np.ndarray  # at least each slope's squared length, plus its share of a product's error
+    lengths: np.ndarray  # times an input's length, bounds the error of their product
+    errors: np.ndarray  # the rest of each score's error
+    slope_unit: float
+    input_unit: float
+
+
+class Screen:
+    """Builds the sketch, and takes products with it."""
+
+    def __init__(self, form: Ranking, workers: Workers) -> None:
+        count, width = form.slopes.shape
+        self.units = form.rounding.units / form.rounding.units.max()
+        slope_unit = _power_of_two((form.lengths * form.rounding.units.max()).max())
+        input_unit = _power_of_two(form.extent)
+        self.matrix: Any
+        if sparse.issparse(form.slopes):
+            scaled = form.slopes / slope_unit
+            self.matrix, squares = scaled.astype(np.float32), squared_lengths(scaled, form.shift)
+        else:
+            self.matrix, squares = np.empty((count, width), np.float32), np.empty(count)
+            slopes, shift = read_only(form.slopes), read_only(form.shift)
+            workers.map(
+                lambda part: _shrink(
+                    slopes[part], shift, slope_unit, self.matrix[part], squares[part]
+                ),
+                workers.slices(count, (1 << 24) // width),
+            )
+        # The sum, the casts on either side of it, and the few float32 steps in `fill_reach`.
+        terms = (width + 16) * 2.0**-24
+        error = terms / (1 - terms) + 2 * SAFETY * form.rounding.relative
+        floor = width * _UNDERFLOW
+        intercepts = form.intercepts / (slope_unit * input_unit)
+        own_errors = SAFETY * form.rounding.rows / (slope_unit * input_unit)
+        with np.errstate(over="ignore"):
+            self.sketch = Sketch(
+                slopes=np.empty((0, 0), np.float32)
+                if sparse.issparse(self.matrix)
+                else self.matrix,
+                intercepts=intercepts.astype(np.float32),
+                squares=np.float32(squares * (1 + 2 * error) + floor),  # type: ignore[arg-type]
+                lengths=np.float32(
+                    form.lengths * (form.rounding.units.max() / slope_unit * error) + floor
+                ),  # type: ignore[arg-type]
+                errors=np.float32(np.abs(intercepts) * error + own_errors + floor),  # type: ignore[arg-type]
+                slope_unit=slope_unit,
+                input_unit=input_unit,
+            )
+
+    def products(self, vectors: Any, room: np.ndarray) -> np.ndarray:
+        """Multiply each float32 vector by every slope, in `room` if that is large enough."""
+        shape = (vectors.shape[0], self.matrix.shape[0])
+        if sparse.issparse(self.matrix):
+            return (sparse.csr_array(vectors) @ self.matrix.T).toarray(order="C")
+        size = shape[0] * shape[1]
+        return np.matmul(
+            vectors, self.matrix.T, room[:size].reshape(shape) if size <= len(room) else None
+        )
+
+
+def _power_of_two(size: float) -> float:
+    return float(np.ldexp(1.0, np.frexp(max(size, 1e-120))[1]))
+
+
+@entry
+def _shrink(
+    slopes: np.ndarray, shift: np.ndarray, unit: float, out: np.ndarray, squares: np.ndarray
+) -> None:
+    inverse = 1 / unit
+    for i in range(len(out)):
+        total = 0.0
+        for k in range(len(shift)):
+            value = (slopes[i, k] - shift[k]) * inverse
+            out[i, k] = value
+            total = add(total, value * value)
+        squares[i] = total
+
+
+@kernel
+def find_leaders(sketch: Sketch, rough: np.ndarray, leaders: np.ndarray) -> None:
+    """Add the intercepts to `rough`, and list the rows that then score highest, best first."""
+    found, cut = 0, np.float32(-np.inf)
+    for start in range(0, len(rough), CHUNK):
+        part, intercepts = rough[start : start + CHUNK], sketch.intercepts[start : start + CHUNK]
+        best = np.float32(-np.inf)
+        for i in range(len(part)):
+            part[i] += intercepts[i]
+            best = larger(best, part[i])
+        if found == len(leaders) and not best > cut:
+            continue
+        for i in range(len(part)):
+            if found < len(leaders) or part[i] > cut:
+                found = min(found + 1, len(leaders))
+                at = found - 1
+                while at > 0 and rough[leaders[at - 1]] < part[i]:
+                    leaders[at] = leaders[at - 1]
+                    at -= 1
+                leaders[at] = start + i
+                cut = rough[leaders[found - 1]]
+
+
+@kernel
+def fill_reach(
+    sketch: Sketch,
+    rough: np.ndarray,
+    anchors: np.ndarray,
+    cross: np.ndarray,
+    length: float,
+    slack: float,
+    tilt: float,
+    stretch: float,
+    reach: np.ndarray,
+    least: np.ndarray,
+) -> None:
+    """Bound every row's reach from below, in units of `input_unit`, and note each chunk's least.
+
+    `cross[a]` holds the products of anchor `a`'s slope. `length` is the input's, as scaled for the
+    sketch. Two scores may swap places by rounding if they are within `slack + tilt * size`.
+    """
+    zero, length32 = np.float32(0), np.float32(length)
+    extra = np.float32(tilt / (sketch.slope_unit * stretch) + 1e-30)
+    shrink = np.float32((1 - 1e-5) / stretch)
+    if len(anchors) == 0:
+        fill(reach, 0.0)
+        fill(least, 0.0)
+    for a in range(len(anchors)):
+        anchor = anchors[a]
+        error = sketch.errors[anchor] + sketch.lengths[anchor] * length
+        error += slack / (sketch.slope_unit * sketch.input_unit)
+        floor, square = np.float32(rough[anchor] - 1.001 * error), sketch.squares[anchor]
+        for chunk in range(len(least)):
+            rows = slice(chunk * CHUNK, (chunk + 1) * CHUNK)
+            scores, products, out = rough[rows], cross[a][rows], reach[rows]
+            errors, lengths, squares = (
+                sketch.errors[rows],
+                sketch.lengths[rows],
+                sketch.squares[rows],
+            )
+            nearest = np.float32(np.inf)
+            for i in range(len(out)):
+                gap = floor - (scores[i] + (errors[i] + lengths[i] * length32))
+                span = np.sqrt(larger(zero, (squares[i] + square) - (products[i] + products[i])))
+                bound = gap * shrink / (span + extra) if gap > 0 else zero
+                out[i] = bound if a == 0 else smaller(bound, out[i])
+                nearest = smaller(nearest, out[i])
+            least[chunk] = nearest

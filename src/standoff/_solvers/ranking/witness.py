@@ -1,0 +1,83 @@
+"""From a change that reaches a tie to one that the model itself will flip on."""
+
+import numpy as np
+
+from standoff._core.jit import kernel
+from standoff._core.task import UNKNOWN
+from standoff._forms.vote import defends, outcome
+from standoff._solvers.ranking.ascent import SETTLED, noise
+from standoff._solvers.ranking.pool import value, visit
+from standoff._solvers.ranking.seating import seat, unseat_last
+from standoff._solvers.ranking.state import SEATED, Search
+from standoff._solvers.ranking.walls import EVERYONE, press
+
+
+@kernel
+def try_witness(s: Search) -> bool:
+    """Say whether the program's change flips the vote. If so, keep it and lower the cutoff."""
+    size = s.program.size
+    if not _flips(s):
+        return False
+    if size < s.upper * (1 - 2e-5):
+        _step_past_ties(s)
+    # The cutoff stays close enough to the witness for the bracket to count as closed.
+    cutoff = max(min(size, s.upper) * (1 - 1e-7), s.upper * (1 - 5e-5) - 5e-7)
+    s.cutoff = min(s.cutoff, cutoff)
+    s.radius = min(s.radius, cutoff)
+    return True
+
+
+@kernel
+def _flips(s: Search) -> bool:
+    """Fill `top` with the rows that vote after the change, with ties going the attacker's way."""
+    p, vote, pool, top = s.program, s.vote, s.pool, s.top
+    visit(s)
+    found, cut = 0, -np.inf
+    for order in range(-s.seated_count, s.pool_size):  # the seated first, for an early cut
+        t = s.seated[order + s.seated_count] if order < 0 else order
+        entry = pool[t]
+        if order >= 0 and (entry.state == SEATED or entry.reach > p.size * (1 + 1e-6)):
+            continue
+        favour = 2 if order < 0 else 0 if defends(vote, entry.label) else 1
+        favour_value = favour * 2 * (p.grain + 2 * noise(p) * entry.length)
+        entry.key = value(s, t, cut - favour_value) + favour_value
+        if found < vote.seats or entry.key > cut:
+            found = min(found + 1, vote.seats)
+            at = found - 1
+            while at > 0 and pool[top[at - 1]].key < entry.key:
+                top[at] = top[at - 1]
+                at -= 1
+            top[at] = t
+            cut = pool[top[found - 1]].key if found == vote.seats else cut
+    p.work += 4 * s.pool_size
+    if found < vote.seats:
+        return False
+    for c in range(len(s.counts)):
+        s.counts[c] = 0
+    for at in range(found):
+        s.counts[pool[top[at]].label] += 1
+    label = outcome(vote, s.counts)
+    return label != vote.label if vote.target == UNKNOWN else label == vote.target
+
+
+@kernel
+def _step_past_ties(s: Search) -> None:
+    """Solve again with the rows of `top` seated, and a margin on every wall between two classes."""
+    p, seats, seated = s.program, s.vote.seats, s.seated_count
+    for at in range(seated - 1, -1, -1):
+        s.saved[at] = unseat_last(s)
+    for at in range(seats):
+        s.saved[seats + at] = s.pool[s.top[at]].state
+        seat(s, s.top[at])
+    s.strict = True
+    if press(s, min(s.upper, s.trust), EVERYONE) == SETTLED:
+        s.upper = p.size
+        for k in range(len(p.change)):
+            s.best_change[k] = p.change[k]
+        for at in range(seats):
+            s.best_seated[at] = s.top[at]
+    s.strict = False
+    for at in range(seats - 1, -1, -1):
+        s.pool[unseat_last(s)].state = s.saved[seats + at]
+    for at in range(seated):
+        seat(s, s.saved[at])

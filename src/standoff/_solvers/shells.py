@@ -1,0 +1,42 @@
+"""The largest size at which `Shells` rules out a flip, by bisection."""
+
+import time
+
+import numpy as np
+
+from standoff._core.task import Brackets, Task
+from standoff._core.workers import Workers
+from standoff._forms.shells import Shells, Surroundings, may_flip
+
+_NO_STEPS = (np.empty(0, np.int32), np.empty(0))
+
+
+class ShellsSolver:
+    """Lower bounds only, for rows whose labels are known."""
+
+    def __init__(self, form: Shells, workers: Workers) -> None:
+        self.form, self.workers = form, workers
+
+    def solve(self, task: Task) -> Brackets:
+        found = Brackets.empty(task)
+
+        def bound(row: int) -> None:
+            started = time.perf_counter()
+            around = self.form.around(task.rows[row], task.labels[row], task.target, task.norm)
+            found.lower[row], found.proofs[row] = _largest_safe_size(around), _NO_STEPS
+            found.seconds[row] = time.perf_counter() - started
+
+        self.workers.map(bound, range(len(task.rows)))
+        return found
+
+
+def _largest_safe_size(around: Surroundings) -> float:
+    if not may_flip(around, np.inf):
+        return np.inf
+    # The checker's distances may round another way, so allow for more than it does.
+    around = around._replace(precision=2 * around.precision)  # type: ignore[attr-defined]
+    safe, unsafe = -400.0, 400.0  # powers of two
+    while unsafe - safe > 1e-8:
+        middle = (safe + unsafe) / 2
+        safe, unsafe = (safe, middle) if may_flip(around, 2**middle) else (middle, unsafe)
+    return 2**safe * (1 - 1e-9) if safe > -400 else 0.0
