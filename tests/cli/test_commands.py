@@ -1,0 +1,156 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+import standoff
+from standoff._cli import main
+
+# The classes meet at the line x = 2, so a row's distance is |x - 2|.
+TRAIN = "x,z,side\n0,0,left\n4,0,right\n"
+TEST = "x,z,side\n0.5,1,left\n3,1,right\n1.75,0,right\n,0,left\n"
+MEASURE = "measure model.skops test.csv --label side"
+
+
+def run(command):
+    return CliRunner().invoke(main, command, catch_exceptions=False)
+
+
+def rows(command):
+    return json.loads(run(f"{command} --json").stdout)["rows"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("train.csv").write_text(TRAIN)
+    Path("test.csv").write_text(TEST)
+    fitted = run("fit knn train.csv --label side -o model.skops")
+    assert "2 rows of 2 columns, with 2 classes: 'left', 'right'" in fitted.stdout
+
+
+def test_json_holds_each_row_with_null_for_infinity():
+    found = rows(MEASURE)
+    for end in ("lower", "upper"):
+        assert [row[end] for row in found[:3]] == pytest.approx([1.5, 1, 0.25], rel=1e-4)
+    assert [row["witness_label"] for row in found[:3]] == ["right", "left", "right"]
+    assert (found[3]["status"], found[3]["upper"], found[3]["exact"]) == ("fault", None, False)
+
+
+def test_a_budget_gives_verdicts():
+    line = "Robust accuracy at budget 1.2: 25.0% to 50.0% (1 safe, 2 broken, 1 open)"
+    assert line in run(f"{MEASURE} --budget 1.2").stdout
+    report = json.loads(run(f"{MEASURE} --budget 1.2 --json").stdout)
+    assert report["robust_accuracy"] == [0.25, 0.5]
+
+
+def test_the_threat_reaches_the_saved_result():
+    done = run(f"{MEASURE} --bounds -1 3.5 --target RIGHT --timeout inf --jobs 1 --seed 3 -o run")
+    assert (done.exit_code, done.stderr) == (0, "Saved run\n")
+    assert standoff.load("run").threat == standoff.Threat(bounds=(-1, 3.5), target="right")
+
+
+def test_check_passes_a_true_result_and_fails_a_false_one():
+    run(f"{MEASURE} -o run")
+    passed = run("check run model.skops")
+    assert passed.exit_code == 0
+    assert "3 lower bounds re-proved" in passed.stdout
+
+    result = standoff.load("run")
+    standoff.save(replace(result, lower=result.lower * 1.1), "raised")
+    Path("train.csv").write_text(TRAIN.replace("4", "5"))
+    run("fit knn train.csv --label side -o other.skops")
+    for command in ("check raised model.skops", "check run other.skops"):
+        failed = run(command)
+        assert (failed.exit_code, failed.stdout) == (1, "")
+        assert failed.stderr.startswith("Check failed: ")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_fit_and_measure_count_libsvm_columns_alike(first):
+    Path("train").write_text(f"1 {first}:0 {first + 2}:0\n2 {first + 1}:4\n")
+    Path("test").write_text(f"1 {first + 1}:0.5\n")
+    run("fit knn train -o model.skops")
+    (row,) = rows("measure model.skops test --target 2.0")
+    assert (row["label"], row["upper"]) == (1, pytest.approx(1.5, rel=1e-4))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit knn train.csv -o m", "name it with --label"),
+        ("fit knn train.csv --label side -k 3 -o m", "-k is 3, but there are 2 rows"),
+        (
+            "fit knn test.csv --label side -o m",
+            "row 4 has an empty or infinite value in column 'x'",
+        ),
+        ("fit knn train.csv --label side -o ./train.csv", "would overwrite the input"),
+        ("fit tree train.csv -o m", "knn"),
+        (f"{MEASURE} -o model.skops", "would overwrite the input"),
+        ("measure absent absent -o nowhere/run", "Cannot write nowhere/run"),
+        ("measure absent test.csv", "Cannot read absent"),
+        ("measure test.csv model.skops", "not a skops model"),
+        (f"{MEASURE} --labels test.csv", "not both"),
+        (f"{MEASURE} --norm l3", "no norm 'l3'"),
+        (f"{MEASURE} --bounds 1 0", "allows no value"),
+        (f"{MEASURE} --budget -1", "budget must be"),
+        (f"{MEASURE} --target middle", "'middle'"),
+        ("check model.skops model.skops", "not a standoff result"),
+    ],
+)
+def test_bad_input_exits_2_and_changes_nothing(command, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    done = run(command)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "message"),
+    [
+        (KeyboardInterrupt(), 130, ""),
+        (KeyError("k"), 2, "Error: standoff stopped on an unexpected KeyError: 'k'\n"),
+    ],
+)
+def test_an_interruption_leaves_no_traceback(error, code, message, monkeypatch):
+    def interrupted(path):
+        raise error
+
+    monkeypatch.setattr("standoff._files.models.load_model", interrupted)
+    done = run(MEASURE)
+    assert (done.exit_code, done.output) == (code, message)
+
+
+def test_control_characters_are_spelled_out():
+    assert "Cannot read a\\x1b[2Jb" in run(["check", "a\x1b[2Jb", "model.skops"]).stderr
+
+
+def test_a_warning_is_one_line_on_standard_error():
+    done = run("measure model.skops test.csv --json")
+    assert done.stderr.startswith("Warning: The model does not use the column 'side'.")
+    assert len(json.loads(done.stdout)["rows"]) == 4
+
+
+def test_demo():
+    done = run("demo")
+    assert done.exit_code == 0
+    assert "500 rows under L2 changes within [0, 1]: 500 exact" in done.stdout
+    assert done.stdout.count("read as") == 2
+    assert done.stdout.endswith("Check passed: 500 lower bounds re-proved.\n")
+
+
+def test_version():
+    assert run("--version").stdout == f"standoff {version('standoff')}\n"
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "standoff", "measure", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Usage: standoff measure" in done.stdout
+    assert "numpy" not in done.stderr
