@@ -22,7 +22,6 @@ class RankingChecker:
         self.slopes = form.slopes - form.shift if form.shift.any() else form.slopes
         error = 4 * (width + 8) * 2.0**-53
         self.squares = squared_lengths(self.slopes, np.zeros(width)) * (1 + error) + 1e-300
-        self.class_sizes = np.bincount(form.labels, minlength=form.voters)
         self.block_size = form.block_size(8, workers.count)
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
@@ -89,11 +88,10 @@ class RankingChecker:
             row_errors=read_only(form.rounding.rows),
             relative_error=float(form.rounding.relative),
             labels=read_only(form.labels, np.int32),
-            class_sizes=self.class_sizes,
             norm=NORM_CODES[task.norm],
             stretch=stretch(task.norm, width),
             most_walls=most_walls(width),
-            vote=new_vote(form.seats, form.quorum, task.target, form.voters),
+            vote=new_vote(form.seats, form.quorum, task.target, form.class_sizes),
             scores=np.empty(0),
             low=np.empty(0),
             high=np.empty(0),

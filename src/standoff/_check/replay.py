@@ -14,7 +14,7 @@ from standoff._forms.stored import (
     fill,
     row_difference,
 )
-from standoff._forms.vote import Vote, defends, spare_after, spare_seats
+from standoff._forms.vote import Vote, defends, open_to_all, spare_after, spare_seats, take_seat
 
 _OPEN, _SEATED, _OUT, _OUT_OF_REACH = 0, 1, 2, 3
 _CHUNK = 64
@@ -29,7 +29,6 @@ class Replay:
     row_errors: np.ndarray
     relative_error: float
     labels: np.ndarray
-    class_sizes: np.ndarray
     norm: int
     stretch: float
     most_walls: int
@@ -94,14 +93,12 @@ def replay_all(replay: Replay, claims: Claims, holds: np.ndarray) -> None:
 def _anchors_hold(r: Replay, anchors: np.ndarray) -> bool:
     """Check that no flipping vote seats all the anchors."""
     vote = r.vote
-    for c in range(len(r.class_sizes)):
-        vote.inside[c], vote.available[c] = 0, r.class_sizes[c]
+    open_to_all(vote)
     for a in range(len(anchors)):
         for earlier in range(a):
             if anchors[earlier] == anchors[a]:
                 return False
-        vote.inside[r.labels[anchors[a]]] += 1
-        vote.available[r.labels[anchors[a]]] -= 1
+        take_seat(vote, r.labels[anchors[a]], 1)
     return len(anchors) == 0 or spare_seats(vote) < 0
 
 
@@ -138,7 +135,7 @@ def _screen(r: Replay, anchors: np.ndarray, cross: np.ndarray) -> None:
     state = r.state
     for i in range(len(state)):
         state[i] = _OUT_OF_REACH
-    for c in range(len(r.class_sizes)):
+    for c in range(len(r.vote.sizes)):
         r.vote.inside[c] = r.vote.available[c] = 0
     for start in range(0, len(near), _CHUNK):
         part, any_near = near[start : start + _CHUNK], False

@@ -17,15 +17,24 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from standoff._core.late_linking import INNER_PIPELINE
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Without Numba's runtime a kernel cannot allocate, and pays for no reference counts.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+}
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that only other compiled functions call."""
-    return cast(_Function, njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    compiled = njit(function, no_cpython_wrapper=True, pipeline_class=INNER_PIPELINE, **_OPTIONS)
+    return cast(_Function, compiled)
 
 
 def entry(function: _Function) -> _Function:

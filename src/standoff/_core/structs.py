@@ -5,6 +5,7 @@ arrays that is slow to call and slower to compile. Python builds a `struct`; the
 `pointer_to` on it once; the kernels below read and assign its fields like attributes.
 """
 
+import zlib
 from collections import namedtuple
 from typing import Any, TypeVar, cast, dataclass_transform
 
@@ -30,11 +31,9 @@ def struct(declared: type[_Struct]) -> type[_Struct]:
 class _Pointer(types.Type):
     def __init__(self, target: Any) -> None:
         self.target = target
-        super().__init__(f"pointer({target.instance_class.__name__})")
-
-    @property
-    def key(self) -> Any:
-        return self.target
+        # Types are compared by name, and very often. Comparing dozens of fields would be slow.
+        fields = zlib.crc32(target.name.encode())
+        super().__init__(f"pointer({target.instance_class.__name__}, {fields:x})")
 
 
 @register_model(_Pointer)

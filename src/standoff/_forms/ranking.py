@@ -68,7 +68,7 @@ class Ranking:
     lengths: np.ndarray  # at least |(slopes[i] - shift) / units|
     extent: float  # how far from `origin` the data reach
     labels: np.ndarray  # (n,) int32
-    voters: int  # the number of classes among the rows
+    class_sizes: np.ndarray
     classes: np.ndarray  # as the user spelled them; then the abstention, if the model has one
     seats: int
     quorum: int

@@ -21,13 +21,27 @@ class Vote:
     seats: int
     quorum: int
     target: int
+    sizes: np.ndarray  # per class: all its rows
     inside: np.ndarray  # per class: rows known to have a seat
     available: np.ndarray  # per class: rows that may still get one
     label: int = UNKNOWN
 
 
-def new_vote(seats: int, quorum: int, target: int, classes: int) -> Vote:
-    return Vote(seats, quorum, target, np.zeros(classes, np.int64), np.zeros(classes, np.int64))
+def new_vote(seats: int, quorum: int, target: int, sizes: np.ndarray) -> Vote:
+    return Vote(seats, quorum, target, sizes, np.zeros_like(sizes), np.zeros_like(sizes))
+
+
+@kernel
+def open_to_all(vote: Vote) -> None:
+    for c in range(len(vote.sizes)):
+        vote.inside[c], vote.available[c] = 0, vote.sizes[c]
+
+
+@kernel
+def take_seat(vote: Vote, label: int, count: int) -> None:
+    """Seat an available row of this class or, with a count of -1, undo that."""
+    vote.inside[label] += count
+    vote.available[label] -= count
 
 
 @kernel
@@ -95,9 +109,7 @@ def spare_after(vote: Vote, label: int) -> int:
     """Return `spare_seats` once one more available row of this class is seated."""
     if vote.available[label] == 0:
         return -1
-    vote.inside[label] += 1
-    vote.available[label] -= 1
+    take_seat(vote, label, 1)
     spare = spare_seats(vote)
-    vote.inside[label] -= 1
-    vote.available[label] += 1
+    take_seat(vote, label, -1)
     return spare

@@ -109,7 +109,7 @@ def _ranking(
     return Ranking(
         **affine_scores(points, metric, bonus),
         labels=labels,
-        voters=len(classes),
+        class_sizes=np.bincount(labels, minlength=len(classes)),
         classes=classes,
         seats=seats,
         quorum=1,

@@ -8,13 +8,12 @@ or from the best witness with a row or two taken out.
 import numpy as np
 
 from standoff._core.jit import kernel
-from standoff._forms.vote import defends, spare_seats
+from standoff._forms.vote import defends, open_to_all, spare_seats
 from standoff._solvers.ranking.ascent import SETTLED
 from standoff._solvers.ranking.pool import must_stop, sort_by_key, value, visit, widen_a_little
 from standoff._solvers.ranking.seating import (
     excuse,
     excuse_nobody,
-    forget_spares,
     open_rows,
     seat,
     spare_with,
@@ -31,9 +30,7 @@ def attack(s: Search, work: float) -> None:
     s.work_limit, s.newcomer_state = s.work_cap, OPEN
     while not must_stop(s):
         open_rows(s, np.inf)
-        for c in range(len(s.class_sizes)):  # a dive may draw on rows that are not yet in the pool
-            s.vote.available[c] = s.class_sizes[c]
-        forget_spares(s)
+        open_to_all(s.vote)  # a dive may draw on rows that are not yet in the pool
         if s.upper < np.inf and _draw(s, 3) > 0:
             _dive(s, _vary_the_best(s), _draw(s, 2) == 0)
         elif _seat_next_seed(s):

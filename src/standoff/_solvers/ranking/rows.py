@@ -1,4 +1,4 @@
-"""The search for one input from start to end, and the two kernels that Python calls on a block."""
+"""The search for one input from start to end, and the kernel that Python calls on a block."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from standoff._core.structs import pointer_to, struct
 from standoff._core.task import UNKNOWN, Stop
 from standoff._forms.ranking import LEAF
 from standoff._forms.stored import L2, dot, fill
-from standoff._forms.vote import defends, outcome, spare_seats
+from standoff._forms.vote import defends, open_to_all, spare_seats
 from standoff._solvers.ranking.attack import attack
 from standoff._solvers.ranking.pool import (
     heat,
@@ -21,7 +21,7 @@ from standoff._solvers.ranking.pool import (
 )
 from standoff._solvers.ranking.program import clear
 from standoff._solvers.ranking.proof import begin, keep_if_better, write
-from standoff._solvers.ranking.sketch import SAFETY, fill_reach, find_leaders
+from standoff._solvers.ranking.sketch import SAFETY, fill_reach
 from standoff._solvers.ranking.state import OPEN, Search
 from standoff._solvers.ranking.tree import prove
 
@@ -55,42 +55,6 @@ class Block:
 
 
 @entry
-def choose_anchors(search: Search, block: Block) -> None:
-    """Label the inputs that have no label, and find rows that cannot all keep a seat in a flip."""
-    s, b = pointer_to(search), pointer_to(block)
-    vote, top, scores = s.vote, s.top, s.anchor_scores
-    b.anchor_starts[0] = 0
-    for q in range(len(b.labels)):
-        s.centred = b.centred[q]
-        find_leaders(s.sketch, b.rough[q], top)
-        for i in range(len(top)):  # float32 may have put near-ties in the wrong order
-            row, score, at = top[i], stored_score(s, top[i]), i
-            while at > 0 and scores[at - 1] < score:
-                top[at], scores[at] = top[at - 1], scores[at - 1]
-                at -= 1
-            top[at], scores[at] = row, score
-        if b.labels[q] == UNKNOWN:
-            _open_all(s)
-            for i in range(vote.seats):
-                vote.inside[s.labels[top[i]]] += 1
-            b.labels[q] = outcome(vote, vote.inside)
-        vote.label = b.labels[q]
-        _open_all(s)
-        start = end = b.anchor_starts[q]
-        for turn in range(2 * len(top)):  # defenders first
-            row = top[turn % len(top)]
-            label = s.labels[row]
-            if defends(vote, label) == (turn < len(top)) and end - start < vote.seats:
-                if spare_seats(vote) < 0:
-                    break
-                vote.inside[label] += 1
-                vote.available[label] -= 1
-                b.anchors[end] = row
-                end += 1
-        b.anchor_starts[q + 1] = end if spare_seats(vote) < 0 else start
-
-
-@entry
 def search_block(search: Search, block: Block, first: int) -> int:
     """Search from the input `first` on, while `kept` has room for a proof. Return where it got to."""
     s, b = pointer_to(search), pointer_to(block)
@@ -117,17 +81,11 @@ def search_block(search: Search, block: Block, first: int) -> int:
 
 
 @kernel
-def _open_all(s: Search) -> None:
-    for c in range(len(s.class_sizes)):
-        s.vote.inside[c], s.vote.available[c] = 0, s.class_sizes[c]
-
-
-@kernel
 def _load(s: Search, b: Block, q: int) -> None:
     p, first, last = s.program, b.anchor_starts[q], b.anchor_starts[q + 1]
     s.point, s.centred, s.rough = b.points[q], b.centred[q], b.rough[q]
     s.anchors, s.vote.label = b.anchors[first:last], b.labels[q]
-    s.has_defenders = s.vote.target != UNKNOWN or b.labels[q] < len(s.class_sizes)
+    s.has_defenders = s.vote.target != UNKNOWN or b.labels[q] < len(s.vote.sizes)
     s.slack_constant, s.slack_linear, s.slack_quadratic = (
         b.slack[q, 0],
         b.slack[q, 1],
@@ -161,7 +119,7 @@ def _load(s: Search, b: Block, q: int) -> None:
 @kernel
 def _bracket(s: Search, steps: int, weights: int) -> int:
     """Close in from both sides. Proofs are stored from these places in `kept`."""
-    _open_all(s)
+    open_to_all(s.vote)
     spare = spare_seats(s.vote)
     proved = _first_bound(s, s.vote.seats - spare) if spare >= 0 else np.inf
     begin(s, proved)

@@ -1,7 +1,7 @@
 """The neighbourhood that is being tried: who has a seat, who is out, and who may keep one."""
 
 from standoff._core.jit import kernel
-from standoff._forms.vote import defends, spare_after
+from standoff._forms.vote import defends, spare_after, take_seat
 from standoff._solvers.ranking.state import OPEN, OUT, SEATED, Search
 
 
@@ -27,8 +27,7 @@ def seat(s: Search, t: int) -> None:
     entry.state = SEATED
     s.seated[s.seated_count] = t
     s.seated_count += 1
-    s.vote.inside[entry.label] += 1
-    s.vote.available[entry.label] -= 1
+    take_seat(s.vote, entry.label, 1)
     forget_spares(s)
 
 
@@ -38,8 +37,7 @@ def unseat_last(s: Search) -> int:
     t = s.seated[s.seated_count]
     entry = s.pool[t]
     entry.state = OPEN
-    s.vote.inside[entry.label] -= 1
-    s.vote.available[entry.label] += 1
+    take_seat(s.vote, entry.label, -1)
     forget_spares(s)
     return t
 

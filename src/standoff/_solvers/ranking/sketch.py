@@ -113,29 +113,6 @@ def _shrink(
 
 
 @kernel
-def find_leaders(sketch: Sketch, rough: np.ndarray, leaders: np.ndarray) -> None:
-    """Add the intercepts to `rough`, and list the rows that then score highest, best first."""
-    found, cut = 0, np.float32(-np.inf)
-    for start in range(0, len(rough), CHUNK):
-        part, intercepts = rough[start : start + CHUNK], sketch.intercepts[start : start + CHUNK]
-        best = np.float32(-np.inf)
-        for i in range(len(part)):
-            part[i] += intercepts[i]
-            best = larger(best, part[i])
-        if found == len(leaders) and not best > cut:
-            continue
-        for i in range(len(part)):
-            if found < len(leaders) or part[i] > cut:
-                found = min(found + 1, len(leaders))
-                at = found - 1
-                while at > 0 and rough[leaders[at - 1]] < part[i]:
-                    leaders[at] = leaders[at - 1]
-                    at -= 1
-                leaders[at] = start + i
-                cut = rough[leaders[found - 1]]
-
-
-@kernel
 def fill_reach(
     sketch: Sketch,
     rough: np.ndarray,

@@ -10,7 +10,8 @@ from standoff._core.task import Brackets, Stop, Task
 from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
 from standoff._forms.ranking import Ranking, stretch
-from standoff._solvers.ranking.rows import Block, choose_anchors, search_block
+from standoff._solvers.ranking.anchors import Anchoring, choose_anchors
+from standoff._solvers.ranking.rows import Block, search_block
 from standoff._solvers.ranking.sketch import Screen
 from standoff._solvers.ranking.state import Search, new_search
 
@@ -64,6 +65,7 @@ class _Run:
         count, centred = len(points), points - self.solver.form.origin
         scaled = centred / screen.sketch.input_unit
         rough = screen.products(scaled.astype(np.float32), room)
+        anchors, anchor_starts = self._anchors(search, centred, rough, found.labels[rows])
         trust, whole_box = self._trust(points, centred)
         block = Block(
             points=points,
@@ -72,9 +74,9 @@ class _Run:
             slack=self.solver.form.slack(centred, stretch(self.task.norm, points.shape[1])),
             trust=trust,
             rough=rough,
-            cross=rough,
-            anchors=np.empty(count * self.solver.form.seats, np.int64),
-            anchor_starts=np.empty(count + 1, np.int64),
+            cross=screen.products(screen.matrix[anchors], room[rough.size :]),
+            anchors=anchors,
+            anchor_starts=anchor_starts,
             timeouts=self.task.timeout - found.seconds[rows],
             work_cap=work_cap,
             labels=found.labels[rows],
@@ -85,9 +87,6 @@ class _Run:
             seconds=found.seconds[rows],
             proof_ends=np.empty((count, 2), np.int64),
         )
-        choose_anchors(search, block)
-        anchors = screen.matrix[block.anchors[: block.anchor_starts[-1]]]
-        block = block._replace(cross=screen.products(anchors, room[rough.size :]))  # type: ignore[attr-defined]
         found.seconds[rows] += (time.perf_counter() - started) / count
         done = 0
         while done < count and not search.halt[0]:
@@ -96,6 +95,28 @@ class _Run:
         block.lower[whole_box & (block.lower > 0.75 * trust)] = np.inf
         found.witness[rows], found.found[rows] = points + block.changes, np.isfinite(block.upper)
         self.task.advance(count - int(self.has_time_left(rows).sum()))
+
+    def _anchors(
+        self, search: Search, centred: np.ndarray, rough: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        seats = self.solver.form.seats
+        leaders = min(len(search.labels), seats + 4)
+        anchoring = Anchoring(
+            rows=search.rows,
+            intercepts=search.intercepts,
+            rough_intercepts=search.sketch.intercepts,
+            row_labels=search.labels,
+            vote=search.vote,
+            leaders=np.empty(leaders, np.int64),
+            scores=np.empty(leaders),
+            centred=centred,
+            rough=rough,
+            labels=labels,
+            anchors=np.empty(len(labels) * seats, np.int64),
+            anchor_starts=np.empty(len(labels) + 1, np.int64),
+        )
+        choose_anchors(anchoring)
+        return anchoring.anchors[: anchoring.anchor_starts[-1]], anchoring.anchor_starts
 
     def _scratch(self) -> tuple[Search, np.ndarray]:
         if not hasattr(self._threads, "scratch"):

@@ -59,7 +59,6 @@ class Search:
     row_errors: np.ndarray
     relative_error: float
     labels: np.ndarray
-    class_sizes: np.ndarray
     low: np.ndarray
     high: np.ndarray
     resolution: float  # of the witness's dtype
@@ -157,7 +156,6 @@ def new_search(form: Ranking, sketch: Sketch, task: Task, halt: np.ndarray) -> S
         row_errors=read_only(form.rounding.rows),
         relative_error=float(form.rounding.relative),
         labels=read_only(form.labels, np.int32),
-        class_sizes=np.bincount(form.labels, minlength=form.voters),
         low=read_only(task.low),
         high=read_only(task.high),
         resolution=float(np.finfo(task.dtype).eps),
@@ -168,7 +166,7 @@ def new_search(form: Ranking, sketch: Sketch, task: Task, halt: np.ndarray) -> S
         point=np.empty(width),
         centred=np.empty(width),
         anchors=numbers(0),
-        anchor_scores=np.empty(seats + 8),
+        anchor_scores=np.empty(seats),
         rough=np.empty(0, np.float32),
         reach=np.empty(count, np.float32),
         refined=np.empty(count, np.bool_),
@@ -179,13 +177,13 @@ def new_search(form: Ranking, sketch: Sketch, task: Task, halt: np.ndarray) -> S
         pair_bounds=np.empty((capacity, guards), np.float32),
         visited=np.empty(width),
         visited32=np.empty(width, np.float32),
-        vote=new_vote(seats, form.quorum, task.target, form.voters),
+        vote=new_vote(seats, form.quorum, task.target, form.class_sizes),
         program=new_program(width, NORM_CODES[task.norm], boxed, stretch(task.norm, width)),
         seated=numbers(seats),
         excused=numbers(capacity),
-        class_spare=numbers(form.voters),
-        top=numbers(min(count, seats + 8)),
-        counts=numbers(form.voters),
+        class_spare=numbers(len(form.class_sizes)),
+        top=numbers(seats),
+        counts=numbers(len(form.class_sizes)),
         saved=numbers(2 * seats),
         queue=numbers(min(seats + 1, 8) * capacity),
         trail=numbers(capacity),
