@@ -12,6 +12,7 @@ from standoff._forms.ranking import LEAF
 from standoff._forms.vote import defends, spare_seats
 from standoff._solvers.ranking.ascent import BEYOND, SETTLED
 from standoff._solvers.ranking.pool import pair_bound
+from standoff._solvers.ranking.program import clear
 from standoff._solvers.ranking.proof import write, write_core, write_pair
 from standoff._solvers.ranking.seating import excuse, excuse_nobody, is_undecided
 from standoff._solvers.ranking.state import SEATED, Search
@@ -84,6 +85,7 @@ def _pair_cores(s: Search, spare: int) -> None:
 def _solved_cores(s: Search, spare: int) -> None:
     """Solve for cores until a change gets through. If that change flips the vote, take it."""
     p, free, care = s.program, s.vote.seats - s.seated_count, WHEN_CHEAP
+    draft, is_warm = s.draft, True
     while s.claimed <= spare:
         may_flip = spare == free and s.excused_count <= spare
         care = max(care, DEFENDERS) if may_flip else WHEN_CHEAP
@@ -101,7 +103,14 @@ def _solved_cores(s: Search, spare: int) -> None:
         if outcome != BEYOND and free > 0:
             s.hardness = min(p.size / s.radius, 1.0)
             return
-        s.draft.weakest = min(s.draft.weakest, write_core(s))
+        steps, weights = draft.step_count, draft.weight_count
+        bound = write_core(s)
+        if is_warm and bound < s.radius * (1 - 1e-5):
+            # Large weights left by another node can drown this core in their rounding.
+            draft.step_count, draft.weight_count, is_warm = steps, weights, False
+            clear(p)
+            continue
+        draft.weakest, is_warm = min(draft.weakest, bound), True
         first_excused = s.excused_count
         for wall in range(p.walls):
             t = p.below[wall]

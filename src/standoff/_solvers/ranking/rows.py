@@ -153,7 +153,7 @@ def _first_bound(s: Search, needed: int) -> float:
 @kernel
 def _choose_guards(s: Search) -> None:
     """Heat the highest defenders, and size the noise in a score by the first rows in the pool."""
-    best, count, wanted = s.queue, 0, len(s.guards) // 2
+    best, count, wanted = s.queue, 0, max(1, len(s.guards) // 2)
     for t in range(s.pool_size):
         entry = s.pool[t]
         if defends(s.vote, entry.label) and (
@@ -184,14 +184,9 @@ def _deepen(s: Search, proved: float, steps: int, weights: int) -> bool:
     p, lone = s.program, s.vote.seats == 1
     effort, step = 2e4 + 100.0 * len(s.point), 0.0
     # Most rows close in one pass, so the first aims straight at the cutoff.
-    allowed = (
-        (s.deadline - now()) * 5e8
-        if lone and s.deadline < np.inf
-        else np.inf
-        if lone
-        else 10 * effort
-    )
-    attack(s, 0.0 if lone else effort)
+    allowed = (s.deadline - now()) * 5e8 if lone else 10 * effort
+    if s.sorts:
+        attack(s, 0.0 if lone else effort)
     radius = s.cutoff
     while s.cutoff > s.lower * (1 + 1e-8):
         started = p.work

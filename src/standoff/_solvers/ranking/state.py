@@ -123,6 +123,7 @@ class Search:
     smallest_core_start: int = 0  # a place in `excused`
     smallest_core_size: int = 0
     probing: bool = False
+    sorts: bool = True  # only benchmarks/shortcuts.py turns this off, to show what it saves
     has_defenders: bool = True
     newcomer_state: int = OPEN
     strict: bool = False  # walls carry the margin that a witness needs

@@ -117,5 +117,6 @@ def _rivals_that_stand(s: Search, rows: np.ndarray, is_last: bool) -> int:
             break
     s.probing = False
     s.program.work += 2 * s.pool_size
-    sort_by_key(s.pool, rows[:count])
+    if s.sorts:
+        sort_by_key(s.pool, rows[:count])
     return count

@@ -67,7 +67,8 @@ def _gap(s: Search, above: int, below: int) -> float:
 
 
 @kernel
-def _tolerance(s: Search) -> float:
+def tolerance(s: Search) -> float:
+    """Return how far out of order a settled change may leave two rows."""
     p, longest = s.program, 0.0
     for wall in range(p.walls):
         longest = max(longest, p.squares[wall])
@@ -90,7 +91,7 @@ def _margin(s: Search, above: int, below: int) -> float:
     # No change separates twins. The model may favour ours, and if not, we are asked again.
     if square == 0 and not s.cautious:
         return 0.0
-    return s.resolution * cast + _model_margin(s, first.error + second.error) + 8 * _tolerance(s)
+    return s.resolution * cast + _model_margin(s, first.error + second.error) + 8 * tolerance(s)
 
 
 @kernel
@@ -110,14 +111,14 @@ def _threshold(s: Search) -> float:
             cast = (
                 8 * s.resolution * s.pool[t].length * (s.point_length + np.sqrt(s.program.square))
             )
-            band = max(band, cast + _model_margin(s, 8 * abs(s.pool[t].error)) + 16 * _tolerance(s))
+            band = max(band, cast + _model_margin(s, 8 * abs(s.pool[t].error)) + 16 * tolerance(s))
     return lowest - band
 
 
 @kernel
 def _worst_pair(s: Search) -> tuple[int, int]:
     """Return the seated row and the hot row that are furthest out of order, or (-1, -1)."""
-    threshold, worst = _threshold(s), _tolerance(s)
+    threshold, worst = _threshold(s), tolerance(s)
     above = below = -1
     for at in range(s.hot_count):
         t = s.hot[at]
@@ -142,7 +143,7 @@ def _survey(s: Search, care: int) -> None:
     within = p.size * (1 + 1e-6)
     if care != WHEN_CHEAP:
         widen(s, within)
-    threshold = _threshold(s) + (0.0 if s.strict else _tolerance(s))
+    threshold = _threshold(s) + (0.0 if s.strict else tolerance(s))
     leading = threshold
     for t in range(s.pool_size):
         entry = s.pool[t]

@@ -5,11 +5,12 @@ import numpy as np
 from standoff._core.jit import kernel
 from standoff._core.task import UNKNOWN
 from standoff._forms.vote import defends, outcome
-from standoff._solvers.ranking.ascent import SETTLED, noise
+from standoff._solvers.ranking.ascent import SETTLED
 from standoff._solvers.ranking.pool import value, visit
+from standoff._solvers.ranking.program import clear
 from standoff._solvers.ranking.seating import seat, unseat_last
 from standoff._solvers.ranking.state import SEATED, Search
-from standoff._solvers.ranking.walls import EVERYONE, press
+from standoff._solvers.ranking.walls import EVERYONE, press, tolerance
 
 
 @kernel
@@ -32,15 +33,14 @@ def _flips(s: Search) -> bool:
     """Fill `top` with the rows that vote after the change, with ties going the attacker's way."""
     p, vote, pool, top = s.program, s.vote, s.pool, s.top
     visit(s)
-    found, cut = 0, -np.inf
+    found, cut, tie = 0, -np.inf, 3 * tolerance(s)
     for order in range(-s.seated_count, s.pool_size):  # the seated first, for an early cut
         t = s.seated[order + s.seated_count] if order < 0 else order
         entry = pool[t]
         if order >= 0 and (entry.state == SEATED or entry.reach > p.size * (1 + 1e-6)):
             continue
-        favour = 2 if order < 0 else 0 if defends(vote, entry.label) else 1
-        favour_value = favour * 2 * (p.grain + 2 * noise(p) * entry.length)
-        entry.key = value(s, t, cut - favour_value) + favour_value
+        favour = tie * (2 if order < 0 else 0 if defends(vote, entry.label) else 1)
+        entry.key = value(s, t, cut - favour) + favour
         if found < vote.seats or entry.key > cut:
             found = min(found + 1, vote.seats)
             at = found - 1
@@ -76,6 +76,8 @@ def _step_past_ties(s: Search) -> None:
             s.best_change[k] = p.change[k]
         for at in range(seats):
             s.best_seated[at] = s.top[at]
+    else:
+        clear(p)  # walls that only the margins set at odds leave weights too large to start from
     s.strict = False
     for at in range(seats - 1, -1, -1):
         s.pool[unseat_last(s)].state = s.saved[seats + at]

@@ -1,0 +1,47 @@
+"""The distance to a flip, by trying every set of neighbours."""
+
+from itertools import combinations
+
+import numpy as np
+
+from tests.oracles.programs import least_change
+
+ABSTAIN = -1
+
+
+def vote(labels, quorum=1):
+    """The commonest label, ties to the least, if `quorum` agree."""
+    counts = np.bincount(labels)
+    return counts.argmax() if counts.max() >= quorum else ABSTAIN
+
+
+def euclidean_scores(points, metric=None):
+    """Slopes and intercepts that are highest for the nearest point."""
+    slopes = points if metric is None else points @ metric
+    return slopes, -np.sum(slopes * points, axis=1) / 2
+
+
+def flip_distance(scores, labels, k, x, label, threat, quorum=1, margin=0.0):
+    """The least change after which some top `k` vote another way.
+
+    With no margin, ties go the attacker's way. With one, rows of two classes must be that far apart,
+    which gives a flip that any tie rule agrees on.
+    """
+    slopes, intercepts = scores
+    low, high = np.broadcast_to(
+        np.array(threat.bounds or (-np.inf, np.inf)).reshape(2, -1), (2, len(x))
+    )
+    values, best = slopes @ x + intercepts, np.inf
+    for seated in combinations(range(len(labels)), k):
+        outcome = vote(labels[list(seated)], quorum)
+        if outcome == label or threat.target not in (None, outcome):
+            continue
+        others = np.setdiff1d(np.arange(len(labels)), seated)
+        above, below = (pairs.ravel() for pairs in np.meshgrid(seated, others))
+        normals = slopes[above] - slopes[below]
+        gaps = values[below] - values[above] + margin * (labels[above] != labels[below])
+        gaps[np.abs(gaps) < 1e-13] = 0
+        # One wall alone often rules a set out, which spares the tests most of their solves.
+        if (gaps <= best * np.abs(normals).sum(axis=1).clip(1e-300)).all():
+            best = min(best, least_change(normals, gaps, threat.norm, low - x, high - x))
+    return best
