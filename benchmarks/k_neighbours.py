@@ -1,4 +1,4 @@
-"""K > 1 under L2 at one second a row: the share that close, and the paper's brackets beside ours."""
+"""K > 1 under L2 at one second a row: the share that close, beside the paper's brackets."""
 
 import numpy as np
 from datasets import load

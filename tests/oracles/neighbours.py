@@ -24,8 +24,8 @@ def euclidean_scores(points, metric=None):
 def flip_distance(scores, labels, k, x, label, threat, quorum=1, margin=0.0):
     """The least change after which some top `k` vote another way.
 
-    With no margin, ties go the attacker's way. With one, rows of two classes must be that far apart,
-    which gives a flip that any tie rule agrees on.
+    With no margin, ties go the attacker's way. With one, rows of two classes must be that far
+    apart, which gives a flip that any tie rule agrees on.
     """
     slopes, intercepts = scores
     low, high = np.broadcast_to(

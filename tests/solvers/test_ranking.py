@@ -1,7 +1,5 @@
 """The exact neighbour solver, against enumeration of neighbour sets."""
 
-import os
-
 import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
@@ -9,13 +7,13 @@ from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 from standoff import KLNeighborsClassifier, Threat, measure
 from tests.oracles.neighbours import ABSTAIN, euclidean_scores, flip_distance
 from tests.oracles.promises import assert_brackets, assert_promises
+from tests.oracles.seeds import SEEDS
 
 NORMS = ["l2", "l1", "linf"]
-SEEDS = range(int(os.environ.get("STANDOFF_SEEDS", "6")))
 
 
 def small_problem(random, k, rows=9):
-    """Rows and inputs in the unit cube. Half the time they lie on a grid, for ties and duplicates."""
+    """Rows and inputs in the unit cube. Half the time on a grid, for ties and duplicates."""
     width, classes = random.integers(1, 5), random.integers(2, 5)
     points = random.random((max(rows, k + 2) + 3, width))
     if random.random() < 0.5:

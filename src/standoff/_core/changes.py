@@ -24,7 +24,9 @@ def distances(rows: np.ndarray, changed: np.ndarray, norm: str) -> np.ndarray:
 def changes_in_words(X: Any, witness: Any, found: np.ndarray) -> list[str]:
     """Name each witness's largest changes, as in `hours 40 -> 47; age 30 -> 31`."""
     before, after = Table(X), Table(witness)
-    names = [str(before.all_columns[k]) if before.is_frame else f"x{k}" for k in before.numeric]
+    names = [
+        str(before.all_columns[k]) if before.is_frame else f"x{k}" for k in before.numeric.tolist()
+    ]
     words = [""] * len(before)
     for index in before.batches(np.flatnonzero(found)):
         for row, old, new in zip(index, before.values(index), after.values(index), strict=True):

@@ -1,4 +1,4 @@
-"""A Numba pipeline that turns inner kernels into machine code once, inside the entry that uses them.
+"""A Numba pipeline that turns inner kernels into machine code once, inside their entry.
 
 Numba links each function's callees into it, then optimises and compiles the lot. A search that is
 ten calls deep has its innermost loops compiled dozens of times, which takes minutes. This pipeline
@@ -12,11 +12,13 @@ import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
-_TRIED_WITH = ((0, 62), (0, 68))
+_TRIED_WITH = [(0, 68)]
 
 
 class _Unfinished(JITCodeLibrary):
     """One kernel's code, neither optimised nor linked with its callees."""
+
+    _linking_libraries: list[Any]
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
@@ -58,6 +60,4 @@ class _LateCompiler(Compiler):
         return super().define_pipelines()
 
 
-INNER_PIPELINE = (
-    _LateCompiler if _TRIED_WITH[0] <= numba.version_info.short <= _TRIED_WITH[1] else Compiler
-)
+INNER_PIPELINE = _LateCompiler if numba.version_info.short in _TRIED_WITH else Compiler

@@ -87,7 +87,9 @@ class Result:
                 lines.append(f"  {name:17}" + "".join(f"{figure:11.4g}" for figure in figures))
         if wrong := self._misclassified().sum():
             lines.append(f"  {wrong:,} misclassified before any change")
-        for status in STATUSES[1:]:
+        if decided := np.sum(self.status == "decided"):
+            lines.append(f"  {decided:,} stopped early, once safe or broken at the budget")
+        for status in STATUSES[2:]:
             if (having := np.flatnonzero(self.status == status)).size:
                 first = having[0]
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")

@@ -37,7 +37,7 @@ class Threat:
             )
         if np.ndim(self.target) != 0:
             raise StandoffError(f"target must be one label, not {self.target!r}.")
-        # Plain, copied values: a threat then compares and saves, and the caller's arrays can change.
+        # Plain, copied values: a threat then compares and saves, whatever the caller edits.
         object.__setattr__(self, "norm", norm)
         object.__setattr__(self, "target", plain(self.target))
         object.__setattr__(self, "bounds", _plain_bounds(self.bounds))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import cache
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -58,7 +59,7 @@ class Workers:
         """Cut a range into even pieces of at most `most`, the same number for every thread."""
         rounds = -(-length // (max(1, most) * self.count))
         ends = np.linspace(0, length, min(length, rounds * self.count) + 1).astype(int).tolist()
-        return [slice(start, stop) for start, stop in zip(ends, ends[1:], strict=False)]
+        return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
 def _cores() -> int:

@@ -61,7 +61,7 @@ def outcome(vote: Vote, counts: np.ndarray) -> int:
 
 @kernel
 def spare_seats(vote: Vote) -> int:
-    """Return the most defenders that can still be seated in a vote that flips, or -1 if none can."""
+    """Return the most defenders that can still be seated in a vote that flips; -1 if none can."""
     free, waiting = vote.seats, 0
     for c in range(len(vote.inside)):
         free -= vote.inside[c]

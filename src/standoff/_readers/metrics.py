@@ -24,7 +24,7 @@ _PARAMETERS = {"seuclidean": {"V"}, "mahalanobis": {"VI"}, "minkowski": {"p", "w
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Metric:
-    """The `order`-norm of a difference times `units`; for order 2, perhaps a full quadratic form."""
+    """The `order`-norm of a difference times `units`; for order 2, perhaps a quadratic form."""
 
     order: float
     units: np.ndarray
@@ -42,7 +42,7 @@ class Metric:
 
 
 def stored_rows(matrix: Any) -> Any:
-    """Return training rows as float64: CSR where that saves much, else dense. Copy only if needed."""
+    """Return training rows as float64: CSR where that saves much, else dense. Seldom a copy."""
     if sparse.issparse(matrix):
         cells = matrix.shape[0] * matrix.shape[1]
         if cells > 1 << 22 and matrix.nnz < cells / 10:

@@ -34,7 +34,7 @@ class Batch:
         return np.flatnonzero(self.known.labels != UNKNOWN)
 
     def solve(self, solver: Any, rows: np.ndarray) -> None:
-        """Solve these rows; again where the label was not as guessed, or the witness was refused."""
+        """Solve these rows; again where the label was not as guessed, or the witness refused."""
         known, guessed = self.known, self.known.labels[rows] == UNKNOWN
         answer = solver.solve(self._task(rows))
         known.labels[rows] = answer.labels

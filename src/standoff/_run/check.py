@@ -81,12 +81,12 @@ def _checker(result: Result, model: Any, table: Table, workers: Workers) -> Any:
     return CHECKERS[form.method](form, workers)
 
 
-def _require(rows: np.ndarray, holds: np.ndarray, otherwise: str) -> None:
+def _require(rows: np.ndarray, holds: Any, otherwise: str) -> None:
     if not holds.all():
         failed = rows[~holds]
         others = f" So do {len(failed) - 1} more." if len(failed) > 1 else ""
         raise CheckFailed(
-            f"Row {failed[0]} fails: {otherwise}.{others} Do not rely on this result; measure again."
+            f"Row {failed[0]} fails: {otherwise}.{others} Do not rely on it; measure again."
         )
 
 

@@ -100,7 +100,8 @@ class Ledger:
         rows = batch.index[places]
         self.evidence[batch.index] = np.where(known.lower > 0, "solver", "certificate")
         self.evidence[rows] = "certificate"
-        for side, store in enumerate((self._steps, self._weights)):
+        stores: tuple[list[Any], ...] = self._steps, self._weights
+        for side, store in enumerate(stores):
             parts = [known.proofs[place][side] for place in places]
             self._proof_sizes[side, rows + 1] = [len(part) for part in parts]
             store.extend(parts)

@@ -59,7 +59,7 @@ class _Walk:
         return np.flatnonzero(going & (not self.out_of_time()))
 
     def tries(self, rows: np.ndarray, changes: np.ndarray) -> np.ndarray:
-        """Ask about (rows, count, width) changes, as far as queries last, and keep each row's best."""
+        """Ask about (rows, count, width) changes, while queries last. Keep each row's best."""
         task, count = self.task, changes.shape[1]
         points = task.allowed(task.rows[rows, None] + changes)
         valid = np.isfinite(points).all(axis=2)

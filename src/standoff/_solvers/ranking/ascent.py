@@ -76,7 +76,7 @@ def combine(p: Program, weights: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def settle(p: Program, limit: float) -> int:
-    """Climb until the change crosses every wall, or the weights show that none under `limit` can."""
+    """Climb until the change crosses every wall, or the weights show none under `limit` can."""
     for _ in range(200 + 20 * p.walls):
         tolerance, value, weight, balanced = noise(p), 0.0, 0.0, True
         for t in range(p.walls - 1, -1, -1):

@@ -1,4 +1,4 @@
-"""The stored rows within reach of one input: admitting them, and their scores as the input moves."""
+"""The stored rows within reach of one input: admitting them, and their scores as it moves."""
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def widen_a_little(s: Search) -> bool:
         least = np.float32(np.inf)
         for chunk in range(len(s.least_reach)):
             least = smaller(least, s.least_reach[chunk])
-        widen(s, max(1.3 * s.horizon, least * s.sketch.input_unit))
+        widen(s, max(1.3 * s.horizon, float(least) * s.sketch.input_unit))
     return s.pool_size > before
 
 

@@ -24,7 +24,7 @@ _REFUTED = 1 << 30  # as a number of seats claimed
 
 @kernel
 def refute(s: Search, pairs_only: bool) -> bool:
-    """Write a leaf for the current node if one is found. If not, set `hardness`, `smallest_core`."""
+    """Write a leaf for the current node. Failing that, note its hardness and smallest core."""
     draft, spare = s.draft, spare_seats(s.vote)
     steps, weights, weakest = draft.step_count, draft.weight_count, draft.weakest
     write(draft, LEAF)

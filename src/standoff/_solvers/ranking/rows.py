@@ -56,7 +56,7 @@ class Block:
 
 @entry
 def search_block(search: Search, block: Block, first: int) -> int:
-    """Search from the input `first` on, while `kept` has room for a proof. Return where it got to."""
+    """Search from the input `first` on, while `kept` has room. Return where it got to."""
     s, b = pointer_to(search), pointer_to(block)
     for q in range(first, len(b.labels)):
         steps, weights = s.kept.step_count, s.kept.weight_count

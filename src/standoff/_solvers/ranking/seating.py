@@ -7,7 +7,7 @@ from standoff._solvers.ranking.state import OPEN, OUT, SEATED, Search
 
 @kernel
 def open_rows(s: Search, radius: float) -> None:
-    """Start from no decisions, but for the rows whose reach is at least the radius: they are out."""
+    """Start from no decisions, but that the rows whose reach is at least the radius are out."""
     vote = s.vote
     for c in range(len(vote.inside)):
         vote.inside[c] = vote.available[c] = 0
@@ -102,7 +102,7 @@ def is_undecided(s: Search, t: int) -> bool:
 
 @kernel
 def must_trail(s: Search, t: int) -> bool:
-    """Say whether this row has to stay behind the seated ones: it is out, or a defender unexcused."""
+    """Say whether this row must stay behind the seated ones: it is out, or a defender unexcused."""
     entry = s.pool[t]
     if entry.state != OPEN:
         return entry.state == OUT
