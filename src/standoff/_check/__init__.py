@@ -5,5 +5,5 @@ from typing import Any
 from standoff._check.ranking import RankingChecker
 from standoff._check.shells import ShellsChecker
 
-# By the form's `method`. Each takes a form and workers, and has `holds(task, lower, proofs)`.
+# By the form's `method`. Each is made like a solver, and has `holds(task, lower, proofs)`.
 CHECKERS: dict[str, Any] = {"ranking": RankingChecker, "shells": ShellsChecker}

@@ -3,7 +3,8 @@
 import numpy as np
 
 from standoff._core.jit import add, kernel, larger, smaller
-from standoff._forms.stored import L2, LINF, dual_norm
+from standoff._core.rules import L2, LINF
+from standoff._forms.stored import dual_norm
 
 
 @kernel
@@ -16,30 +17,25 @@ def gains_less(
     ceiling on the gain. Bisection looks for a price whose ceiling is low enough.
     """
     strength = dual_norm(pull, norm)
-    if not need > 0 or size * strength < need:
-        return need > 0
+    if size * strength < need:
+        return True
     if norm == LINF:
         gain = 0.0
         for k in range(len(pull)):
             gain = add(gain, abs(pull[k]) * smaller(size, high[k] if pull[k] > 0 else -low[k]))
         return gain < need
-    cheap, dear = 0.0, strength / size if norm == L2 else strength
-    for _ in range(150):
-        price = (cheap + dear) / 2
+    allowance = size * size / 2 if norm == L2 else size
+    cheap, dear, price = 0.0, np.inf, (strength / size if norm == L2 else strength) + 1e-290
+    for _ in range(200):
         profit = spent = 0.0
-        if norm == L2:
-            allowance = size * size / 2
-            for k in range(len(pull)):
-                moved = smaller(abs(pull[k]) / price, high[k] if pull[k] > 0 else -low[k])
-                profit = add(profit, (abs(pull[k]) - price * moved / 2) * moved)
-                spent = add(spent, moved * moved / 2)
-        else:
-            allowance = size
-            for k in range(len(pull)):
-                moved = smaller(size, high[k] if pull[k] > 0 else -low[k])
-                profit = add(profit, larger(0.0, abs(pull[k]) - price) * moved)
-                spent = add(spent, moved if abs(pull[k]) > price else 0.0)
-        if price > 1e-300 and profit + price * allowance < need:
+        for k in range(len(pull)):
+            near, far = (low[k], high[k]) if pull[k] > 0 else (-high[k], -low[k])
+            wish = abs(pull[k]) / price if norm == L2 else size * (abs(pull[k]) > price)
+            moved = larger(near, smaller(wish, far))
+            cost = moved * moved / 2 if norm == L2 else abs(moved)
+            profit, spent = add(profit, abs(pull[k]) * moved - price * cost), add(spent, cost)
+        if price > 1e-300 and profit + price * allowance * (1 + 1e-14) < need:
             return True
         cheap, dear = (price, dear) if spent > allowance else (cheap, price)
+        price = (cheap + dear) / 2 if dear < np.inf else 4 * price
     return False

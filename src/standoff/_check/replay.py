@@ -4,16 +4,10 @@ import numpy as np
 
 from standoff._check.gain import gains_less
 from standoff._core.jit import entry, kernel
+from standoff._core.rules import L2
 from standoff._core.structs import pointer_to, struct
 from standoff._forms.ranking import LEAF
-from standoff._forms.stored import (
-    L2,
-    Stored,
-    add_multiple,
-    dual_norm,
-    fill,
-    row_difference,
-)
+from standoff._forms.stored import Stored, add_multiple, dual_norm, fill, row_difference
 from standoff._forms.vote import Vote, defends, open_to_all, spare_after, spare_seats, take_seat
 
 _OPEN, _SEATED, _OUT, _OUT_OF_REACH = 0, 1, 2, 3
@@ -23,7 +17,7 @@ _CHUNK = 64
 @struct
 class Replay:
     # The model and the threat.
-    rows: Stored
+    rows: Stored  # the slopes along the columns that may change
     intercepts: np.ndarray
     squares: np.ndarray  # at least each slope's squared length, plus its share of a product's error
     row_errors: np.ndarray

@@ -1,10 +1,42 @@
 """The proofs that a result carries."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 Proof = tuple[np.ndarray, np.ndarray]  # steps and weights
+NO_PROOF: Proof = np.empty(0, np.int32), np.empty(0)
+
+# Once the proofs of one run add up to the first size, only those under the second are kept.
+_ALL_PROOF_BYTES, _SMALL_PROOF_BYTES = 1 << 29, 1 << 15
+
+
+class ProofRoom:
+    """The cap on the memory that one run's proofs take."""
+
+    def __init__(self) -> None:
+        self.used = 0
+
+    def admits(self, proof: Proof) -> bool:
+        size = proof[0].nbytes + proof[1].nbytes
+        self.used += size
+        return size <= _SMALL_PROOF_BYTES or self.used <= _ALL_PROOF_BYTES
+
+
+def joined(proofs: Sequence[Proof]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return all the steps and where each proof's start, then the same for the weights."""
+    steps, weights = ([proof[side] for proof in proofs] for side in (0, 1))
+    return (
+        np.concatenate(steps, dtype=np.int32),
+        starts(steps),
+        np.concatenate(weights, dtype=np.float64),
+        starts(weights),
+    )
+
+
+def starts(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.cumsum([0, *map(len, parts)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +56,8 @@ class Certificates:
 
     def of(self, rows: np.ndarray) -> list[Proof]:
         """Return the proofs of these rows."""
+        if len(self.steps) + len(self.weights) == 0:
+            return [NO_PROOF] * len(rows)
         steps = zip(
             self.step_starts[rows].tolist(), self.step_starts[rows + 1].tolist(), strict=True
         )

@@ -1,44 +1,87 @@
-"""How far a witness is from its row, as a number and in words."""
+"""What the witnesses changed, in words."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from standoff._core.table import Table
-from standoff._core.threat import NORM_ORDERS
+from standoff._core.table import Table, batches
+from standoff._core.threat import Threat
 
 _COLUMNS_NAMED = 6
+_CELLS_SAMPLED = 1 << 20
 
 
-def distances(rows: np.ndarray, changed: np.ndarray, norm: str) -> np.ndarray:
-    """Return the size of each row's change."""
-    change = np.abs(changed - rows)
-    if norm != "l2":
-        return np.linalg.norm(change, NORM_ORDERS[norm], axis=1)
-    # Squares of very small or very large changes leave float64's range.
-    _, exponent = np.frexp(change.max(axis=1, initial=0.0))
-    change = np.ldexp(change, -exponent[:, None])
-    return np.ldexp(np.sqrt(np.einsum("ij,ij->i", change, change)), exponent)
+class Changes:
+    """Compares rows with their witnesses, cell by cell."""
+
+    def __init__(self, X: Any, witness: Any, upper: np.ndarray, threat: Threat) -> None:
+        self.before, self.after, self.upper = Table(X), Table(witness), upper
+        columns = self.before.all_columns
+        self.names = [str(name) if isinstance(name, str) else f"x{name}" for name in columns]
+        self.numeric = np.intersect1d(self.before.numeric, self.after.numeric)
+        self.scale = np.ones(len(columns))
+        if isinstance(threat.scale, dict):
+            self.scale[:] = [
+                threat.scale.get(c, threat.scale.get(k, 1)) for k, c in enumerate(columns)
+            ]
+        elif threat.scale is not None:
+            self.scale[:] = threat.scale
+        self.counts_columns = threat.norm == "l0"
+
+    def in_words(self) -> list[str]:
+        """Name each witness's costliest changes, as in `hours 40 -> 47; job Sales -> Tech`."""
+        words = [""] * len(self.upper)
+        for index, costs in self._costs(np.flatnonzero(np.isfinite(self.upper))):
+            cells = (_cells(table, index) for table in (self.before, self.after))
+            for row, cost, old, new in zip(index, costs, *cells, strict=True):
+                changed = np.flatnonzero(cost)
+                named = np.sort(changed[np.argsort(-cost[changed], kind="stable")[:_COLUMNS_NAMED]])
+                parts = [f"{self.names[k]} {_arrow(old[k], new[k])}" for k in named]
+                if len(changed) > _COLUMNS_NAMED:
+                    parts.append(f"and {len(changed) - _COLUMNS_NAMED} more")
+                words[row] = "; ".join(parts)
+        return words
+
+    def leading_columns(self, count: int) -> list[tuple[str, float]]:
+        """Return the columns with the greatest mean share of a witness's cost."""
+        found = np.flatnonzero(np.isfinite(self.upper) & (self.upper > 0))
+        sample, shares = found[:: 1 + len(found) * len(self.names) // _CELLS_SAMPLED], 0.0
+        for _, costs in self._costs(sample):
+            costs = np.sign(costs) if self.counts_columns else costs
+            shares += (costs / costs.sum(axis=1, keepdims=True).clip(5e-324)).sum(axis=0)
+        means = np.broadcast_to(shares, len(self.names)) / max(len(sample), 1)
+        leaders = np.argsort(-means, kind="stable")[:count]
+        return [(self.names[k], float(means[k])) for k in leaders if means[k] >= 0.005]
+
+    def _costs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for index in batches(rows, len(self.names), 1 << 20):
+            old, new = (
+                table.values(index)[:, np.searchsorted(table.numeric, self.numeric)]
+                for table in (self.before, self.after)
+            )
+            costs = np.zeros((len(index), len(self.names)))
+            costs[:, self.numeric] = np.nan_to_num(np.abs(new - old)) / self.scale[self.numeric]
+            costs[:, self.numeric] += 5e-324 * (np.abs(new - old) > 0)
+            for k in np.setdiff1d(np.arange(len(self.names)), self.numeric).tolist():
+                old, new = (_cells(table, index, k) for table in (self.before, self.after))
+                present = pd.notna(old)
+                costs[present, k] = old[present] != new[present]
+            # Numbers that stand for categories can lie far apart, though a swap costs only 1.
+            yield index, np.minimum(costs, np.maximum(self.upper[index, None], 5e-324))
 
 
-def changes_in_words(X: Any, witness: Any, found: np.ndarray) -> list[str]:
-    """Name each witness's largest changes, as in `hours 40 -> 47; age 30 -> 31`."""
-    before, after = Table(X), Table(witness)
-    names = [
-        str(before.all_columns[k]) if before.is_frame else f"x{k}" for k in before.numeric.tolist()
-    ]
-    words = [""] * len(before)
-    for index in before.batches(np.flatnonzero(found)):
-        for row, old, new in zip(index, before.values(index), after.values(index), strict=True):
-            changed = np.flatnonzero(old != new)
-            largest = changed[np.argsort(-np.abs(new - old)[changed], kind="stable")]
-            parts = [f"{names[k]} {_arrow(old[k], new[k])}" for k in largest[:_COLUMNS_NAMED]]
-            if len(changed) > _COLUMNS_NAMED:
-                parts.append(f"and {len(changed) - _COLUMNS_NAMED} more")
-            words[row] = "; ".join(parts)
-    return words
+def _cells(table: Table, index: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
+    if table.frame is None:
+        return table.values(index)[:, columns]
+    return table.frame.iloc[index, columns].to_numpy(object)
 
 
-def _arrow(old: float, new: float) -> str:
+def _arrow(old: Any, new: Any) -> str:
+    if not all(isinstance(value, int | float) for value in (old, new)):
+        return f"{old} -> {new}"
+    if old == int(old) and new == int(new) and max(abs(old), abs(new)) < 1e15:
+        return f"{old:.0f} -> {new:.0f}"
     digits = next(n for n in range(6, 18) if f"{old:.{n}g}" != f"{new:.{n}g}")
     return f"{old:.{digits}g} -> {new:.{digits}g}"

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.certificates import Certificates
-from standoff._core.changes import changes_in_words
+from standoff._core.changes import Changes
 from standoff._core.options import checked_size
 from standoff._core.threat import Threat, describe
 
@@ -43,6 +43,7 @@ class Result:
     threat: Threat
     seconds: np.ndarray
     queries: np.ndarray
+    threshold: float | None = None
     _certificates: Certificates
 
     @property
@@ -65,7 +66,7 @@ class Result:
         """Return one line per row, with the index of `X` if it has one."""
         names = ("label", "lower", "upper", "exact", "witness_label", "evidence", "status", "note")
         columns = {name: getattr(self, name) for name in names}
-        columns["changes"] = changes_in_words(self.X, self.witness, np.isfinite(self.upper))
+        columns["changes"] = self._changes().in_words()
         return pd.DataFrame(columns, self.X.index if isinstance(self.X, pd.DataFrame) else None)
 
     def __len__(self) -> int:
@@ -85,6 +86,9 @@ class Result:
                 ends = ends[measured]
                 figures = (ends.min(), np.median(ends), ends.max())
                 lines.append(f"  {name:17}" + "".join(f"{figure:11.4g}" for figure in figures))
+        if leaders := self._changes().leading_columns(4):
+            shares = ", ".join(f"{name} ({share:.0%})" for name, share in leaders)
+            lines.append(f"  witnesses lean most on {shares}")
         if wrong := self._misclassified().sum():
             lines.append(f"  {wrong:,} misclassified before any change")
         if decided := np.sum(self.status == "decided"):
@@ -94,6 +98,9 @@ class Result:
                 first = having[0]
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
         return "\n".join(lines)
+
+    def _changes(self) -> Changes:
+        return Changes(self.X, self.witness, self.upper, self.threat)
 
     def _misclassified(self) -> np.ndarray:
         if self.y is None:

@@ -9,6 +9,7 @@ import zlib
 from collections import namedtuple
 from typing import Any, TypeVar, cast, dataclass_transform
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
@@ -26,6 +27,13 @@ def struct(declared: type[_Struct]) -> type[_Struct]:
     made: Any = namedtuple(declared.__name__, fields, defaults=defaults, module=declared.__module__)  # type: ignore[misc]
     made.__doc__ = declared.__doc__
     return cast(type[_Struct], made)
+
+
+def read_only(values: Any, dtype: Any = np.float64) -> np.ndarray:
+    """Return a C-ordered view that cannot be written to, so that a kernel meets one type."""
+    view = np.require(values, dtype, ["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
 
 
 class _Pointer(types.Type):

@@ -1,6 +1,6 @@
 """The caller's rows: plain float64 for the solvers, and their own container for the model."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,74 +9,147 @@ from scipy import sparse
 
 from standoff._core.errors import StandoffError, listing
 
-_CELLS_PER_BATCH = 1 << 22
-
 
 class Table:
     """An array, sparse matrix or DataFrame, seen as rows of numbers.
 
-    Rows of more than one dimension are flattened. A frame's columns that are not numbers are
-    left out of that view, and so never change.
+    Rows of more than one dimension are flattened. Text columns, and those listed as `categorical`,
+    are left out of that view.
     """
 
-    def __init__(self, X: Any, name: str = "X") -> None:
+    def __init__(self, X: Any, name: str = "X", categorical: Collection[int] = ()) -> None:
         self.data = _container(X, name)
         self.is_frame = isinstance(self.data, pd.DataFrame)
         self.is_sparse = sparse.issparse(self.data)
+        self.frame = self.data if self.is_frame else None  # wherever columns differ in kind
+        if not self.is_frame and (categorical or self.data.dtype.kind in "OU"):
+            cells = self.data.toarray() if self.is_sparse else self.data.reshape(len(self), -1)
+            self.frame = pd.DataFrame(cells, dtype=object if cells.dtype.kind in "OU" else None)
+            self.frame = _with_numbers(self.frame, categorical)
         self.all_columns: Sequence[Hashable]
-        if self.is_frame:
-            self.all_columns = list(self.data.columns)
-            self.numeric = np.flatnonzero([dtype.kind in "biuf" for dtype in self.data.dtypes])
-            single = all(dtype == np.float32 for dtype in self.data.dtypes.iloc[self.numeric])
-        else:
+        if self.frame is None:
             self.all_columns = range(int(np.prod(self.data.shape[1:])))
-            self.numeric = np.arange(len(self.all_columns))
-            single = self.data.dtype == np.float32
+            self.numeric, dtypes = np.arange(len(self.all_columns)), [self.data.dtype]
+        else:
+            self.all_columns = list(self.frame.columns)
+            numbers = [dtype.kind in "biuf" for dtype in self.frame.dtypes]
+            self.numeric = np.setdiff1d(np.flatnonzero(numbers), list(categorical)).astype(int)
+            dtypes = list(self.frame.dtypes.iloc[self.numeric])
         self.width = len(self.numeric)
         # A witness keeps float32, since a cast by the caller could undo its flip.
+        single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)
         self.dtype = np.dtype(np.float32 if single else np.float64)
-        if len(self) == 0 or self.width == 0:
-            lacking = "rows" if len(self) == 0 else "columns of numbers"
+        self.has_single = any(str(dtype).lower() in ("float32", "float16") for dtype in dtypes)
+        self.has_narrow = any(dtype.itemsize < 8 for dtype in dtypes)
+        if len(self) == 0 or len(self.all_columns) == 0:
+            lacking = "rows" if len(self) == 0 else "columns"
             raise StandoffError(f"{name} has no {lacking}, so there is nothing to measure.")
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
 
-    def batches(self, index: np.ndarray) -> list[np.ndarray]:
-        """Split row numbers so that the values of one batch take bounded memory."""
-        size = max(1, _CELLS_PER_BATCH // self.width)
-        return [index[start : start + size] for start in range(0, len(index), size)]
-
-    def take(self, index: np.ndarray) -> Any:
-        """Return these rows as they were given."""
-        return self.data.iloc[index] if self.is_frame else self.data[index]
+    def column(self, position: int) -> pd.Series:
+        """Return a column that is not among the numbers."""
+        assert self.frame is not None
+        return self.frame.iloc[:, position]
 
     def values(self, index: np.ndarray) -> np.ndarray:
-        """Return these rows as a new C-ordered float64 matrix."""
-        if self.is_frame:
-            rows = self.data.iloc[index, self.numeric].to_numpy(np.float64, na_value=np.nan)
-            return np.array(rows, order="C")
-        rows = self.data[index].toarray() if self.is_sparse else self.data[index]
+        """Return these rows, in rising order, as C-ordered float64: perhaps the caller's own."""
+        in_one_run = len(index) and index[-1] - index[0] == len(index) - 1
+        run = slice(index[0], index[-1] + 1) if in_one_run else index
+        if self.frame is not None:
+            rows = self.frame.iloc[run, self.numeric].to_numpy(np.float64, na_value=np.nan)
+        else:
+            rows = self.data[run].toarray() if self.is_sparse else self.data[run]
         return np.ascontiguousarray(rows.reshape(len(index), self.width), dtype=np.float64)
 
-    def rebuild(self, values: np.ndarray, index: np.ndarray) -> Any:
-        """Return these rows, in the caller's kind of container, with their numbers replaced."""
-        values = values.astype(self.dtype, copy=False)
+    def gaps(self) -> np.ndarray:
+        """Return the places, among the numbers, of the columns that have a missing value."""
+        if self.frame is not None:
+            return np.flatnonzero(self.frame.iloc[:, self.numeric].isna().any())
         if self.is_sparse:
-            return type(self.data)(values)
-        if not self.is_frame:
+            return np.unique(self.data.indices[np.isnan(self.data.data)]).astype(int)
+        if self.data.dtype.kind != "f" or not np.isnan(self.data.min()):
+            return np.empty(0, int)
+        return np.flatnonzero(np.isnan(self.data).any(axis=0))
+
+    def rebuild(
+        self, values: np.ndarray, index: np.ndarray, kept: np.ndarray, others: Mapping[int, Any]
+    ) -> Any:
+        """Return these rows in the caller's kind of container, with new numbers and `others`.
+
+        The numbers become floats, but those marked in `kept` stay in their dtype where they fit.
+        """
+        values = values.astype(self.dtype, copy=False)
+        if self.frame is None:
+            values = _in_dtype(values, self.data.dtype) if kept.all() else values
+            if self.is_sparse:
+                return type(self.data)(values)
             return values.reshape(len(values), *self.data.shape[1:])
-        frame = pd.DataFrame(values, self.data.index[index], self.data.columns[self.numeric])
-        for position in np.setdiff1d(np.arange(len(self.all_columns)), self.numeric):
-            column = self.data.iloc[index, position]
-            frame.insert(int(position), column.name, column.array)
-        return frame
+        if self.is_frame and self.width == len(self.all_columns) and not kept.any():
+            return pd.DataFrame(values, self.frame.index[index], self.frame.columns, copy=False)
+        columns, given = dict(others), self.frame.iloc[index]
+        for place in np.flatnonzero(kept).tolist():
+            own = given.iloc[:, self.numeric[place]]
+            same = np.array_equal(own.to_numpy(np.float64, na_value=np.nan), values[:, place], True)
+            columns[self.numeric[place]] = own if same else _in_dtype(values[:, place], own.dtype)
+        frame = pd.DataFrame(values[:, ~kept], columns=self.numeric[~kept])
+        for position in np.setdiff1d(np.arange(len(self.all_columns)), frame.columns).tolist():
+            cells = columns[position] if position in columns else given.iloc[:, position]
+            frame.insert(position, position, pd.Series(cells).reset_index(drop=True))
+        if self.is_frame:
+            return frame.set_axis(given.index).set_axis(given.columns, axis=1)
+        if self.data.dtype.kind in "OU":
+            return frame.to_numpy(object).astype(self.data.dtype.char)
+        return type(self.data)(frame.to_numpy()) if self.is_sparse else frame.to_numpy()
 
     def join(self, parts: list[Any]) -> Any:
         """Stack batches that `rebuild` returned."""
         if self.is_frame:
             return pd.concat(parts)
         return sparse.vstack(parts, format="csr") if self.is_sparse else np.concatenate(parts)
+
+
+def batches(index: np.ndarray, width: int, cells: int = 1 << 22) -> list[np.ndarray]:
+    """Split row numbers so that the values of one batch take bounded memory."""
+    size = max(1, cells // max(1, width))
+    return [index[start : start + size] for start in range(0, len(index), size)]
+
+
+def part(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return `values[rows]`, for rows in rising order, with no copy where that is all of them."""
+    return values if len(rows) == len(values) else values[rows]
+
+
+def with_part(values: np.ndarray, rows: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Return `values` with these rows replaced. Neither array is written to."""
+    if len(rows) in (0, len(values)):
+        return new if len(rows) else values
+    values = values.copy()
+    values[rows] = new
+    return values
+
+
+def _in_dtype(values: np.ndarray, dtype: Any) -> Any:
+    """Cast to this dtype, or else to int64, if no value changes by it."""
+    for candidate in (dtype, np.dtype(np.int64)):
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = np.nan_to_num(values).astype(getattr(candidate, "numpy_dtype", candidate))
+        if isinstance(candidate, np.dtype):
+            if (cast == values).all() or candidate.kind == "f":
+                return cast if (cast == values).all() else values
+        elif (cast == np.nan_to_num(values)).all():
+            return pd.Series(cast, dtype=candidate).mask(np.isnan(values))
+    return values
+
+
+def _with_numbers(frame: pd.DataFrame, categorical: Collection[int]) -> pd.DataFrame:
+    """Find the columns of an array of objects that hold numbers."""
+    for position in frame.columns.difference(list(categorical)):
+        kind = pd.api.types.infer_dtype(frame[position])
+        if frame[position].dtype == object and kind not in ("string", "mixed", "mixed-integer"):
+            frame[position] = pd.to_numeric(frame[position], errors="coerce")
+    return frame
 
 
 def _container(X: Any, name: str) -> Any:
@@ -87,14 +160,14 @@ def _container(X: Any, name: str) -> Any:
         return X.infer_objects()
     try:
         data = X.tocsr() if sparse.issparse(X) else np.asarray(X)
-        if data.dtype == object:
-            data = data.astype(np.float64)
+        if data.dtype.kind == "U" and not isinstance(X, np.ndarray):
+            data = np.array(X, object)  # NumPy would turn the numbers beside the text into text
     except (TypeError, ValueError) as error:
         raise StandoffError(
             f"{name} must hold numbers, in rows of equal length: {error}. "
             "Pass an array, a sparse matrix or a DataFrame."
         ) from None
-    if data.dtype.kind not in "biuf":
+    if data.dtype.kind not in "biufOU":
         raise StandoffError(f"{name} must hold real numbers, but its dtype is {data.dtype}.")
     if data.ndim < 2:
         raise StandoffError(

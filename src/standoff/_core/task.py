@@ -1,12 +1,14 @@
 """What a solver is asked, and what it answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 
-from standoff._core.certificates import Proof
+from standoff._core.certificates import Proof, ProofRoom
+from standoff._core.rules import Rules
 
 UNKNOWN = -1  # in place of a class's position: no label yet, or no target
 
@@ -25,27 +27,42 @@ class Stop(IntEnum):
 class Task:
     """A batch of rows, and the threat in plain numbers. Labels are positions among the classes."""
 
-    rows: np.ndarray  # (m, width) float64, finite and within the bounds
+    rows: np.ndarray  # (m, width) float64 coordinates that obey the rules; never written to
     labels: np.ndarray  # (m,) int64; where UNKNOWN the solver works the label out
-    norm: str
-    low: np.ndarray  # (width,)
-    high: np.ndarray
+    rules: Rules
     target: int
-    dtype: np.dtype  # in which the model will be given the witnesses
     budget: float | None = None
     timeout: float = np.inf  # seconds per row
     seed: int = 0
     cautious: bool = False  # the model refused an earlier witness: step further past each tie
+    # Has the model label changed rows, given the task's row for each. Returns which of them flip.
+    flips: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     advance: Callable[[int], None] = lambda rows: None  # told of rows done, from any thread
 
-    def allowed(self, points: np.ndarray) -> np.ndarray:
-        """Round points to the witnesses' dtype, and into the bounds. The result is float64."""
-        with np.errstate(over="ignore"):
-            low, high = self.low.astype(self.dtype), self.high.astype(self.dtype)
-            points = points.astype(self.dtype, copy=False)
-        low = np.where(low < self.low, np.nextafter(low, high), low)
-        high = np.where(high > self.high, np.nextafter(high, low), high)
-        return np.clip(points, low, high).astype(np.float64, copy=False)
+    @property
+    def norm(self) -> str:
+        return self.rules.norm
+
+    @cached_property
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest allowed values: (m, width), or (1, width) for all rows alike."""
+        return self.rules.limits(self.rows)
+
+    def box(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """Return the limits of some rows."""
+        low, high = self.limits
+        return (low, high) if len(low) == 1 else (low[rows], high[rows])
+
+    def pinned(self) -> np.ndarray:
+        """Mark the rows that the rules keep from changing at all."""
+        low, high = self.limits
+        return np.broadcast_to((low >= high).all(axis=1), len(self.rows))
+
+    def no_brackets(self) -> "Brackets":
+        return Brackets.empty(self.labels, self.rows.shape[1])
+
+    def part(self, rows: np.ndarray | slice) -> "Task":
+        return replace(self, rows=self.rows[rows], labels=self.labels[rows])
 
 
 @dataclass(eq=False)
@@ -54,22 +71,31 @@ class Brackets:
 
     labels: np.ndarray
     lower: np.ndarray
-    witness: np.ndarray  # (m, width); the row itself where none was found
+    witness: np.ndarray  # (m, width); anything where none was found
     found: np.ndarray
     stop: np.ndarray
     seconds: np.ndarray
-    # By row: the steps and weights that prove `lower`. A proof that was too large is absent.
+    certified: np.ndarray  # False where the proof of `lower` was too large to keep
+    # By row: the steps and weights that prove `lower`, where it needs any.
     proofs: dict[int, Proof] = field(default_factory=dict)
 
+    def keep_proof(self, row: int, proof: Proof | None, room: ProofRoom) -> None:
+        """Store the proof of a row's `lower`. None stands for one that was too long to write."""
+        self.proofs.pop(row, None)
+        self.certified[row] = proof is not None and room.admits(proof)
+        if proof is not None and self.certified[row]:
+            self.proofs[row] = proof
+
     @classmethod
-    def empty(cls, task: Task) -> "Brackets":
+    def empty(cls, labels: np.ndarray, width: int) -> "Brackets":
         """Return brackets that claim nothing."""
-        count = len(task.rows)
+        count = len(labels)
         return cls(
-            labels=task.labels.copy(),
+            labels=labels.copy(),
             lower=np.zeros(count),
-            witness=task.rows.copy(),
+            witness=np.empty((count, width)),
             found=np.zeros(count, np.bool_),
             stop=np.full(count, Stop.FINISHED, np.int64),
             seconds=np.zeros(count),
+            certified=np.ones(count, np.bool_),
         )

@@ -1,32 +1,46 @@
 """Which changes an attacker may make, and how their size is measured."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import StandoffError, plain, suggestion
+from standoff._core.errors import StandoffError, listing, plain, suggestion
 
 NORM_ORDERS = {"l2": 2.0, "l1": 1.0, "linf": np.inf, "l0": 0.0}
+COLUMN_RULES = ("frozen", "integer", "increase_only", "decrease_only")
+SPREADS = ("std", "iqr", "range")
 
 _Limit = float | tuple[float, ...]
 
 
 @dataclass(frozen=True)
 class Threat:
-    """The changes that count.
+    """The changes that count. A column is given by its name or its position.
 
     norm: "l2", "l1", "linf", or "l0" (the number of columns changed).
-    bounds: `(low, high)`, each a number or one number per column, or a dict from column (name or
-        position) to a pair of numbers. `None` leaves a side open.
+    bounds: `(low, high)`, each a number or one number per column, or a dict from column to a pair
+        of numbers. `None` leaves a side open.
+    frozen: columns that cannot change.
+    integer: columns that hold whole numbers. No dtype makes a column whole.
+    increase_only, decrease_only: columns that can move one way.
+    one_hot: groups of columns that hold exactly one 1. Categories that the model's own pipeline
+        encodes need no listing.
+    scale: the change that costs 1. One number per column, a dict from column to number, or "std",
+        "iqr" or "range" of `X`. By default one unit. A change of category always costs 1.
     target: count only flips to this label.
     """
 
     norm: str = "l2"
     _: KW_ONLY
     bounds: Any = None
+    frozen: Any = ()
+    integer: Any = ()
+    increase_only: Any = ()
+    decrease_only: Any = ()
+    one_hot: Any = ()
+    scale: Any = None
     target: Any = None
 
     def __post_init__(self) -> None:
@@ -38,53 +52,97 @@ class Threat:
         if np.ndim(self.target) != 0:
             raise StandoffError(f"target must be one label, not {self.target!r}.")
         # Plain, copied values: a threat then compares and saves, whatever the caller edits.
-        object.__setattr__(self, "norm", norm)
-        object.__setattr__(self, "target", plain(self.target))
-        object.__setattr__(self, "bounds", _plain_bounds(self.bounds))
+        fields = {
+            "norm": norm,
+            "target": plain(self.target),
+            "bounds": _plain_bounds(self.bounds),
+            "one_hot": _plain_groups(self.one_hot),
+            "scale": _plain_scale(self.scale),
+            **{name: _plain_columns(getattr(self, name), name) for name in COLUMN_RULES},
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
 
 
 def describe(threat: Threat) -> str:
     """Say the threat in a few words."""
     words = {"linf": "L-infinity"}.get(threat.norm, threat.norm.upper()) + " changes"
+    words = words if threat.scale is None else "scaled " + words
     if isinstance(threat.bounds, tuple) and all(np.isscalar(side) for side in threat.bounds):
         words += " within [{:g}, {:g}]".format(*threat.bounds)
     elif threat.bounds is not None:
         words += " within per-column bounds"
+    counts = {name: len(getattr(threat, name)) for name in (*COLUMN_RULES, "one_hot")}
+    if rules := [f"{count} {name.replace('_', '-')}" for name, count in counts.items() if count]:
+        words += f" ({', '.join(rules)})"
     return words if threat.target is None else f"{words}, to the label {threat.target!r}"
 
 
-def column_limits(threat: Threat, columns: Sequence[Hashable]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the least and greatest allowed value of each column."""
-    limits = np.tile([[-np.inf], [np.inf]], len(columns))
-    if isinstance(threat.bounds, dict):
-        positions = {column: position for position, column in enumerate(columns)}
-        for column, pair in threat.bounds.items():
-            limits[:, _position(column, positions)] = pair
-    elif threat.bounds is not None:
-        for limit, side in zip(limits, threat.bounds, strict=True):
-            if np.ndim(side) and len(side) != len(columns):
-                raise StandoffError(
-                    f"bounds has {len(side)} values, but X has {len(columns)} columns. "
-                    "Give one number, or one for each column."
-                )
-            limit[:] = side
-    return limits[0], limits[1]
+def _plain_columns(columns: Any, name: str) -> tuple[Hashable, ...]:
+    if columns is None:
+        return ()
+    lone = isinstance(columns, str) or not isinstance(columns, Iterable)
+    listed = [plain(column) for column in ([columns] if lone else columns)]
+    if any(isinstance(column, bool) or not isinstance(column, Hashable) for column in listed):
+        raise StandoffError(
+            f"{name} must list columns by name or position, but it holds {listing(listed, 3)}. "
+            "For a mask, pass numpy.flatnonzero(mask)."
+        )
+    return tuple(dict.fromkeys(listed))
 
 
-def _position(column: Hashable, positions: dict[Hashable, int]) -> int:
-    if column in positions:
-        return positions[column]
-    if isinstance(column, Integral) and 0 <= int(column) < len(positions):
-        return int(column)
-    raise StandoffError(
-        f"bounds names the column {column!r}, which X does not have. "
-        + suggestion(column, positions)
-    )
+def _plain_groups(groups: Any) -> tuple[tuple[Hashable, ...], ...]:
+    if groups is None:
+        return ()
+    listed = list(groups) if isinstance(groups, Iterable) else [groups]
+    if any(isinstance(group, str) or not isinstance(group, Iterable) for group in listed):
+        raise StandoffError("one_hot must be a list of groups, such as [['red', 'green', 'blue']].")
+    return tuple(group for group in (_plain_columns(g, "one_hot") for g in listed) if group)
+
+
+def _plain_scale(scale: Any) -> Any:
+    if scale is None:
+        return None
+    if isinstance(scale, str):
+        if scale.lower() not in SPREADS:
+            raise StandoffError(f"There is no scale {scale!r}. {suggestion(scale, SPREADS)}")
+        return scale.lower()
+    named = _as_dict(scale)
+    try:
+        sizes = np.asarray(scale if named is None else list(named.values()), np.float64)
+    except (TypeError, ValueError):
+        raise StandoffError(
+            f"scale must be numbers, a dict from column to number, or one of {listing(SPREADS)}."
+        ) from None
+    if not (usable := (sizes > 1e-100) & (sizes < 1e100)).all():
+        place = int(usable.argmin())
+        raise StandoffError(
+            f"scale is {sizes.flat[place]:g} for the column "
+            f"{place if named is None else list(named)[place]!r}, but must be a positive, finite "
+            "number. To keep a column from changing, list it in frozen."
+        )
+    if named is not None:
+        return dict(zip(named, sizes.tolist(), strict=True))
+    return tuple(sizes.ravel().tolist()) if sizes.ndim else float(sizes)
+
+
+def _as_dict(values: Any) -> dict[Hashable, Any] | None:
+    """Return a mapping or a pandas Series as a dict, so that its names are not lost."""
+    return {plain(k): v for k, v in values.items()} if hasattr(values, "items") else None
 
 
 def _plain_bounds(bounds: Any) -> Any:
     if bounds is None:
         return None
+    if isinstance(bounds, tuple | list) and len(bounds) == 2:
+        named = [_as_dict(side) for side in bounds]
+        if columns := {column: None for side in named for column in side or ()}:
+            bounds = {
+                column: [
+                    s if n is None else n.get(column) for s, n in zip(bounds, named, strict=True)
+                ]
+                for column in columns
+            }
     if not isinstance(bounds, Mapping):
         return _plain_pair(bounds, "bounds")
     pairs = {

@@ -88,10 +88,11 @@ def _record(kind: type, stored: dict[str, Any], archive: ZipFile) -> Any:
 def _check_rows(result: Result) -> None:
     X, witness = result.X, result.witness
     for name, table in (("X", X), ("witness", witness)):
-        numbers = isinstance(table, np.ndarray) or sparse.issparse(table)
-        sound = table.dtype.kind in "biuf" if numbers else isinstance(table, pd.DataFrame)
+        is_array = isinstance(table, np.ndarray) or sparse.issparse(table)
+        sound = table.dtype.kind in "biufOU" if is_array else isinstance(table, pd.DataFrame)
         _require(sound and table.ndim >= 2, f"{name} is not a table of numbers")
     _require(type(witness) is type(X) and witness.shape == X.shape, "witness does not match X")
+    _require(isinstance(result.threshold, float | None), "threshold is not a number")
     rows = X.shape[0]
     for name in ("lower", "upper"):
         ends = getattr(result, name)

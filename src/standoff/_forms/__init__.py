@@ -4,11 +4,12 @@ Every form has these:
 
     method          its name in a saved result, and its key among the solvers and the checkers
     norms           those in which it can be bounded
-    proves_labels   whether a bound above zero proves the label, which saves a `predict`
+    inputs          the map from a row to the features that its classifier sees
+    proves_labels   whether, for a task, a bound above zero proves the label: that saves a `predict`
     closes          whether its solver finds witnesses, and is exact given time
     classes         every label that the model can give
     fingerprint     of the model's stored numbers
-    examples, labels    inputs from which a search by queries can start, and their likely classes
+    examples, labels    features from which a search by queries can start, or None; their classes
 """
 
 from standoff._forms.ranking import Ranking

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.jit import entry
-from standoff._forms.stored import read_only
+from standoff._core.structs import read_only
 
 
 def fingerprint(settings: object, *arrays: Any) -> str:

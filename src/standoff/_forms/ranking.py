@@ -17,6 +17,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from standoff._core.task import UNKNOWN, Task
+from standoff._forms.inputs import InputMap
 from standoff._forms.stored import Stored, stored
 
 LEAF = -1
@@ -54,13 +56,13 @@ class Rounding:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ranking:
-    """Row `i` scores `(slopes[i] - shift) @ (x - origin) + intercepts[i]`; `vote` has the rule."""
+    """Row `i` scores `(slopes[i] - shift) @ (x - origin) + intercepts[i]`; `x` is its features."""
 
     method: ClassVar = "ranking"
     norms: ClassVar = ("l2", "l1", "linf")
-    proves_labels: ClassVar = True
     closes: ClassVar = True
 
+    inputs: InputMap
     slopes: Any  # (n, width) float64, dense or CSR
     shift: np.ndarray
     origin: np.ndarray
@@ -74,7 +76,11 @@ class Ranking:
     quorum: int
     rounding: Rounding
     fingerprint: str
-    examples: Any  # inputs of each row's class, from which a search by queries can start
+    examples: Any  # features of each row's class, from which a search by queries can start
+
+    def proves_labels(self, task: Task) -> bool:
+        # Under a target, a bound says only that the label is not the target.
+        return task.target == UNKNOWN and not task.rules.discrete
 
     @property
     def rows(self) -> Stored:
@@ -91,33 +97,3 @@ class Ranking:
         room = min(_PRODUCT_BYTES / threads, _CACHED_BYTES * max(1, (width / 32) ** 2))
         products = min(room / itemsize, _BLOCK_WORK / (itemsize * width)) / count
         return int(np.clip(products / self.products_per_input, 1, 256))
-
-    def slack(self, centred: np.ndarray, stretch: float) -> np.ndarray:
-        """Bound the error that all rows share, near each of these inputs (less `origin`).
-
-        Returns (m, 3) coefficients of a polynomial in the size of the change. `stretch` is the
-        greatest Euclidean length of a change of size 1.
-        """
-        error = self.rounding
-        scaled = centred * error.units
-        squares = np.einsum("ij,ij->i", scaled, scaled)
-        length, speed = np.sqrt(squares), stretch * error.units.max()
-        curvature = speed**2
-        if error.metric is not None:
-            squares = np.einsum("ij,ij->i", centred @ error.metric, centred)
-            curvature = stretch**2 * np.abs(error.metric).sum(axis=1).max()
-        # A distance D grows to at most D + r, and (D + r)^2 / 2 <= D^2 + r^2. Each row adds
-        # its own `rows[i] - 2 * relative * score_i`. The floors cover underflow.
-        constant = error.constant + (error.linear + error.quadratic * length) * length
-        return np.column_stack(
-            np.broadcast_arrays(
-                constant + error.relative * squares + 1e-280,
-                (error.linear + 2 * error.quadratic * length) * speed + 1e-135,
-                error.quadratic * speed**2 + error.relative * curvature,
-            )
-        )
-
-
-def stretch(norm: str, width: int) -> float:
-    """Return the greatest Euclidean length of a change of size 1."""
-    return float(np.sqrt(width)) if norm == "linf" else 1.0

@@ -15,9 +15,10 @@ from scipy.spatial.distance import cdist
 
 from standoff._core.jit import entry, kernel
 from standoff._core.structs import pointer_to, struct
-from standoff._core.task import UNKNOWN
+from standoff._core.task import UNKNOWN, Task
 from standoff._core.threat import NORM_ORDERS
-from standoff._forms.ranking import stretch
+from standoff._forms.inputs import InputMap
+from standoff._forms.motion import Motion
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,9 +31,9 @@ class Shells:
 
     method: ClassVar = "shells"
     norms: ClassVar = ("l2", "l1", "linf")
-    proves_labels: ClassVar = False
     closes: ClassVar = False
 
+    inputs: InputMap
     examples: Any  # (n, width) float64, dense or CSR
     order: float
     mixing: np.ndarray
@@ -47,17 +48,27 @@ class Shells:
     expands: bool  # the model computes |x|^2 - 2 x.p + |p|^2, which loses more
     fingerprint: str
 
-    def around(self, point: np.ndarray, label: int, target: int, norm: str) -> "Surroundings":
+    def proves_labels(self, task: Task) -> bool:
+        return False
+
+    def around(
+        self, row: np.ndarray, label: int, target: int, motion: Motion, speed: float
+    ) -> "Surroundings":
         """Sort the stored rows by their distance from one input."""
+        point = self.inputs.features(row[None])[0]
+        drift = motion.drift(row[None], np.ones(len(point)))[0] * self._reach()
         distances, length = self._distances(point), float(np.linalg.norm(point))
         order = np.argsort(distances, kind="stable")
+        # Under cosine these are sines of angles. Tiny inputs are not normalised.
+        unit = 1.0 if self.order else length if length > 1e-5 else 0.0
         expansion = 2 * (len(point) + 8) * 2.0**-53 if self.expands else 0.0
         return Surroundings(
             distances=distances[order],
             labels=self.labels[order].astype(np.int64),
             most=np.zeros(self.voters),
             least=np.zeros(self.voters),
-            speed=self._speed(norm, length) * (1 + 1e-9),
+            speed=speed / unit if unit else np.inf,
+            drift=drift / unit if unit else 0.0,
             angular=self.order == 0,
             precision=self.precision,
             expansion=expansion,
@@ -86,17 +97,33 @@ class Shells:
                 parts.append(np.linalg.norm(mix(part - point, self.mixing), self.order, axis=1))
         return np.concatenate(parts)
 
-    def _speed(self, norm: str, length: float) -> float:
-        """Return the most that a change of size 1 moves a distance, or the sine of an angle."""
-        longest = stretch(norm, len(self.mixing))
-        if self.order == 0:
-            return longest / length if length > 1e-5 else np.inf  # tiny inputs are not normalised
-        if self.mixing.ndim == 2:
-            return longest * float(np.linalg.norm(self.mixing, 2))
-        excess = 1 / self.order - 1 / NORM_ORDERS[norm]  # Hölder's inequality
-        largest = self.mixing.max()
-        shares = self.mixing / largest if largest > 0 else self.mixing
-        return float(largest * np.linalg.norm(shares, 1 / excess if excess > 0 else np.inf))
+    def speed(self, motion: Motion) -> float:
+        """Return the most that a change of size 1 moves a distance."""
+        order, threat = self.order or 2.0, NORM_ORDERS[motion.rules.norm]
+        mixing = self.mixing if self.mixing.ndim == 2 else sparse.diags_array(self.mixing)
+        moves = sparse.csr_array(motion.directions @ mixing)
+        largest = abs(moves).max()
+        if largest == 0:
+            return 0.0
+        moves = moves / largest
+        moves.eliminate_zeros()
+        sizes = sparse.linalg.norm(moves, order, axis=1)
+        # Hölder's inequality: between the two orders where each feature follows one column.
+        apart = np.bincount(moves.indices).max() == 1
+        excess = (1 / order if apart else 1) - 1 / threat
+        speed = np.linalg.norm(sizes, 1 / excess if excess > 0 else np.inf)
+        if not apart and max(moves.shape) <= 3000:
+            spread = moves.shape[1] ** max(0.0, 1 / order - 0.5)
+            speed = min(speed, motion.stretch * spread * np.linalg.norm(moves.toarray(), 2))
+        rounding = motion.drift_rate(np.ones(moves.shape[1])) * self._reach()
+        return float(largest * speed + rounding) * (1 + 1e-9)
+
+    def _reach(self) -> float:
+        """Bound the distance between two points whose Euclidean distance is 1."""
+        largest = (
+            np.abs(self.mixing).sum(axis=-1).max() if self.mixing.ndim == 2 else self.mixing.max()
+        )
+        return float(largest * np.sqrt(len(self.mixing)))
 
 
 @struct
@@ -106,6 +133,7 @@ class Surroundings:
     most: np.ndarray  # per class: the greatest weight that it can have
     least: np.ndarray
     speed: float
+    drift: float  # how far rounding in the pipeline moves a distance
     angular: bool
     precision: float
     expansion: float
@@ -123,7 +151,7 @@ class Surroundings:
 def may_flip(surroundings: Surroundings, size: float) -> bool:
     """Return False only if no change up to this size can flip the label."""
     s = pointer_to(surroundings)
-    s.move = s.speed * size if size > 0 and s.speed > 0 else 0.0
+    s.move = s.drift + (s.speed * size if size > 0 and s.speed > 0 else 0.0)
     if s.label == s.target:
         return False
     if s.seats == 0:

@@ -6,10 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.jit import add, entry, kernel, larger
-from standoff._core.structs import struct
-
-L2, L1, LINF = 0, 1, 2
-NORM_CODES = {"l2": L2, "l1": L1, "linf": LINF}
+from standoff._core.rules import L1, L2
+from standoff._core.structs import read_only, struct
 
 
 @struct
@@ -39,13 +37,6 @@ def stored(matrix: Any, shift: np.ndarray) -> Stored:
         read_only(csr[1], np.int64),
         read_only(csr[2], np.int64),
     )
-
-
-def read_only(values: Any, dtype: Any = np.float64) -> np.ndarray:
-    """Return a C-ordered view that cannot be written to."""
-    view = np.require(values, dtype, ["C", "A", "E"]).view()
-    view.flags.writeable = False
-    return view
 
 
 def squared_lengths(matrix: Any, shift: np.ndarray) -> np.ndarray:

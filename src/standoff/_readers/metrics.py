@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import get_config
 
 from standoff._core.errors import Unsupported
-from standoff._core.table import Table
+from standoff._forms.inputs import InputMap
 
 COSINE = 0.0  # in place of an order
 LARGEST = 1e100  # beyond this, squares and their products overflow
@@ -53,7 +53,7 @@ def stored_rows(matrix: Any) -> Any:
     return np.ascontiguousarray(matrix, dtype=np.float64)
 
 
-def read_metric(model: Any, inputs: Table) -> Metric:
+def read_metric(model: Any, inputs: InputMap) -> Metric:
     name = model.effective_metric_
     parameters = {k: v for k, v in model.effective_metric_params_.items() if v is not None}
     if not isinstance(name, str):

@@ -7,32 +7,35 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.labels import with_label
-from standoff._core.table import Table
 from standoff._core.task import UNKNOWN
 from standoff._forms import Form
 from standoff._forms.fingerprint import fingerprint
+from standoff._forms.inputs import InputMap
 from standoff._forms.ranking import Ranking
 from standoff._forms.shells import Shells
 from standoff._readers.metrics import COSINE, LARGEST, Metric, read_metric, stored_rows
+from standoff._readers.pipeline import Front
 from standoff._readers.scores import affine_scores, cosine_precision, row_lengths
 
 
-def read_k_neighbours(model: Any, inputs: Table) -> Form:
+def read_k_neighbours(model: Any, front: Front) -> Form:
     seats = int(model.n_neighbors)
     if seats > model.n_samples_fit_:
         raise StandoffError(
             f"The model asks for {seats} neighbours, but was fitted on {model.n_samples_fit_} "
             "rows. Lower n_neighbors, or fit it on more rows."
         )
-    metric, weighted = read_metric(model, inputs), _is_weighted(model) and seats > 1
+    metric, weighted = read_metric(model, front.inputs), _is_weighted(model) and seats > 1
     points, labels = _training_rows(model)
     if weighted or metric.order not in (2, COSINE):
-        return _shells(points, labels, model.classes_, metric, seats=seats, weighted=weighted)
-    return _ranking(points, labels, model.classes_, metric, seats)
+        return _shells(
+            front.inputs, points, labels, model.classes_, metric, seats=seats, weighted=weighted
+        )
+    return _ranking(front.inputs, points, labels, model.classes_, metric, seats)
 
 
-def read_kl_neighbours(model: Any, inputs: Table) -> Form:
-    form = read_k_neighbours(model.neighbors_, inputs)
+def read_kl_neighbours(model: Any, front: Front) -> Form:
+    form = read_k_neighbours(model.neighbors_, front)
     if not isinstance(form, Ranking) or model.neighbors_.weights != "uniform":
         raise Unsupported("a KLNeighborsClassifier whose inner model was changed")
     return replace(
@@ -43,8 +46,8 @@ def read_kl_neighbours(model: Any, inputs: Table) -> Form:
     )
 
 
-def read_radius_neighbours(model: Any, inputs: Table) -> Form:
-    metric, weighted = read_metric(model, inputs), _is_weighted(model)
+def read_radius_neighbours(model: Any, front: Front) -> Form:
+    metric, weighted = read_metric(model, front.inputs), _is_weighted(model)
     points, labels = _training_rows(model)
     classes, outlier = model.classes_, UNKNOWN
     if model.outlier_label_ is not None:
@@ -53,27 +56,43 @@ def read_radius_neighbours(model: Any, inputs: Table) -> Form:
         outlier = classes.tolist().index(model.outlier_label_[0])
     radius = float(model.radius)
     return _shells(
-        points, labels, classes, metric, weighted=weighted, radius=radius, outlier=outlier
+        front.inputs,
+        points,
+        labels,
+        classes,
+        metric,
+        weighted=weighted,
+        radius=radius,
+        outlier=outlier,
     )
 
 
-def read_centroids(model: Any, inputs: Table) -> Form:
+def read_centroids(model: Any, front: Front) -> Form:
     points, priors = stored_rows(model.centroids_), model.class_prior_
     labels, units = np.arange(len(points), dtype=np.int32), np.ones(points.shape[1])
     equal_priors = np.isclose(priors, 1 / len(points)).all()
     if model.metric == "manhattan" and equal_priors:
-        return _shells(points, labels, model.classes_, Metric(order=1, units=units), seats=1)
+        return _shells(
+            front.inputs, points, labels, model.classes_, Metric(order=1, units=units), seats=1
+        )
     if model.metric != "euclidean":
         raise Unsupported(f"NearestCentroid with the metric {model.metric!r} and these priors")
     if equal_priors:
         return _ranking(
-            points, labels, model.classes_, Metric(order=2, units=units, expands=True), 1
+            front.inputs,
+            points,
+            labels,
+            model.classes_,
+            Metric(order=2, units=units, expands=True),
+            1,
         )
     spread = np.asarray(model.within_class_std_dev_, np.float64)
     if not (priors.min() > 0 and ((spread == 0) | (abs(np.log10(spread + 1e-300)) < 30)).all()):
         raise Unsupported("NearestCentroid with a prior of zero or an extreme spread")
     metric = Metric(order=2, units=np.divide(1, spread, units, where=spread != 0), expands=True)
-    return _ranking(points, labels, model.classes_, metric, 1, np.log(priors).astype(np.float64))
+    return _ranking(
+        front.inputs, points, labels, model.classes_, metric, 1, np.log(priors).astype(np.float64)
+    )
 
 
 def _is_weighted(model: Any) -> bool:
@@ -99,6 +118,7 @@ def _name(points: Any, labels: np.ndarray, metric: Metric, *settings: Any, bonus
 
 
 def _ranking(
+    inputs: InputMap,
     points: Any,
     labels: np.ndarray,
     classes: np.ndarray,
@@ -107,6 +127,7 @@ def _ranking(
     bonus: np.ndarray | float = 0.0,
 ) -> Ranking:
     return Ranking(
+        inputs=inputs,
         **affine_scores(points, metric, bonus),
         labels=labels,
         class_sizes=np.bincount(labels, minlength=len(classes)),
@@ -119,6 +140,7 @@ def _ranking(
 
 
 def _shells(
+    inputs: InputMap,
     points: Any,
     labels: np.ndarray,
     classes: np.ndarray,
@@ -141,6 +163,7 @@ def _shells(
         mixing = metric.units[:, None] * np.linalg.cholesky(metric.correlation)
         precision *= width / np.linalg.eigvalsh(metric.correlation)[0]
     return Shells(
+        inputs=inputs,
         examples=points,
         order=metric.order,
         mixing=mixing,

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.changes import distances
 from standoff._core.errors import Unsupported
 from standoff._core.result import is_exact
+from standoff._core.table import part, with_part
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task
+from standoff._forms import Form
 from standoff._run.predictor import Predictor
 from standoff._run.starts import Source, nearest_starts
 from standoff._solvers import queries
 
-_PROBES = 4  # rows whose proven label is compared with the model's own
+_PROBES = 4  # rows whose proofs are put to the model itself
+_MISREAD = "a model that does not predict as its stored parameters say"
 
 
 class Batch:
@@ -22,44 +24,49 @@ class Batch:
 
     def __init__(self, task: Task, index: np.ndarray, predict: Predictor) -> None:
         self.task, self.index, self.predict = task, index, predict
-        self.known = Brackets.empty(task)  # its witnesses are confirmed
+        self.known = replace(task.no_brackets(), witness=task.rows)  # witnesses are confirmed
         self.upper = np.full(len(index), np.inf)
         self.witness_labels = np.full(len(index), UNKNOWN)
 
-    def label(self) -> np.ndarray:
-        """Ask the model for every label. Return the rows for which it gave one."""
+    def label(self) -> None:
+        """Ask the model for every label."""
         started = time.perf_counter()
         self.known.labels[:] = self.predict(self.task.rows, self.index)
         self.known.seconds += (time.perf_counter() - started) / len(self.index)
-        return np.flatnonzero(self.known.labels != UNKNOWN)
 
-    def solve(self, solver: Any, rows: np.ndarray) -> None:
-        """Solve these rows; again where the label was not as guessed, or the witness refused."""
-        known, guessed = self.known, self.known.labels[rows] == UNKNOWN
-        answer = solver.solve(self._task(rows))
+    def solve(self, solver: Any, form: Form) -> None:
+        """Solve the rows; again where the label was not as guessed, or the witness refused."""
+        known, pinned = self.known, self.task.pinned()
+        guessing = form.proves_labels(self.task) and not pinned.any()
+        if not guessing:
+            self.label()
+        known.lower[pinned & (known.labels != UNKNOWN)] = np.inf
+        rows = np.flatnonzero((guessing | (known.labels != UNKNOWN)) & ~pinned)
+        if len(rows) == 0:
+            return
+        answer = self._proposals(solver, form, rows)
         known.labels[rows] = answer.labels
         # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses.
-        asked = guessed & (answer.lower == 0)
-        asked[:_PROBES] = guessed[:_PROBES]
+        asked = guessing & (answer.lower == 0)
         refused, labels = self._take(rows, answer, asked)
-        wrong = labels != answer.labels[asked]
-        if (answer.lower[asked][wrong] > 0).any():
-            raise Unsupported("a model that does not predict as its stored parameters say")
-        again = rows[asked][wrong & (labels != UNKNOWN)]
+        again = rows[asked][(labels != answer.labels[asked]) & (labels != UNKNOWN)]
         if len(again):
-            refused = np.union1d(
-                np.setdiff1d(refused, again), self._take(again, solver.solve(self._task(again)))[0]
-            )
+            refused_again, _ = self._take(again, self._proposals(solver, form, again))
+            refused = np.union1d(np.setdiff1d(refused, again), refused_again)
         refused = refused[known.labels[refused] != UNKNOWN]
         if len(refused):
-            self._take(refused, solver.solve(self._task(refused, cautious=True)))
+            self._take(refused, self._proposals(solver, form, refused, cautious=True))
 
     def unsettled(self) -> np.ndarray:
-        """Return the labelled rows that a witness, or a better one, would tell us more about."""
-        known, task = self.known, self.task
-        wanted = (known.labels != UNKNOWN) & (known.labels != task.target)
-        wanted &= ~is_exact(known.lower, self.upper) & ~self.decided()
-        return np.flatnonzero(wanted & np.isinf(self.upper) & (known.stop != Stop.TIME))
+        """Return the labelled rows that have no witness, and might."""
+        known = self.known
+        wanted = (known.labels != UNKNOWN) & (known.labels != self.task.target)
+        return np.flatnonzero(
+            wanted & np.isinf(self.upper) & np.isfinite(known.lower) & ~self.decided()
+        )
+
+    def closed(self) -> np.ndarray:
+        return is_exact(self.known.lower, self.upper)
 
     def decided(self) -> np.ndarray:
         budget = np.nan if self.task.budget is None else self.task.budget
@@ -67,25 +74,60 @@ class Batch:
 
     def search(self, rows: np.ndarray, sources: list[Source], most: int, opaque: bool) -> None:
         """Look for witnesses with at most `most` queries a row. An opaque model's time is free."""
-        started, owners, task = time.perf_counter(), self.index[rows], self._task(rows)
+        started, task, stop = time.perf_counter(), self._task(rows), self.known.stop[rows]
+        left = task.timeout - self.known.seconds[rows] * (not opaque)
+        task = replace(task, timeout=left.clip(0).mean())
 
         def ask(points: np.ndarray, of: np.ndarray) -> tuple[np.ndarray, float]:
             asked_at = time.perf_counter()
-            flipped = self._flips(self.predict(points, owners[of]), task.labels[of])
-            return flipped, (time.perf_counter() - asked_at) * opaque
+            return self._ask(points, rows[of]), (time.perf_counter() - asked_at) * opaque
 
-        allowance = most - 1 - self.predict.queries[owners]  # one is kept to confirm the witness
+        allowance = most - 1 - self.predict.queries[self.index[rows]]  # one confirms the witness
         answer = queries.search(task, ask, nearest_starts(task, sources), allowance)
         answer.seconds += (time.perf_counter() - started) / len(rows)
+        answer.stop = np.where(stop == Stop.FINISHED, answer.stop, stop)
         self._take(rows, answer)
 
     def _task(self, rows: np.ndarray, cautious: bool = False) -> Task:
-        points = self.task.rows if len(rows) == len(self.index) else self.task.rows[rows]
-        return replace(self.task, rows=points, labels=self.known.labels[rows], cautious=cautious)
+        return replace(
+            self.task,
+            rows=part(self.task.rows, rows),
+            labels=self.known.labels[rows],
+            cautious=cautious,
+            flips=lambda points, of: self._ask(points, rows[of]),
+        )
+
+    def _proposals(
+        self, solver: Any, form: Form, rows: np.ndarray, cautious: bool = False
+    ) -> Brackets:
+        task = self._task(rows, cautious)
+        clipped = form.inputs.clipped(task)
+        answer: Brackets = solver.solve(clipped)
+        if clipped is not task:
+            answer.witness = np.where(answer.witness == clipped.rows, task.rows, answer.witness)
+        return answer
+
+    def _ask(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self._flips(self.predict(points, self.index[rows]), self.known.labels[rows])
 
     def _flips(self, labels: np.ndarray, own: np.ndarray) -> np.ndarray:
         wanted = labels != UNKNOWN if self.task.target == UNKNOWN else labels == self.task.target
         return wanted & (labels != own) & (own != UNKNOWN)
+
+    def _allowed(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        low, high = (side if len(side) == 1 else part(side, rows) for side in self.task.limits)
+        return self.task.rules.allowed(points, low, high)
+
+    def _probes(self, rows: np.ndarray, answer: Brackets) -> tuple[np.ndarray, np.ndarray]:
+        """Return a few proven rows, and for each a point most of the way to its bound."""
+        places = np.flatnonzero(answer.lower > 0)[:_PROBES]
+        rows, own, rules = rows[places], self.task.rows[rows[places]], self.task.rules
+        changes = np.where(answer.found[places, None], answer.witness[places] - own, 0.0)
+        sizes = rules.sizes(own, own + changes)
+        shares = np.divide(answer.lower[places], sizes, np.zeros(len(own)), where=sizes > 0)
+        points = self._allowed(own + changes * (0.99 * shares.clip(max=1))[:, None], rows)
+        inside = rules.sizes(own, points) < answer.lower[places]
+        return rows, np.where(inside[:, None], points, own)
 
     def _take(
         self, rows: np.ndarray, answer: Brackets, asked: np.ndarray | None = None
@@ -95,28 +137,41 @@ class Batch:
         Return the rows whose witness the model refused, and the labels of the asked rows.
         """
         known, task, started = self.known, self.task, time.perf_counter()
-        proposed, asked_rows = rows[answer.found], rows[:0] if asked is None else rows[asked]
-        points = task.allowed(answer.witness[answer.found])
-        labels = self.predict(
-            np.concatenate([points, task.rows[asked_rows]]),
-            self.index[np.concatenate([proposed, asked_rows])],
+        found = np.flatnonzero(answer.found)
+        proposed, asked_rows = rows[found], rows[:0] if asked is None else rows[asked]
+        points = self._allowed(part(answer.witness, found), proposed)
+        probed, probes = self._probes(rows, answer)
+        owners = self.index[np.concatenate([proposed, probed, asked_rows])]
+        labels, probe_labels, asked_labels = np.split(
+            self.predict([points, probes, task.rows[asked_rows]], owners),
+            [len(proposed), len(proposed) + len(probed)],
         )
-        known.labels[asked_rows] = labels[len(proposed) :]
-        flipped = self._flips(labels[: len(proposed)], known.labels[proposed])
-        sizes = distances(task.rows[proposed], points, task.norm)
-        better = flipped & (sizes < self.upper[proposed])
+        known.labels[asked_rows] = asked_labels
+        flipped = self._flips(labels, known.labels[proposed])
+        sizes = task.rules.sizes(part(task.rows, proposed), points)
+        better = np.flatnonzero(flipped & (sizes < self.upper[proposed]))
         chosen = proposed[better]
-        known.witness[chosen], self.upper[chosen] = points[better], sizes[better]
-        self.witness_labels[chosen] = labels[: len(proposed)][better]
-
-        higher = np.flatnonzero(answer.lower > known.lower[rows])
-        known.lower[rows[higher]] = answer.lower[higher]
-        for place, row in zip(higher.tolist(), rows[higher].tolist(), strict=True):
-            known.proofs.pop(row, None)
-            if place in answer.proofs:
-                known.proofs[row] = answer.proofs[place]
+        known.witness = with_part(known.witness, chosen, part(points, better))
+        self.upper[chosen], self.witness_labels[chosen] = sizes[better], labels[better]
+        self._take_bounds(rows, answer)
         known.stop[rows] = answer.stop
         known.seconds[rows] += answer.seconds + (time.perf_counter() - started) / len(rows)
-        if (known.lower > self.upper).any():
-            raise Unsupported("a model that does not predict as its stored parameters say")
-        return proposed[~flipped], labels[len(proposed) :]
+        if (known.lower > self.upper).any() or self._flips(
+            probe_labels, known.labels[probed]
+        ).any():
+            raise Unsupported(_MISREAD)
+        return proposed[~flipped], asked_labels
+
+    def _take_bounds(self, rows: np.ndarray, answer: Brackets) -> None:
+        known = self.known
+        is_higher = answer.lower > known.lower[rows]
+        raised = rows[is_higher]
+        known.lower[raised], known.certified[raised] = (
+            answer.lower[is_higher],
+            answer.certified[is_higher],
+        )
+        for row in raised.tolist() if known.proofs else ():
+            known.proofs.pop(row, None)
+        for place, proof in answer.proofs.items():
+            if is_higher[place]:
+                known.proofs[int(rows[place])] = proof

@@ -3,19 +3,17 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from standoff._check import CHECKERS
-from standoff._core.changes import distances
 from standoff._core.errors import CheckFailed, StandoffError, Unsupported
 from standoff._core.result import Result
-from standoff._core.table import Table
+from standoff._core.table import Table, batches
 from standoff._core.task import UNKNOWN, Task
-from standoff._core.threat import column_limits
 from standoff._core.workers import Workers
-from standoff._readers import read
-from standoff._readers.metrics import LARGEST
+from standoff._forms import Form
 from standoff._run import inputs
-from standoff._run.predictor import Predictor
+from standoff._run.subject import Subject
 
 
 class Checked(NamedTuple):
@@ -37,6 +35,11 @@ def check(result: Result, model: Any, *, strict: bool = False) -> Checked:
     inputs.require_classifier(model)
     try:
         table, witnesses = inputs.aligned(model, result.X), inputs.aligned(model, result.witness)
+        threat = inputs.threat_for(result.threat, result.X, table)
+        threshold = inputs.checked_threshold(
+            result.threshold, model, getattr(model, "classes_", None)
+        )
+        subject = Subject(model, table, threat, threshold)
     except StandoffError as error:
         raise CheckFailed(f"This result is for another model. {error}") from None
     if len({len(table), len(witnesses), len(result.lower), len(result.upper)}) > 1:
@@ -50,15 +53,13 @@ def check(result: Result, model: Any, *, strict: bool = False) -> Checked:
     _require(everyone, ~claimed | (result.evidence != "none"), "its lower bound has no evidence")
     _require(everyone, ~skipped | (not strict), "its lower bound has no certificate")
     with Workers(-1) as workers:
-        checker = _checker(result, model, table, workers)
-        classes = None if checker is None else checker.form.classes
-        audit = _Audit(result, table, witnesses, Predictor(model, witnesses, classes))
-        for index in table.batches(everyone):
-            audit.batch(index, checker)
+        audit = _Audit(result, subject, witnesses, workers)
+        for index in batches(everyone, subject.space.width):
+            audit.batch(index)
     return Checked(int(certified.sum()), int(skipped.sum()))
 
 
-def _checker(result: Result, model: Any, table: Table, workers: Workers) -> Any:
+def _form(result: Result, subject: Subject) -> Form | None:
     certificates = result._certificates
     if not certificates.method:
         return None
@@ -68,7 +69,7 @@ def _checker(result: Result, model: Any, table: Table, workers: Workers) -> Any:
             "cannot read. Upgrade standoff."
         )
     try:
-        form = read(model, table)
+        form = subject.read()
     except Unsupported:
         form = None
     if form is None or (form.method, form.fingerprint) != (
@@ -78,7 +79,7 @@ def _checker(result: Result, model: Any, table: Table, workers: Workers) -> Any:
         raise CheckFailed(
             "This result was measured on another model. Pass that model, or measure this one."
         )
-    return CHECKERS[form.method](form, workers)
+    return form if subject.threat.norm in form.norms else None
 
 
 def _require(rows: np.ndarray, holds: Any, otherwise: str) -> None:
@@ -91,59 +92,65 @@ def _require(rows: np.ndarray, holds: Any, otherwise: str) -> None:
 
 
 class _Audit:
-    def __init__(self, result: Result, table: Table, witnesses: Table, predict: Predictor) -> None:
-        self.result, self.table, self.witnesses, self.predict = result, table, witnesses, predict
-        self.low, self.high = (
-            side[table.numeric] for side in column_limits(result.threat, table.all_columns)
-        )
-        self.known_classes = len(predict.classes)
-        self.target = self._code(result.threat.target)
-        self.labels = np.array([self._code(label) for label in result.label.tolist()])
-        self.witness_labels = np.array(
-            [self._code(label) for label in result.witness_label.tolist()]
-        )
-        fixed = np.setdiff1d(np.arange(len(table.all_columns)), table.numeric)
-        alike = table.data.shape == witnesses.data.shape and table.width == witnesses.width
-        if not alike or (
-            len(fixed) and not table.data.iloc[:, fixed].equals(witnesses.data.iloc[:, fixed])
-        ):
+    def __init__(
+        self, result: Result, subject: Subject, witnesses: Table, workers: Workers
+    ) -> None:
+        self.result, self.subject, self.witnesses = result, subject, subject.space.alike(witnesses)
+        self.form = form = _form(result, subject)
+        self.checker: Any = form and CHECKERS[form.method](form, subject.rules, workers)
+        self.predict = subject.predictor(None if form is None else form.classes)
+        self.target = subject.target(self.predict)
+        self.labels, self.witness_labels = map(self._codes, (result.label, result.witness_label))
+        space, table = subject.space, subject.space.table
+        alike = table.data.shape == witnesses.data.shape
+        alike = alike and np.array_equal(table.numeric, self.witnesses.numeric)
+        read = [*table.numeric, *(choice.position for choice in space.choices)]
+        unread = np.setdiff1d(np.arange(len(table.all_columns)), read).tolist()
+        if not (alike and all(table.column(k).equals(self.witnesses.column(k)) for k in unread)):
             raise CheckFailed(
                 "The witnesses differ from X in their columns, or in one that is text."
             )
-        self.original = Predictor(predict.model, table, predict.classes)
 
-    def _code(self, label: Any) -> int:
-        return UNKNOWN if label is None else self.predict.code(label)
+    def _codes(self, labels: np.ndarray) -> np.ndarray:
+        positions, distinct = pd.factorize(labels)
+        return np.array([*map(self.predict.code, distinct), UNKNOWN])[positions]
 
-    def batch(self, index: np.ndarray, checker: Any) -> None:
-        result, rows, labels = self.result, self.table.values(index), self.labels[index]
-        lower, upper = result.lower[index], result.upper[index]
-        found, proven = np.isfinite(upper), (lower > 0) & (result.evidence[index] == "certificate")
-        self._witnesses(index[found], rows[found])
-        # A proof without a target shows what the label is. Every other label is asked for.
-        implied = checker is not None and checker.form.proves_labels and self.target == UNKNOWN
-        asked = (labels != UNKNOWN) & ~(proven & implied)
-        answers = self.original(rows[asked], index[asked])
-        _require(index[asked], answers == labels[asked], "the model gives it another label")
-        if proven.any():
-            self._bounds(index[proven], rows[proven], checker)
-
-    def _witnesses(self, index: np.ndarray, rows: np.ndarray) -> None:
-        points, upper, labels = (
-            self.witnesses.values(index),
-            self.result.upper[index],
-            self.labels[index],
+    def batch(self, index: np.ndarray) -> None:
+        result, rows, form = self.result, self.subject.space.values(index), self.form
+        task = Task(
+            rows=rows, labels=self.labels[index], rules=self.subject.rules, target=self.target
         )
-        inside = ((points >= self.low) & (points <= self.high)).all(axis=1)
-        _require(index, inside, "its witness is outside the bounds")
-        sizes = distances(rows, points, self.result.threat.norm)
+        found = np.isfinite(result.upper[index])
+        proven = (result.lower[index] > 0) & (result.evidence[index] == "certificate")
+        sound = np.ones(len(index), bool)
+        sound[list(self.subject.faults(rows, form))] = False
+        _require(index, sound | ~(found | proven), "it breaks the threat's own rules")
+        self._witnesses(index[found], task.part(found))
+        searched = proven & ~task.pinned()
+        implied = searched & (form is not None and form.proves_labels(task))
+        asked = (task.labels != UNKNOWN) & ~implied
+        answers = self.predict(rows[asked], index[asked])
+        _require(index[asked], answers == task.labels[asked], "the model gives it another label")
+        known = 0 if form is None else len(form.classes)
+        applies = (task.labels >= 0) & (task.labels < known) & (self.target < known)
+        _require(index, applies | ~proven, "no proof can apply to it")
+        if form is not None and searched.any():
+            index, task = index[searched], form.inputs.clipped(task.part(searched))
+            holds = self.checker.holds(task, result.lower[index], result._certificates.of(index))
+            _require(index, holds, "its certificate does not prove its lower bound")
+
+    def _witnesses(self, index: np.ndarray, task: Task) -> None:
+        points, upper = self.subject.space.values(index, self.witnesses), self.result.upper[index]
+        inside = (task.rules.allowed(points, *task.limits) == points).all(axis=1)
+        _require(index, inside, "its witness is outside the bounds, or breaks another rule")
+        sizes = task.rules.sizes(task.rows, points)
         _require(
             index,
             np.abs(sizes - upper) <= 1e-12 * upper,
             "its witness is not at the distance `upper`",
         )
         answers = self.predict(points, index)
-        flips = (answers != labels) & (answers != UNKNOWN) & (labels != UNKNOWN)
+        flips = (answers != task.labels) & (answers != UNKNOWN) & (task.labels != UNKNOWN)
         flips &= (self.target == UNKNOWN) | (answers == self.target)
         _require(index, flips, "the model does not flip on its witness")
         _require(
@@ -151,28 +158,3 @@ class _Audit:
             answers == self.witness_labels[index],
             "its witness gets another label than `witness_label`",
         )
-
-    def _bounds(self, index: np.ndarray, rows: np.ndarray, checker: Any) -> None:
-        certificates, labels, norm = (
-            self.result._certificates,
-            self.labels[index],
-            self.result.threat.norm,
-        )
-        sound = ((rows >= self.low) & (rows <= self.high) & (np.abs(rows) < LARGEST)).all(axis=1)
-        sound &= (labels >= 0) & (labels < self.known_classes) & (self.target < self.known_classes)
-        _require(
-            index,
-            sound & (checker is not None and norm in checker.form.norms),
-            "no proof can apply to it",
-        )
-        task = Task(
-            rows=rows,
-            labels=labels,
-            norm=norm,
-            low=self.low,
-            high=self.high,
-            target=self.target,
-            dtype=self.table.dtype,
-        )
-        holds = checker.holds(task, self.result.lower[index], certificates.of(index))
-        _require(index, holds, "its certificate does not prove its lower bound")

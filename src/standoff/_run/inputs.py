@@ -1,6 +1,6 @@
 """Matching the caller's rows, labels and threat to the model, or saying why they do not match."""
 
-from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._core.resolve import renamed
 from standoff._core.table import Table
-from standoff._core.threat import Threat, column_limits
+from standoff._core.threat import Threat
 
 
 def require_classifier(model: Any) -> None:
@@ -81,12 +82,34 @@ def threat_for(threat: Any, X: Any, table: Table) -> Threat:
         return Threat(threat)
     if not isinstance(threat, Threat):
         raise StandoffError(f"threat must be a Threat or the name of a norm, not {threat!r}.")
-    if not table.is_frame or list(X.columns) == table.all_columns or threat.bounds is None:
+    if not table.is_frame or list(X.columns) == table.all_columns:
         return threat
-    low, high = column_limits(threat, list(X.columns))
-    if isinstance(threat.bounds, tuple) and all(np.isscalar(side) for side in threat.bounds):
-        return threat
-    return replace(threat, bounds=dict(zip(X.columns, zip(low, high, strict=True), strict=True)))
+    return renamed(threat, list(X.columns), list(X.columns))
+
+
+def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) -> float | None:
+    if threshold is None:
+        return None
+    if (
+        isinstance(threshold, bool)
+        or not isinstance(threshold, Real)
+        or not np.isfinite(float(threshold))
+    ):
+        raise StandoffError(f"threshold must be a finite number, not {threshold!r}.")
+    if classes is not None and len(classes) != 2:
+        raise StandoffError(
+            f"threshold is for two classes, but the model has {len(classes)}. Leave it out."
+        )
+    if hasattr(model, "predict_proba"):
+        if not 0 <= float(threshold) <= 1:
+            raise StandoffError(
+                f"threshold is {threshold}, but the model gives probabilities. Choose from 0 to 1."
+            )
+    elif hasattr(model, "predict") and not hasattr(model, "decision_function"):
+        raise StandoffError(
+            f"{type(model).__name__} has no probability or score to cut. Leave threshold out."
+        )
+    return float(threshold)
 
 
 def true_labels(y: Any, rows: int, classes: np.ndarray | None) -> np.ndarray | None:

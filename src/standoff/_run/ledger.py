@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from standoff._core.certificates import Certificates
-from standoff._core.result import Result, is_exact
-from standoff._core.table import Table
+from standoff._core.result import EVIDENCE, STATUSES, Result
 from standoff._core.task import UNKNOWN, Stop
-from standoff._core.threat import Threat
+from standoff._forms import Form
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
+from standoff._run.subject import Subject
 
 _LIMITS = {
     Stop.TIME: "Time ran out. A longer timeout narrows the bracket.",
@@ -20,20 +20,26 @@ _LIMITS = {
 OPEN_BY_TIES = "The search ended, but ties or rounding in the model keep the bracket open."
 OPEN_BY_METHOD = "This model gets a sound bound and a searched witness, which need not meet."
 
+_CERTIFICATE, _SOLVER, _NONE = map(EVIDENCE.index, ("certificate", "solver", "none"))
+
 
 class Ledger:
-    """Every row starts out claiming nothing."""
+    """Every row starts out claiming nothing. Words are kept as numbers until the end."""
 
-    def __init__(self, table: Table) -> None:
-        rows = len(table)
-        self.table = table
+    def __init__(self, subject: Subject) -> None:
+        self.subject, space = subject, subject.space
+        rows = len(space)
         self.lower, self.upper, self.seconds = np.zeros(rows), np.full(rows, np.inf), np.zeros(rows)
         self.labels, self.witness_labels = np.full(rows, UNKNOWN), np.full(rows, UNKNOWN)
-        self.evidence, self.status = np.full(rows, "none", "U11"), np.full(rows, "fault", "U11")
-        self.note = np.full(rows, "", object)
-        self.witnesses: list[Any] = []
+        self._evidence = np.full(rows, _NONE, np.int8)
+        self._status = np.full(rows, STATUSES.index("fault"), np.int8)
+        self._note, self._notes = np.zeros(rows, np.int32), {"": 0}
         self._proof_sizes = np.zeros((2, rows + 1), np.int64)
         self._steps, self._weights = [np.empty(0, np.int32)], [np.empty(0)]
+        # Dense numbers go straight to their place, so that the witnesses are never held twice.
+        plain = not (space.table.is_sparse or space.choices)
+        self._points = np.empty((rows, space.width), space.table.dtype) if plain else None
+        self._parts: list[Any] = []
 
     def record(self, batch: Batch, unsupported: str | None, otherwise: str) -> None:
         """Enter a batch. `otherwise` explains an open bracket that no limit explains."""
@@ -41,15 +47,14 @@ class Ledger:
         self.lower[index], self.upper[index] = known.lower, batch.upper
         self.labels[index], self.witness_labels[index] = known.labels, batch.witness_labels
         self.seconds[index] = known.seconds
-        self.status[index], self.note[index] = "limit", otherwise
+        self._mark(index, "limit", otherwise)
         for stop, note in _LIMITS.items():
-            self.note[index[known.stop == stop]] = note
+            self._mark(index[known.stop == stop], "limit", note)
         self._mark(index[batch.decided()], "decided", "Safe or broken at the budget.")
-        self._mark(index[is_exact(known.lower, batch.upper)], "closed", "")
-        self.note[index[np.isinf(known.lower)]] = "No allowed change flips this row."
-        self.note[index[known.labels == batch.task.target]] = (
-            "The row has the target label already."
-        )
+        self._mark(index[batch.closed()], "closed", "")
+        self._mark(index[np.isinf(known.lower)], "closed", "No allowed change flips this row.")
+        at_target = (known.labels == batch.task.target) & np.isinf(known.lower)
+        self._mark(index[at_target], "closed", "The row has the target label already.")
         if unsupported is None:
             self._keep_proofs(batch)
         else:
@@ -60,48 +65,52 @@ class Ledger:
             self.fault(row, f"The model refused this row: {refusal}")
 
     def fault(self, row: int, note: str) -> None:
-        self.status[row], self.note[row], self.evidence[row] = "fault", note, "none"
+        self._mark(row, "fault", note)
+        self._evidence[row], self.lower[row] = _NONE, 0.0
 
-    def result(
-        self,
-        predict: Predictor,
-        y: np.ndarray | None,
-        threat: Threat,
-        method: str,
-        fingerprint: str,
-    ) -> Result:
+    def keep_witnesses(self, points: np.ndarray, index: np.ndarray) -> None:
+        if self._points is None:
+            self._parts.append(self.subject.space.rebuild(points, index))
+        else:
+            self._points[index[0] : index[-1] + 1] = points
+
+    def result(self, predict: Predictor, y: np.ndarray | None, form: Form | None) -> Result:
+        space = self.subject.space
         step_starts, weight_starts = self._proof_sizes.cumsum(axis=1)
         steps, weights = np.concatenate(self._steps), np.concatenate(self._weights)
+        method, name = (form.method, form.fingerprint) if form else ("", "")
         witness_labels = np.where(np.isfinite(self.upper), self.witness_labels, self.labels)
+        if self._points is None:
+            witness = space.table.join(self._parts)
+        else:
+            witness = space.rebuild(self._points, np.arange(len(space)))
         return Result(
             lower=self.lower,
             upper=self.upper,
-            witness=self.table.join(self.witnesses),
+            witness=witness,
             label=predict.spelled(self.labels),
             witness_label=predict.spelled(witness_labels),
-            evidence=self.evidence,
-            status=self.status,
-            note=self.note,
-            X=self.table.data.copy(),
+            evidence=np.array(EVIDENCE).take(self._evidence),
+            status=np.array(STATUSES).take(self._status),
+            note=np.array(list(self._notes), object).take(self._note),
+            X=space.table.data.copy(),
             y=y,
-            threat=threat,
+            threat=self.subject.threat,
+            threshold=self.subject.threshold,
             seconds=self.seconds,
             queries=predict.queries,
-            _certificates=Certificates(
-                method, fingerprint, step_starts, steps, weight_starts, weights
-            ),
+            _certificates=Certificates(method, name, step_starts, steps, weight_starts, weights),
         )
 
-    def _mark(self, rows: np.ndarray, status: str, note: str) -> None:
-        self.status[rows], self.note[rows] = status, note
+    def _mark(self, rows: Any, status: str, note: str) -> None:
+        self._status[rows] = STATUSES.index(status)
+        self._note[rows] = self._notes.setdefault(note, len(self._notes))
 
     def _keep_proofs(self, batch: Batch) -> None:
         known, places = batch.known, sorted(batch.known.proofs)
-        rows = batch.index[places]
-        self.evidence[batch.index] = np.where(known.lower > 0, "solver", "certificate")
-        self.evidence[rows] = "certificate"
+        self._evidence[batch.index] = np.where(known.certified, _CERTIFICATE, _SOLVER)
         stores: tuple[list[Any], ...] = self._steps, self._weights
         for side, store in enumerate(stores):
             parts = [known.proofs[place][side] for place in places]
-            self._proof_sizes[side, rows + 1] = [len(part) for part in parts]
-            store.extend(parts)
+            self._proof_sizes[side, batch.index[places] + 1] = [len(part) for part in parts]
+            store.append(np.concatenate([store[0], *parts]))

@@ -5,5 +5,5 @@ from typing import Any
 from standoff._solvers.ranking.solver import RankingSolver
 from standoff._solvers.shells import ShellsSolver
 
-# By the form's `method`. Each is made from a form and workers, and has `solve(task)`.
+# By the form's `method`. Each is made from a form, rules and workers, and has `solve(task)`.
 SOLVERS: dict[str, Any] = {"ranking": RankingSolver, "shells": ShellsSolver}

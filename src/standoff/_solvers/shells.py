@@ -4,29 +4,33 @@ import time
 
 import numpy as np
 
+from standoff._core.rules import Rules
 from standoff._core.task import Brackets, Task
 from standoff._core.workers import Workers
+from standoff._forms.motion import Motion
 from standoff._forms.shells import Shells, Surroundings, may_flip
-
-_NO_STEPS = (np.empty(0, np.int32), np.empty(0))
 
 
 class ShellsSolver:
     """Lower bounds only, for rows whose labels are known."""
 
-    def __init__(self, form: Shells, workers: Workers) -> None:
-        self.form, self.workers = form, workers
+    def __init__(self, form: Shells, rules: Rules, workers: Workers) -> None:
+        self.form, self.workers, self.motion = form, workers, Motion(form.inputs, rules)
+        self.speed = form.speed(self.motion)
 
     def solve(self, task: Task) -> Brackets:
-        found = Brackets.empty(task)
+        found = task.no_brackets()
 
         def bound(row: int) -> None:
             started = time.perf_counter()
-            around = self.form.around(task.rows[row], task.labels[row], task.target, task.norm)
-            found.lower[row], found.proofs[row] = _largest_safe_size(around), _NO_STEPS
+            around = self.form.around(
+                task.rows[row], task.labels[row], task.target, self.motion, self.speed
+            )
+            found.lower[row] = _largest_safe_size(around)
             found.seconds[row] = time.perf_counter() - started
 
         self.workers.map(bound, range(len(task.rows)))
+        found.lower = np.minimum(found.lower, self.motion.swap_costs(task))
         return found
 
 

@@ -23,6 +23,7 @@ class Anchoring:
     centred: np.ndarray
     rough: np.ndarray  # the sketch's products; the intercepts are added in place
     labels: np.ndarray  # filled in where UNKNOWN
+    outcomes: np.ndarray  # the labels that the leaders vote for
     anchors: np.ndarray
     anchor_starts: np.ndarray
 
@@ -37,12 +38,11 @@ def choose_anchors(anchoring: Anchoring) -> None:
         for i in range(len(leaders)):  # float32 may have put near-ties in the wrong order
             row = leaders[i]
             _insert(a, i, row, row_dot(a.rows, row, a.centred[q]) + a.intercepts[row])
-        if a.labels[q] == UNKNOWN:
-            open_to_all(vote)
-            for i in range(vote.seats):
-                take_seat(vote, a.row_labels[leaders[i]], 1)
-            a.labels[q] = outcome(vote, vote.inside)
-        vote.label = a.labels[q]
+        open_to_all(vote)
+        for i in range(vote.seats):
+            take_seat(vote, a.row_labels[leaders[i]], 1)
+        a.outcomes[q] = outcome(vote, vote.inside)
+        vote.label = a.labels[q] = a.outcomes[q] if a.labels[q] == UNKNOWN else a.labels[q]
         open_to_all(vote)
         start = end = a.anchor_starts[q]
         for turn in range(2 * len(leaders)):  # defenders first

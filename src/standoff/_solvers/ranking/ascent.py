@@ -7,7 +7,8 @@ trusted: `proof.py` works the bound out again from the weights alone.
 import numpy as np
 
 from standoff._core.jit import add, kernel
-from standoff._forms.stored import L2, add_multiple, dot, dual_norm, fill
+from standoff._core.rules import L2
+from standoff._forms.stored import add_multiple, dot, dual_norm, fill
 from standoff._solvers.ranking.program import Program, clear, respond
 
 SETTLED, BEYOND, STALLED = 0, 1, 2
@@ -31,7 +32,8 @@ def add_wall(p: Program, above: int, below: int, gap: float) -> None:
     square = dot(normal, normal)
     p.squares[new] = square if square > 0 else 1.0
     if p.sharpness == 0 and p.norm != L2:
-        size = gap / dual_norm(normal, p.norm) if square > 0 else 1.0
+        missing = gap - dot(normal, p.change)
+        size = p.size + missing / dual_norm(normal, p.norm) if square > 0 else 1.0
         p.sharpness = 4 * _SHARPNESS * p.stretch**2 * size
     p.walls += 1
     _fill_gram_row(p, new)
@@ -113,7 +115,7 @@ def settle(p: Program, limit: float) -> int:
 def _resharpen(p: Program) -> bool:
     """Keep `sharpness` in proportion to the change. Return whether it had to move."""
     needed = _SHARPNESS * p.stretch**2 * p.size
-    if p.norm == L2 or needed == 0 or needed <= p.sharpness <= 30 * needed:
+    if p.norm == L2 or needed == 0 or p.walls == 0 or needed <= p.sharpness <= 30 * needed:
         return False
     for t in range(p.walls):
         p.weights[t] *= 4 * needed / p.sharpness
@@ -220,8 +222,15 @@ def _line_search(p: Program, rise: float, longest: float, missing: float) -> flo
     for attempt in range(60):
         respond(p, step)
         rising = goal - p.slope
-        if abs(rising) <= 1e-6 * rise + blur or attempt == 59:
+        if attempt == 59:
             break
+        if abs(rising) <= 1e-6 * rise + blur:
+            # Two walls that face each other make a plateau. Far out on it, digits are lost.
+            edge = (near_intercept - p.intercept) / (p.slope - near_slope)
+            if not near < edge < step / 100:
+                break
+            step = 2 * edge
+            continue
         if rising > 0:
             if step == longest or rising * step > 2 * missing:
                 break

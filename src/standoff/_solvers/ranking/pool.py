@@ -3,7 +3,8 @@
 import numpy as np
 
 from standoff._core.jit import add, kernel, now, smaller
-from standoff._forms.stored import L2, dual_norm, row_difference, row_dot
+from standoff._core.rules import L2
+from standoff._forms.stored import dual_norm, row_difference, row_dot
 from standoff._forms.vote import defends
 from standoff._solvers.ranking.sketch import CHUNK, SAFETY
 from standoff._solvers.ranking.state import Search
@@ -23,7 +24,7 @@ def widen(s: Search, horizon: float) -> None:
     """Admit every row with at most this reach, or set `crowded`."""
     if horizon <= s.horizon or s.crowded:
         return
-    unit = s.sketch.input_unit
+    unit = s.sketch.size_unit
     cut = np.float32(min(horizon / unit * (1 + 1e-6), 3e38))
     for chunk in range(len(s.least_reach)):
         if s.least_reach[chunk] > cut:
@@ -56,7 +57,7 @@ def widen_a_little(s: Search) -> bool:
         least = np.float32(np.inf)
         for chunk in range(len(s.least_reach)):
             least = smaller(least, s.least_reach[chunk])
-        widen(s, max(1.3 * s.horizon, float(least) * s.sketch.input_unit))
+        widen(s, max(1.3 * s.horizon, float(least) * s.sketch.size_unit))
     return s.pool_size > before
 
 
@@ -66,9 +67,9 @@ def _admit(s: Search, row: int, reach: float) -> None:
     s.pool_size += 1
     entry.row, entry.label, entry.reach = row, s.labels[row], reach
     entry.state, entry.hot, entry.excused, entry.compared = s.newcomer_state, False, False, 0
-    entry.length = np.sqrt(sketch.squares[row]) * sketch.slope_unit
-    unit = sketch.slope_unit * sketch.input_unit
-    blur = _BLUR * (entry.length * s.input_length + abs(sketch.intercepts[row]) * unit)
+    entry.length = np.sqrt(sketch.squares[row]) * sketch.move_unit
+    unit = sketch.move_unit * sketch.size_unit
+    blur = _BLUR * (s.lengths[row] * s.input_length + abs(sketch.intercepts[row]) * unit)
     entry.rough = entry.value = s.rough[row] * unit + blur
     entry.score, entry.odometer, entry.moment = np.nan, 0.0, -1
     s.program.work += 10
@@ -115,7 +116,7 @@ def _overtaking(s: Search, row: int, own: float, leader: int, ahead: float) -> f
     gap, p = ahead - own - SAFETY * errors, s.program
     if not gap > 0:
         return 0.0
-    row_difference(s.rows, row, leader, p.scratch)
+    row_difference(s.moves, row, leader, p.scratch)
     p.work += 15 + len(p.scratch) / 3
     return gap / (dual_norm(p.scratch, p.norm) + SAFETY * slack_per_size(s))
 
@@ -136,9 +137,9 @@ def pair_bound(s: Search, t: int, guard: int) -> float:
     while entry.compared <= guard:
         other = s.guards[entry.compared]
         bound = _overtaking(s, entry.row, score(s, t), s.pool[other].row, score(s, other))
-        s.pair_bounds[t, entry.compared] = min(bound / s.sketch.input_unit * (1 - 1e-6), 1e38)
+        s.pair_bounds[t, entry.compared] = min(bound / s.sketch.size_unit * (1 - 1e-6), 1e38)
         entry.compared += 1
-    return s.pair_bounds[t, guard] * s.sketch.input_unit
+    return s.pair_bounds[t, guard] * s.sketch.size_unit
 
 
 @kernel
@@ -159,7 +160,7 @@ def heat(s: Search, t: int) -> None:
 def visit(s: Search) -> None:
     """Take values at the program's current change from now on."""
     change, visited, visited32 = s.program.change, s.visited, s.visited32
-    moved, inverse = 0.0, 1 / s.sketch.input_unit
+    moved, inverse = 0.0, 1 / s.sketch.size_unit
     for k in range(len(change)):
         moved = add(moved, (change[k] - visited[k]) ** 2)
         visited[k] = change[k]
@@ -190,10 +191,10 @@ def _fresh_value(s: Search, t: int, threshold: float) -> float:
             gain = add(gain, slope[k] * change[k])
         s.program.work += 10 + width / 10
         blur = _BLUR * entry.length * np.sqrt(s.program.square)
-        entry.value = entry.rough + gain * sketch.slope_unit * sketch.input_unit + blur
+        entry.value = entry.rough + gain * sketch.move_unit * sketch.size_unit + blur
         if entry.value < threshold:
             return entry.value
-    entry.value, entry.moment = score(s, t) + row_dot(s.rows, entry.row, s.visited), s.moment
+    entry.value, entry.moment = score(s, t) + row_dot(s.moves, entry.row, s.visited), s.moment
     s.program.work += 10 + width / 5
     return entry.value
 

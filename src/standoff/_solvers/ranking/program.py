@@ -11,15 +11,15 @@ One dual method then serves all three norms: weights on the walls add up to a *p
 import numpy as np
 
 from standoff._core.jit import add, kernel, larger, smaller
+from standoff._core.rules import L1, LINF
 from standoff._core.structs import struct
 from standoff._forms.ranking import most_walls
-from standoff._forms.stored import L1, LINF, fill
+from standoff._forms.stored import fill
 
 
 @struct
 class Program:
     norm: int
-    boxed: bool
     stretch: float  # the greatest Euclidean length of a change of size 1
     # One entry per column.
     low: np.ndarray
@@ -46,6 +46,7 @@ class Program:
     walls: int = 0
     factored: int = 0  # leading rows of `factor` that still hold
     patches: int = 0  # updates to `gram` since it was last computed afresh
+    away: float = 0.0  # from the origin to the box, in L-infinity
     sharpness: float = 0.0
     peak: float = 0.0  # the largest weights that `pull` has been updated through
     grain: float = 0.0  # a gap this small is rounding noise
@@ -60,13 +61,12 @@ class Program:
     intercept: float = 0.0  # pull @ change, less the change's cost
 
 
-def new_program(width: int, norm: int, boxed: bool, stretch: float) -> Program:
+def new_program(width: int, norm: int, stretch: float) -> Program:
     most = most_walls(width)
     columns = ("low", "high", "pull", "ray", "change", "free", "tied", "counted", "scratch")
     walls = ("gaps", "squares", "weights", "shortfall", "direction", "column")
     return Program(
         norm=norm,
-        boxed=boxed,
         stretch=stretch,
         normals=np.empty((most, width)),
         above=np.empty(most, np.int64),
@@ -87,9 +87,8 @@ def respond(p: Program, step: float) -> None:
     level = _level(p, step) if p.norm == LINF else np.inf
     for k in range(len(pull)):
         wish = pull[k] + step * ray[k]
-        room = high[k] if wish >= 0 else -low[k]
-        excess = abs(wish) - dead_zone
-        change[k] = np.copysign(larger(0.0, smaller(excess, smaller(room, level))), wish)
+        wish = np.copysign(larger(0.0, smaller(abs(wish) - dead_zone, level)), wish)
+        change[k] = larger(low[k], smaller(wish, high[k]))
     square = total = slope = work = curvature = 0.0
     for k in range(len(pull)):
         moved = change[k]
@@ -124,7 +123,7 @@ def _level(p: Program, step: float) -> float:
     points the equation is linear, so the search is over those points, from the last answer.
     """
     pull, ray, low, high = p.pull, p.ray, p.low, p.high
-    least, most, level = 0.0, np.inf, p.level
+    least, most, level = p.away, np.inf, max(p.level, p.away)
     for _ in range(200):
         total = riders = before = last = 0.0
         after = np.inf
@@ -139,7 +138,7 @@ def _level(p: Program, step: float) -> float:
             last = larger(last, end)
         p.work += 10 + len(pull) / 2
         root = (total - p.sharpness) / riders if riders > 0 else -1.0
-        if before < root < after:
+        if max(before, p.away) < root < after:
             p.level, p.riders = root, riders
             return root
         if root >= after:
@@ -151,7 +150,7 @@ def _level(p: Program, step: float) -> float:
         level = root if least < root < most else (least + most) / 2
         if not level < most:
             level = least
-    p.level, p.riders = min(least, most), 0.0
+    p.level, p.riders = max(min(least, most), p.away), 0.0
     return p.level
 
 

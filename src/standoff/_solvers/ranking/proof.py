@@ -1,8 +1,8 @@
 """Writing a proof, in the layout that `_forms/ranking.py` gives."""
 
 from standoff._core.jit import kernel
+from standoff._solvers.one_wall import least_change
 from standoff._solvers.ranking.ascent import combine
-from standoff._solvers.ranking.bounds import least_change
 from standoff._solvers.ranking.pool import shared_slack
 from standoff._solvers.ranking.sketch import SAFETY
 from standoff._solvers.ranking.state import Proof, Search
@@ -53,7 +53,7 @@ def write_core(s: Search) -> float:
                     draft.weights[draft.weight_count] = weight
                 draft.weight_count += 1
     combine(p, p.direction, p.scratch)
-    bound = least_change(p, p.scratch, need)
+    bound = least_change(p.scratch, need, p.norm, p.low, p.high, s.spare_change)
     return bound if count > 0 and bound > 0 else 0.0
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from standoff._core.jit import entry, kernel, now
+from standoff._core.rules import L2
 from standoff._core.structs import pointer_to, struct
 from standoff._core.task import UNKNOWN, Stop
 from standoff._forms.ranking import LEAF
-from standoff._forms.stored import L2, dot, fill
+from standoff._forms.stored import dot, fill
 from standoff._forms.vote import defends, open_to_all, spare_seats
 from standoff._solvers.ranking.attack import attack
 from standoff._solvers.ranking.pool import (
@@ -34,8 +35,10 @@ _FINISHED, _DECIDED, _TIME, _MEMORY = map(
 class Block:
     """Some inputs, and their answers. An answer is overwritten only by a better one."""
 
-    points: np.ndarray
-    centred: np.ndarray
+    points: np.ndarray  # their movable numbers
+    centred: np.ndarray  # their features
+    low: np.ndarray
+    high: np.ndarray
     lengths: np.ndarray  # in the sketch's units
     slack: np.ndarray
     trust: np.ndarray  # the size past which nothing is claimed
@@ -62,11 +65,13 @@ def search_block(search: Search, block: Block, first: int) -> int:
         steps, weights = s.kept.step_count, s.kept.weight_count
         if s.halt[0] or steps > len(s.draft.steps) or weights > len(s.draft.weights):
             return q
+        b.proof_ends[q, 0] = b.proof_ends[q, 1] = -1
+        if b.upper[q] == 0:
+            continue
         started = now()
         s.deadline, s.work_cap = started + b.timeouts[q], b.work_cap
         _load(s, b, q)
         b.stop[q] = _bracket(s, steps, weights)
-        b.proof_ends[q, 0] = b.proof_ends[q, 1] = -1
         if s.lower > b.lower[q]:
             b.lower[q] = s.lower
             b.proof_ends[q, 0], b.proof_ends[q, 1] = s.kept.step_count, s.kept.weight_count
@@ -93,17 +98,18 @@ def _load(s: Search, b: Block, q: int) -> None:
     )
     s.input_length = np.sqrt(dot(s.centred, s.centred))
     s.point_length = np.sqrt(dot(s.point, s.point))
-    s.lower, s.upper, s.horizon, s.crowded = 0.0, np.inf, -1.0, False
+    s.lower, s.upper, s.horizon, s.crowded = b.lower[q], np.inf, -1.0, False
     s.cutoff = s.trust = b.trust[q]
     if s.budget >= 0:
         s.cutoff = min(s.cutoff, s.budget * (1 + 1e-3) + 1e-11 * s.trust)
     s.pool_size = s.hot_count = s.guard_count = s.excused_count = s.next_seed = s.moment = 0
     s.odometer = s.next_survey = p.work = 0.0
     s.random, s.newcomer_state, s.work_limit = s.seed, OPEN, s.work_cap
+    p.low, p.high, p.away = b.low[q], b.high[q], 0.0
+    for k in range(len(s.point)):
+        p.away = max(p.away, p.low[k], -p.high[k])
     clear(p)
     fill(s.visited, 0.0)
-    for k in range(len(s.point)):
-        p.low[k], p.high[k] = s.low[k] - s.point[k], s.high[k] - s.point[k]
     for a in range(len(s.anchors)):
         s.anchor_scores[a] = stored_score(s, s.anchors[a])
     if p.norm != L2:
@@ -127,7 +133,7 @@ def _bracket(s: Search, steps: int, weights: int) -> int:
     keep_if_better(s, steps, weights)
     if s.lower < s.cutoff * (1 - 1e-8) and not s.lower > s.budget >= 0:
         _choose_guards(s)
-        if not _deepen(s, proved, steps, weights) and not s.upper <= s.budget:
+        if not _deepen(s, max(proved, s.lower), steps, weights) and not s.upper <= s.budget:
             return _MEMORY if s.crowded else _TIME
     return _DECIDED if s.upper <= s.budget or s.lower > s.budget >= 0 else _FINISHED
 
@@ -170,7 +176,9 @@ def _choose_guards(s: Search) -> None:
     magnitude = 0.0
     for at in range(count if count > 0 else s.pool_size):
         entry = s.pool[best[at] if count > 0 else at]
-        magnitude = max(magnitude, entry.length * s.input_length + abs(s.intercepts[entry.row]))
+        magnitude = max(
+            magnitude, s.lengths[entry.row] * s.input_length + abs(s.intercepts[entry.row])
+        )
     s.program.grain = 4e-15 * magnitude + 1e-290
 
 

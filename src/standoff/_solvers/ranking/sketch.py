@@ -14,10 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.jit import add, entry, kernel, larger, smaller
-from standoff._core.structs import struct
+from standoff._core.structs import read_only, struct
 from standoff._core.workers import Workers
-from standoff._forms.ranking import Ranking
-from standoff._forms.stored import fill, read_only, squared_lengths
+from standoff._forms.moving_ranking import MovingRanking
+from standoff._forms.stored import fill, squared_lengths
 
 CHUNK = 128  # rows that share one entry in a summary, so that most are skipped unread
 
@@ -30,68 +30,72 @@ _UNDERFLOW = 1e-35  # more than one product can lose below float32's range
 
 @struct
 class Sketch:
-    """Slopes are divided by `slope_unit` and inputs by `input_unit`, to suit float32's range."""
+    """To suit float32, moves are in `move_unit`, sizes in `size_unit`, scores in their product."""
 
-    slopes: np.ndarray  # empty for a sparse model
+    slopes: np.ndarray  # along the columns that may change; empty for a sparse model
     intercepts: np.ndarray
     squares: np.ndarray  # at least each slope's squared length, plus its share of a product's error
     lengths: np.ndarray  # times an input's length, bounds the error of their product
     errors: np.ndarray  # the rest of each score's error
-    slope_unit: float
-    input_unit: float
+    move_unit: float
+    size_unit: float
 
 
 class Screen:
     """Builds the sketch, and takes products with it."""
 
-    def __init__(self, form: Ranking, workers: Workers) -> None:
-        count, width = form.slopes.shape
+    def __init__(self, moving: MovingRanking, workers: Workers) -> None:
+        form, width = moving.form, max(moving.form.slopes.shape[1], moving.slopes.shape[1])
+        lengths = form.lengths * form.rounding.units.max()
         self.units = form.rounding.units / form.rounding.units.max()
-        slope_unit = _power_of_two((form.lengths * form.rounding.units.max()).max())
-        input_unit = _power_of_two(form.extent)
-        self.matrix: Any
-        if sparse.issparse(form.slopes):
-            scaled = form.slopes / slope_unit
-            self.matrix, squares = scaled.astype(np.float32), squared_lengths(scaled, form.shift)
-        else:
-            self.matrix, squares = np.empty((count, width), np.float32), np.empty(count)
-            slopes, shift = read_only(form.slopes), read_only(form.shift)
-            workers.map(
-                lambda part: _shrink(
-                    slopes[part], shift, slope_unit, self.matrix[part], squares[part]
-                ),
-                workers.slices(count, (1 << 24) // width),
-            )
+        slope_unit, self.input_unit = _power_of_two(lengths.max()), _power_of_two(form.extent)
+        self.rows, squares = _shrunk(form.slopes, form.shift, slope_unit, workers)
+        self.moves, move_unit = self.rows, slope_unit
+        if not moving.motion.is_plain:
+            move_unit = _power_of_two(max(moving.slopes.max(), -moving.slopes.min()) or slope_unit)
+            self.moves, squares = _shrunk(moving.slopes, moving.shift, move_unit, workers)
         # The sum, the casts on either side of it, and the few float32 steps in `fill_reach`.
         terms = (width + 16) * 2.0**-24
         error = terms / (1 - terms) + 2 * SAFETY * form.rounding.relative
-        floor = width * _UNDERFLOW
-        intercepts = form.intercepts / (slope_unit * input_unit)
-        own_errors = SAFETY * form.rounding.rows / (slope_unit * input_unit)
+        floor, score_unit = width * _UNDERFLOW, slope_unit * self.input_unit
+        intercepts, own_errors = (
+            form.intercepts / score_unit,
+            SAFETY * form.rounding.rows / score_unit,
+        )
         with np.errstate(over="ignore"):
             self.sketch = Sketch(
-                slopes=np.empty((0, 0), np.float32)
-                if sparse.issparse(self.matrix)
-                else self.matrix,
+                slopes=np.empty((0, 0), np.float32) if sparse.issparse(self.moves) else self.moves,
                 intercepts=intercepts.astype(np.float32),
-                squares=np.float32(squares * (1 + 2 * error) + floor),  # type: ignore[arg-type]
-                lengths=np.float32(
-                    form.lengths * (form.rounding.units.max() / slope_unit * error) + floor
-                ),  # type: ignore[arg-type]
-                errors=np.float32(np.abs(intercepts) * error + own_errors + floor),  # type: ignore[arg-type]
-                slope_unit=slope_unit,
-                input_unit=input_unit,
+                squares=(squares * (1 + 2 * error) + floor).astype(np.float32),
+                lengths=(lengths * (error / slope_unit) + floor).astype(np.float32),
+                errors=(np.abs(intercepts) * error + own_errors + floor).astype(np.float32),
+                move_unit=move_unit,
+                size_unit=score_unit / move_unit,
             )
 
-    def products(self, vectors: Any, room: np.ndarray) -> np.ndarray:
-        """Multiply each float32 vector by every slope, in `room` if that is large enough."""
-        shape = (vectors.shape[0], self.matrix.shape[0])
-        if sparse.issparse(self.matrix):
-            return (sparse.csr_array(vectors) @ self.matrix.T).toarray(order="C")
-        size = shape[0] * shape[1]
-        return np.matmul(
-            vectors, self.matrix.T, room[:size].reshape(shape) if size <= len(room) else None
-        )
+
+def products(vectors: Any, matrix: Any, room: np.ndarray) -> np.ndarray:
+    """Multiply each float32 vector by every row, in `room` if that is large enough."""
+    shape = (vectors.shape[0], matrix.shape[0])
+    if sparse.issparse(matrix):
+        return (sparse.csr_array(vectors) @ matrix.T).toarray(order="C")
+    size = shape[0] * shape[1]
+    return np.matmul(vectors, matrix.T, room[:size].reshape(shape) if size <= len(room) else None)
+
+
+def _shrunk(
+    slopes: Any, shift: np.ndarray, unit: float, workers: Workers
+) -> tuple[Any, np.ndarray]:
+    """Return `(slopes - shift) / unit` in float32, and its rows' squared lengths."""
+    if sparse.issparse(slopes):
+        return (slopes / unit).astype(np.float32), squared_lengths(slopes / unit, shift)
+    matrix, squares = np.empty(slopes.shape, np.float32), np.empty(len(slopes))
+    slopes, shift = read_only(slopes), read_only(shift)
+    workers.map(
+        lambda part: _shrink(slopes[part], shift, unit, matrix[part], squares[part]),
+        workers.slices(len(slopes), (1 << 24) // len(shift)),
+    )
+    return matrix, squares
 
 
 def _power_of_two(size: float) -> float:
@@ -125,13 +129,13 @@ def fill_reach(
     reach: np.ndarray,
     least: np.ndarray,
 ) -> None:
-    """Bound every row's reach from below, in units of `input_unit`, and note each chunk's least.
+    """Bound every row's reach from below, in units of `size_unit`, and note each chunk's least.
 
     `cross[a]` holds the products of anchor `a`'s slope. `length` is the input's, as scaled for the
     sketch. Two scores may swap places by rounding if they are within `slack + tilt * size`.
     """
     zero, length32 = np.float32(0), np.float32(length)
-    extra = np.float32(tilt / (sketch.slope_unit * stretch) + 1e-30)
+    extra = np.float32(tilt / (sketch.move_unit * stretch) + 1e-30)
     shrink = np.float32((1 - 1e-5) / stretch)
     if len(anchors) == 0:
         fill(reach, 0.0)
@@ -139,7 +143,7 @@ def fill_reach(
     for a in range(len(anchors)):
         anchor = anchors[a]
         error = sketch.errors[anchor] + sketch.lengths[anchor] * length
-        error += slack / (sketch.slope_unit * sketch.input_unit)
+        error += slack / (sketch.move_unit * sketch.size_unit)
         floor, square = np.float32(rough[anchor] - 1.001 * error), sketch.squares[anchor]
         for chunk in range(len(least)):
             rows = slice(chunk * CHUNK, (chunk + 1) * CHUNK)

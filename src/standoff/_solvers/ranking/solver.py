@@ -5,36 +5,69 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
-from standoff._core.task import Brackets, Stop, Task
+from standoff._core.certificates import ProofRoom
+from standoff._core.rules import Rules
+from standoff._core.task import UNKNOWN, Brackets, Stop, Task
 from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
-from standoff._forms.ranking import Ranking, stretch
+from standoff._forms.motion import Boxes
+from standoff._forms.moving_ranking import MovingRanking
+from standoff._forms.ranking import Ranking
+from standoff._solvers.branching import solve_by_cases
 from standoff._solvers.ranking.anchors import Anchoring, choose_anchors
 from standoff._solvers.ranking.rows import Block, search_block
-from standoff._solvers.ranking.sketch import Screen
+from standoff._solvers.ranking.sketch import Screen, products
 from standoff._solvers.ranking.state import Search, new_search
-
-# Once the proofs of one run add up to the first size, only those under the second are kept.
-_ALL_PROOF_BYTES, _SMALL_PROOF_BYTES = 1 << 29, 1 << 15
 
 
 class RankingSolver:
     """Exact brackets under L2, L1 and L-infinity. It can work the labels out for itself."""
 
-    def __init__(self, form: Ranking, workers: Workers) -> None:
-        self.form, self.workers, self.proof_bytes = form, workers, 0
-        self.screen = Screen(form, workers)
+    def __init__(self, form: Ranking, rules: Rules, workers: Workers) -> None:
+        self.form, self.workers, self.room = form, workers, ProofRoom()
+        self.moving = MovingRanking(form, rules)
+        self.motion, self.screen = self.moving.motion, Screen(self.moving, workers)
         self.block_size = form.block_size(4, workers.count)
+        self.threads = threading.local()
+        # How far a change of size 1 moves the features, in the columns that move them least.
+        self.pace = 1.0
+        if (
+            not self.motion.is_plain
+            and (paces := sparse.linalg.norm(self.motion.directions, axis=1)).any()
+        ):
+            self.pace = max(paces[paces > 0].min(), 1e-4 * paces.max())
 
     def solve(self, task: Task) -> Brackets:
+        if task.rules.discrete:
+            return solve_by_cases(self, task)
+        count = len(task.rows)
+        cutoffs, timeouts = np.full(count, np.inf), np.full(count, task.timeout)
+        found = self.solve_boxes(task, self.motion.boxes(task), cutoffs, timeouts)
+        found.witness = self.motion.moved(task.rows, found.witness)
+        return found
+
+    def solve_boxes(
+        self, task: Task, boxes: Boxes, cutoffs: np.ndarray, timeouts: np.ndarray
+    ) -> Brackets:
         """Give every input a short turn in a block; then give each hard one a thread to itself."""
-        run = _Run(self, task, Brackets.empty(task), np.full(len(task.rows), np.inf))
+        found, centred = (
+            Brackets.empty(boxes.labels, boxes.low.shape[1]),
+            self.moving.centred(boxes.points),
+        )
+        found.witness[:] = 0
+        if task.rules.discrete:
+            found.lower = np.linalg.norm(boxes.nearest(), NORM_ORDERS[task.norm], axis=1) * (
+                1 - 1e-12
+            )
+        run = _Run(
+            self, task, boxes, centred, cutoffs, timeouts, found, np.full(len(centred), np.inf)
+        )
         count, width = self.form.slopes.shape
         short_turn = 5e6 + count * width / 4
         # An input this far out would overflow the sketch. It is left with the trivial bracket.
-        far = 1e15 * self.screen.sketch.input_unit
-        usable = np.abs(task.rows - self.form.origin).max(axis=1) < far
+        usable = np.abs(centred).max(axis=1) < 1e15 * self.screen.input_unit
         if usable.all():
             blocks = self.workers.slices(len(usable), self.block_size)
         else:
@@ -42,47 +75,61 @@ class RankingSolver:
         self.workers.map(lambda rows: run.search(rows, short_turn), blocks)
         hard = np.flatnonzero(run.has_time_left(slice(None)))
         self.workers.map(lambda row: run.search(slice(row, row + 1), np.inf), hard)
-        return run.found
+        return found
 
 
 @dataclass
 class _Run:
     solver: RankingSolver
-    task: Task
+    task: Task  # for its settings
+    boxes: Boxes
+    centred: np.ndarray
+    cutoffs: np.ndarray
+    timeouts: np.ndarray
     found: Brackets
     upper: np.ndarray
 
-    def __post_init__(self) -> None:
-        self._threads = threading.local()
-
     def has_time_left(self, rows: slice) -> np.ndarray:
-        return (self.found.stop[rows] == Stop.TIME) & (self.found.seconds[rows] < self.task.timeout)
+        return (self.found.stop[rows] == Stop.TIME) & (
+            self.found.seconds[rows] < self.timeouts[rows]
+        )
 
     def search(self, rows: slice, work_cap: float) -> None:
         search, room = self._scratch()
-        screen, found, started = self.solver.screen, self.found, time.perf_counter()
-        points = self.task.rows[rows]
-        count, centred = len(points), points - self.solver.form.origin
-        scaled = centred / screen.sketch.input_unit
-        rough = screen.products(scaled.astype(np.float32), room)
-        anchors, anchor_starts = self._anchors(search, centred, rough, found.labels[rows])
-        trust, whole_box = self._trust(points, centred)
+        solver, screen, found, started = (
+            self.solver,
+            self.solver.screen,
+            self.found,
+            time.perf_counter(),
+        )
+        boxes, centred = self.boxes.part(rows), self.centred[rows]
+        count, scaled = len(centred), centred / screen.input_unit
+        rough = products(scaled.astype(np.float32), screen.rows, room)
+        anchors, anchor_starts, outcomes = self._anchors(search, centred, rough, found.labels[rows])
+        if self.task.rules.discrete and not self.task.cautious:  # a swap alone may be enough
+            target, unmoved = self.task.target, found.lower[rows] == 0
+            flipped = (outcomes != boxes.labels) & ((target == UNKNOWN) | (outcomes == target))
+            self.upper[rows][flipped & unmoved] = 0
+        trust, whole_box = self._trust(boxes, centred, self.cutoffs[rows])
+        motion = solver.motion
         block = Block(
-            points=points,
-            centred=centred,
+            points=boxes.points.take(motion.columns, axis=1) / motion.scale,
+            centred=np.ascontiguousarray(centred),
+            low=np.ascontiguousarray(boxes.low),
+            high=np.ascontiguousarray(boxes.high),
             lengths=np.linalg.norm(scaled * screen.units, axis=1) + 1e-30,
-            slack=self.solver.form.slack(centred, stretch(self.task.norm, points.shape[1])),
+            slack=solver.moving.slack(boxes.points, centred),
             trust=trust,
             rough=rough,
-            cross=screen.products(screen.matrix[anchors], room[rough.size :]),
+            cross=products(screen.moves[anchors], screen.moves, room[rough.size :]),
             anchors=anchors,
             anchor_starts=anchor_starts,
-            timeouts=self.task.timeout - found.seconds[rows],
+            timeouts=self.timeouts[rows] - found.seconds[rows],
             work_cap=work_cap,
             labels=found.labels[rows],
             lower=found.lower[rows],
             upper=self.upper[rows],
-            changes=found.witness[rows] - points,
+            changes=found.witness[rows],
             stop=found.stop[rows],
             seconds=found.seconds[rows],
             proof_ends=np.empty((count, 2), np.int64),
@@ -93,12 +140,12 @@ class _Run:
             first, done = done, search_block(search, block, done)
             self._collect_proofs(search, block.proof_ends[first:done], rows.start + first)
         block.lower[whole_box & (block.lower > 0.75 * trust)] = np.inf
-        found.witness[rows], found.found[rows] = points + block.changes, np.isfinite(block.upper)
+        found.found[rows] = np.isfinite(block.upper)
         self.task.advance(count - int(self.has_time_left(rows).sum()))
 
     def _anchors(
         self, search: Search, centred: np.ndarray, rough: np.ndarray, labels: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         seats = self.solver.form.seats
         leaders = min(len(search.labels), seats + 4)
         anchoring = Anchoring(
@@ -109,51 +156,53 @@ class _Run:
             vote=search.vote,
             leaders=np.empty(leaders, np.int64),
             scores=np.empty(leaders),
-            centred=centred,
+            centred=np.ascontiguousarray(centred),
             rough=rough,
             labels=labels,
+            outcomes=np.empty_like(labels),
             anchors=np.empty(len(labels) * seats, np.int64),
             anchor_starts=np.empty(len(labels) + 1, np.int64),
         )
         choose_anchors(anchoring)
-        return anchoring.anchors[: anchoring.anchor_starts[-1]], anchoring.anchor_starts
+        starts = anchoring.anchor_starts
+        return anchoring.anchors[: starts[-1]], starts, anchoring.outcomes
 
     def _scratch(self) -> tuple[Search, np.ndarray]:
-        if not hasattr(self._threads, "scratch"):
-            solver = self.solver
-            products = min(solver.block_size, len(self.upper)) * solver.form.products_per_input
-            self._threads.scratch = (
-                new_search(solver.form, solver.screen.sketch, self.task, solver.workers.halt),
-                np.empty(products * len(solver.form.labels), np.float32),
+        solver, kept = self.solver, self.solver.threads
+        if not hasattr(kept, "search"):
+            kept.search = new_search(
+                solver.moving, solver.screen.sketch, self.task, solver.workers.halt
             )
-        return self._threads.scratch
+            size = solver.block_size * solver.form.products_per_input * len(solver.form.labels)
+            kept.room = np.empty(size, np.float32)
+        return kept.search._replace(cautious=self.task.cautious), kept.room
 
-    def _trust(self, points: np.ndarray, centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _trust(
+        self, boxes: Boxes, centred: np.ndarray, cutoffs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return how far to search from each input, and whether that is twice across its box.
 
         Rounding grows with the input, so without a box every claim has to end somewhere.
         """
-        task = self.task
-        far = 64 * (self.solver.form.extent + np.linalg.norm(centred, axis=1)) + 1e-100
-        far *= np.sqrt(points.shape[1]) if task.norm == "l1" else 1.0
-        if not (np.isfinite(task.low).all() and np.isfinite(task.high).all()):
-            return far, np.zeros(len(far), bool)
-        corner = np.minimum(np.maximum(points - task.low, task.high - points), far[:, None])
-        across = 2 * np.linalg.norm(corner, NORM_ORDERS[task.norm], axis=1) + 1e-30 * far
+        solver, norm = self.solver, self.task.norm
+        far = 64 * (solver.form.extent + np.linalg.norm(centred, axis=1)) / solver.pace + 1e-100
+        far *= np.sqrt(boxes.low.shape[1]) if norm == "l1" else 1.0
+        if np.isinf(boxes.high[:, 0]).all():
+            return np.minimum(far, cutoffs), np.zeros(len(far), bool)
+        corner = np.minimum(np.maximum(-boxes.low, boxes.high), far[:, None])
+        across = 2 * np.linalg.norm(corner, NORM_ORDERS[norm], axis=1) + 1e-30 * far
+        far = np.minimum(far, cutoffs)
         return np.minimum(far, across), across <= far
 
     def _collect_proofs(self, search: Search, ends: np.ndarray, first_row: int) -> None:
         steps, weights = search.kept.steps, search.kept.weights
         step_start = weight_start = 0
+        # The proofs of cases are counted once they are put together.
+        room = ProofRoom() if self.task.rules.discrete else self.solver.room
         for row, (step_end, weight_end) in enumerate(ends.tolist(), first_row):
             if step_end > step_start:
                 proof = steps[step_start:step_end].copy(), weights[weight_start:weight_end].copy()
-                size = proof[0].nbytes + proof[1].nbytes
-                self.solver.proof_bytes += size
-                if size <= _SMALL_PROOF_BYTES or self.solver.proof_bytes <= _ALL_PROOF_BYTES:
-                    self.found.proofs[row] = proof
-                else:
-                    self.found.proofs.pop(row, None)
+                self.found.keep_proof(row, proof, room)
                 step_start, weight_start = step_end, weight_end
             elif step_end >= 0:
-                self.found.proofs.pop(row, None)
+                self.found.keep_proof(row, None, room)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from standoff._core.structs import struct
+from standoff._core.rules import NORM_CODES
+from standoff._core.structs import read_only, struct
 from standoff._core.task import Task
-from standoff._forms.ranking import Ranking, stretch
-from standoff._forms.stored import NORM_CODES, Stored, read_only
+from standoff._forms.moving_ranking import MovingRanking
+from standoff._forms.stored import Stored
 from standoff._forms.vote import Vote, new_vote
 from standoff._solvers.ranking.program import Program, new_program
 from standoff._solvers.ranking.sketch import CHUNK, Sketch
@@ -26,7 +27,7 @@ ENTRY = np.dtype(
         ("excused", np.bool_),  # a defender that may keep its seat for now
         ("compared", np.int32),  # with this many guards
         ("reach", np.float64),
-        ("length", np.float64),  # of the slope
+        ("length", np.float64),  # of the slope in `moves`
         ("rough", np.float64),  # the score at the input, from the sketch and rounded up
         ("score", np.float64),  # the same in float64; NaN until needed
         ("error", np.float64),  # this row's share of the rounding
@@ -54,20 +55,20 @@ class Proof:
 class Search:
     # The model and the threat.
     rows: Stored
+    moves: Stored  # their slopes along the columns that may change
+    lengths: np.ndarray  # of `rows`
     sketch: Sketch
     intercepts: np.ndarray
     row_errors: np.ndarray
     relative_error: float
     labels: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
     resolution: float  # of the witness's dtype
     cautious: bool
     budget: float  # negative for none
     seed: int
     halt: np.ndarray
     # The input.
-    point: np.ndarray
+    point: np.ndarray  # its movable numbers
     centred: np.ndarray
     anchors: np.ndarray
     anchor_scores: np.ndarray
@@ -82,6 +83,7 @@ class Search:
     pair_bounds: np.ndarray  # (row, guard)
     visited: np.ndarray  # the change at which values were last taken
     visited32: np.ndarray
+    spare_change: np.ndarray
     # The neighbourhood that is being tried.
     vote: Vote
     program: Program
@@ -138,11 +140,10 @@ class Search:
     work_limit: float = 0.0  # for the current pass or attack
 
 
-def new_search(form: Ranking, sketch: Sketch, task: Task, halt: np.ndarray) -> Search:
-    count, width = form.slopes.shape
+def new_search(moving: MovingRanking, sketch: Sketch, task: Task, halt: np.ndarray) -> Search:
+    form, (count, width) = moving.form, moving.slopes.shape
     capacity, seats = min(count, max(MOST_ROWS, form.seats)), form.seats
     guards = min(16 + 16 * seats, 96)
-    boxed = bool(np.isfinite(task.low).any() or np.isfinite(task.high).any())
 
     def numbers(size: int) -> np.ndarray:
         return np.empty(size, np.int64)
@@ -152,14 +153,14 @@ def new_search(form: Ranking, sketch: Sketch, task: Task, halt: np.ndarray) -> S
 
     return Search(
         rows=form.rows,
+        moves=moving.rows,
+        lengths=form.lengths * form.rounding.units.max(),
         sketch=sketch,
         intercepts=read_only(form.intercepts),
         row_errors=read_only(form.rounding.rows),
         relative_error=float(form.rounding.relative),
         labels=read_only(form.labels, np.int32),
-        low=read_only(task.low),
-        high=read_only(task.high),
-        resolution=float(np.finfo(task.dtype).eps),
+        resolution=float(np.finfo(task.rules.dtype).eps),
         cautious=task.cautious,
         budget=-1.0 if task.budget is None else task.budget,
         seed=task.seed % (1 << 31),
@@ -177,9 +178,10 @@ def new_search(form: Ranking, sketch: Sketch, task: Task, halt: np.ndarray) -> S
         guards=numbers(guards),
         pair_bounds=np.empty((capacity, guards), np.float32),
         visited=np.empty(width),
+        spare_change=np.empty(width),
         visited32=np.empty(width, np.float32),
         vote=new_vote(seats, form.quorum, task.target, form.class_sizes),
-        program=new_program(width, NORM_CODES[task.norm], boxed, stretch(task.norm, width)),
+        program=new_program(width, NORM_CODES[task.norm], moving.motion.stretch),
         seated=numbers(seats),
         excused=numbers(capacity),
         class_spare=numbers(len(form.class_sizes)),

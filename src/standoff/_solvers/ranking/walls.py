@@ -43,7 +43,7 @@ def press(s: Search, limit: float, care: int) -> int:
             return SETTLED
         if p.walls == len(p.gaps) or must_stop(s):
             break
-        row_difference(s.rows, s.pool[above].row, s.pool[below].row, p.normals[p.walls])
+        row_difference(s.moves, s.pool[above].row, s.pool[below].row, p.normals[p.walls])
         add_wall(p, above, below, _gap(s, above, below))
     return STALLED
 
@@ -82,7 +82,7 @@ def _margin(s: Search, above: int, below: int) -> float:
     if first.label == second.label:
         return 0.0
     normal, point, change = p.scratch, s.point, p.change
-    row_difference(s.rows, first.row, second.row, normal)
+    row_difference(s.moves, first.row, second.row, normal)
     cast = square = 0.0
     for k in range(len(normal)):
         cast = add(cast, abs(normal[k]) * (abs(point[k]) + abs(change[k])))

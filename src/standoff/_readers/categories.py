@@ -1,0 +1,75 @@
+"""Which of a model's input columns are categories: those that reach an encoder as they are."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+
+from standoff._core.errors import Unsupported
+from standoff._core.space import Categories
+from standoff._readers.steps import branches, flattened, imputed, selected, unwrapped
+
+ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
+_CHANGED = -1  # in place of the input column that a feature is a copy of
+
+
+def categories_of(model: Any) -> dict[int, Categories]:
+    """Return what the model knows of each categorical column, by its position."""
+    trace = _Trace()
+    try:
+        trace.through_model(model, np.arange(getattr(model, "n_features_in_", 0)))
+    except Unsupported:
+        return {}
+    return {
+        column: Categories(np.concatenate(known), tuple(trace.marks.get(column, ())))
+        for column, known in trace.known.items()
+    }
+
+
+class _Trace:
+    def __init__(self) -> None:
+        self.known: dict[int, list[np.ndarray]] = {}
+        self.marks: dict[int, list[Any]] = {}
+
+    def through_model(self, model: Any, sources: np.ndarray | None) -> None:
+        steps, classifier = unwrapped(model)
+        sources = self.through(steps, sources)
+        if isinstance(classifier, FixedThresholdClassifier | TunedThresholdClassifierCV):
+            self.through_model(getattr(classifier, "estimator_", classifier.estimator), sources)
+        elif isinstance(classifier, CalibratedClassifierCV):
+            for member in classifier.calibrated_classifiers_:
+                self.through_model(member.estimator, sources)
+        elif isinstance(members := getattr(classifier, "estimators_", None), list):
+            for member in members if not hasattr(classifier, "estimators_features_") else ():
+                self.through_model(member, sources)
+
+    def through(self, steps: list[Any], sources: np.ndarray | None) -> np.ndarray | None:
+        """Follow the input columns through some steps. None stands for all changed."""
+        for step in flattened(steps):
+            sources = None if sources is None or len(sources) == 0 else self._step(step, sources)
+        return sources
+
+    def _step(self, step: Any, sources: np.ndarray) -> np.ndarray | None:
+        if (parts := branches(step)) is not None:
+            outputs = [self.through([part], sources[columns]) for part, columns, _ in parts]
+            if not hasattr(step, "output_indices_"):
+                return None
+            places = [at for at in step.output_indices_.values() if at.stop > at.start]
+            joined = np.full(max((at.stop for at in places), default=0), _CHANGED)
+            kept = [output for output in outputs if output is None or len(output)]
+            for at, output in zip(places, kept, strict=False):
+                joined[at] = _CHANGED if output is None else output
+            return joined
+        if type(step) is SimpleImputer:
+            for column in sources.tolist():
+                self.marks.setdefault(column, []).append(step.missing_values)
+            flags = len(step.indicator_.features_) if step.add_indicator else 0
+            return np.append(sources[imputed(step)], np.full(flags, _CHANGED))
+        if isinstance(step, ENCODERS):
+            for column, known in zip(sources.tolist(), step.categories_, strict=True):
+                if column != _CHANGED:
+                    self.known.setdefault(column, []).append(np.asarray(known, object))
+        return None if (columns := selected(step)) is None else sources[columns]

@@ -1,0 +1,72 @@
+"""Reading the steps in front of a classifier, and comparing that reading with the real steps."""
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from standoff._core.errors import Unsupported
+from standoff._core.space import Space
+from standoff._forms.inputs import InputMap
+from standoff._readers.features import Features
+from standoff._readers.steps import flattened
+from standoff._readers.transformers import through
+
+_PROBES = 16
+
+
+class Front:
+    """The steps in front of a classifier, for the rows of one space."""
+
+    def __init__(self, steps: list[Any], space: Space, as_given: Callable[..., Any]) -> None:
+        self.steps, self.space, self._as_given = list(flattened(steps)), space, as_given
+
+    def then(self, steps: list[Any]) -> "Front":
+        return Front([*self.steps, *steps], self.space, self._as_given) if steps else self
+
+    def real_features(self, points: np.ndarray) -> Any:
+        """Run the real steps. Return an array or a sparse matrix."""
+        rows = self._as_given(points.copy(), np.zeros(len(points), int))
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                for step in self.steps:
+                    rows = step.transform(rows)
+        except Exception as error:
+            raise Unsupported(f"a pipeline that raised {error!r} on rows like these") from None
+        return rows if sparse.issparse(rows) else np.asarray(rows)
+
+    @cached_property
+    def inputs(self) -> InputMap:
+        table, features = self.space.table, through(self.steps, Features.of(self.space))
+        inputs = features.finished(table.dtype, table.is_sparse)
+        if not self.steps:
+            return inputs
+        points = self.probes(inputs.unreadable)
+        real = self.real_features(points)
+        inputs = features.finished(real.dtype, sparse.issparse(real))
+        real = (real.toarray() if sparse.issparse(real) else real).astype(float)
+        points = points.clip(inputs.floor, inputs.ceiling)
+        ours, allowed = inputs.features(points), abs(points) @ inputs.errors + inputs.error_offset
+        if real.shape != ours.shape or not (abs(real - ours) <= allowed).all():
+            raise Unsupported("a pipeline that does not transform as its stored parameters say")
+        return inputs
+
+    def probes(self, unreadable: np.ndarray) -> np.ndarray:
+        """Make rows near the table's own, which between them have every category and gap."""
+        space, random = self.space, np.random.default_rng(0)
+        count = max([_PROBES, *(min(len(choice.values), 1000) for choice in space.choices)])
+        own = space.values(np.arange(min(len(space), _PROBES)))
+        points = np.resize(np.where(abs(own) < 1e30, own, 0.0), (count, space.width))
+        numbers = points[:, : space.table.width]
+        numbers += random.normal(size=numbers.shape) * (abs(numbers).max(axis=0) + 1) / 4
+        numbers[:] = numbers.astype(space.table.dtype)
+        missing = (random.random((count, len(space.gaps))) < 0.5) & ~unreadable[space.flags]
+        points[:, space.flags], points[:, space.gaps] = missing, points[:, space.gaps] * ~missing
+        for choice in space.choices:
+            points[:, choice.coordinates] = 0
+            usable = choice.coordinates[~unreadable[choice.coordinates]]
+            points[np.arange(count), np.resize(usable, count)] = 1
+        return points

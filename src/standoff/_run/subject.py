@@ -1,0 +1,75 @@
+"""A model, some rows and a threat, matched to each other. `measure` and `check` both start here."""
+
+from typing import Any
+
+import numpy as np
+
+from standoff._core.resolve import resolve, with_numeric_scale
+from standoff._core.space import Space
+from standoff._core.table import Table
+from standoff._core.task import UNKNOWN
+from standoff._core.threat import Threat
+from standoff._forms import Form
+from standoff._readers import read
+from standoff._readers.categories import categories_of
+from standoff._readers.metrics import LARGEST
+from standoff._run.predictor import Predictor
+
+
+class Subject:
+    def __init__(self, model: Any, table: Table, threat: Threat, threshold: float | None) -> None:
+        self.model, self.threshold = model, threshold
+        self.space = Space(table, categories_of(model))
+        self.threat = with_numeric_scale(threat, self.space.table)
+        self.rules = resolve(self.threat, self.space)
+
+    def predictor(self, classes: np.ndarray | None) -> Predictor:
+        return Predictor(self.model, self.space, classes, self.threshold)
+
+    def read(self) -> Form:
+        """Return the model's form, or raise `Unsupported`."""
+        return read(self.model, self.space, self.predictor(None).as_given, self.threshold)
+
+    def target(self, predict: Predictor) -> int:
+        return UNKNOWN if self.threat.target is None else predict.code(self.threat.target)
+
+    def faults(self, points: np.ndarray, form: Form | None) -> dict[int, tuple[str, bool]]:
+        """Say why some of these rows cannot be measured, and if the model can still label them."""
+        rules, faults = self.rules, {}
+        tests: list[tuple[Any, Any, bool]] = []
+        if not (points.min() > -LARGEST and points.max() < LARGEST):
+            tests.append((~(np.abs(points) < LARGEST), self._enormous, False))
+        if form is not None and form.inputs.unreadable.any():
+            tests.append(((points != 0) & form.inputs.unreadable, self._unreadable, False))
+        if np.isfinite(rules.low).any() or np.isfinite(rules.high).any():
+            outside = (points < rules.low) | (points > rules.high)
+            outside[:, rules.gaps] &= points[:, rules.flags] == 0
+            tests.append((outside, self._outside, True))
+        if rules.whole.any():
+            tests.append((rules.misfits(points), self._misfit, True))
+        for wrong, explain, labelled in tests:
+            for row in np.flatnonzero(wrong.any(axis=1)).tolist() if wrong.any() else ():
+                if row not in faults:
+                    k = int(wrong[row].argmax())
+                    name = self.space.table.all_columns[self.space.positions[k]]
+                    faults[row] = f"Column {name!r} {explain(k, points[row, k])}.", labelled
+        return faults
+
+    def _enormous(self, k: int, value: float) -> str:
+        return f"is {value:.17g}, but only numbers under {LARGEST:g} can be measured. Replace it"
+
+    def _unreadable(self, k: int, value: float) -> str:
+        for choice in self.space.choices:
+            if k in choice.coordinates:
+                category = choice.values[k - choice.coordinates[0]]
+                return f"is {category!r}, a category that the model does not know. Replace it"
+        return "is nan, but the model takes no missing value there. Replace it"
+
+    def _outside(self, k: int, value: float) -> str:
+        bounds = f"[{self.rules.low[k]:.17g}, {self.rules.high[k]:.17g}]"
+        return f"is {value:.17g}, outside the bounds {bounds}. Widen them, or clip it"
+
+    def _misfit(self, k: int, value: float) -> str:
+        if self.rules.grouped[k]:
+            return "is in a one_hot group that does not hold exactly one 1. Mend the row"
+        return f"is {value:.17g}, but is listed as integer. Round it, or take it off the list"
