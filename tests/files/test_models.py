@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from sklearn.neighbors import (
     RadiusNeighborsClassifier,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import standoff
@@ -71,7 +72,8 @@ def test_our_own_estimator_is_trusted(reload):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (DecisionTreeClassifier().fit(X, y), r"'sklearn\.tree\._tree\.Tree'"),
+        ([DecisionTreeClassifier().fit(X, y).tree_], "decision tree outside its estimator"),
+        (make_pipeline(FunctionTransformer(partial(np.add, 1))), "functools.partial"),
         (KNeighborsClassifier(weights=np.linalg.norm), r"'numpy\.linalg\.norm'"),
         (KernelDensity().fit(X), "search tree outside a neighbours classifier"),
         (KNeighborsClassifier().fit(X, np.c_[y, y]), "several labels per row"),
