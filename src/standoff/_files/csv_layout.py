@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -14,6 +14,7 @@ from standoff._core.errors import StandoffError
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
+_DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥'\s]*\d[\d.,'\u2019\s]*[-)%$€£¥\s]*")
 _SAMPLED_ROWS = 100
 
 Row = tuple[int, list[str]]  # the line number, from 1, and the cells
@@ -27,8 +28,8 @@ class Layout:
     first_line: int  # of the data
 
 
-def find_layout(content: bytes, expected_names: Sequence[str]) -> Layout:
-    """Work out the layout from the first rows. Names that the caller expects mark the header."""
+def find_layout(content: bytes, names: Sequence[str], values: Container[str]) -> Layout:
+    """Work out the layout from the first rows. Known names mark a header, and known values data."""
     separator = _separator(content)
     sample = list(islice(rows(content, separator), _SAMPLED_ROWS))
     if not sample:
@@ -41,7 +42,7 @@ def find_layout(content: bytes, expected_names: Sequence[str]) -> Layout:
     )
     top = next(full, 0)
     line, cells = sample[top]
-    if _is_header(line, cells[:width], [row for _, row in sample[top + 1 :]], expected_names):
+    if _is_header(line, cells[:width], [row for _, row in sample[top + 1 :]], names, values):
         return Layout(separator, width, cells[:width], line + 1)
     # With no header to end the title, any line that may be data is read as data.
     first_line = next(
@@ -78,6 +79,11 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell.strip()) is not None or cell.strip().lower() in TRUTH
 
 
+def looks_numeric(cell: str) -> bool:
+    """Say whether a cell is a number, or one such as $1,200 or 12 % that is no category either."""
+    return is_number(cell) or _DRESSED_NUMBER.fullmatch(cell[:60]) is not None
+
+
 def _separator(content: bytes) -> str:
     """Choose the separator that gives most numbers. The comma, a decimal mark too, loses ties."""
     scores = {}
@@ -86,14 +92,14 @@ def _separator(content: bytes) -> str:
         with suppress(StandoffError):  # A wrong separator makes quotation marks look misplaced.
             sample.extend(islice(rows(content, separator), _SAMPLED_ROWS))
         if sample and _usual_length(sample) > 1:
-            scores[separator] = sum(sum(map(is_number, cells[:50])) for _, cells in sample)
+            scores[separator] = sum(sum(map(looks_numeric, cells[:50])) for _, cells in sample)
     return max(scores, key=scores.__getitem__, default=" ")
 
 
 def _usual_length(sample: list[Row]) -> int:
-    """Return the commonest number of cells among rows that hold a number, if any do."""
+    """Return the commonest number of cells among rows that hold a number, unless few do."""
     data = [cells for _, cells in sample if any(map(is_number, cells))]
-    counts = Counter(map(len, data or [cells for _, cells in sample]))
+    counts = Counter(map(len, data if 10 * len(data) >= len(sample) else [c for _, c in sample]))
     return max(counts, key=lambda length: (counts[length], length))
 
 
@@ -107,15 +113,21 @@ def _is_full(cells: list[str], width: int) -> bool:
 
 
 def _is_header(
-    line: int, cells: list[str], body: list[list[str]], expected_names: Sequence[str]
+    line: int, cells: list[str], body: list[list[str]], names: Sequence[str], values: Container[str]
 ) -> bool:
     spelled = {cell.casefold() for cell in cells}
-    found = [name for name in expected_names if name.strip().casefold() in spelled]
-    if any(not is_number(name) for name in found) or len(found) == len(expected_names) > 1:
+    found = [name for name in names if name.strip().casefold() in spelled]
+    if any(not is_number(name) for name in found) or len(found) == len(names) > 1:
         return True
+    if "?" in cells:  # It may stand where the row's only number would.
+        return False
     numbers = [cell for cell in cells if is_number(cell)]
     if not numbers:
-        return any(cell.lower() not in MISSING for cell in cells)
+        # A category comes again further down its column. A name does not.
+        below = {place for row in body if row[: len(cells)] != cells for place in enumerate(row)}
+        filled = [(k, cell) for k, cell in enumerate(cells) if cell.lower() not in MISSING]
+        new = [cell for k, cell in filled if (k, cell) not in below and cell not in values]
+        return bool(new) and 2 * len(new) >= len(filled)
     if len(numbers) < 2 or numbers != [str(k) for k in range(len(numbers))]:
         return False
     # pandas names columns 0, 1, 2 when it has no better names. Above fractions, they are names.

@@ -2,17 +2,32 @@
 
 import math
 import re
+import sys
 import warnings
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._files.csv_layout import MISSING, TRUTH, Layout, find_layout, fits, is_number, rows
+from standoff._core.errors import StandoffError
+from standoff._files.categories import are_numbers, category_column
+from standoff._files.csv_columns import column_position, feature_columns
+from standoff._files.csv_layout import (
+    MISSING,
+    TRUTH,
+    Layout,
+    Row,
+    find_layout,
+    fits,
+    is_number,
+    looks_numeric,
+    rows,
+)
+from standoff._files.expected import Expected
 from standoff._files.reading import check_cells
 
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
@@ -20,17 +35,73 @@ _WHOLE_WITH_COMMA = re.compile(r"^([-+]?\d+),0{1,2}$")
 
 
 def parse_table(
-    content: bytes, label: str | None, wanted: Sequence[str] | None
+    content: bytes, label: str | None, text: Sequence[str], expected: Expected
 ) -> tuple[Any, np.ndarray | None]:
-    """Return the rows, as a DataFrame if there is a header, and the labels as text.
+    """Return the rows, as a DataFrame if they have names or categories, and the labels as text.
 
-    `label` is a column's name or its position, from 1 or back from -1. `wanted` names the model's
-    columns, which then come back in its order and spelling.
+    `label`, and each of the columns to read as `text`, is a name or a position, from 1 or back from
+    -1. Columns that the model names come back in its order and spelling.
     """
-    layout = find_layout(content, [*([label] if label else []), *(wanted or [])])
-    label_at = None if label is None else _label_position(label, layout)
-    positions, names = _feature_columns(layout, label_at, wanted)
-    numbers, labels, marks = array("d"), [], _DecimalMarks()
+    named = [*([label] if label else []), *text, *(expected.names or [])]
+    values = {str(value).strip() for held in expected.categories.values() for value in held.known}
+    layout = find_layout(content, named, values)
+    label_at = None if label is None else column_position(label, layout)
+    positions, names = feature_columns(layout, label_at, expected.names)
+    if expected.categories:
+        expected.check_width(len(positions))
+    known = {positions[k]: categories for k, categories in expected.categories.items()}
+    worded = {*known, *(column_position(column, layout) for column in text)}
+    try:
+        numbers, words, lines, y = _read(content, layout, positions, worded, label_at)
+    except StandoffError:
+        # Tables of numbers, which are the large ones, are spared this pass.
+        if not expected.takes_text:
+            raise
+        worded |= _mostly_text(content, layout, positions)
+        numbers, words, lines, y = _read(content, layout, positions, worded, label_at)
+    if not words:
+        return numbers if names is None else pd.DataFrame(numbers, columns=names), y
+    numeric = [k for k in positions if k not in words]
+    columns: dict[int, Any] = dict(zip(numeric, numbers.T, strict=True))
+    for k, cells in words.items():
+        if k in known and are_numbers(known[k]):
+            _check_numbers(cells, k, lines, layout)
+        columns[k] = category_column(cells, known.get(k), _column(k, layout))
+    if layout.names and len(words) == len(positions) and not set(named) & set(layout.names):
+        warnings.warn(f"Line {layout.first_line - 1:,} is read as a header.", stacklevel=2)
+    labels = names or range(len(positions))
+    return pd.DataFrame({name: columns[k] for name, k in zip(labels, positions, strict=True)}), y
+
+
+def _read(
+    content: bytes, layout: Layout, positions: list[int], worded: set[int], label_at: int | None
+) -> tuple[np.ndarray, dict[int, list[str]], Sequence[int], np.ndarray | None]:
+    """Return the numbers, the cells of each text column, the line of each row, and the labels."""
+    numeric = [k for k in positions if k not in worded]
+    words: dict[int, list[str]] = {k: [] for k in positions if k in worded}
+    numbers, lines, labels, marks = array("d"), array("q"), [], _DecimalMarks()
+    for line, cells in _body(content, layout):
+        features = [cells[k] for k in numeric]
+        joined = "".join(features)
+        marks.note(line, features, joined)
+        try:
+            if "_" in joined:  # Python would read 1_0 as ten.
+                raise ValueError
+            numbers.fromlist(list(map(float, features)))
+        except ValueError:
+            numbers.fromlist([_number(cells[k], k, line, layout) for k in numeric])
+        for k, column in words.items():
+            column.append(sys.intern(cells[k].strip()))
+        lines.append(line)
+        check_cells(len(lines) * len(positions))
+        if label_at is not None:
+            labels.append(_label(cells, label_at, line, layout))
+    marks.check(layout.separator)
+    y = None if label_at is None else np.array(labels, object)
+    return np.frombuffer(numbers).reshape(len(lines), len(numeric)), words, lines, y
+
+
+def _body(content: bytes, layout: Layout) -> Iterator[Row]:
     for line, cells in rows(content, layout.separator):
         if line < layout.first_line:
             continue
@@ -39,22 +110,23 @@ def parse_table(
                 f"Line {line:,} has {len(cells):,} cells, but the table has {layout.width:,} "
                 "columns. Mend or remove that line, and quote any cell that holds the separator."
             )
-        features = [cells[k] for k in positions]
-        joined = "".join(features)
-        marks.note(line, features, joined)
-        try:
-            if "_" in joined:  # Python would read 1_0 as ten.
-                raise ValueError
-            numbers.fromlist(list(map(float, features)))
-        except ValueError:
-            numbers.fromlist([_number(cells, k, line, layout) for k in positions])
-        check_cells(len(numbers))
-        if label_at is not None:
-            labels.append(_label(cells, label_at, line, layout))
-    marks.check(layout.separator)
-    X = np.frombuffer(numbers).reshape(-1, len(positions))
-    y = None if label_at is None else np.array(labels, object)
-    return X if names is None else pd.DataFrame(X, columns=names), y
+        yield line, cells
+
+
+def _mostly_text(content: bytes, layout: Layout, positions: list[int]) -> set[int]:
+    """Return the columns with more words than numbers. In any other, a word is a typo."""
+    lead: Counter[int] = Counter()
+    vote = lru_cache(1 << 16)(_vote)
+    for _, cells in _body(content, layout):
+        for k in positions:
+            lead[k] += vote(cells[k])
+    return {k for k in positions if lead[k] > 0}
+
+
+def _vote(cell: str) -> int:
+    if cell.strip().lower() in MISSING:
+        return 0
+    return -1 if looks_numeric(cell) else 1
 
 
 class _DecimalMarks:
@@ -82,20 +154,30 @@ class _DecimalMarks:
                 raise StandoffError(f"The mark in {example} may be decimal or thousands. {advice}")
 
 
-def _number(cells: list[str], position: int, line: int, layout: Layout) -> float:
-    cell = cells[position].strip().lower()
+def _number(spelled: str, position: int, line: int, layout: Layout) -> float:
+    cell = spelled.strip().lower()
     if cell in MISSING:
         return math.nan
     if not is_number(cell):
         raise StandoffError(
-            f"{_place(line, position, layout)} holds {cells[position][:60]!r}, which is not a "
-            "number. Mend the cell, or if that column holds the labels, name it with --label."
+            f"{_place(line, position, layout)} holds {spelled[:60]!r}, which is not a "
+            "number. Mend the cell. If that column holds the labels, name it with --label; if "
+            "categories, with --text."
         )
     return TRUTH[cell] if cell in TRUTH else float(cell.replace(",", "."))
 
 
+def _check_numbers(cells: list[str], position: int, lines: Sequence[int], layout: Layout) -> None:
+    for cell in dict.fromkeys(cells):
+        if not (is_number(cell) or cell.lower() in MISSING):
+            raise StandoffError(
+                f"{_place(lines[cells.index(cell)], position, layout)} holds {cell[:60]!r}, but "
+                "the model's categories there are numbers. Mend the cell."
+            )
+
+
 def _label(cells: list[str], position: int, line: int, layout: Layout) -> str:
-    if not (label := cells[position].strip()):
+    if (label := cells[position].strip()) in ("", "?"):
         raise StandoffError(
             f"{_place(line, position, layout)} has no label. Fill it in, or remove the line."
         )
@@ -103,56 +185,8 @@ def _label(cells: list[str], position: int, line: int, layout: Layout) -> str:
 
 
 def _place(line: int, position: int, layout: Layout) -> str:
-    name = f" ({layout.names[position]!r})" if layout.names else ""
-    return f"Line {line:,}, column {position + 1}{name}"
+    return f"Line {line:,}, column {_column(position, layout)}"
 
 
-def _label_position(label: str, layout: Layout) -> int:
-    if layout.names and (position := _named(label, layout.names)) is not None:
-        return position
-    if re.fullmatch(r"-?\d{1,9}", label) and 1 <= abs(int(label)) <= layout.width:
-        return int(label) - 1 if int(label) > 0 else layout.width + int(label)
-    advice = f"With no header, give its position: 1 to {layout.width}, or -1 for the last."
-    raise StandoffError(
-        f"It has no column {label!r}. {suggestion(label, layout.names) if layout.names else advice}"
-    )
-
-
-def _named(name: str, names: list[str]) -> int | None:
-    """Find a column by its exact name, or else whatever its letter case and spacing."""
-    if name in names:
-        return names.index(name)
-    near = [k for k, other in enumerate(names) if other.lower().split() == name.lower().split()]
-    return near[0] if len(near) == 1 else None
-
-
-def _feature_columns(
-    layout: Layout, label_at: int | None, wanted: Sequence[str] | None
-) -> tuple[list[int], list[str] | None]:
-    """Return the positions of the columns to read, and their names."""
-    header = layout.names
-    # A column with no name is a margin, or the row numbers that pandas and R write.
-    positions = [k for k in range(layout.width) if k != label_at and (not header or header[k])]
-    if not positions:
-        raise StandoffError("It has no column but the labels. Check the separator between cells.")
-    if header is None:
-        return positions, None
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise StandoffError(f"It has more than one column named {listing(repeated)}. Rename them.")
-    if unnamed := [k + 1 for k, name in enumerate(header) if k and not name and k != label_at]:
-        warnings.warn(f"Column {listing(unnamed)} has no name, so it is left out.", stacklevel=2)
-    names = [header[k] for k in positions]
-    if wanted is None:
-        return positions, names
-    found = [_named(name, names) for name in wanted]
-    spare = [names[k] for k in sorted(set(range(len(names))).difference(found))]
-    if absent := [name for name, k in zip(wanted, found, strict=True) if k is None]:
-        others = f" Its other columns are {listing(spare)}." if spare else ""
-        raise StandoffError(
-            f"The model needs the column {listing(absent)}. Add or rename it, and do not give it "
-            f"as the label.{others}"
-        )
-    if spare:
-        advice = " If one holds the labels, name it with --label." if label_at is None else ""
-        warnings.warn(f"The model does not use the column {listing(spare)}.{advice}", stacklevel=2)
-    return [positions[k] for k in found if k is not None], list(wanted)
+def _column(position: int, layout: Layout) -> str:
+    return f"{position + 1} ({layout.names[position]!r})" if layout.names else f"{position + 1}"

@@ -1,5 +1,6 @@
 """Rows and labels from a data file, whose format is told by its content and not its name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from standoff._core.errors import StandoffError
 from standoff._files.arrays import is_array, parse_array, parse_npz
 from standoff._files.csv_table import parse_table
+from standoff._files.expected import Expected, expected_by
 from standoff._files.labels import matched_labels, natural_labels
 from standoff._files.libsvm import is_libsvm, parse_libsvm
 from standoff._files.reading import FilePath, check_cells, read_bytes, reading
@@ -18,25 +20,32 @@ FIRST_INDEX_ATTRIBUTE = "libsvm_first_index_"
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    X: Any  # a float matrix; a DataFrame where there is a header; CSR for a large LIBSVM file
+    X: Any  # a float matrix; a DataFrame given names or text; CSR for a large LIBSVM file
     y: np.ndarray | None
     first_index: int | None = None  # of a LIBSVM file's first column
 
 
 def read_data(
-    path: FilePath, *, label: str | None = None, labels: FilePath | None = None, model: Any = None
+    path: FilePath,
+    *,
+    label: str | None = None,
+    labels: FilePath | None = None,
+    text: Sequence[str] = (),
+    model: Any = None,
 ) -> Data:
     """Read CSV, TSV, LIBSVM, IDX, .npy or .npz, with gzip or without. Values are never rescaled.
 
     label: the column, or the array of an .npz file, that holds the labels.
     labels: a file that holds them instead.
+    text: columns of a table that hold categories, however much they look like numbers.
     model: a fitted model, whose columns and classes the rows and labels are matched to.
     """
     if label is not None and labels is not None:
         raise StandoffError("Give --label or --labels, not both.")
+    expected = expected_by(model)
     with reading(path, "CSV, LIBSVM, IDX, .npy or .npz data"):
-        data = _parse(read_bytes(path), label, model)
-        X = _as_rows(data.X, getattr(model, "n_features_in_", None))
+        data = _parse(read_bytes(path), label, text, expected, model)
+        X = _as_rows(data.X, expected)
     with reading(labels or path, "a list of labels"):
         y = data.y if labels is None else _parse_labels(read_bytes(labels), X.shape[0])
         if y is not None:
@@ -44,8 +53,13 @@ def read_data(
     return Data(X, y, data.first_index)
 
 
-def _parse(content: bytes, label: str | None, model: Any) -> Data:
-    if content.startswith(b"PK\x03\x04"):
+def _parse(
+    content: bytes, label: str | None, text: Sequence[str], expected: Expected, model: Any
+) -> Data:
+    is_zip = content.startswith(b"PK\x03\x04")
+    if text and (is_zip or is_array(content) or is_libsvm(content)):
+        raise StandoffError("It is not CSV or TSV, so it holds only numbers. Drop --text.")
+    if is_zip:
         return Data(*parse_npz(content, label))
     if is_array(content):
         if label is not None:
@@ -54,13 +68,12 @@ def _parse(content: bytes, label: str | None, model: Any) -> Data:
     if is_libsvm(content):
         if label is not None:
             raise StandoffError("It is LIBSVM, whose lines start with the label. Drop --label.")
-        width = getattr(model, "n_features_in_", None)
-        return Data(*parse_libsvm(content, width, getattr(model, FIRST_INDEX_ATTRIBUTE, None)))
-    names = getattr(model, "feature_names_in_", None)
-    return Data(*parse_table(content, label, None if names is None else list(names)))
+        first_index = getattr(model, FIRST_INDEX_ATTRIBUTE, None)
+        return Data(*parse_libsvm(content, expected.width, first_index))
+    return Data(*parse_table(content, label, text, expected))
 
 
-def _as_rows(X: Any, width: int | None) -> Any:
+def _as_rows(X: Any, expected: Expected) -> Any:
     if len(X.shape) < 2:
         raise StandoffError(
             f"Its array has the shape {X.shape}, not one row per input. "
@@ -74,12 +87,7 @@ def _as_rows(X: Any, width: int | None) -> Any:
         check_cells(X.size)
         # Whole numbers would send scikit-learn's search down its slow path.
         X = X.reshape(len(X), -1).astype(X.dtype if X.dtype == np.float32 else float, copy=False)
-    if width is not None and X.shape[1] != width:
-        labelled = X.shape[1] == width + 1
-        advice = "If one holds the labels, name it with --label." if labelled else "Check the file."
-        raise StandoffError(
-            f"It has {X.shape[1]:,} columns, but the model was fitted on {width:,}. {advice}"
-        )
+    expected.check_width(X.shape[1])
     return X
 
 

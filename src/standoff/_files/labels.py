@@ -18,8 +18,7 @@ def natural_labels(labels: np.ndarray) -> np.ndarray:
     values = [_number_or_text(spelling) for spelling in spellings]
     if not any(isinstance(value, str) for value in values):
         return np.array(values)[codes]
-    counts = Counter(map(_meaning, spellings))
-    if alike := [spelling for spelling in spellings if counts[_meaning(spelling)] > 1]:
+    if alike := look_alikes(spellings):
         message = f"The labels {listing(alike)} look alike, but each is a class of its own."
         warnings.warn(message, stacklevel=2)
     return np.array(spellings)[codes]
@@ -44,12 +43,18 @@ def matched_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def matched_label(spelling: Any, classes: list[Any]) -> Any:
     """Return the class with this spelling, or else the only one with its meaning."""
-    for key in (str, _meaning):
+    for key in (str, meaning):
         wanted = key(spelling)
         matches = [known for known in classes if key(known) == wanted]
         if len(matches) == 1:
             return matches[0]
     return _number_or_text(spelling)
+
+
+def look_alikes(spellings: list[Any]) -> list[Any]:
+    """Return the spellings that share a meaning with another."""
+    counts = Counter(map(meaning, spellings))
+    return [spelling for spelling in spellings if counts[meaning(spelling)] > 1]
 
 
 def _distinct(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
@@ -60,11 +65,11 @@ def _distinct(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return (spellings.astype(str) if spellings.dtype.kind == "S" else spellings).tolist(), codes
 
 
-def _meaning(label: Any) -> Hashable:
-    """Make 1, 1.0, "1", "+1", True and "TRUE" equal, and text equal whatever its case."""
+def meaning(label: Any) -> Hashable:
+    """Make 1, 1.0, "1", "+1", True and "TRUE" equal, and ignore case and a final full stop."""
     value = _number_or_text(label)
     if isinstance(value, str):
-        value = unicodedata.normalize("NFKC", value).strip().casefold()
+        value = unicodedata.normalize("NFKC", value).strip().casefold().removesuffix(".")
     return {"true": 1, "false": 0}.get(value, value)
 
 

@@ -1,0 +1,61 @@
+"""Which columns of a table are meant."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+
+from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._files.csv_layout import Layout
+
+
+def column_position(label: str, layout: Layout) -> int:
+    """Find a column by its name, or by its position from 1 or back from -1."""
+    if layout.names and (position := named(label, layout.names)) is not None:
+        return position
+    if re.fullmatch(r"-?\d{1,9}", label) and 1 <= abs(int(label)) <= layout.width:
+        return int(label) - 1 if int(label) > 0 else layout.width + int(label)
+    advice = f"With no header, give its position: 1 to {layout.width}, or -1 for the last."
+    raise StandoffError(
+        f"It has no column {label!r}. {suggestion(label, layout.names) if layout.names else advice}"
+    )
+
+
+def named(name: str, names: list[str]) -> int | None:
+    """Find a column by its exact name, or else whatever its letter case and spacing."""
+    if name in names:
+        return names.index(name)
+    near = [k for k, other in enumerate(names) if other.lower().split() == name.lower().split()]
+    return near[0] if len(near) == 1 else None
+
+
+def feature_columns(
+    layout: Layout, label_at: int | None, wanted: Sequence[str] | None
+) -> tuple[list[int], list[str] | None]:
+    """Return the positions of the columns to read, and their names."""
+    header = layout.names
+    # A column with no name is a margin, or the row numbers that pandas and R write.
+    positions = [k for k in range(layout.width) if k != label_at and (not header or header[k])]
+    if not positions:
+        raise StandoffError("It has no column but the labels. Check the separator between cells.")
+    if header is None:
+        return positions, list(wanted) if wanted and len(wanted) == len(positions) else None
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise StandoffError(f"It has more than one column named {listing(repeated)}. Rename them.")
+    if unnamed := [k + 1 for k, name in enumerate(header) if k and not name and k != label_at]:
+        warnings.warn(f"Column {listing(unnamed)} has no name, so it is left out.", stacklevel=2)
+    names = [header[k] for k in positions]
+    if wanted is None:
+        return positions, names
+    found = [named(name, names) for name in wanted]
+    spare = [names[k] for k in sorted(set(range(len(names))).difference(found))]
+    if absent := [name for name, k in zip(wanted, found, strict=True) if k is None]:
+        others = f" Its other columns are {listing(spare)}." if spare else ""
+        raise StandoffError(
+            f"The model needs the column {listing(absent)}. Add or rename it, and do not give it "
+            f"as the label.{others}"
+        )
+    if spare:
+        advice = " If one holds the labels, name it with --label." if label_at is None else ""
+        warnings.warn(f"The model does not use the column {listing(spare)}.{advice}", stacklevel=2)
+    return [positions[k] for k in found if k is not None], list(wanted)
