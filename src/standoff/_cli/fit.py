@@ -1,82 +1,157 @@
 """`standoff fit`."""
 
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from standoff._cli.options import label_option, labels_option
+from standoff._cli.confusion import confusion_text
+from standoff._cli.options import label_option, labels_option, text_option
 from standoff._cli.terminal import counted, show
 from standoff._core.errors import StandoffError, listing
 
+if TYPE_CHECKING:
+    from standoff._cli.recipes import Columns
+    from standoff._cli.validation import Folds
 
-def _fit_knn(X: Any, y: Any, *, neighbors: int) -> Any:
-    from sklearn.neighbors import KNeighborsClassifier
-
-    if neighbors > len(y):
-        raise StandoffError(f"-k is {neighbors:,}, but there are {len(y):,} rows. Lower it.")
-    return KNeighborsClassifier(neighbors).fit(X, y)
-
-
-_KINDS = {"knn": _fit_knn}
+_KINDS = ("knn", "svm", "logistic", "bayes", "tree", "forest")
+_KIND_OF_SETTING = {"neighbors": "knn", "multiclass": "svm"}
 
 
 @click.command()
-@click.argument("kind", type=click.Choice(list(_KINDS)), metavar="KIND")
+@click.argument("kind", type=click.Choice(_KINDS), metavar="KIND")
 @click.argument("train")
 @label_option
 @labels_option
+@text_option
 @click.option(
     "-k",
     "--neighbors",
     type=click.IntRange(min=1),
-    default=1,
-    show_default=True,
     metavar="K",
-    help="How many neighbours vote.",
+    help="knn: how many vote (default 1).",
+)
+@click.option(
+    "--multiclass",
+    type=click.Choice(["one-vs-all", "all-vs-all"]),
+    help="svm: one machine per class (the default), or per pair of classes.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="The seed of splits and training (default 0).",
 )
 @click.option("-o", "--output", required=True, metavar="FILE", help="The skops file to write.")
 def fit(
-    kind: str, train: str, label: str | None, labels: str | None, output: str, **settings: Any
+    kind: str,
+    train: str,
+    label: str | None,
+    labels: str | None,
+    text: tuple[str, ...],
+    seed: int,
+    output: str,
+    **settings: Any,
 ) -> None:
-    """Fit a model, for when you have only data.
+    """Fit a model, for when you have only data, and print its cross-validated accuracy.
 
-    KIND is knn, for nearest neighbours. TRAIN is CSV, TSV, LIBSVM, IDX, .npy or .npz.
-    Columns are used as they are, with no scaling.
+    KIND is knn, svm, logistic, bayes, tree or forest. TRAIN is CSV, TSV, LIBSVM, IDX, .npy or .npz.
+    Encoding and scaling are part of the model, so measure it on data in the same units.
     """
+    settings = {name: value for name, value in settings.items() if value is not None}
+    _check_settings(kind, settings)
+    from sklearn.exceptions import ConvergenceWarning
+
+    from standoff._cli.recipes import RECIPES, Columns
+    from standoff._cli.validation import Folds
     from standoff._files.data import FIRST_INDEX_ATTRIBUTE, read_data
     from standoff._files.models import save_model
     from standoff._files.writing import check_output
 
     check_output(output, train, labels)
-    data = read_data(train, label=label, labels=labels)
-    _check_training_data(data.X, data.y, train)
-    model = _KINDS[kind](data.X, data.y, **settings)
-    if data.first_index is not None:
-        setattr(model, FIRST_INDEX_ATTRIBUTE, data.first_index)
-    save_model(model, output)
-    rows, columns = data.X.shape
-    show(
-        f"Fitted {kind} on {counted(rows, 'row')} of {counted(columns, 'column')}, with "
-        f"{counted(len(model.classes_), 'class', 'classes')}: {listing(model.classes_, 10)}.\n"
-        f"Saved {output}"
-    )
+    data = read_data(train, label=label, labels=labels, text=text)
+    X, y, columns = data.X, _checked_labels(data.y, train), Columns(data.X)
+    _check_columns(columns, train)
+    candidates = RECIPES[kind](columns, seed, **settings)
+    folds = Folds(X, y, X.nnz / len(y) if columns.is_sparse else columns.encoded_width, seed)
+    with warnings.catch_warnings():
+        # The passes are capped on purpose, and the accuracy below says how well that went.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        chosen = folds.best(candidates)
+        model = candidates[chosen].fit(X, y)
+        if data.first_index is not None:
+            setattr(model, FIRST_INDEX_ATTRIBUTE, data.first_index)
+        save_model(model, output)
+        worded = f" ({len(columns.text):,} of text)" if columns.text else ""
+        validated = ", chosen on a validation split" if len(candidates) > 1 and folds.count else ""
+        show(
+            f"Fitted {kind} on {counted(len(y), 'row')} of {counted(X.shape[1], 'column')}{worded}"
+            f", with {len(model.classes_):,} classes: {listing(model.classes_, 10)}.\n"
+            f"Model: {chosen}{validated}.\nSaved {output}"
+        )
+        show(_scores(model, folds, len(y), settings.get("neighbors", 1)))
 
 
-def _check_training_data(X: Any, y: Any, path: str) -> None:
-    import numpy as np
-    from scipy import sparse
+def _check_settings(kind: str, settings: dict[str, Any]) -> None:
+    for name in settings:
+        if (owner := _KIND_OF_SETTING[name]) != kind:
+            raise StandoffError(f"--{name} is for {owner}, not {kind}. Drop it.")
 
+
+def _checked_labels(y: Any, path: str) -> Any:
     if y is None:
         raise StandoffError(f"Say where the labels of {path} are, with --label or --labels.")
+    advice = "Check which column or file holds the labels."
     if y.dtype.kind == "f":
         raise StandoffError(
             f"{path}: Its labels include {y[(y % 1).argmax()]}, a measurement and not a class. "
-            "Check which column or file holds the labels."
+            + advice
         )
-    rows, columns = (X - X if sparse.issparse(X) else ~np.isfinite(np.asarray(X))).nonzero()
-    if len(rows):
-        column = repr(X.columns[columns[0]]) if hasattr(X, "columns") else columns[0] + 1
+    classes = len(set(y.tolist()))
+    if classes == 1:
+        raise StandoffError(f"{path}: Every row has the label {listing(y[:1])}. {advice}")
+    if classes > max(1000, len(y) // 2):
+        raise StandoffError(f"{path}: Its {len(y):,} rows have {classes:,} labels. {advice}")
+    return y
+
+
+def _check_columns(columns: "Columns", path: str) -> None:
+    import numpy as np
+
+    from standoff._files.reading import MOST_CELLS
+
+    X, rows = columns.X, columns.X.shape[0]
+
+    def name(position: int) -> str:
+        spelled = X.columns[position] if hasattr(X, "columns") else None
+        return repr(spelled) if isinstance(spelled, str) else str(position + 1)
+
+    if (infinite := np.isinf(columns.numbers)).any():
+        first = np.argwhere(infinite)[0]
+        row, k = (axis[first[0]] for axis in X.tocoo().coords) if columns.is_sparse else first
         raise StandoffError(
-            f"{path}: Data row {rows[0] + 1:,} has an empty or infinite value in column {column}. "
-            "Fill in or remove such rows."
+            f"{path}: Data row {row + 1:,} has an infinite value in column "
+            f"{name(columns.numeric[k])}. Mend or remove such rows."
         )
+    for position, size in zip(columns.text, columns.sizes, strict=True):
+        if size == 0:
+            raise StandoffError(f"{path}: Column {name(position)} is empty. Remove it.")
+        problem = f"Column {name(position)} has {size:,} different values in {rows:,} rows."
+        advice = "If it holds names, dates or free text, remove it."
+        if size == max(columns.sizes) and rows * columns.encoded_width > MOST_CELLS:
+            raise StandoffError(f"{path}: {problem} That is too many to encode. {advice}")
+        if size > max(20, rows // 2):
+            warnings.warn(f"{problem} Each becomes a category. {advice}", stacklevel=2)
+
+
+def _scores(model: Any, folds: "Folds", rows: int, rows_needed: int) -> str:
+    if folds.count == 0 or folds.fewest_training_rows < rows_needed:
+        return "There are too few rows to cross-validate."
+    true, predicted = folds.predictions(model)
+    scope = f"a sample of {len(true):,} rows" if len(folds.y) < rows else f"{len(true):,} rows"
+    if folds.alone:
+        scope += f", leaving out {counted(folds.alone, 'class', 'classes')} of one row"
+    accuracy = (true == predicted).mean()
+    matrix = confusion_text(true.tolist(), predicted.tolist(), model.classes_.tolist())
+    return f"Cross-validated accuracy: {accuracy:.1%} ({folds.count} folds, {scope})\n{matrix}"

@@ -10,3 +10,9 @@ label_option = click.option(
 labels_option = click.option(
     "--labels", metavar="FILE", help="A file of true labels: IDX, .npy, or text with one per line."
 )
+text_option = click.option(
+    "--text",
+    multiple=True,
+    metavar="COL",
+    help="Read this column as categories, even if it looks like numbers. May be repeated.",
+)
