@@ -55,6 +55,33 @@ def test_the_threat_reaches_the_saved_result():
     assert standoff.load("run").threat == standoff.Threat(bounds=(-1, 3.5), target="right")
 
 
+@pytest.mark.parametrize(
+    ("options", "changed"),
+    [
+        ("", {}),
+        ("--norm l2 --bounds 0 5", {"norm": "l2", "bounds": (0, 5)}),
+        ("--target left", {"target": "left"}),
+    ],
+)
+def test_options_replace_the_keys_of_a_threat_file(options, changed):
+    Path("t.toml").write_text('norm = "l1"\ntarget = "RIGHT"\nfrozen = ["Z"]\nbounds.X = [0, inf]')
+    run(f"{MEASURE} --threat t.toml {options} -o run")
+    threat = standoff.Threat("l1", target="right", frozen=["z"], bounds={"x": (0, None)})
+    assert standoff.load("run").threat == replace(threat, **changed)
+
+
+def test_a_threat_file_is_obeyed():
+    Path("t.toml").write_text('increase_only = ["x"]\nscale.x = 0.5')
+    found = rows(f"{MEASURE} --threat t.toml")
+    assert [row["upper"] for row in found[:2]] == [pytest.approx(3, rel=1e-4), None]
+
+
+def test_a_threshold_moves_the_labels():
+    run("fit logistic train.csv --label side -o model.skops")
+    assert [row["label"] for row in rows(MEASURE)[:2]] == ["left", "right"]
+    assert [row["label"] for row in rows(f"{MEASURE} --threshold 0.99")[:2]] == ["left", "left"]
+
+
 def test_check_passes_a_true_result_and_fails_a_false_one():
     run(f"{MEASURE} -o run")
     passed = run("check run model.skops")
@@ -83,19 +110,18 @@ def test_fit_and_measure_count_libsvm_columns_alike(first):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fit knn train.csv -o m", "name it with --label"),
+        ("fit knn train.csv -o m", "with --label or --labels"),
         ("fit knn train.csv --label side -k 3 -o m", "-k is 3, but there are 2 rows"),
-        (
-            "fit knn test.csv --label side -o m",
-            "row 4 has an empty or infinite value in column 'x'",
-        ),
         ("fit knn train.csv --label side -o ./train.csv", "would overwrite the input"),
-        ("fit tree train.csv -o m", "knn"),
+        ("fit bush train.csv -o m", "forest"),
         (f"{MEASURE} -o model.skops", "would overwrite the input"),
         ("measure absent absent -o nowhere/run", "Cannot write nowhere/run"),
         ("measure absent test.csv", "Cannot read absent"),
         ("measure test.csv model.skops", "not a skops model"),
         (f"{MEASURE} --labels test.csv", "not both"),
+        (f"{MEASURE} --threat absent", "Cannot read absent"),
+        (f"{MEASURE} --threat train.csv", "train.csv: It is not TOML"),
+        (f"{MEASURE} --threat train.csv -o train.csv", "would overwrite the input"),
         (f"{MEASURE} --norm l3", "no norm 'l3'"),
         (f"{MEASURE} --bounds 1 0", "allows no value"),
         (f"{MEASURE} --budget -1", "budget must be"),

@@ -2,11 +2,12 @@
 
 import json
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from standoff._cli.options import label_option, labels_option
+from standoff._cli.options import label_option, labels_option, text_option
 from standoff._cli.terminal import show, tell, verdict_line
 from standoff._core.errors import plain
 
@@ -19,9 +20,22 @@ if TYPE_CHECKING:
 @click.argument("data_path", metavar="DATA")
 @label_option
 @labels_option
-@click.option("--norm", default="l2", metavar="NORM", help="l2 (the default), l1, linf or l0.")
+@text_option
+@click.option(
+    "--threat",
+    "threat_path",
+    metavar="FILE",
+    help="A TOML file of the changes allowed. The next three options replace its keys.",
+)
+@click.option("--norm", metavar="NORM", help="l2 (the default), l1, linf or l0.")
 @click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Keep every column inside.")
 @click.option("--target", metavar="LABEL", help="Count only flips to this label.")
+@click.option(
+    "--threshold",
+    type=float,
+    metavar="T",
+    help="Two classes: predict the second where its probability (else its score) is at least T.",
+)
 @click.option(
     "--budget",
     type=float,
@@ -44,9 +58,12 @@ def measure(
     data_path: str,
     label: str | None,
     labels: str | None,
-    norm: str,
+    text: tuple[str, ...],
+    threat_path: str | None,
+    norm: str | None,
     bounds: tuple[float, float] | None,
     target: str | None,
+    threshold: float | None,
     budget: float | None,
     timeout: float,
     jobs: int,
@@ -63,15 +80,19 @@ def measure(
     from standoff._files.data import read_data
     from standoff._files.labels import matched_label
     from standoff._files.models import load_model
+    from standoff._files.threats import read_threat
     from standoff._files.writing import check_output
 
     if output is not None:
-        check_output(output, model_path, data_path, labels)
+        check_output(output, model_path, data_path, labels, threat_path)
     model = load_model(model_path)
-    if target is not None:
-        target = matched_label(target, [plain(name) for name in getattr(model, "classes_", ())])
-    threat = standoff.Threat(norm, bounds=bounds, target=target)
-    data = read_data(data_path, label=label, labels=labels, model=model)
+    data = read_data(data_path, label=label, labels=labels, text=text, model=model)
+    columns = list(data.X.columns) if hasattr(data.X, "columns") else range(data.X.shape[1])
+    threat = standoff.Threat() if threat_path is None else read_threat(threat_path, columns)
+    threat = replace(threat, **_given(norm=norm, bounds=bounds, target=target))
+    if threat.target is not None:
+        classes = [plain(name) for name in getattr(model, "classes_", ())]
+        threat = replace(threat, target=matched_label(threat.target, classes))
     result = standoff.measure(
         model,
         data.X,
@@ -81,6 +102,7 @@ def measure(
         timeout=None if timeout == math.inf else timeout,
         n_jobs=jobs,
         seed=seed,
+        **_given(threshold=threshold),
     )
     if output is not None:
         standoff.save(result, output)
@@ -89,6 +111,10 @@ def measure(
         click.echo(_json(result, budget))
     else:
         show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _json(result: "Result", budget: float | None) -> str:
