@@ -18,20 +18,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 from standoff import StandoffError
 from standoff._core.tree_indices import tree_fault
-from standoff._files.models import load_model, save_model
 
 y = np.arange(90) % 3
 X = np.c_[y, np.random.default_rng(0).random((90, 2)) + y[:, None] / 4]
 X[::4, 0] = 3
-
-
-@pytest.fixture
-def reload(tmp_path):
-    def through_a_file(model):
-        save_model(model, tmp_path / "model.skops")
-        return load_model(tmp_path / "model.skops")
-
-    return through_a_file
 
 
 def histogram():

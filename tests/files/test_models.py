@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import standoff
 from standoff import StandoffError
-from standoff._files.models import load_model, save_model
+from standoff._files.models import load_model
 
 X = np.random.default_rng(0).random((40, 2))
 y = np.where(X[:, 0] > X[:, 1], "right", "left")
@@ -26,15 +26,6 @@ METRIC_PARAMS = {
     "seuclidean": {"V": np.array([1.0, 2.0])},
     "mahalanobis": {"VI": np.array([[2.0, 1.0], [1.0, 2.0]])},
 }
-
-
-@pytest.fixture
-def reload(tmp_path):
-    def through_a_file(model):
-        save_model(model, tmp_path / "model.skops")
-        return load_model(tmp_path / "model.skops")
-
-    return through_a_file
 
 
 @pytest.mark.parametrize(
