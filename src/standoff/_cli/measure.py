@@ -102,7 +102,7 @@ def measure(
         timeout=None if timeout == math.inf else timeout,
         n_jobs=jobs,
         seed=seed,
-        **_given(threshold=threshold),
+        threshold=threshold,
     )
     if output is not None:
         standoff.save(result, output)

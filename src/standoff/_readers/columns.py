@@ -45,7 +45,7 @@ class ColumnWise:
     def features(self, points: np.ndarray) -> np.ndarray:
         """Return the real features, in the dtype that the classifier is given."""
         real = self.front.real_features(points)
-        return real.toarray() if sparse.issparse(real) else real  # type: ignore[no-any-return]
+        return real.toarray() if sparse.issparse(real) else real
 
     def at(self, features: np.ndarray, coordinates: np.ndarray, values: Any) -> np.ndarray:
         """Return each feature where one coordinate has a value: a number, or 1 for an indicator."""
