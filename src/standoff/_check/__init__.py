@@ -2,8 +2,15 @@
 
 from typing import Any
 
+from standoff._check.curved import CurvedChecker
+from standoff._check.linear import LinearChecker
 from standoff._check.ranking import RankingChecker
 from standoff._check.shells import ShellsChecker
 
 # By the form's `method`. Each is made like a solver, and has `holds(task, lower, proofs)`.
-CHECKERS: dict[str, Any] = {"ranking": RankingChecker, "shells": ShellsChecker}
+CHECKERS: dict[str, Any] = {
+    "ranking": RankingChecker,
+    "shells": ShellsChecker,
+    "linear": LinearChecker,
+    "curved": CurvedChecker,
+}

@@ -12,7 +12,9 @@ Every form has these:
     examples, labels    features from which a search by queries can start, or None; their classes
 """
 
+from standoff._forms.curved import Curved
+from standoff._forms.linear import Linear
 from standoff._forms.ranking import Ranking
 from standoff._forms.shells import Shells
 
-Form = Ranking | Shells
+Form = Ranking | Shells | Linear | Curved

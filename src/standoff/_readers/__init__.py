@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn import discriminant_analysis, linear_model, multiclass, naive_bayes, svm
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid, RadiusNeighborsClassifier
 
 from standoff._core.errors import Unsupported
@@ -12,23 +14,54 @@ from standoff._core.kl_neighbors import KLNeighborsClassifier
 from standoff._core.space import Space
 from standoff._forms import Form
 from standoff._forms.fingerprint import fingerprint
-from standoff._readers import neighbours
+from standoff._readers import curved, cutoffs, linear, neighbours, tables, wrappers
 from standoff._readers.pipeline import Front
 from standoff._readers.steps import unwrapped
+
+_WITH_COEFFICIENTS = (
+    discriminant_analysis.LinearDiscriminantAnalysis,
+    linear_model.LogisticRegression,
+    linear_model.LogisticRegressionCV,
+    linear_model.Perceptron,
+    linear_model.RidgeClassifier,
+    linear_model.RidgeClassifierCV,
+    linear_model.SGDClassifier,
+    svm.LinearSVC,
+    # Gone from later versions of scikit-learn.
+    getattr(linear_model, "PassiveAggressiveClassifier", linear_model.Perceptron),
+)
 
 _READERS: dict[type, Callable[[Any, Front], Form]] = {
     KNeighborsClassifier: neighbours.read_k_neighbours,
     KLNeighborsClassifier: neighbours.read_kl_neighbours,
     RadiusNeighborsClassifier: neighbours.read_radius_neighbours,
     NearestCentroid: neighbours.read_centroids,
+    **dict.fromkeys(_WITH_COEFFICIENTS, linear.read_coefficients),
+    **dict.fromkeys([svm.SVC, svm.NuSVC], curved.read_support_vectors),
+    naive_bayes.GaussianNB: curved.read_gaussian_bayes,
+    discriminant_analysis.QuadraticDiscriminantAnalysis: curved.read_quadratic,
+    naive_bayes.MultinomialNB: linear.read_counts,
+    naive_bayes.ComplementNB: linear.read_counts,
+    naive_bayes.BernoulliNB: tables.read_bernoulli,
+    naive_bayes.CategoricalNB: tables.read_categorical,
+}
+
+# These are also given the way to read the models inside them.
+_WRAPPERS: dict[type, Callable[[Any, Front, cutoffs.Read], Form]] = {
+    multiclass.OneVsRestClassifier: wrappers.read_one_vs_rest,
+    multiclass.OneVsOneClassifier: wrappers.read_one_vs_one,
+    CalibratedClassifierCV: cutoffs.read_calibrated,
+    **dict.fromkeys(cutoffs.CUT_OFFS, cutoffs.read_cut_off),
 }
 
 
 def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: float | None) -> Form:
     """Return the model's decision rule, as it rounds for rows of this dtype and container."""
-    form = _read(model, Front([], space, as_given))
-    if threshold is not None:
-        raise Unsupported("a threshold on this model's scores")
+    front = Front([], space, as_given)
+    if threshold is None:
+        form = _read(model, front)
+    else:
+        form = cutoffs.at_threshold(model, front, _read, threshold, cutoffs.usual_method(model))
     inputs = form.inputs
     if inputs.is_identity and not inputs.clips:
         return form
@@ -42,6 +75,8 @@ def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: floa
 
 def _read(model: Any, front: Front) -> Form:
     steps, classifier = unwrapped(model)
+    if type(classifier) in _WRAPPERS:
+        return _WRAPPERS[type(classifier)](classifier, front.then(steps), _read)
     # A subclass can predict anything at all.
     if (kind := type(classifier)) not in _READERS:
         raise Unsupported(kind.__name__ if hasattr(classifier, "predict") else "a function")

@@ -54,6 +54,12 @@ class Front:
             raise Unsupported("a pipeline that does not transform as its stored parameters say")
         return inputs
 
+    @cached_property
+    def probed(self) -> tuple[np.ndarray, Any]:
+        """Some probe rows that the classifier can take, and their real features."""
+        points = self.probes(self.inputs.unreadable)
+        return points, self.real_features(points)
+
     def probes(self, unreadable: np.ndarray) -> np.ndarray:
         """Make rows near the table's own, which between them have every category and gap."""
         space, random = self.space, np.random.default_rng(0)

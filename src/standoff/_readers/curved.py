@@ -1,0 +1,130 @@
+"""Readers for Gaussian classes and for kernel machines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from standoff._core.errors import Unsupported
+from standoff._forms import Form
+from standoff._forms.curved import Curved
+from standoff._forms.election import Election
+from standoff._forms.fingerprint import fingerprint
+from standoff._forms.surfaces import Gaussians, Kernels
+from standoff._readers.linear import pair_duals, pair_election, pair_scores, read_linear_kernel
+from standoff._readers.pipeline import Front
+from standoff._readers.weights import dense, real_scores, require_agreement
+
+
+def read_gaussian_bayes(model: Any, front: Front) -> Form:
+    variances, priors = model.var_.astype(float), np.asarray(model.class_prior_, float)
+    _require_spread(variances, priors)
+    logs = np.log(2 * np.pi * variances) / 2
+    whitenings = [sparse.diags_array(row**-0.5).tocsr() for row in variances]
+    return _gaussians(
+        model, front, model.theta_, whitenings, logs, priors, model.predict_joint_log_proba
+    )
+
+
+def read_quadratic(model: Any, front: Front) -> Form:
+    variances, priors = (
+        [np.asarray(s, float) for s in model.scalings_],
+        np.asarray(model.priors_, float),
+    )
+    _require_spread(np.concatenate(variances), priors)
+    whitenings = [axes * row**-0.5 for axes, row in zip(model.rotations_, variances, strict=True)]
+    logs = [np.log(row) / 2 for row in variances]
+    return _gaussians(
+        model, front, model.means_, whitenings, logs, priors, model._decision_function
+    )
+
+
+def read_support_vectors(model: Any, front: Front) -> Form:
+    kernel = model.kernel if isinstance(model.kernel, str) else "callable"
+    if kernel == "linear":
+        return read_linear_kernel(model, front)
+    if (
+        kernel not in ("rbf", "poly")
+        or not model._gamma > 0
+        or (kernel == "poly" and model.degree < 1)
+    ):
+        raise Unsupported(f"an SVC with this {kernel} kernel")
+    if model.support_vectors_.shape[0] * model.support_vectors_.shape[1] > 1 << 27:
+        raise Unsupported("an SVC whose support vectors take more than 1 GB")
+    vectors, (mixing, election) = dense(model.support_vectors_), pair_election(model)
+    origin = vectors.mean(axis=0) * (kernel == "rbf")
+    surface = Kernels(
+        vectors=vectors - origin,
+        origin=origin,
+        duals=pair_duals(model),
+        intercepts=np.array(model.intercept_, float),
+        gamma=float(model._gamma),
+        degree=int(model.degree) * (kernel == "poly"),
+        constant=float(model.coef0) * (kernel == "poly"),
+    )
+    settings = (
+        surface.gamma,
+        surface.degree,
+        surface.constant,
+        election.settings,
+        model.classes_.tolist(),
+    )
+    form = Curved(
+        inputs=front.inputs,
+        surface=surface,
+        mixing=np.array(mixing, float),
+        election=election,
+        classes=model.classes_,
+        examples=vectors,
+        labels=np.repeat(np.arange(len(model.classes_)), model.n_support_),
+        fingerprint=fingerprint(settings, vectors, surface.duals, surface.intercepts),
+        single=False,
+    )
+    return _confirmed(form, front, pair_scores(model))
+
+
+def _require_spread(variances: np.ndarray, priors: np.ndarray) -> None:
+    if not (variances.min() > 1e-100 and variances.max() < 1e100 and priors.min() > 0):
+        raise Unsupported("a class with a prior or a variance of zero")
+
+
+def _gaussians(
+    model: Any,
+    front: Front,
+    means: np.ndarray,
+    whitenings: list[Any],
+    logs: Any,
+    priors: np.ndarray,
+    method: Callable[[Any], Any],
+) -> Curved:
+    # Parameters in float32 have their roots and logarithms taken in float32, whatever the input.
+    single = means.dtype.itemsize < 8
+    intercepts = np.log(priors) - [row.sum() for row in logs]
+    surface = Gaussians(
+        means=means.astype(float),
+        whitenings=whitenings,
+        intercepts=intercepts,
+        intercept_sizes=1 - np.log(priors) + [(abs(row) + 1).sum() for row in logs],
+        rounding=(means.shape[1] + 8) * (2.0**-23 * single + 2.0**-50),
+    )
+    form = Curved(
+        inputs=front.inputs,
+        surface=surface,
+        mixing=np.eye(len(means)),
+        election=Election(classes=len(means)),
+        classes=model.classes_,
+        examples=surface.means,
+        labels=np.arange(len(means)),
+        fingerprint=fingerprint(model.classes_.tolist(), means, intercepts.astype(np.float32)),
+        single=single,
+    )
+    return _confirmed(form, front, method)
+
+
+def _confirmed(form: Curved, front: Front, method: Callable[[Any], Any]) -> Curved:
+    features, surface = dense(front.probed[1]).astype(float), form.surface
+    with np.errstate(over="ignore", invalid="ignore"):
+        allowed = surface.errors(surface.sizes(features), np.zeros(len(features)))
+        require_agreement(surface.scores(features), real_scores(front.probed[1], method), allowed)
+    return form

@@ -1,0 +1,148 @@
+"""A two-class model with its cut-off moved: by `threshold=`, a wrapper or a calibration."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, SGDClassifier
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
+from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
+
+from standoff._core.errors import Unsupported
+from standoff._forms import Form
+from standoff._readers.pipeline import Front
+from standoff._readers.steps import innermost, unwrapped
+
+CUT_OFFS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
+
+Read = Callable[[Any, Front], Form]
+
+
+class Link(NamedTuple):
+    """How a classifier's probability follows from the lead of its second class."""
+
+    lead: Callable[[Any], Any]  # from probabilities
+    from_logs: bool = False  # it is `exp(score - logsumexp)`, so it has the scores' own errors
+
+
+def _loss_link(model: Any) -> Link:
+    return (
+        Link(logit)
+        if model.loss == "log_loss"
+        else Link(lambda p: np.where(abs(p - 0.5) < 0.5, 2 * p - 1, np.nan))
+    )
+
+
+_BAYES = (
+    BernoulliNB,
+    CategoricalNB,
+    ComplementNB,
+    GaussianNB,
+    MultinomialNB,
+    QuadraticDiscriminantAnalysis,
+)
+LINKS: dict[type, Callable[[Any], Link]] = {
+    **dict.fromkeys(
+        [LogisticRegression, LogisticRegressionCV, LinearDiscriminantAnalysis],
+        lambda _: Link(logit),
+    ),
+    **dict.fromkeys(_BAYES, lambda _: Link(logit, from_logs=True)),
+    SGDClassifier: _loss_link,
+}
+
+
+def usual_method(model: Any) -> str:
+    return "predict_proba" if hasattr(model, "predict_proba") else "decision_function"
+
+
+def read_cut_off(model: Any, front: Front, read: Read) -> Form:
+    inner, method = getattr(model, "estimator_", model.estimator), model.response_method
+    method = usual_method(inner) if method == "auto" else method
+    if type(model) is TunedThresholdClassifierCV:
+        threshold, positive = model.best_threshold_, model._curve_scorer._get_pos_label()
+    else:
+        threshold, positive = model.threshold, model.pos_label
+        threshold = 0.5 * (method == "predict_proba") if threshold == "auto" else threshold
+    for_second = positive is None or positive == model.classes_[1]
+    return at_threshold(
+        inner, front, read, float(threshold), method, bool(for_second), bool(for_second)
+    )
+
+
+def read_calibrated(model: Any, front: Front, read: Read) -> Form:
+    return at_threshold(model, front, read, 0.5, "predict_proba", ties_to_last=False)
+
+
+def at_threshold(
+    model: Any,
+    front: Front,
+    read: Read,
+    threshold: float,
+    method: str,
+    ties_to_last: bool = True,
+    for_second: bool = True,
+) -> Form:
+    """Return the form that cuts this method's answer, for the second class or else the first."""
+    steps, model = unwrapped(model)
+    front, kind = front.then(steps), type(model)
+    if kind in CUT_OFFS or (kind is OneVsRestClassifier and len(model.estimators_) == 1):
+        inner = (
+            model.estimators_[0]
+            if kind is OneVsRestClassifier
+            else getattr(model, "estimator_", model.estimator)
+        )
+        moved = at_threshold(inner, front, read, threshold, method, ties_to_last, for_second)
+        return replace(moved, classes=model.classes_)
+    link = None
+    if kind is CalibratedClassifierCV:
+        model, link = _calibration(model)
+    elif method == "predict_proba" and kind in LINKS:
+        link = LINKS[kind](model)
+    form: Any = read(model, front)
+    if (
+        not hasattr(form, "cut_at")
+        or len(form.classes) != 2
+        or (link is None and not (method == "decision_function" and has_plain_score(model)))
+    ):
+        raise Unsupported(f"a threshold on the {method} of {kind.__name__}")
+    # A cast of the threshold, and the few steps from a score to a probability, are all rounded.
+    unit = 2.0**-24 if form.single else 2.0**-53
+    if link is None:
+        cut, slack = threshold if for_second else -threshold, form.single * unit * abs(threshold)
+        return form.cut_at(cut, slack, ties_to_last, 1.0)
+    chance = threshold if for_second else 1 - threshold
+    with np.errstate(all="ignore"):
+        leads = link.lead(
+            chance
+            + np.array([-8, 0, 8]) * unit * (chance if for_second and link.lead is logit else 1)
+        )
+    if not np.isfinite(leads).all():
+        raise Unsupported(f"a threshold of {threshold:g}, which only rounding reaches")
+    blur = 1 + link.from_logs / (1 - threshold)
+    return form.cut_at(
+        float(leads[1]), float(np.ptp(leads) + 8 * unit * abs(leads[1])), ties_to_last, blur
+    )
+
+
+def _calibration(model: Any) -> tuple[Any, Link]:
+    """Return the one classifier inside, and the sigmoid on its score."""
+    members = model.calibrated_classifiers_
+    if len(members) > 1:
+        raise Unsupported("a CalibratedClassifierCV that averages several models (ensemble=True)")
+    inner, sigmoid = members[0].estimator, members[0].calibrators[0]
+    rises = members[0].method == "sigmoid" and sigmoid.a_ < 0
+    if not (rises and has_plain_score(inner) and len(model.classes_) == 2):
+        raise Unsupported("a calibration other than a rising sigmoid on a two-class score")
+    return inner, Link(lambda chance: (logit(chance) + sigmoid.b_) / -sigmoid.a_)
+
+
+def has_plain_score(model: Any) -> bool:
+    """Say whether a model's `decision_function` is the score that its own label is cut from."""
+    return hasattr(model, "decision_function") and not isinstance(
+        innermost(model), (*CUT_OFFS, OneVsOneClassifier)
+    )

@@ -1,0 +1,1 @@
+"""Exact brackets for linear scores."""

@@ -1,0 +1,114 @@
+"""Choosing between the closed form and the search, and sharing the rows out among threads."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from standoff._core.certificates import ProofRoom
+from standoff._core.rules import Rules
+from standoff._core.task import UNKNOWN, Brackets, Task
+from standoff._core.workers import Workers
+from standoff._forms.contest import Contest
+from standoff._forms.election import Election
+from standoff._forms.linear import Linear
+from standoff._forms.variables import LinearScores, Variables
+from standoff._solvers.drafts import collect
+from standoff._solvers.linear.closed_form import cross_nearest_walls
+from standoff._solvers.linear.rows import Answers, search_rows
+from standoff._solvers.linear.state import for_task, new_search
+
+
+class LinearSolver:
+    """Exact brackets in every norm, for rows whose labels are known."""
+
+    batch_cells = 1 << 19  # each pass over a batch then stays in the cache
+
+    def __init__(self, form: Linear, rules: Rules, workers: Workers) -> None:
+        self.form, self.scores = form, LinearScores(form, rules)
+        self.engine = Engine(form.election, self.scores.variables, workers)
+
+    def solve(self, task: Task) -> Brackets:
+        # Float32 rounding seldom comes near its bound, and a smaller step keeps the bracket tight.
+        caution = 2.0 if task.cautious else 0.25 if self.form.single else 1.0
+        return self.engine.solve(
+            task, lambda part, _: self.scores.contest(part), self.form.safety, caution
+        )
+
+
+class Engine:
+    def __init__(self, election: Election, variables: Variables, workers: Workers) -> None:
+        self.election, self.variables, self.workers = election, variables, workers
+        self.room, self._threads = ProofRoom(), threading.local()
+
+    def solve(
+        self,
+        task: Task,
+        contest_for: Callable[[Task, slice], Contest],
+        safety: float,
+        caution: float,
+    ) -> Brackets:
+        """Bracket the rows. With a `safety` of 0, only look for witnesses."""
+        found, election = task.no_brackets(), self.election
+        one_wall = election.classes == 2 or task.target == UNKNOWN
+        is_closed_form = one_wall and self.variables.continuous and not len(election.duels)
+
+        def solve_part(rows: slice) -> None:
+            started, part = time.perf_counter(), task.part(rows)
+            contest = contest_for(part, rows)
+            in_place = len(self.variables.numbers) == part.rows.shape[1]
+            choices = (
+                found.witness[rows] if in_place else np.zeros((len(part.rows), len(contest.low)))
+            )
+            if is_closed_form:
+                cross_nearest_walls(contest, safety, caution, found.lower[rows], choices)
+                found.found[rows] = np.isfinite(found.lower[rows])
+                choices[~found.found[rows]] = 0
+            else:
+                self._search(part, contest, choices, found, rows, safety, caution)
+            points = self.variables.changed(part, choices)
+            if not in_place:
+                found.witness[rows] = points
+            rest = time.perf_counter() - started - found.seconds[rows].sum()
+            found.seconds[rows] += rest / len(points)
+            task.advance(len(points))
+
+        count = len(task.rows)
+        most = count if is_closed_form else np.clip(count // (8 * self.workers.count), 1, 512)
+        self.workers.map(solve_part, self.workers.slices(count, int(most)))
+        return found
+
+    def _search(
+        self,
+        task: Task,
+        contest: Contest,
+        choices: np.ndarray,
+        found: Brackets,
+        rows: slice,
+        safety: float,
+        caution: float,
+    ) -> None:
+        if not hasattr(self._threads, "search"):
+            self._threads.search = new_search(self.election, len(contest.low), self.workers.halt)
+        search, done = for_task(self._threads.search, task, safety, caution), 0
+        answers = Answers(
+            offers_ties=not task.cautious,
+            proves=safety > 0,
+            lower=found.lower[rows],
+            found=found.found[rows],
+            choices=choices,
+            stop=found.stop[rows],
+            seconds=found.seconds[rows],
+            proof_ends=np.empty((len(choices), 2), np.int64),
+        )
+        while done < len(choices) and not search.halt[0]:
+            first, done = done, search_rows(contest, search, answers, done)
+            if answers.proves:
+                collect(
+                    search.kept,
+                    answers.proof_ends[first:done],
+                    found,
+                    rows.start + first,
+                    self.room,
+                )

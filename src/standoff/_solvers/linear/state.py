@@ -1,0 +1,95 @@
+"""Everything that one thread's search keeps, beyond the `Contest`."""
+
+import numpy as np
+
+from standoff._core.structs import struct
+from standoff._core.task import Task
+from standoff._forms.contest import MOST_WALLS
+from standoff._forms.election import Election
+from standoff._solvers.drafts import Draft, new_draft
+from standoff._solvers.linear.mixture import Mixture, new_mixture
+
+FRAME = np.dtype(
+    [
+        ("step", np.int64),
+        ("value", np.float64),
+        ("low", np.float64),  # the variable's range before the split
+        ("high", np.float64),
+        ("second", np.bool_),  # the first child is done
+        ("outward", np.int64),  # splits at the edge of the sought box, down to here
+    ],
+    align=True,
+)
+
+
+@struct
+class Search:
+    safety: float  # the `lean` of a proof
+    caution: float  # and, negated, of a witness
+    budget: float  # negative for none
+    timeout: float
+    halt: np.ndarray
+    # The case in hand.
+    mixture: Mixture
+    walls: np.ndarray
+    needs: np.ndarray
+    spans: np.ndarray  # per wall: the most that its gain and need add up to
+    asked: np.ndarray  # per wall: a weight
+    weights: np.ndarray  # those with the best bound so far
+    sought_low: np.ndarray  # a finite part of the near box
+    sought_high: np.ndarray
+    mean: np.ndarray
+    candidate: np.ndarray
+    votes: np.ndarray
+    # The tree.
+    rivals: np.ndarray
+    distances: np.ndarray  # per rival: a guess
+    frames: np.ndarray
+    draft: Draft
+    kept: Draft
+    # The best witness, and the least point that ties or rounding may let through.
+    best: np.ndarray
+    tied: np.ndarray
+    best_rival: int = 0
+    bound: float = 0.0  # of `weights`
+    bound_is_priced: bool = False
+    strict: bool = True  # looking for witnesses, not ties
+    lower: float = 0.0
+    upper: float = 0.0
+    tie: float = 0.0
+    cutoff: float = 0.0  # proving this much would finish the row
+    guess: float = 0.0
+    crowded: bool = False
+    work: float = 0.0  # a repeatable stand-in for nanoseconds
+    work_limit: float = 0.0
+    deadline: float = 0.0
+
+
+def new_search(election: Election, variables: int, halt: np.ndarray) -> Search:
+    walls = min(election.classes + len(election.duels), MOST_WALLS)
+    per_wall, per_variable = (
+        ("needs", "spans", "asked", "weights"),
+        ("sought_low", "sought_high", "mean", "candidate", "best", "tied"),
+    )
+    return Search(
+        safety=0.0,
+        caution=0.0,
+        budget=0.0,
+        timeout=0.0,
+        halt=halt,
+        mixture=new_mixture(walls, variables),
+        walls=np.empty(walls, np.int64),
+        votes=np.empty(election.classes, np.int64),
+        rivals=np.empty(election.classes, np.int64),
+        distances=np.empty(election.classes),
+        frames=np.empty(4 * variables + len(election.duels) + (1 << 14), FRAME),
+        draft=new_draft(1),
+        kept=new_draft(2),
+        **{name: np.zeros(walls) for name in per_wall},  # type: ignore[arg-type]
+        **{name: np.zeros(variables) for name in per_variable},  # type: ignore[arg-type]
+    )
+
+
+def for_task(search: Search, task: Task, safety: float, caution: float) -> Search:
+    budget = -1.0 if task.budget is None else task.budget
+    return search._replace(safety=safety, caution=caution, budget=budget, timeout=task.timeout)  # type: ignore[attr-defined]
