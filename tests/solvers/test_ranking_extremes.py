@@ -13,7 +13,7 @@ from tests.oracles.promises import assert_promises
 from tests.oracles.seeds import SEEDS
 
 
-@pytest.mark.parametrize("scale", [1e-60, 1e-9, 1e9, 1e60])
+@pytest.mark.parametrize("scale", [1e-90, 1e-60, 1e-9, 1e9, 1e60, 1e78, 1e98])
 @pytest.mark.parametrize(("k", "norm"), [(1, "l2"), (3, "l2"), (1, "linf"), (2, "l1")])
 def test_brackets_follow_the_scale_of_the_data(k, norm, scale, blobs):
     points, labels, inputs = blobs

@@ -117,7 +117,8 @@ def _screen(r: Replay, anchors: np.ndarray, cross: np.ndarray) -> None:
     for i in range(len(scores)):
         scores[i] += intercepts[i]
         near[i] = len(anchors) == 0
-    reach, relative = (r.size * r.stretch) ** 2 * (1 + 1e-12), 2 * r.relative_error
+    # A lead is a squared length already. Divided by the size, it can be squared without overflow.
+    per_size, relative = (1 - 1e-12) / (r.size * r.stretch + 1e-300), 2 * r.relative_error
     for a in range(len(anchors)):
         anchor, products = anchors[a], cross[a]
         floor = scores[anchor] * (1 + relative) - errors[anchor] - r.slack
@@ -125,7 +126,7 @@ def _screen(r: Replay, anchors: np.ndarray, cross: np.ndarray) -> None:
         for i in range(len(scores)):
             lead = floor - scores[i] * (1 - relative) - errors[i]
             span = squares[i] + square - 2 * products[i]
-            near[i] |= not ((lead > 0) & (lead * lead > reach * span))
+            near[i] |= not ((lead > 0) & ((lead * per_size) ** 2 > span))
     state = r.state
     for i in range(len(state)):
         state[i] = _OUT_OF_REACH
