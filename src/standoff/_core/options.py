@@ -1,6 +1,6 @@
 """Checks on the numbers that callers pass as options."""
 
-import math
+import sys
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,9 +9,19 @@ from standoff._core.errors import StandoffError
 
 def checked_size(name: str, value: Any) -> float:
     """Return a finite number that is at least zero."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, Real) or not _is_size(value):
         raise StandoffError(f"{name} must be a finite number, 0 or more, not {value!r}.")
     return float(value)
+
+
+def _is_size(value: Any) -> bool:
+    # A whole number can be too large for `float`.
+    return 0 <= (int(value) if isinstance(value, Integral) else float(value)) <= sys.float_info.max
+
+
+def checked_allowance(name: str, value: Any) -> int:
+    """Return a limit on a count. One that no run could reach is lowered to fit in 64 bits."""
+    return min(checked_count(name, value, 1), 1 << 62)
 
 
 def checked_count(name: str, value: Any, least: int) -> int:

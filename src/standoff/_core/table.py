@@ -34,7 +34,7 @@ class Table:
             self.all_columns = list(self.frame.columns)
             numbers = [dtype.kind in "biuf" for dtype in self.frame.dtypes]
             self.numeric = np.setdiff1d(np.flatnonzero(numbers), list(categorical)).astype(int)
-            dtypes = list(self.frame.dtypes.iloc[self.numeric])
+            dtypes = [getattr(d, "subtype", d) for d in self.frame.dtypes.iloc[self.numeric]]
         self.width = len(self.numeric)
         # A witness keeps float32, since a cast by the caller could undo its flip.
         single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)

@@ -93,6 +93,8 @@ def _split(value: Any) -> tuple[Any, ...]:
             return "zoned times", np.asarray(value.tz_convert(None)), str(value.tz)
         case pd.arrays.IntervalArray():
             return "intervals", value.left, value.right, value.closed
+        case pd.arrays.SparseArray():
+            return "sparse column", value.to_dense(), value.fill_value, value.kind
         case pd.api.extensions.ExtensionArray():
             return "extension", str(value.dtype), np.asarray(value, dtype=object)
         case _ if value is pd.NA or value is pd.NaT:
@@ -152,6 +154,9 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "nullable": lambda filled, missing: _MASKED[filled.dtype.kind](filled, missing),
     "zoned times": lambda utc, zone: pd.DatetimeIndex(utc, tz="UTC").tz_convert(zone).array,
     "intervals": pd.arrays.IntervalArray.from_arrays,
+    "sparse column": lambda cells, fill, kind: pd.arrays.SparseArray(
+        cells, fill_value=fill, kind=kind, dtype=cells.dtype
+    ),
     "extension": lambda dtype, values: pd.array(values, dtype=dtype),
     "NA": lambda: pd.NA,
     "NaT": lambda: pd.NaT,

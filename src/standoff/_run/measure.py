@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported
-from standoff._core.options import checked_count, checked_size
+from standoff._core.options import checked_allowance, checked_count, checked_size
 from standoff._core.result import Result
 from standoff._core.table import batches, part, with_part
 from standoff._core.task import UNKNOWN, Task
@@ -76,7 +76,7 @@ def measure(
         y=inputs.true_labels(y, len(table), classes),
         settings=settings,
         classes=classes,
-        queries=checked_count("queries", queries, 1),
+        queries=checked_allowance("queries", queries),
         starts=None if starts is None else given_starts(model, starts, subject.space),
     )
     with Workers(n_jobs) as workers, Progress(len(table), progress) as bar:
