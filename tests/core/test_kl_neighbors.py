@@ -30,6 +30,9 @@ def test_an_abstention_is_a_flip_unless_a_class_is_the_target():
         (KLNeighborsClassifier(2, 3), "1 <= l <= k"),
         (KLNeighborsClassifier(5, 3), "Lower k"),
         (KLNeighborsClassifier(2, 2, abstain_label="a"), "one of the classes"),
+        (KLNeighborsClassifier(2, 2, abstain_label=float("nan")), "text or a whole number"),
+        (KLNeighborsClassifier(2, 2, abstain_label=0.5), "text or a whole number"),
+        (KLNeighborsClassifier(2, 2, abstain_label=(1, 2)), "text or a whole number"),
     ],
 )
 def test_a_rule_that_cannot_work_is_refused(model, message):

@@ -1,6 +1,6 @@
 """Nearest neighbours that answer only when enough of them agree."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,20 @@ class _BadParameter(StandoffError, ValueError):
     """scikit-learn's tools expect a ValueError from `fit`."""
 
 
+def _is_label(value: Any) -> bool:
+    """NaN equals no label, itself included, and a fraction would be taken for a score."""
+    if isinstance(value, str | Integral | np.bool_):
+        return True
+    return isinstance(value, Real) and float(value).is_integer()
+
+
 class KLNeighborsClassifier(ClassifierMixin, BaseEstimator):
     """The (k, l) rule: the commonest class among the `k` nearest rows, if `l` of them agree on it.
 
-    Otherwise the answer is `abstain_label`. By default that is "abstain" among text labels, and
-    among numbers -1, or one less than the least label if that is negative. `abstain_label_` holds
-    the label in use. Distance is Euclidean, and a tied vote goes to the first class.
+    Otherwise the answer is `abstain_label`: text or a whole number. By default that is "abstain"
+    among text labels, and among numbers -1, or one less than the least label if that is negative.
+    `abstain_label_` holds the label in use. Distance is Euclidean, and a tied vote goes to the
+    first class.
     """
 
     def __init__(self, k: int = 5, l: int = 3, *, abstain_label: Any = None) -> None:  # noqa: E741
@@ -35,6 +43,11 @@ class KLNeighborsClassifier(ClassifierMixin, BaseEstimator):
             raise _BadParameter(
                 f"l={self.l!r} of k={self.k!r} neighbours cannot agree. "
                 "Choose whole numbers with 1 <= l <= k."
+            )
+        if not (self.abstain_label is None or _is_label(self.abstain_label)):
+            raise _BadParameter(
+                f"abstain_label={self.abstain_label!r} cannot stand among labels. "
+                "Choose text or a whole number."
             )
         X, y = validate_data(self, X, y, accept_sparse="csr")
         if self.k > len(y):
