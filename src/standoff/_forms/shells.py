@@ -42,7 +42,7 @@ class Shells:
     classes: np.ndarray
     seats: int
     radius: float
-    outlier: int  # the label where no row is within the radius; UNKNOWN if the model raises
+    outliers: tuple[int, ...]  # the labels that the model may give where no row is in the radius
     weighted: bool  # votes weigh 1 / distance
     precision: float  # relative error of one distance, the model's and ours together
     expands: bool  # the model computes |x|^2 - 2 x.p + |p|^2, which loses more
@@ -75,7 +75,7 @@ class Shells:
             length=length,
             seats=self.seats,
             radius=self.radius,
-            outlier=self.outlier,
+            outlier_flips=any(c != label and target in (UNKNOWN, c) for c in self.outliers),
             weighted=self.weighted,
             label=int(label),
             target=int(target),
@@ -140,7 +140,7 @@ class Surroundings:
     length: float
     seats: int
     radius: float
-    outlier: int
+    outlier_flips: bool  # having no row within the radius may count as a flip
     weighted: bool
     label: int
     target: int
@@ -209,8 +209,7 @@ def _may_flip_within_radius(s: Surroundings) -> bool:
             break
         s.most[s.labels[i]] += _weight(s, near)
         s.least[s.labels[i]] += _weight(s, far) if far <= s.radius else 0.0
-    outlier_counts = s.outlier not in (UNKNOWN, s.label) and s.target in (UNKNOWN, s.outlier)
-    if outlier_counts and _shell(s, 0, 1.0) > s.radius:
+    if s.outlier_flips and _shell(s, 0, 1.0) > s.radius:
         return True
     for rival in range(len(s.most)):
         wanted = rival != s.label and s.target in (UNKNOWN, rival)

@@ -9,6 +9,7 @@ from sklearn import get_config
 
 from standoff._core.errors import Unsupported
 from standoff._forms.inputs import InputMap
+from standoff._readers.settings import fitted_metric
 
 COSINE = 0.0  # in place of an order
 LARGEST = 1e100  # beyond this, squares and their products overflow
@@ -54,22 +55,17 @@ def stored_rows(matrix: Any) -> Any:
 
 
 def read_metric(model: Any, inputs: InputMap) -> Metric:
-    name = model.effective_metric_
-    parameters = {k: v for k, v in model.effective_metric_params_.items() if v is not None}
+    name, parameters = fitted_metric(model)
     if not isinstance(name, str):
         raise Unsupported("a callable metric")
     if name not in _ORDERS and name not in _PARAMETERS:
         raise Unsupported(f"the metric {name!r}")
     order = _ORDERS.get(name, parameters.get("p", 2.0))
-    if model.metric == "minkowski" and name in _ORDERS:
-        parameters.pop("p", None)
     if strange := set(parameters) - _PARAMETERS.get(name, set()):
         raise Unsupported(f"the metric {name!r} with the parameter {min(strange)!r}")
     if name not in _ORDERS and order < 1:
         raise Unsupported(f"the Minkowski metric with p={order}, which is not a norm")
     brute = model._fit_method == "brute"
-    if brute and model.metric == "minkowski":
-        _refuse_two_minds(model)
     units, matrix = _scaling(name, float(order), parameters, model.n_features_in_)
     single = inputs.dtype == model._fit_X.dtype == np.float32 and brute
     expands = brute and name in ("euclidean", "l2")
@@ -84,13 +80,6 @@ def read_metric(model: Any, inputs: InputMap) -> Metric:
         expands=expands,
         single=bool(single and not widens),
     )
-
-
-def _refuse_two_minds(model: Any) -> None:
-    """Brute-force `predict` has a shortcut that goes by `p` alone, and ignores `metric_params`."""
-    parameters = model.metric_params or {}
-    if model.p != 2 and parameters.get("p", model.p) != model.p:
-        raise Unsupported(f"a metric with both p={model.p} and metric_params['p']")
 
 
 def _scaling(

@@ -16,15 +16,11 @@ from standoff._forms.shells import Shells
 from standoff._readers.metrics import COSINE, LARGEST, Metric, read_metric, stored_rows
 from standoff._readers.pipeline import Front
 from standoff._readers.scores import affine_scores, cosine_precision, row_lengths
+from standoff._readers.settings import outlier_labels, radius_of, seats_of
 
 
 def read_k_neighbours(model: Any, front: Front) -> Form:
-    seats = int(model.n_neighbors)
-    if seats > model.n_samples_fit_:
-        raise StandoffError(
-            f"The model asks for {seats} neighbours, but was fitted on {model.n_samples_fit_} "
-            "rows. Lower n_neighbors, or fit it on more rows."
-        )
+    seats = seats_of(model)
     metric, weighted = read_metric(model, front.inputs), _is_weighted(model) and seats > 1
     points, labels = _training_rows(model)
     if weighted or metric.order not in (2, COSINE):
@@ -38,6 +34,8 @@ def read_kl_neighbours(model: Any, front: Front) -> Form:
     form = read_k_neighbours(model.neighbors_, front)
     if not isinstance(form, Ranking) or model.neighbors_.weights != "uniform":
         raise Unsupported("a KLNeighborsClassifier whose inner model was changed")
+    if model.l not in range(1, form.seats + 1):
+        raise Unsupported(f"l={model.l!r} of {form.seats} neighbours (mend l, and fit it again)")
     return replace(
         form,
         quorum=int(model.l),
@@ -47,14 +45,14 @@ def read_kl_neighbours(model: Any, front: Front) -> Form:
 
 
 def read_radius_neighbours(model: Any, front: Front) -> Form:
+    radius = radius_of(model)
     metric, weighted = read_metric(model, front.inputs), _is_weighted(model)
     points, labels = _training_rows(model)
-    classes, outlier = model.classes_, UNKNOWN
-    if model.outlier_label_ is not None:
-        if model.outlier_label_[0] not in classes.tolist():
-            classes = with_label(classes, model.outlier_label_[0])
-        outlier = classes.tolist().index(model.outlier_label_[0])
-    radius = float(model.radius)
+    classes, outliers = model.classes_, set()
+    for label in outlier_labels(model):
+        if label not in classes.tolist():
+            classes = with_label(classes, label)
+        outliers.add(classes.tolist().index(label))
     return _shells(
         front.inputs,
         points,
@@ -63,7 +61,7 @@ def read_radius_neighbours(model: Any, front: Front) -> Form:
         metric,
         weighted=weighted,
         radius=radius,
-        outlier=outlier,
+        outliers=tuple(sorted(outliers)),
     )
 
 
@@ -149,7 +147,7 @@ def _shells(
     seats: int = 0,
     weighted: bool = False,
     radius: float = 0.0,
-    outlier: int = UNKNOWN,
+    outliers: tuple[int, ...] = (),
 ) -> Shells:
     width, mixing = points.shape[1], metric.units
     largest = max(abs(points.max()), abs(points.min()))
@@ -172,11 +170,18 @@ def _shells(
         classes=classes,
         seats=seats,
         radius=radius,
-        outlier=outlier,
+        outliers=outliers,
         weighted=weighted,
         precision=float(precision),
         expands=metric.expands,
         fingerprint=_name(
-            points, labels, metric, seats, weighted, radius, outlier, classes.tolist()
+            points,
+            labels,
+            metric,
+            seats,
+            weighted,
+            radius,
+            *(outliers or [UNKNOWN]),
+            classes.tolist(),
         ),
     )
