@@ -33,6 +33,8 @@ class Metric:
     search: str = "brute"
     expands: bool = False  # computed as |x|^2 - 2 x.p + |p|^2
     single: bool = False  # some step of it is rounded to float32
+    any_order: bool = False  # right on sparse rows whose entries are unsorted
+    sums_single: bool = False  # the sum over the columns runs in float32
 
     @property
     def correlation(self) -> np.ndarray:
@@ -40,18 +42,6 @@ class Metric:
         if self.matrix is None:
             return np.ones((1, 1))
         return self.matrix / np.outer(self.units, self.units)
-
-
-def stored_rows(matrix: Any) -> Any:
-    """Return training rows as float64: CSR where that saves much, else dense. Seldom a copy."""
-    if sparse.issparse(matrix):
-        cells = matrix.shape[0] * matrix.shape[1]
-        if cells > 1 << 22 and matrix.nnz < cells / 10:
-            if not matrix.has_canonical_format:
-                raise Unsupported("sparse training rows with unsorted or repeated entries")
-            return sparse.csr_array(matrix, dtype=np.float64)
-        matrix = matrix.toarray()
-    return np.ascontiguousarray(matrix, dtype=np.float64)
 
 
 def read_metric(model: Any, inputs: InputMap) -> Metric:
@@ -79,6 +69,8 @@ def read_metric(model: Any, inputs: InputMap) -> Metric:
         search=model._fit_method,
         expands=expands,
         single=bool(single and not widens),
+        any_order=name in ("euclidean", "cosine"),
+        sums_single=bool(single and order == 1 and not dense),
     )
 
 

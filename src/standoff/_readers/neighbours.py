@@ -13,16 +13,17 @@ from standoff._forms.fingerprint import fingerprint
 from standoff._forms.inputs import InputMap
 from standoff._forms.ranking import Ranking
 from standoff._forms.shells import Shells
-from standoff._readers.metrics import COSINE, LARGEST, Metric, read_metric, stored_rows
+from standoff._readers.metrics import COSINE, LARGEST, Metric, read_metric
 from standoff._readers.pipeline import Front
 from standoff._readers.scores import affine_scores, cosine_precision, row_lengths
 from standoff._readers.settings import outlier_labels, radius_of, seats_of
+from standoff._readers.sparse_rows import require_plain_inputs, stored_rows
 
 
 def read_k_neighbours(model: Any, front: Front) -> Form:
     seats = seats_of(model)
     metric, weighted = read_metric(model, front.inputs), _is_weighted(model) and seats > 1
-    points, labels = _training_rows(model)
+    points, labels = _training_rows(model, front, metric)
     if weighted or metric.order not in (2, COSINE):
         return _shells(
             front.inputs, points, labels, model.classes_, metric, seats=seats, weighted=weighted
@@ -47,7 +48,7 @@ def read_kl_neighbours(model: Any, front: Front) -> Form:
 def read_radius_neighbours(model: Any, front: Front) -> Form:
     radius = radius_of(model)
     metric, weighted = read_metric(model, front.inputs), _is_weighted(model)
-    points, labels = _training_rows(model)
+    points, labels = _training_rows(model, front, metric)
     classes, outliers = model.classes_, set()
     for label in outlier_labels(model):
         if label not in classes.tolist():
@@ -66,6 +67,7 @@ def read_radius_neighbours(model: Any, front: Front) -> Form:
 
 
 def read_centroids(model: Any, front: Front) -> Form:
+    require_plain_inputs(front, any_order=model.metric == "euclidean")
     points, priors = stored_rows(model.centroids_), model.class_prior_
     labels, units = np.arange(len(points), dtype=np.int32), np.ones(points.shape[1])
     equal_priors = np.isclose(priors, 1 / len(points)).all()
@@ -99,9 +101,13 @@ def _is_weighted(model: Any) -> bool:
     return bool(model.weights == "distance")
 
 
-def _training_rows(model: Any) -> tuple[Any, np.ndarray]:
-    # A tree may hold its own copy of the rows, and then that copy is what it searches.
-    points = stored_rows(model._fit_X if model._fit_method == "brute" else model._tree.data)
+def _training_rows(model: Any, front: Front, metric: Metric) -> tuple[Any, np.ndarray]:
+    if metric.search == "brute":
+        require_plain_inputs(front, metric.any_order)
+        points = stored_rows(model._fit_X, metric.any_order)
+    else:
+        # A tree may hold its own copy of the rows, and then that copy is what it searches.
+        points = stored_rows(model._tree.data)
     labels = np.asarray(model._y)
     if labels.shape != points.shape[:1] or labels.min() < 0 or labels.max() >= len(model.classes_):
         raise StandoffError("The model's stored labels do not match its rows. Fit it again.")
@@ -154,6 +160,8 @@ def _shells(
     if not largest < LARGEST ** (1 / max(1, metric.order / 2 if metric.order < np.inf else 1)):
         raise Unsupported("training values so large that their distances overflow")
     precision = 4 * (width + 8) * 2.0**-53 + metric.single * 2.0**-22
+    if metric.sums_single:
+        precision += np.expm1(width * 2.0**-24)
     if metric.order == COSINE:
         row_lengths(points)
         precision = cosine_precision(width, metric.single)
