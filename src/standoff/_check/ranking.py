@@ -13,6 +13,7 @@ from standoff._core.structs import read_only
 from standoff._core.task import Task
 from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
+from standoff._forms.headroom import covered
 from standoff._forms.motion import Boxes
 from standoff._forms.moving_ranking import MovingRanking
 from standoff._forms.ranking import Ranking, most_walls
@@ -75,6 +76,8 @@ class RankingChecker:
         )
         holds = np.empty(len(lower), np.bool_)
         replay_all(self._scratch(task), claims, holds)
+        room = self.moving.headroom.sizes(boxes.points)
+        holds &= covered(sizes, room) | covered(lower, room) | (boxes.labels == task.target)
         return holds | (np.linalg.norm(boxes.nearest(), order, axis=1) * (1 - 1e-13) >= lower)
 
     def _anchors(self, steps: np.ndarray) -> np.ndarray:

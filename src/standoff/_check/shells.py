@@ -6,6 +6,7 @@ from standoff._core.certificates import Proof
 from standoff._core.rules import Rules
 from standoff._core.task import Task
 from standoff._core.workers import Workers
+from standoff._forms.headroom import Headroom, covered
 from standoff._forms.motion import Motion
 from standoff._forms.shells import Shells, may_flip
 
@@ -13,7 +14,7 @@ from standoff._forms.shells import Shells, may_flip
 class ShellsChecker:
     def __init__(self, form: Shells, rules: Rules, workers: Workers) -> None:
         self.form, self.workers, self.motion = form, workers, Motion(form.inputs, rules)
-        self.speed = form.speed(self.motion)
+        self.speed, self.headroom = form.speed(self.motion), Headroom(form.limit, self.motion)
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Say for each row whether no change under `lower` flips it."""
@@ -25,4 +26,5 @@ class ShellsChecker:
             return not may_flip(around, lower[row])
 
         safe = np.array(self.workers.map(is_safe, range(len(lower))))
+        safe &= covered(lower, self.headroom.sizes(task.rows)) | (task.labels == task.target)
         return safe & (lower <= self.motion.swap_costs(task))

@@ -21,6 +21,8 @@ class Stop(IntEnum):
     TIME = 2
     MEMORY = 3
     QUERIES = 4
+    RANGE = 5  # numbers would overflow
+    SINGLE = 6  # finished, but the model's float32 rounding may keep the bracket open
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

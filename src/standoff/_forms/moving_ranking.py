@@ -7,6 +7,7 @@ from scipy import sparse
 
 from standoff._core.errors import Unsupported
 from standoff._core.rules import Rules
+from standoff._forms.headroom import Headroom
 from standoff._forms.motion import Motion
 from standoff._forms.ranking import Ranking
 from standoff._forms.stored import stored
@@ -21,6 +22,7 @@ class MovingRanking:
         if not self.motion.is_plain:
             self.slopes, self.shift = self._along_directions(), np.zeros(len(self.motion.columns))
         self.rows = stored(self.slopes, self.shift)
+        self.headroom = Headroom(form.limit, self.motion)
         units = form.rounding.units
         self._drift_rate = self.motion.drift_rate(units)
         self._speed = self.motion.speed(units) + self._drift_rate

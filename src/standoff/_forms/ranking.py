@@ -52,6 +52,7 @@ class Rounding:
     quadratic: float = 0.0
     relative: float = 0.0
     metric: np.ndarray | None = None  # None for `diag(units^2)`
+    single: bool = False  # much of it is there only because the model is given float32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,6 +70,7 @@ class Ranking:
     intercepts: np.ndarray
     lengths: np.ndarray  # at least |(slopes[i] - shift) / units|
     extent: float  # how far from `origin` the data reach
+    limit: float  # with a feature beyond this, the model's distances may overflow
     labels: np.ndarray  # (n,) int32
     class_sizes: np.ndarray
     classes: np.ndarray  # as the user spelled them; then the abstention, if the model has one
@@ -81,6 +83,10 @@ class Ranking:
     def proves_labels(self, task: Task) -> bool:
         # Under a target, a bound says only that the label is not the target.
         return task.target == UNKNOWN and not task.rules.discrete
+
+    @property
+    def is_constant(self) -> bool:
+        return bool(self.class_sizes[0] == len(self.labels))
 
     @property
     def rows(self) -> Stored:

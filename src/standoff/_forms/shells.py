@@ -46,6 +46,10 @@ class Shells:
     weighted: bool  # votes weigh 1 / distance
     precision: float  # relative error of one distance, the model's and ours together
     expands: bool  # the model computes |x|^2 - 2 x.p + |p|^2, which loses more
+    limit: float  # with a feature beyond this, the model's distances may overflow
+    power: float
+    floor: float  # underflow moves `distance ** power` by less than `floor ** power`
+    by_centres: bool  # a ball tree, which adds and subtracts distances that may have underflowed
     fingerprint: str
 
     def proves_labels(self, task: Task) -> bool:
@@ -68,10 +72,13 @@ class Shells:
             most=np.zeros(self.voters),
             least=np.zeros(self.voters),
             speed=speed / unit if unit else np.inf,
-            drift=drift / unit if unit else 0.0,
+            drift=(drift / unit if unit else 0.0) + 3 * self.floor * self.by_centres,
             angular=self.order == 0,
             precision=self.precision,
             expansion=expansion,
+            power=self.power,
+            floor=self.floor,
+            clear=self.floor * 2 ** (60 / self.power),
             length=length,
             seats=self.seats,
             radius=self.radius,
@@ -90,6 +97,8 @@ class Shells:
                 lengths = np.linalg.norm(part, axis=1) * np.linalg.norm(point)
                 cosines = np.divide(part @ point, lengths, np.zeros(len(part)), where=lengths > 0)
                 parts.append(1 - cosines)
+            elif self.power not in (1, 2):
+                parts.append(_lengths((part - point) * self.mixing, self.order))
             elif self.mixing.ndim == 1 and (self.mixing == 1).all():
                 parts.append(cdist(point[None], part, "minkowski", p=self.order)[0])
             else:
@@ -107,11 +116,12 @@ class Shells:
             return 0.0
         moves = moves / largest
         moves.eliminate_zeros()
-        sizes = sparse.linalg.norm(moves, order, axis=1)
+        tops = np.maximum(abs(moves).max(axis=1).toarray().ravel(), 1e-300)
+        sizes = tops * sparse.linalg.norm(_rows_over(moves, tops), order, axis=1)
         # Hölder's inequality: between the two orders where each feature follows one column.
         apart = np.bincount(moves.indices).max() == 1
         excess = (1 / order if apart else 1) - 1 / threat
-        speed = np.linalg.norm(sizes, 1 / excess if excess > 0 else np.inf)
+        speed = _lengths(sizes[None], 1 / excess if excess > 0 else np.inf)[0]
         if not apart and max(moves.shape) <= 3000:
             spread = moves.shape[1] ** max(0.0, 1 / order - 0.5)
             speed = min(speed, motion.stretch * spread * np.linalg.norm(moves.toarray(), 2))
@@ -126,6 +136,17 @@ class Shells:
         return float(largest * np.sqrt(len(self.mixing)))
 
 
+def _lengths(rows: np.ndarray, order: float) -> np.ndarray:
+    """Return each row's norm. Scaled to a largest entry of 1, its powers stay within range."""
+    tops = np.maximum(np.abs(rows).max(axis=1), 1e-300)
+    return tops * np.linalg.norm(rows / tops[:, None], order, axis=1)
+
+
+def _rows_over(matrix: Any, divisors: np.ndarray) -> Any:
+    data = matrix.data / np.repeat(divisors, np.diff(matrix.indptr))
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
 @struct
 class Surroundings:
     distances: np.ndarray  # ascending
@@ -133,10 +154,13 @@ class Surroundings:
     most: np.ndarray  # per class: the greatest weight that it can have
     least: np.ndarray
     speed: float
-    drift: float  # how far rounding in the pipeline moves a distance
+    drift: float  # how far rounding in the pipeline, or underflow in a ball tree, moves a distance
     angular: bool
     precision: float
     expansion: float
+    power: float
+    floor: float
+    clear: float  # from here up, underflow is lost in `precision`
     length: float
     seats: int
     radius: float
@@ -176,9 +200,13 @@ def _shell(s: Surroundings, i: int, side: float) -> float:
     # A ball tree prunes by distances to centres, which can be as long as the longest.
     reach = s.distances[-1] + s.move
     distance = max(0.0, s.distances[i] + side * (s.move + 4 * s.precision * reach + 1e-150))
-    if s.expansion == 0:
+    if s.expansion > 0:
+        distance = np.sqrt(max(0.0, distance**2 + side * s.expansion * (2 * s.length + reach) ** 2))
+    if distance >= s.clear:
         return distance
-    return np.sqrt(max(0.0, distance**2 + side * s.expansion * (2 * s.length + reach) ** 2))
+    unit = max(distance, s.floor)
+    total = (distance / unit) ** s.power + side * (s.floor / unit) ** s.power
+    return unit * max(0.0, total) ** (1 / s.power)
 
 
 @kernel

@@ -43,6 +43,26 @@ class Metric:
             return np.ones((1, 1))
         return self.matrix / np.outer(self.units, self.units)
 
+    @property
+    def power(self) -> float:
+        """What each difference is raised to before they are added up."""
+        return 1.0 if self.order == np.inf else self.order or 2.0
+
+    @property
+    def limit(self) -> float:
+        """No step of a distance overflows between points whose values are all under this."""
+        largest = float(np.finfo(np.float32 if self.single else np.float64).max)
+        terms = len(self.units) ** (1 if self.matrix is None else 2)
+        longest = (largest / 4 / terms) ** (1 / self.power)
+        return float(longest / max(1.0, self.units.max()) / 2.001)
+
+    @property
+    def floor(self) -> float:
+        """Underflow moves the `power` of a distance by less than that power of this."""
+        terms = len(self.units) ** (1 if self.matrix is None else 2)
+        double = (terms * 2.0**-1070) ** (1 / self.power) * max(1.0, self.units.max())
+        return float(max(double, self.single * 2.0 ** (-146 / self.power)))
+
 
 def read_metric(model: Any, inputs: InputMap) -> Metric:
     name, parameters = fitted_metric(model)

@@ -15,7 +15,7 @@ from standoff._forms.ranking import Ranking
 from standoff._forms.shells import Shells
 from standoff._readers.metrics import COSINE, LARGEST, Metric, read_metric
 from standoff._readers.pipeline import Front
-from standoff._readers.scores import affine_scores, cosine_precision, row_lengths
+from standoff._readers.scores import affine_scores, cosine_errors, row_lengths
 from standoff._readers.settings import outlier_labels, radius_of, seats_of
 from standoff._readers.sparse_rows import require_plain_inputs, stored_rows
 
@@ -121,6 +121,20 @@ def _name(points: Any, labels: np.ndarray, metric: Metric, *settings: Any, bonus
     return fingerprint((float(metric.order), *settings), points, labels, matrix, derived)
 
 
+def _limit(points: Any, metric: Metric, answers: int) -> float:
+    """Return how large a feature may be. With one possible answer, an overflow changes nothing."""
+    if answers == 1:
+        return np.inf
+    # Values beyond LARGEST are refused anyway, so most models need no pass over their rows.
+    if metric.limit < LARGEST and not max(points.max(), -points.min()) < metric.limit:
+        remedy = "scale the data down" + ", or pass X as float64" * metric.single
+        raise Unsupported(
+            f"training values beyond {metric.limit:.3g}, whose distances to the power "
+            f"{metric.power:g} may overflow ({remedy})"
+        )
+    return metric.limit
+
+
 def _ranking(
     inputs: InputMap,
     points: Any,
@@ -133,6 +147,7 @@ def _ranking(
     return Ranking(
         inputs=inputs,
         **affine_scores(points, metric, bonus),
+        limit=_limit(points, metric, len(classes)),
         labels=labels,
         class_sizes=np.bincount(labels, minlength=len(classes)),
         classes=classes,
@@ -156,15 +171,16 @@ def _shells(
     outliers: tuple[int, ...] = (),
 ) -> Shells:
     width, mixing = points.shape[1], metric.units
-    largest = max(abs(points.max()), abs(points.min()))
-    if not largest < LARGEST ** (1 / max(1, metric.order / 2 if metric.order < np.inf else 1)):
-        raise Unsupported("training values so large that their distances overflow")
+    if not max(points.max(), -points.min()) < LARGEST:
+        raise Unsupported(f"training values beyond {LARGEST:g}")
     precision = 4 * (width + 8) * 2.0**-53 + metric.single * 2.0**-22
+    if metric.power not in (1, 2):
+        precision += 2.0**-43  # `1 / p` is rounded, and a root multiplies that by a logarithm
     if metric.sums_single:
         precision += np.expm1(width * 2.0**-24)
     if metric.order == COSINE:
         row_lengths(points)
-        precision = cosine_precision(width, metric.single)
+        precision = sum(cosine_errors(points, metric.single))
     elif metric.matrix is not None:
         mixing = metric.units[:, None] * np.linalg.cholesky(metric.correlation)
         precision *= width / np.linalg.eigvalsh(metric.correlation)[0]
@@ -182,6 +198,10 @@ def _shells(
         weighted=weighted,
         precision=float(precision),
         expands=metric.expands,
+        limit=_limit(points, metric, len(classes)),
+        power=metric.power,
+        floor=metric.floor,
+        by_centres=metric.search == "ball_tree",
         fingerprint=_name(
             points,
             labels,

@@ -50,16 +50,18 @@ def affine_scores(points: Any, metric: Metric, bonus: np.ndarray | float = 0.0) 
     rows, constant, quadratic = centred_share * squares, 0.0, centred_share
     if metric.search == "ball_tree":
         constant, quadratic = 10 * unit * squares.max(), quadratic + 6 * unit
+        constant += 9 * metric.floor**2 / unit  # its radii can underflow
     offset = float(np.linalg.norm(origin * metric.units)) if metric.expands else 0.0
     rows = rows + metric.expands * unit * (np.sqrt(squares) + offset) ** 2
     rounding = Rounding(
-        rows=rows + (2 * unit * np.abs(bonus) + metric.single * 1e-44),
+        rows=rows + (2 * unit * np.abs(bonus) + metric.floor**2),
         units=metric.units,
         constant=constant + unit * offset**2,
         linear=2 * unit * offset,
         quadratic=quadratic + metric.expands * unit,
         relative=metric.single * 5 * _SINGLE,
         metric=metric.matrix,
+        single=metric.single,
     )
     return Scores(
         slopes=slopes,
@@ -67,14 +69,25 @@ def affine_scores(points: Any, metric: Metric, bonus: np.ndarray | float = 0.0) 
         origin=origin,
         intercepts=bonus - half_squares,
         lengths=mixing * np.sqrt(squares) * (1 + 1e-9),
-        extent=extent,
+        extent=extent or 1.0,
         rounding=rounding,
     )
 
 
-def cosine_precision(width: int, single: bool) -> float:
-    """Bound the error of a cosine: two normalisations, a product, and the subtraction from 1."""
-    return (2 * width + 16) * (_SINGLE if single else _DOUBLE) * 1.01 + 4 * (width + 8) * _DOUBLE
+def cosine_errors(points: Any, single: bool) -> tuple[float, float]:
+    """Bound the error of a cosine: the row's own part, and a factor that all rows share.
+
+    The first is from the row's length, the product and the subtraction from 1. Zeros add up
+    exactly, so only the row's other entries count. The second is from the input's length.
+    """
+    width, unit = points.shape[1], _SINGLE if single else _DOUBLE
+    entries = np.diff(points.indptr) if sparse.issparse(points) else np.count_nonzero(points, 1)
+    compounding = (2 * width + 16) * unit
+    if compounding > 0.5:
+        raise Unsupported(f"the metric 'cosine' on {width} columns of float32 (pass X as float64)")
+    unit *= 1.01 / (1 - compounding)
+    ours = 4 * (width + 8) * _DOUBLE
+    return float((1.5 * entries.max() + 12) * unit + ours), (width / 2 + 4) * unit
 
 
 def row_lengths(points: Any) -> np.ndarray:
@@ -91,13 +104,17 @@ def _cosine_scores(points: Any, metric: Metric) -> Scores:
     lengths, zero = row_lengths(points), np.zeros(width)
     inverse = np.divide(1, lengths, np.zeros(count), where=lengths > 0)
     slopes = points * inverse[:, None]
-    precision = cosine_precision(width, metric.single)
+    own, shared = cosine_errors(points, metric.single)
+    # A shared factor keeps the order, but for ties among cosines that it pushes past 1 or -1.
+    # Those are within `own + shared` of each other, and each of the two rows bears half.
+    precision = max(own, (own + shared) / 2)
     rounding = Rounding(
         rows=np.zeros(count),
         units=metric.units,
         # An input under ten ulps long is not normalised, so its cosines vanish beside the 1.
         constant=4 * (_SINGLE if metric.single else _DOUBLE),
         linear=precision,
+        single=metric.single,
     )
     return Scores(
         slopes=slopes.tocsr() if sparse.issparse(slopes) else slopes,

@@ -16,6 +16,14 @@ _LIMITS = {
     Stop.TIME: "Time ran out. A longer timeout narrows the bracket.",
     Stop.MEMORY: "The search reached its cap on memory.",
     Stop.QUERIES: "The queries ran out. More may find a smaller witness.",
+    Stop.RANGE: (
+        "The row lies too far out: distances may overflow, so the bound stops short. "
+        "Scale the data down, and pass float64."
+    ),
+    Stop.SINGLE: (
+        "The model's float32 rounding, or a tie, keeps the bracket open. "
+        "Pass X as float64 to narrow it."
+    ),
 }
 OPEN_BY_TIES = "The search ended, but ties or rounding in the model keep the bracket open."
 OPEN_BY_METHOD = "This model gets a sound bound and a searched witness, which need not meet."

@@ -5,8 +5,9 @@ import time
 import numpy as np
 
 from standoff._core.rules import Rules
-from standoff._core.task import Brackets, Task
+from standoff._core.task import Brackets, Stop, Task
 from standoff._core.workers import Workers
+from standoff._forms.headroom import Headroom, covered
 from standoff._forms.motion import Motion
 from standoff._forms.shells import Shells, Surroundings, may_flip
 
@@ -16,10 +17,10 @@ class ShellsSolver:
 
     def __init__(self, form: Shells, rules: Rules, workers: Workers) -> None:
         self.form, self.workers, self.motion = form, workers, Motion(form.inputs, rules)
-        self.speed = form.speed(self.motion)
+        self.speed, self.headroom = form.speed(self.motion), Headroom(form.limit, self.motion)
 
     def solve(self, task: Task) -> Brackets:
-        found = task.no_brackets()
+        found, room = task.no_brackets(), self.headroom.sizes(task.rows) * (1 - 1e-6)
 
         def bound(row: int) -> None:
             started = time.perf_counter()
@@ -29,7 +30,10 @@ class ShellsSolver:
             found.lower[row] = _largest_safe_size(around)
             found.seconds[row] = time.perf_counter() - started
 
-        self.workers.map(bound, range(len(task.rows)))
+        self.workers.map(bound, np.flatnonzero(room > 0).tolist())
+        cut = (room == 0) | ~covered(found.lower, room)
+        found.lower[cut], found.stop[cut] = room[cut], Stop.RANGE
+        found.lower[task.labels == task.target] = np.inf
         found.lower = np.minimum(found.lower, self.motion.swap_costs(task))
         return found
 

@@ -12,9 +12,10 @@ from standoff._core.rules import Rules
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task
 from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
+from standoff._forms.headroom import covered
 from standoff._forms.motion import Boxes
 from standoff._forms.moving_ranking import MovingRanking
-from standoff._forms.ranking import Ranking
+from standoff._forms.ranking import LEAF, Ranking
 from standoff._solvers.branching import solve_by_cases
 from standoff._solvers.ranking.anchors import Anchoring, choose_anchors
 from standoff._solvers.ranking.rows import Block, search_block
@@ -41,11 +42,16 @@ class RankingSolver:
 
     def solve(self, task: Task) -> Brackets:
         if task.rules.discrete:
-            return solve_by_cases(self, task)
-        count = len(task.rows)
-        cutoffs, timeouts = np.full(count, np.inf), np.full(count, task.timeout)
-        found = self.solve_boxes(task, self.motion.boxes(task), cutoffs, timeouts)
-        found.witness = self.motion.moved(task.rows, found.witness)
+            found = solve_by_cases(self, task)
+            room = self._room(task.rows, self.moving.centred(task.rows))
+            found.stop[(found.stop == Stop.FINISHED) & _cut_short(found.lower, room)] = Stop.RANGE
+        else:
+            count = len(task.rows)
+            cutoffs, timeouts = np.full(count, np.inf), np.full(count, task.timeout)
+            found = self.solve_boxes(task, self.motion.boxes(task), cutoffs, timeouts)
+            found.witness = self.motion.moved(task.rows, found.witness)
+        if self.form.rounding.single:
+            found.stop[(found.stop == Stop.FINISHED) & found.found] = Stop.SINGLE
         return found
 
     def solve_boxes(
@@ -61,13 +67,13 @@ class RankingSolver:
             found.lower = np.linalg.norm(boxes.nearest(), NORM_ORDERS[task.norm], axis=1) * (
                 1 - 1e-12
             )
+        room, upper = self._room(boxes.points, centred), np.full(len(centred), np.inf)
         run = _Run(
-            self, task, boxes, centred, cutoffs, timeouts, found, np.full(len(centred), np.inf)
+            self, task, boxes, centred, np.minimum(cutoffs, room), room, timeouts, found, upper
         )
         count, width = self.form.slopes.shape
         short_turn = 5e6 + count * width / 4
-        # An input this far out would overflow the sketch. It is left with the trivial bracket.
-        usable = np.abs(centred).max(axis=1) < 1e15 * self.screen.input_unit
+        usable = room > 0
         if usable.all():
             blocks = self.workers.slices(len(usable), self.block_size)
         else:
@@ -75,7 +81,22 @@ class RankingSolver:
         self.workers.map(lambda rows: run.search(rows, short_turn), blocks)
         hard = np.flatnonzero(run.has_time_left(slice(None)))
         self.workers.map(lambda row: run.search(slice(row, row + 1), np.inf), hard)
+        if self.form.is_constant:
+            for row in np.flatnonzero(~usable).tolist():
+                found.labels[row], found.lower[row] = 0, np.inf
+                found.keep_proof(row, (np.array([0, LEAF], np.int32), np.empty(0)), self.room)
+        if not task.rules.discrete:
+            found.stop[(found.stop == Stop.FINISHED) & _cut_short(found.lower, room)] = Stop.RANGE
         return found
+
+    def _room(self, points: np.ndarray, centred: np.ndarray) -> np.ndarray:
+        """Return how far claims may reach. An input that would overflow the sketch gets none."""
+        fits = np.abs(centred).max(axis=1) < 1e15 * self.screen.input_unit
+        return np.where(fits, self.moving.headroom.sizes(points) * (1 - 1e-6), 0.0)
+
+
+def _cut_short(lower: np.ndarray, room: np.ndarray) -> np.ndarray:
+    return np.isfinite(lower) & (lower >= 0.99 * room)
 
 
 @dataclass
@@ -85,6 +106,7 @@ class _Run:
     boxes: Boxes
     centred: np.ndarray
     cutoffs: np.ndarray
+    headroom: np.ndarray
     timeouts: np.ndarray
     found: Brackets
     upper: np.ndarray
@@ -140,6 +162,10 @@ class _Run:
             first, done = done, search_block(search, block, done)
             self._collect_proofs(search, block.proof_ends[first:done], rows.start + first)
         block.lower[whole_box & (block.lower > 0.75 * trust)] = np.inf
+        # The votes alone can rule out a flip, but only while each row gets one seat at most.
+        headroom, at_target = self.headroom[rows], block.labels == self.task.target
+        cut = ~(covered(block.lower, headroom) | whole_box | at_target)
+        block.lower[cut] = headroom[cut]
         found.found[rows] = np.isfinite(block.upper)
         self.task.advance(count - int(self.has_time_left(rows).sum()))
 
