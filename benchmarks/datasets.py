@@ -5,10 +5,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_svmlight_file
-from sklearn.preprocessing import minmax_scale
+from sklearn.preprocessing import OneHotEncoder, StandardScaler, minmax_scale
+
+from standoff import Threat
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+ADULT_COLUMNS = [
+    *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation"),
+    *("relationship", "race", "sex", "capital-gain", "capital-loss", "hours", "country", "income"),
+]
 
 
 class Split(NamedTuple):
@@ -36,6 +45,39 @@ def load(folder, name):
         _libsvm(folder / name / f"{name}.scale{end}") for end in (".gz", ".t")
     )
     return Split((X_train + 1) / 2, y_train, (X + 1) / 2, y)
+
+
+def adult(folder):
+    """The census table of Becker and Kohavi, in frames of whole numbers and raw strings."""
+
+    def part(name):
+        path = folder / f"adult/adult.{name}.gz"
+        X = pd.read_csv(path, names=ADULT_COLUMNS, skipinitialspace=True, comment="|")
+        return X, X.pop("income").str.rstrip(".").to_numpy()
+
+    return Split(*part("data"), *part("test"))
+
+
+def credit_encoder(X_train):
+    numbers = list(X_train.select_dtypes("number"))
+    return make_column_transformer(
+        (StandardScaler(), numbers),
+        (OneHotEncoder(sparse_output=False), list(X_train.drop(columns=numbers))),
+    )
+
+
+def credit_threat(X_train, norm="l2"):
+    """What an applicant could change. Frozen numbers need no bounds."""
+    frozen = ["race", "sex", "country", "fnlwgt", "education", "education-num"]
+    numbers = X_train.drop(columns=frozen).select_dtypes("number")
+    return Threat(
+        norm,
+        frozen=frozen,
+        increase_only=["age"],
+        integer=list(X_train.select_dtypes("number")),
+        bounds={name: (column.min(), column.max()) for name, column in numbers.items()},
+        scale=numbers.std().to_dict(),
+    )
 
 
 def _libsvm(path):
