@@ -6,10 +6,11 @@ nothing else; every error bound here holds for any order.
 
 import ctypes
 import hashlib
+import inspect
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from llvmlite import binding, ir
@@ -41,15 +42,24 @@ def entry(function: _Function) -> _Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # Numba notices a change to this function's own file only, and names its cache after the
     # function. With the digest in that name, a change to any kernel that it calls is a miss too.
-    function.__qualname__ += "_" + _digest_of_kernels()
+    function.__qualname__ += "_" + _digest_of_kernels(function.__module__)
     return cast(_Function, njit(function, cache=True, **_OPTIONS))
 
 
 @cache
-def _digest_of_kernels() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    compiled = (text for text in sources if b"_core.jit" in text or b"numba" in text)
-    return hashlib.sha256(b"".join(compiled)).hexdigest()[:12]
+def _digest_of_kernels(module: str) -> str:
+    """Digest a module and all the compiled ones that it imports, at any depth."""
+    reached = [module]
+    for name in reached:
+        imports = re.findall(r"^from (standoff\.\S+) import", _compiled_source(name), re.MULTILINE)
+        reached += [other for other in imports if other not in reached]
+    return hashlib.sha256("".join(map(_compiled_source, reached)).encode()).hexdigest()[:12]
+
+
+@cache
+def _compiled_source(module: str) -> str:
+    text = inspect.getsource(sys.modules[module])
+    return text if "_core.jit" in text or "numba" in text else ""
 
 
 @intrinsic
