@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from standoff._cli.black_box import open_model, program_options
 from standoff._cli.options import label_option, labels_option, text_option
 from standoff._cli.terminal import show, tell, verdict_line
 from standoff._core.errors import plain
@@ -49,6 +50,14 @@ if TYPE_CHECKING:
     metavar="S",
     help="Seconds of search per row (default 1), or inf.",
 )
+@click.option(
+    "--queries",
+    default=10_000,
+    metavar="N",
+    help="In a search by queries, the most rows that the model is given per input (default 10000).",
+)
+@click.option("--starts", metavar="FILE", help="More rows for that search to start from.")
+@program_options
 @click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
 @click.option("--seed", default=0, metavar="N", help="The seed of random searches (default 0).")
 @click.option("--json", "as_json", is_flag=True, help="Print every row, as JSON.")
@@ -66,6 +75,9 @@ def measure(
     threshold: float | None,
     budget: float | None,
     timeout: float,
+    queries: int,
+    starts: str | None,
+    program: dict[str, Any] | None,
     jobs: int,
     seed: int,
     as_json: bool,
@@ -73,19 +85,19 @@ def measure(
 ) -> None:
     """Find the smallest change that flips each row.
 
-    MODEL is a skops file. DATA is CSV, TSV, LIBSVM, IDX, .npy or .npz, in the units that the
-    model was fitted on. True labels are optional: they mark misclassified rows as broken.
+    MODEL is a skops file or, with --program, a command. DATA is CSV, TSV, LIBSVM, IDX, .npy or
+    .npz, in the units that the model was fitted on. True labels are optional: they mark
+    misclassified rows as broken.
     """
     import standoff
     from standoff._files.data import read_data
     from standoff._files.labels import matched_label
-    from standoff._files.models import load_model
     from standoff._files.threats import read_threat
     from standoff._files.writing import check_output
 
     if output is not None:
-        check_output(output, model_path, data_path, labels, threat_path)
-    model = load_model(model_path)
+        check_output(output, model_path, data_path, labels, threat_path, starts)
+    model = open_model(model_path, program)
     data = read_data(data_path, label=label, labels=labels, text=text, model=model)
     columns = list(data.X.columns) if hasattr(data.X, "columns") else range(data.X.shape[1])
     threat = standoff.Threat() if threat_path is None else read_threat(threat_path, columns)
@@ -100,6 +112,8 @@ def measure(
         threat=threat,
         budget=budget,
         timeout=None if timeout == math.inf else timeout,
+        queries=queries,
+        starts=None if starts is None else read_data(starts, label=label, text=text, model=model).X,
         n_jobs=jobs,
         seed=seed,
         threshold=threshold,
