@@ -27,7 +27,10 @@ def votes(draw):
     )
     label = draw(st.integers(0, classes - (quorum == 1)))
     target = draw(st.integers(UNKNOWN, classes - 1))
-    return Vote(seats, quorum, target, inside + available, inside, available, label)
+    head_start = 0
+    if classes == 2 and quorum == 1:
+        quorum, head_start = 0, draw(st.integers(-seats - 1, seats + 1))
+    return Vote(seats, quorum, target, inside + available, inside, available, label, head_start)
 
 
 @settings(deadline=None, derandomize=True, max_examples=1500, database=None)
@@ -37,7 +40,8 @@ def test_spare_seats_are_the_most_defenders_in_any_flipping_vote(vote):
     defends = classes == vote.label if vote.target == UNKNOWN else classes != vote.target
     for more in map(np.array, product(*(range(count + 1) for count in vote.available))):
         counts = vote.inside + more
-        label = counts.argmax() if counts.max() >= vote.quorum else len(counts)
+        winner = (counts + vote.head_start * (classes == 0)).argmax()
+        label = winner if counts.max() >= vote.quorum else len(counts)
         if counts.sum() == vote.seats and label != vote.label and vote.target in (UNKNOWN, label):
             most = max(most, more[defends].sum())
     assert spare(vote) == most

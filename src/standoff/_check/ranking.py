@@ -101,7 +101,7 @@ class RankingChecker:
             norm=NORM_CODES[task.norm],
             stretch=self.moving.motion.stretch,
             most_walls=most_walls(width),
-            vote=new_vote(form.seats, form.quorum, task.target, form.class_sizes),
+            vote=new_vote(form, task.target),
             scores=np.empty(0),
             low=np.empty(0),
             high=np.empty(0),

@@ -76,6 +76,7 @@ class Ranking:
     classes: np.ndarray  # as the user spelled them; then the abstention, if the model has one
     seats: int
     quorum: int
+    head_start: int = 0  # see `Vote`
     rounding: Rounding
     fingerprint: str
     examples: Any  # features of each row's class, from which a search by queries can start

@@ -1,7 +1,8 @@
 """Which sets of neighbours change the label.
 
 The `seats` top rows vote. The class with most votes wins, ties to the first, provided that it has
-`quorum` of them; otherwise the model abstains, and its label is one past the last class.
+`quorum` of them; otherwise the model abstains, and its label is one past the last class. A
+threshold on two classes gives the first a `head_start` of so many votes, which may be negative.
 
 A *defender* is a row whose vote works against the flip: a row of the current label or, with a
 target, of any class but the target. Every other row is a *rival*.
@@ -12,6 +13,7 @@ import numpy as np
 from standoff._core.jit import kernel
 from standoff._core.structs import struct
 from standoff._core.task import UNKNOWN
+from standoff._forms.ranking import Ranking
 
 
 @struct
@@ -25,10 +27,18 @@ class Vote:
     inside: np.ndarray  # per class: rows known to have a seat
     available: np.ndarray  # per class: rows that may still get one
     label: int = UNKNOWN
+    head_start: int = 0
 
 
-def new_vote(seats: int, quorum: int, target: int, sizes: np.ndarray) -> Vote:
-    return Vote(seats, quorum, target, sizes, np.zeros_like(sizes), np.zeros_like(sizes))
+def new_vote(form: Ranking, target: int) -> Vote:
+    sizes, (inside, available) = form.class_sizes, np.zeros((2, len(form.class_sizes)), np.int64)
+    return Vote(form.seats, form.quorum, target, sizes, inside, available, UNKNOWN, form.head_start)
+
+
+@kernel
+def _edge(vote: Vote, one: int, other: int) -> int:
+    """Return the number that, added to one class's votes, puts it above another if it wins."""
+    return 1 + vote.head_start if one < other else -vote.head_start
 
 
 @kernel
@@ -53,8 +63,8 @@ def defends(vote: Vote, label: int) -> bool:
 def outcome(vote: Vote, counts: np.ndarray) -> int:
     """Return the label that a full set of votes gives."""
     winner = 0
-    for c in range(len(counts)):
-        if counts[c] > counts[winner]:
+    for c in range(1, len(counts)):
+        if counts[c] + _edge(vote, c, winner) > counts[winner]:
             winner = c
     return winner if counts[winner] >= vote.quorum else len(counts)
 
@@ -83,7 +93,7 @@ def spare_seats(vote: Vote) -> int:
         if votes < vote.quorum:
             return spare
         for c in range(len(inside)):
-            if c != label and inside[c] + min(available[c], rivals) + (c < label) > votes:
+            if c != label and inside[c] + min(available[c], rivals) + _edge(vote, c, label) > votes:
                 return spare
     return -1
 
@@ -96,7 +106,7 @@ def _spare_under_target(vote: Vote, free: int) -> int:
         wins, room = votes >= vote.quorum, 0
         for c in range(len(inside)):
             if c != target:
-                allowed = votes - (c < target) - inside[c]
+                allowed = votes - _edge(vote, c, target) - inside[c]
                 wins = wins and allowed >= 0
                 room += min(available[c], allowed)
         if wins and room >= free - more:

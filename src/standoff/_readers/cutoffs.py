@@ -12,9 +12,12 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, SGDCl
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 
 from standoff._core.errors import Unsupported
 from standoff._forms import Form
+from standoff._forms.fingerprint import fingerprint
+from standoff._forms.ranking import Ranking
 from standoff._readers.pipeline import Front
 from standoff._readers.steps import innermost, unwrapped
 
@@ -104,6 +107,8 @@ def at_threshold(
     elif method == "predict_proba" and kind in LINKS:
         link = LINKS[kind](model)
     form: Any = read(model, front)
+    if kind is KNeighborsClassifier and isinstance(form, Ranking) and len(form.classes) == 2:
+        return _with_head_start(form, threshold, ties_to_last, for_second)
     if (
         not hasattr(form, "cut_at")
         or len(form.classes) != 2
@@ -126,6 +131,21 @@ def at_threshold(
     blur = 1 + link.from_logs / (1 - threshold)
     return form.cut_at(
         float(leads[1]), float(np.ptp(leads) + 8 * unit * abs(leads[1])), ties_to_last, blur
+    )
+
+
+def _with_head_start(
+    form: Ranking, threshold: float, ties_to_last: bool, for_second: bool
+) -> Ranking:
+    """A probability is a share of the seats, so a threshold asks for so many votes."""
+    shares = np.arange(form.seats + 1) / form.seats
+    passes = shares >= threshold if ties_to_last == for_second else shares > threshold
+    needed = int(np.sum(passes != for_second))  # by the second class
+    return replace(
+        form,
+        quorum=0,
+        head_start=2 * needed - form.seats - 1,
+        fingerprint=fingerprint((form.fingerprint, "threshold", needed)),
     )
 
 

@@ -1,18 +1,12 @@
 """Writing a proof, in the layout that `_forms/ranking.py` gives."""
 
 from standoff._core.jit import kernel
+from standoff._solvers.drafts import keep, write, write_weight
 from standoff._solvers.one_wall import least_change
 from standoff._solvers.ranking.ascent import combine
 from standoff._solvers.ranking.pool import shared_slack
 from standoff._solvers.ranking.sketch import SAFETY
-from standoff._solvers.ranking.state import Proof, Search
-
-
-@kernel
-def write(proof: Proof, step: int) -> None:
-    if proof.step_count < len(proof.steps):
-        proof.steps[proof.step_count] = step
-    proof.step_count += 1
+from standoff._solvers.ranking.state import Search
 
 
 @kernel
@@ -49,9 +43,7 @@ def write_core(s: Search) -> float:
             need += weight * (below.score - above.score - SAFETY * (below.error + above.error))
             write_pair(s, p.above[wall], p.below[wall])
             if count > 1:
-                if draft.weight_count < len(draft.weights):
-                    draft.weights[draft.weight_count] = weight
-                draft.weight_count += 1
+                write_weight(draft, weight)
     combine(p, p.direction, p.scratch)
     bound = least_change(p.scratch, need, p.norm, p.low, p.high, s.spare_change)
     return bound if count > 0 and bound > 0 else 0.0
@@ -60,16 +52,7 @@ def write_core(s: Search) -> float:
 @kernel
 def keep_if_better(s: Search, step_start: int, weight_start: int) -> None:
     """Take the finished draft as the row's proof, and store it from these places in `kept`."""
-    draft, kept = s.draft, s.kept
-    lower = min(draft.weakest, s.radius) * (1 - 1e-9)
-    if not lower > s.lower:
-        return
-    s.lower = lower
-    kept.step_count, kept.weight_count = step_start, weight_start
-    if draft.step_count <= len(draft.steps) and draft.weight_count <= len(draft.weights):
-        for at in range(draft.step_count):
-            kept.steps[step_start + at] = draft.steps[at]
-        for at in range(draft.weight_count):
-            kept.weights[weight_start + at] = draft.weights[at]
-        kept.step_count += draft.step_count
-        kept.weight_count += draft.weight_count
+    lower = min(s.draft.weakest, s.radius) * (1 - 1e-9)
+    if lower > s.lower:
+        s.lower = lower
+        keep(s.draft, s.kept, step_start, weight_start)

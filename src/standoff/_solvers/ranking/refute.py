@@ -10,10 +10,11 @@ import numpy as np
 from standoff._core.jit import kernel
 from standoff._forms.ranking import LEAF
 from standoff._forms.vote import defends, spare_seats
+from standoff._solvers.drafts import write
 from standoff._solvers.ranking.ascent import BEYOND, SETTLED
 from standoff._solvers.ranking.pool import pair_bound
 from standoff._solvers.ranking.program import clear
-from standoff._solvers.ranking.proof import write, write_core, write_pair
+from standoff._solvers.ranking.proof import write_core, write_pair
 from standoff._solvers.ranking.seating import excuse, excuse_nobody, is_undecided
 from standoff._solvers.ranking.state import SEATED, Search
 from standoff._solvers.ranking.walls import DEFENDERS, EVERYONE, WHEN_CHEAP, press

@@ -9,6 +9,7 @@ from standoff._core.task import UNKNOWN, Stop
 from standoff._forms.ranking import LEAF
 from standoff._forms.stored import dot, fill
 from standoff._forms.vote import defends, open_to_all, spare_seats
+from standoff._solvers.drafts import NO_NEWS, has_room, write
 from standoff._solvers.ranking.attack import attack
 from standoff._solvers.ranking.pool import (
     heat,
@@ -21,7 +22,7 @@ from standoff._solvers.ranking.pool import (
     widen_a_little,
 )
 from standoff._solvers.ranking.program import clear
-from standoff._solvers.ranking.proof import begin, keep_if_better, write
+from standoff._solvers.ranking.proof import begin, keep_if_better
 from standoff._solvers.ranking.sketch import SAFETY, fill_reach
 from standoff._solvers.ranking.state import OPEN, Search
 from standoff._solvers.ranking.tree import prove
@@ -54,7 +55,7 @@ class Block:
     changes: np.ndarray
     stop: np.ndarray
     seconds: np.ndarray
-    proof_ends: np.ndarray  # per input: where its steps and weights end in `kept`; -1 for no news
+    proof_ends: np.ndarray  # per input: where its steps and weights end in `kept`, or NO_NEWS
 
 
 @entry
@@ -63,9 +64,9 @@ def search_block(search: Search, block: Block, first: int) -> int:
     s, b = pointer_to(search), pointer_to(block)
     for q in range(first, len(b.labels)):
         steps, weights = s.kept.step_count, s.kept.weight_count
-        if s.halt[0] or steps > len(s.draft.steps) or weights > len(s.draft.weights):
+        if s.halt[0] or not has_room(s.kept, s.draft):
             return q
-        b.proof_ends[q, 0] = b.proof_ends[q, 1] = -1
+        b.proof_ends[q, 0] = b.proof_ends[q, 1] = NO_NEWS
         if b.upper[q] == 0:
             continue
         started = now()

@@ -17,6 +17,7 @@ from standoff._forms.motion import Boxes
 from standoff._forms.moving_ranking import MovingRanking
 from standoff._forms.ranking import LEAF, Ranking
 from standoff._solvers.branching import solve_by_cases
+from standoff._solvers.drafts import collect
 from standoff._solvers.ranking.anchors import Anchoring, choose_anchors
 from standoff._solvers.ranking.rows import Block, search_block
 from standoff._solvers.ranking.sketch import Screen, products
@@ -157,10 +158,11 @@ class _Run:
             proof_ends=np.empty((count, 2), np.int64),
         )
         found.seconds[rows] += (time.perf_counter() - started) / count
-        done = 0
+        # The proofs of cases are counted once they are put together.
+        store, done = ProofRoom() if self.task.rules.discrete else solver.room, 0
         while done < count and not search.halt[0]:
             first, done = done, search_block(search, block, done)
-            self._collect_proofs(search, block.proof_ends[first:done], rows.start + first)
+            collect(search.kept, block.proof_ends[first:done], found, rows.start + first, store)
         block.lower[whole_box & (block.lower > 0.75 * trust)] = np.inf
         # The votes alone can rule out a flip, but only while each row gets one seat at most.
         headroom, at_target = self.headroom[rows], block.labels == self.task.target
@@ -219,16 +221,3 @@ class _Run:
         across = 2 * np.linalg.norm(corner, NORM_ORDERS[norm], axis=1) + 1e-30 * far
         far = np.minimum(far, cutoffs)
         return np.minimum(far, across), across <= far
-
-    def _collect_proofs(self, search: Search, ends: np.ndarray, first_row: int) -> None:
-        steps, weights = search.kept.steps, search.kept.weights
-        step_start = weight_start = 0
-        # The proofs of cases are counted once they are put together.
-        room = ProofRoom() if self.task.rules.discrete else self.solver.room
-        for row, (step_end, weight_end) in enumerate(ends.tolist(), first_row):
-            if step_end > step_start:
-                proof = steps[step_start:step_end].copy(), weights[weight_start:weight_end].copy()
-                self.found.keep_proof(row, proof, room)
-                step_start, weight_start = step_end, weight_end
-            elif step_end >= 0:
-                self.found.keep_proof(row, None, room)

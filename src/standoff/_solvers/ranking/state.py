@@ -8,13 +8,12 @@ from standoff._core.task import Task
 from standoff._forms.moving_ranking import MovingRanking
 from standoff._forms.stored import Stored
 from standoff._forms.vote import Vote, new_vote
+from standoff._solvers.drafts import Draft, new_draft
 from standoff._solvers.ranking.program import Program, new_program
 from standoff._solvers.ranking.sketch import CHUNK, Sketch
 
-# The caps on one thread's memory. A search that needs more rows stops with a wider bracket; a proof
-# that needs more steps is dropped, and its bound then has the evidence "solver".
+# A cap on one thread's memory. A search that needs more rows stops with a wider bracket.
 MOST_ROWS = 1 << 18
-MOST_STEPS = 1 << 22
 
 OPEN, SEATED, OUT = 0, 1, 2
 
@@ -38,17 +37,6 @@ ENTRY = np.dtype(
     ],
     align=True,
 )
-
-
-@struct
-class Proof:
-    """The steps and weights written so far. Sizes count on past the end of a full array."""
-
-    steps: np.ndarray
-    weights: np.ndarray
-    step_count: int = 0
-    weight_count: int = 0
-    weakest: float = 0.0  # the least radius that its leaves prove
 
 
 @struct
@@ -97,8 +85,8 @@ class Search:
     queue: np.ndarray  # rows to branch on, one run for each depth
     trail: np.ndarray  # rows put out, to be reopened on the way back
     frames: np.ndarray  # per depth: the next and the last place in `queue`, and a place in `trail`
-    draft: Proof
-    kept: Proof
+    draft: Draft
+    kept: Draft
     # The best witness.
     best_change: np.ndarray
     best_seated: np.ndarray
@@ -148,9 +136,6 @@ def new_search(moving: MovingRanking, sketch: Sketch, task: Task, halt: np.ndarr
     def numbers(size: int) -> np.ndarray:
         return np.empty(size, np.int64)
 
-    def proof(size: int) -> Proof:
-        return Proof(np.empty(size, np.int32), np.empty(size // 2))
-
     return Search(
         rows=form.rows,
         moves=moving.rows,
@@ -180,7 +165,7 @@ def new_search(moving: MovingRanking, sketch: Sketch, task: Task, halt: np.ndarr
         visited=np.empty(width),
         spare_change=np.empty(width),
         visited32=np.empty(width, np.float32),
-        vote=new_vote(seats, form.quorum, task.target, form.class_sizes),
+        vote=new_vote(form, task.target),
         program=new_program(width, NORM_CODES[task.norm], moving.motion.stretch),
         seated=numbers(seats),
         excused=numbers(capacity),
@@ -191,8 +176,8 @@ def new_search(moving: MovingRanking, sketch: Sketch, task: Task, halt: np.ndarr
         queue=numbers(min(seats + 1, 8) * capacity),
         trail=numbers(capacity),
         frames=np.empty((seats + 2, 3), np.int64),
-        draft=proof(MOST_STEPS),
-        kept=proof(2 * MOST_STEPS),
+        draft=new_draft(1),
+        kept=new_draft(2),
         best_change=np.empty(width),
         best_seated=numbers(seats),
     )

@@ -4,8 +4,9 @@ import numpy as np
 
 from standoff._core.jit import kernel
 from standoff._forms.vote import defends, spare_seats
+from standoff._solvers.drafts import write
 from standoff._solvers.ranking.pool import must_stop, sort_by_key, value, visit, widen
-from standoff._solvers.ranking.proof import begin, write
+from standoff._solvers.ranking.proof import begin
 from standoff._solvers.ranking.refute import refute
 from standoff._solvers.ranking.seating import (
     is_undecided,
