@@ -124,7 +124,8 @@ class Tangents:
                     most += (surface.norms[above] ** 2 + surface.norms[below] ** 2) * (
                         blur * reach
                     )[:, None]
-            return settled | ((sizes <= caps) & ~self._may_flip(task, ~(most < 0)))
+            most = np.nan_to_num(most, nan=1e100).clip(-1e100, 1e100)
+            return settled | ((sizes <= caps) & ~self._may_flip(task, most))
 
         return is_safe
 
@@ -145,8 +146,9 @@ class Tangents:
             return others, own, np.empty(0)
         return np.full_like(others, task.target), others, np.empty(0)
 
-    def _may_flip(self, task: Task, crossable: np.ndarray) -> np.ndarray:
-        election, own = self.form.election, task.labels[:, None]
+    def _may_flip(self, task: Task, leads: np.ndarray) -> np.ndarray:
+        """Say which rows might flip, given the most that each wall's lead can come to."""
+        election, own, crossable = self.form.election, task.labels[:, None], leads >= 0
         classes = np.arange(election.classes)
         if isinstance(self.form.surface, Gaussians):
             if task.target == UNKNOWN:
@@ -155,7 +157,12 @@ class Tangents:
         duels = election.duels if len(election.duels) else np.array([[1, 0]])
         sides = duels.T.reshape(-1, 1) == classes
         most, least = crossable @ (1 * sides), ~np.roll(crossable, len(duels), axis=1) @ (1 * sides)
-        takes_tie = (classes[:, None] < classes) | (election.ranked and election.classes > 2)
+        takes_tie = classes[:, None] < classes
+        if election.ranked and election.classes > 2:
+            # A class's rank is the sum of its leads.
+            highest, lowest = leads @ sides, -np.roll(leads, len(duels), axis=1) @ sides
+            slack = election.squash * (1 + abs(leads).sum(axis=1, keepdims=True)) ** 2
+            takes_tie = (highest + slack)[:, :, None] >= lowest[:, None, :]
         beats = most[:, :, None] + takes_tie > least[:, None, :]
         if task.target == UNKNOWN:
             return (beats[np.arange(len(own)), :, task.labels] & (classes != own)).any(axis=1)
