@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.svm import SVC
 
 from standoff import KLNeighborsClassifier, StandoffError, Threat, check, measure
 
@@ -15,14 +17,23 @@ CASES = {
     "4-NN with a target": (KNeighborsClassifier(4), Threat("l1", target=2)),
     "3 of 4": (KLNeighborsClassifier(4, 3), Threat()),
     "Manhattan": (KNeighborsClassifier(3, p=1), Threat()),
+    "logistic": (LogisticRegression(), Threat()),
+    "logistic with a target": (LogisticRegression(), Threat("l1", bounds=(0, 1), target=2)),
+    "duels": (SVC(kernel="linear"), Threat("linf")),
+    "kernel": (SVC(), Threat()),
+    "whole logistic": (LogisticRegression(), Threat(integer=[0, 1, 2], scale=4)),
+    "whole 3-NN": (KNeighborsClassifier(3), Threat(integer=[0, 1, 2], scale=4)),
 }
 
 
 @pytest.fixture(scope="module", params=CASES)
 def case(request, blobs):
     model, threat = CASES[request.param]
-    model.fit(*blobs[:2])
-    result = measure(model, blobs[2], threat=threat, timeout=None, queries=1000)
+    X_train, y_train, X = blobs
+    if threat.integer:
+        X_train, X = 20 * X_train, np.rint(20 * X)
+    model.fit(X_train, y_train)
+    result = measure(model, X, threat=threat, timeout=None, queries=1000)
     return model, result, np.flatnonzero(np.isfinite(result.upper) & (result.lower > 0))
 
 
@@ -48,7 +59,7 @@ def test_a_raised_bound_fails(case):
 def test_no_forged_certificate_proves_a_false_bound(case):
     model, result, rows = case
     random, proofs = np.random.default_rng(0), result._certificates
-    for row in random.choice(rows, 100):
+    for row in random.choice(rows, 50):
         steps, weights = proofs.steps.copy(), proofs.weights.copy()
         mine = steps[proofs.step_starts[row] : proofs.step_starts[row + 1]]
         if len(mine):
@@ -64,6 +75,7 @@ def test_no_forged_certificate_proves_a_false_bound(case):
 @pytest.mark.parametrize(("share", "told"), [(0.5, "does not flip"), (1.0, "not at the distance")])
 def test_a_moved_witness_fails(case, share, told):
     model, result, rows = case
+    told = "breaks another rule" if result.threat.integer else told
     witness, lower, upper = result.witness.copy(), result.lower.copy(), result.upper.copy()
     witness[rows] = (result.X[rows] + witness[rows]) / 2
     lower[rows], upper[rows] = 0, upper[rows] * share

@@ -52,7 +52,7 @@ def random_table(random, classes, rows=60, jitter=0.0):
     return X, y
 
 
-def random_front(random, mixes=True, positive=False):
+def random_front(random, mixes=True, positive=False, drops=True):
     """Return the steps that turn such a table into numbers."""
     scalers = [MinMaxScaler(), MaxAbsScaler(), "passthrough", StandardScaler(with_mean=False)]
     if not positive:
@@ -75,7 +75,7 @@ def random_front(random, mixes=True, positive=False):
         (pick(random, encoders), list(CATEGORIES)),
         remainder="passthrough",
     )
-    after = [[], [], [VarianceThreshold()], [SelectKBest(k=5)], [MaxAbsScaler()]]
+    after = [[], [], [VarianceThreshold()], [SelectKBest(k=5)] * drops, [MaxAbsScaler()]]
     return [columns, *pick(random, after)]
 
 
@@ -96,7 +96,7 @@ def random_rules(random, norm, classes, whole=NUMBERS):
 
 
 def allowed_rows(row, threat, steps=1):
-    """Every allowed version of a row, with `steps` values per unit in columns that are not whole."""
+    """Every allowed version of a row, with `steps` values per unit in free columns."""
 
     def within_rules(name, values):
         if name in threat.frozen:

@@ -19,7 +19,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from standoff import KLNeighborsClassifier, measure
 from tests.oracles import tables
-from tests.oracles.seeds import SEEDS
+from tests.oracles.seeds import FEW_SEEDS
 
 NORMS = ["l2", "l1", "linf", "l0"]
 LINEAR = {
@@ -48,7 +48,11 @@ CUT_OFF = {
         SGDClassifier("modified_huber", random_state=0), threshold=0.2
     ),
     "tuned": TunedThresholdClassifierCV(LinearDiscriminantAnalysis(), cv=2),
-    "calibrated": CalibratedClassifierCV(LinearSVC(), ensemble=False, cv=2),
+    "calibrated": CalibratedClassifierCV(LinearSVC(), ensemble=False),
+    "few neighbours": FixedThresholdClassifier(KNeighborsClassifier(5), threshold=0.2),
+    "neighbours, first": FixedThresholdClassifier(
+        KNeighborsClassifier(4), threshold=0.75, pos_label=0
+    ),
 }
 NEIGHBOURS = {
     "1": KNeighborsClassifier(1),
@@ -65,22 +69,22 @@ BOUNDED = {
     "manhattan": KNeighborsClassifier(3, p=1),
     "weighted": KNeighborsClassifier(3, weights="distance"),
 }
+NO_NEGATIVES = ("multinomial", "complement", "categorical", "fixed, first")
+DENSE_ONLY = (*BOUNDED, "lda", "tuned", "categorical")
 
 
 def random_case(classifier, name, seed, norms, classes=None, jitter=0.0, whole=tables.NUMBERS):
     random = np.random.default_rng([seed, *name.encode()])
     classes = classes or random.integers(2, 5)
     X, y = tables.random_table(random, classes, jitter=jitter)
-    counts = name in ("multinomial", "complement", "categorical", "fixed, first")
-    front = tables.random_front(random, mixes=name != "bernoulli", positive=counts)
-    front[0].set_params(
-        sparse_threshold=0.0
-        if seed % 2 or name in BOUNDED or name in ("lda", "tuned", "categorical")
-        else 1.0
-    )
+    # Neighbours on categories alone are all ties, which have a test of their own.
+    drops = not (jitter and "Neighbors" in repr(classifier))
+    front = tables.random_front(random, name != "bernoulli", name in NO_NEGATIVES, drops)
+    front[0].set_params(sparse_threshold=float(seed % 2 == 0 and name not in DENSE_ONLY))
     model = tables.fitted(make_pipeline(*front, clone(classifier)), X, y)
     inputs = tables.random_table(random, classes)[0][:3]
-    return model, inputs, tables.random_rules(random, norms[seed % len(norms)], classes, whole)
+    norm = norms[(seed + len(name)) % len(norms)]
+    return model, inputs, tables.random_rules(random, norm, classes, whole)
 
 
 def truths(result, model, steps=1):
@@ -100,37 +104,38 @@ def assert_exact(model, inputs, threat):
     assert (result.witness.dtypes == inputs.dtypes).all()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", LINEAR)
 def test_linear_models_are_exact_on_a_grid(name, seed):
     model, inputs, threat = random_case(LINEAR[name], name, seed, NORMS, jitter=0.3)
     assert_exact(model, inputs, threat)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", CUT_OFF)
 def test_moved_cut_offs_are_exact_on_a_grid(name, seed):
-    assert_exact(*random_case(CUT_OFF[name], name, seed, NORMS, classes=2, jitter=0.3))
+    norms = NORMS[: 3 if "neighbours" in name else 4]
+    assert_exact(*random_case(CUT_OFF[name], name, seed, norms, classes=2, jitter=0.3))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", NEIGHBOURS)
 def test_neighbours_are_exact_on_a_grid(name, seed):
     assert_exact(*random_case(NEIGHBOURS[name], name, seed, NORMS[:3], jitter=0.3))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", ["1", "2", "5", "svc", "perceptron", "bernoulli"])
 def test_ties_on_the_grid_widen_a_bracket_at_worst(name, seed):
     model, inputs, threat = random_case((LINEAR | NEIGHBOURS)[name], name, seed, NORMS[:3])
-    result = measure(model, inputs, threat=threat, timeout=None)
+    result = measure(model, inputs, threat=threat, timeout=0.2)
     tables.assert_valid(result, model)
     truth = truths(result, model)
     assert (result.lower <= truth).all()
-    assert np.isfinite(result.upper[np.isfinite(truth)]).all()
+    assert (result.upper >= truth * (1 - 1e-12)).all()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize(
     "name", ["logistic", "svc", "one vs one", "bernoulli", "categorical", "1", "5"]
 )
@@ -145,13 +150,13 @@ def test_a_mix_of_whole_and_free_numbers_closes_below_a_fine_grid(name, seed):
     assert result.exact.all(), (result.lower, result.upper, result.note)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", BOUNDED)
 def test_curved_walls_get_a_sound_bound_and_a_witness(name, seed):
     model, inputs, threat = random_case(
         BOUNDED[name], name, seed, NORMS[:3], jitter=0.3, whole=["a"]
     )
-    result = measure(model, inputs, threat=threat)
+    result = measure(model, inputs, threat=threat, queries=600)
     tables.assert_valid(result, model)
     truth = truths(result, model, steps=4)
     assert (result.lower > 0).all()

@@ -1,0 +1,61 @@
+"""Curved scores in the plane, against a fine grid that the model labels itself."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from standoff import Threat, check, measure
+from tests.oracles.promises import ORDERS
+from tests.oracles.seeds import FEW_SEEDS
+from tests.oracles.tables import flips, pick
+
+MODELS = {
+    "gaussian": GaussianNB(),
+    "qda": QuadraticDiscriminantAnalysis(),
+    "rbf": SVC(gamma=1.0),
+    "rbf, ties broken": SVC(break_ties=True),
+    "cubic": SVC(kernel="poly", coef0=1.0),
+    "square": SVC(kernel="poly", degree=2, coef0=-1.0, C=0.1),
+}
+AXIS = np.linspace(-4, 4, 161)
+GRID = np.stack(np.meshgrid(AXIS, AXIS), axis=-1).reshape(-1, 2)
+
+
+@pytest.mark.parametrize("seed", FEW_SEEDS)
+@pytest.mark.parametrize("name", MODELS)
+def test_the_bracket_holds_the_nearest_flip_on_a_grid(name, seed):
+    random = np.random.default_rng([seed, *name.encode()])
+    classes, norm = random.integers(2, 5), ["l2", "l1", "linf"][seed % 3]
+    y = np.arange(60) % classes
+    X = random.normal(size=(classes, 2))[y] + random.normal(size=(60, 2)) * (1 + y[:, None]) / 4
+    X, unit = X.clip(-4, 4), 10 ** random.uniform(-4, 4, 2)
+    dtype = pick(random, [np.float64, np.float32])
+    model = make_pipeline(StandardScaler(), clone(MODELS[name])).fit((X * unit).astype(dtype), y)
+    target = pick(random, [None, None, 1])
+    threat = Threat(norm, bounds=(-4.001 * unit, 4.001 * unit), scale=unit, target=target)
+
+    result = measure(model, (X[:20] * unit).astype(dtype), threat=threat, queries=500)
+
+    assert check(result, model, strict=True).skipped == 0
+    labels = model.predict((GRID * unit).astype(dtype))
+    sizes = np.linalg.norm(GRID - X[:20, None], ORDERS[norm], axis=2)
+    truth = np.where(flips(labels, result.label[:, None], threat), sizes, np.inf).min(axis=1)
+    assert (result.lower <= truth).all()
+    if (near := np.isfinite(truth)).any():
+        assert np.median(result.lower[near] / truth[near]) > 0.05
+        assert np.median(result.upper[near] / truth[near]) < 1.01
+
+
+@pytest.mark.parametrize("model", [GaussianNB(), SVC()])
+def test_a_threshold_moves_a_curved_wall(model, blobs):
+    model.fit(blobs[0], blobs[1] > 0)
+    scores = getattr(model, "predict_proba", None) or model.decision_function
+    result = measure(model, blobs[2], threshold=0.7)
+    np.testing.assert_allclose(scores(result.witness).reshape(10, -1)[:, -1], 0.7, atol=1e-3)
+    assert (result.lower > 0).all()
+    assert check(result, model, strict=True).skipped == 0
