@@ -1,6 +1,7 @@
 """What the benchmarks share: their arguments, their timing and their tables."""
 
 import argparse
+import re
 import time
 from pathlib import Path
 
@@ -43,6 +44,17 @@ def timed(job):
     started = time.perf_counter()
     answer = job()
     return time.perf_counter() - started, answer
+
+
+def weighed(job):
+    """Return the job's seconds, its answer, and the most bytes that it added. Linux only."""
+
+    def resident(field):
+        return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = resident("VmRSS")
+    return *timed(job), resident("VmHWM") - before
 
 
 def reference_rows(path, name, k):

@@ -1,26 +1,16 @@
 """All of MNIST's test rows: time and memory, and how the time grows with the training rows."""
 
-import re
-from pathlib import Path
-
 from datasets import Split, load
-from harness import arguments, fastest, heading, line, neighbours, timed
+from harness import arguments, fastest, heading, line, neighbours, weighed
 
 import standoff
-
-
-def resident_bytes(field):
-    """Read Linux's count of this process's memory: VmRSS now, or VmHWM at its peak."""
-    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def whole_set(split, rows):
     model, X = neighbours(split), split.X[:rows]
     standoff.measure(model, X[:2])
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of loading the data
-    before = resident_bytes("VmRSS")
-    seconds, result = timed(lambda: standoff.measure(model, X, split.y[:rows], n_jobs=2))
-    extra = resident_bytes("VmHWM") - before - result.witness.nbytes
+    seconds, result, peak = weighed(lambda: standoff.measure(model, X, split.y[:rows], n_jobs=2))
+    extra = peak - result.witness.nbytes
     heading("Rows", "Exact", "Seconds, two threads", "MB beyond model, data and witnesses")
     line(len(X), result.exact.sum(), seconds, extra // 10**6)
 

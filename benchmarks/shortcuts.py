@@ -32,7 +32,7 @@ def seconds(model, X, screens=True, sorts=True):
 
     def no_anchors(run, search, centred, rough, labels):
         labels[:] = np.searchsorted(model.classes_, model.predict(centred + run.solver.form.origin))
-        return np.empty(0, np.int64), np.zeros(len(labels) + 1, np.int64)
+        return np.empty(0, np.int64), np.zeros(len(labels) + 1, np.int64), labels
 
     def changed_search(*given):
         search = new_search(*given)
