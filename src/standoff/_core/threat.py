@@ -10,6 +10,9 @@ from standoff._core.errors import StandoffError, listing, plain, suggestion
 
 NORM_ORDERS = {"l2": 2.0, "l1": 1.0, "linf": np.inf, "l0": 0.0}
 COLUMN_RULES = ("frozen", "integer", "increase_only", "decrease_only")
+WORDS = "words"
+NORMS = (*NORM_ORDERS, WORDS)
+WORD_RULES = {"delete": False, "repeat": True, "words": None, "mail": False}  # with defaults
 SPREADS = ("std", "iqr", "range")
 
 _Limit = float | tuple[float, ...]
@@ -19,7 +22,8 @@ _Limit = float | tuple[float, ...]
 class Threat:
     """The changes that count. A column is given by its name or its position.
 
-    norm: "l2", "l1", "linf", or "l0" (the number of columns changed).
+    norm: "l2", "l1", "linf", "l0" (the number of columns changed), or for texts "words" (the
+        number of words appended or deleted).
     bounds: `(low, high)`, each a number or one number per column, or a dict from column to a pair
         of numbers. `None` leaves a side open.
     frozen: columns that cannot change.
@@ -30,6 +34,13 @@ class Threat:
     scale: the change that costs 1. One number per column, a dict from column to number, or "std",
         "iqr" or "range" of `X`. By default one unit. A change of category always costs 1.
     target: count only flips to this label.
+
+    These are for "words":
+
+    delete: words may also be deleted, at a cost of 1 each.
+    repeat: if False, no word is appended twice.
+    words: the only words that may be appended.
+    mail: the texts are mail messages, and words change in their first text part.
     """
 
     norm: str = "l2"
@@ -42,13 +53,15 @@ class Threat:
     one_hot: Any = ()
     scale: Any = None
     target: Any = None
+    delete: bool = False
+    repeat: bool = True
+    words: Any = None
+    mail: bool = False
 
     def __post_init__(self) -> None:
         norm = self.norm.lower() if isinstance(self.norm, str) else None
-        if norm not in NORM_ORDERS:
-            raise StandoffError(
-                f"There is no norm {self.norm!r}. {suggestion(self.norm, NORM_ORDERS)}"
-            )
+        if norm not in NORMS:
+            raise StandoffError(f"There is no norm {self.norm!r}. {suggestion(self.norm, NORMS)}")
         if np.ndim(self.target) != 0:
             raise StandoffError(f"target must be one label, not {self.target!r}.")
         # Plain, copied values: a threat then compares and saves, whatever the caller edits.
@@ -59,13 +72,41 @@ class Threat:
             "one_hot": _plain_groups(self.one_hot),
             "scale": _plain_scale(self.scale),
             **{name: _plain_columns(getattr(self, name), name) for name in COLUMN_RULES},
+            **{name: _switch(getattr(self, name), name) for name in ("delete", "repeat", "mail")},
+            "words": _plain_words(self.words),
         }
         for name, value in fields.items():
             object.__setattr__(self, name, value)
+        _refuse_foreign_rules(self)
+
+
+def _refuse_foreign_rules(threat: Threat) -> None:
+    if threat.norm == WORDS:
+        for name in ("bounds", "scale", "one_hot", *COLUMN_RULES):
+            if getattr(threat, name) not in (None, ()):
+                raise StandoffError(f'{name} is for columns, not for the norm "words". Drop it.')
+        return
+    for name, default in WORD_RULES.items():
+        if getattr(threat, name) != default:
+            raise StandoffError(
+                f'{name} is for texts, but the norm is {threat.norm!r}. Choose the norm "words".'
+            )
 
 
 def describe(threat: Threat) -> str:
     """Say the threat in a few words."""
+    words = _describe_words(threat) if threat.norm == WORDS else _describe_numbers(threat)
+    return words if threat.target is None else f"{words}, to the label {threat.target!r}"
+
+
+def _describe_words(threat: Threat) -> str:
+    words = "words appended" + " or deleted" * threat.delete
+    rules = ["no repeats"] * (not threat.repeat)
+    rules += [] if threat.words is None else [f"from a list of {len(threat.words):,}"]
+    return f"{words} ({', '.join(rules)})" if rules else words
+
+
+def _describe_numbers(threat: Threat) -> str:
     words = {"linf": "L-infinity"}.get(threat.norm, threat.norm.upper()) + " changes"
     words = words if threat.scale is None else "scaled " + words
     if isinstance(threat.bounds, tuple) and all(np.isscalar(side) for side in threat.bounds):
@@ -75,7 +116,27 @@ def describe(threat: Threat) -> str:
     counts = {name: len(getattr(threat, name)) for name in (*COLUMN_RULES, "one_hot")}
     if rules := [f"{count} {name.replace('_', '-')}" for name, count in counts.items() if count]:
         words += f" ({', '.join(rules)})"
-    return words if threat.target is None else f"{words}, to the label {threat.target!r}"
+    return words
+
+
+def _switch(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise StandoffError(f"{name} must be true or false, not {value!r}.")
+    return bool(value)
+
+
+def _plain_words(words: Any) -> tuple[str, ...] | None:
+    if words is None:
+        return None
+    if isinstance(words, str | bytes) or not isinstance(words, Iterable):
+        raise StandoffError(f'words must be a list, such as ["lunch", "thanks"], not {words!r}.')
+    listed: list[Any] = [plain(word) for word in words]
+    for word in listed:
+        if not isinstance(word, str) or len(word.split()) != 1:
+            raise StandoffError(f"words holds {word!r}, which is not one word. Split or remove it.")
+    # A set has another order in each process, and the order decides among equal words.
+    listed = sorted(listed) if isinstance(words, set | frozenset) else listed
+    return tuple(dict.fromkeys(word.strip() for word in listed))
 
 
 def _plain_columns(columns: Any, name: str) -> tuple[Hashable, ...]:

@@ -7,17 +7,21 @@ from dataclasses import fields
 from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
-from standoff._core.threat import COLUMN_RULES, Threat
+from standoff._core.threat import COLUMN_RULES, WORD_RULES, WORDS, Threat
 from standoff._files.csv_columns import named
 from standoff._files.reading import FilePath, reading
 
 _MOST_CHARACTERS = 1 << 20
 _EXAMPLE = 'Write lines such as frozen = ["age", "sex"], with plain quotation marks and spaces.'
 _KEYS = [field.name for field in fields(Threat)]
+_TEXT_KEYS = ("norm", "target", *WORD_RULES)
 
 
-def read_threat(path: FilePath, columns: Sequence[Hashable]) -> Threat:
-    """Read a threat to a table with these columns, and spell their names as the table does."""
+def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
+    """Read a threat to a table with these columns, and spell their names as the table does.
+
+    With no columns it is a threat to texts, whose norm is "words" unless the file gives another.
+    """
     with reading(path, "a TOML threat"):
         with open(path, encoding="utf-8-sig") as stream:
             text = stream.read(_MOST_CHARACTERS + 1)
@@ -29,11 +33,13 @@ def read_threat(path: FilePath, columns: Sequence[Hashable]) -> Threat:
             raise StandoffError(f"It is not TOML: {error}. {_EXAMPLE}") from None
         if not given:
             raise StandoffError(f"It states no rule. {_EXAMPLE}")
-        settings = {}
+        settings: dict[str, Any] = {"norm": WORDS} if columns is None else {}
         for key, value in given.items():
             try:
-                settings[key] = _setting(key, value, columns)
-                Threat(**{key: settings[key]})
+                if columns is None and key in _KEYS and key not in _TEXT_KEYS:
+                    raise StandoffError(f"{key} is for columns, but the data are texts. Drop it.")
+                settings[key] = _setting(key, value, columns or ())
+                Threat(**{"norm": WORDS if key in WORD_RULES else "l2", key: settings[key]})
             except StandoffError as error:
                 raise StandoffError(f"{_place(key, text)}{error}") from None
         return Threat(**settings)
@@ -48,6 +54,8 @@ def _place(key: str, text: str) -> str:
 def _setting(key: str, value: Any, columns: Sequence[Hashable]) -> Any:
     if key not in _KEYS:
         raise StandoffError(f"A threat has no key {key!r}. {suggestion(key, _KEYS)}")
+    if key in WORD_RULES:
+        return value
     if key in COLUMN_RULES:
         listed = value if isinstance(value, list) else [value]
         return [_column(name, key, columns) for name in listed]

@@ -1,0 +1,63 @@
+"""What the witnesses changed in some texts, in words."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from standoff._core.texts import Texts
+from standoff._core.threat import Threat
+from standoff._core.wording import difference
+
+_WORDS_NAMED = 8
+_ROWS_SAMPLED = 500
+_PIECE = re.compile(r"\w+|[^\w\s]")
+
+
+class WordChanges:
+    """Compares texts with their witnesses."""
+
+    def __init__(self, X: Any, witness: Any, upper: np.ndarray, threat: Threat) -> None:
+        self.before, self.after = (Texts(texts, mail=threat.mail) for texts in (X, witness))
+        self.upper = upper
+
+    def in_words(self) -> list[str]:
+        """Name each witness's changes, as in `delete prize; append lunch x3, thanks`."""
+        words = [""] * len(self.upper)
+        for row in np.flatnonzero(np.isfinite(self.upper)).tolist():
+            changes = zip(("delete", "append"), self._changes(row), strict=True)
+            words[row] = "; ".join(f"{verb} {_listed(some)}" for verb, some in changes if some)
+        return words
+
+    def leading_columns(self, count: int) -> list[tuple[str, float]]:
+        """Return the words with the greatest mean share of a witness's changes."""
+        found = np.flatnonzero(np.isfinite(self.upper))
+        sample = found[:: 1 + len(found) // _ROWS_SAMPLED].tolist()
+        shares: dict[str, float] = {}
+        for row in sample:
+            deleted, appended = self._changes(row)
+            changed = Counter([f"deleting {word!r}" for word in deleted] + [*map(repr, appended)])
+            for word, times in changed.items():
+                shares[word] = shares.get(word, 0) + times / changed.total() / len(sample)
+        leaders = sorted(shares.items(), key=lambda share: -share[1])[:count]
+        return [(word, share) for word, share in leaders if share >= 0.005]
+
+    def _changes(self, row: int) -> tuple[list[str], list[str]]:
+        before, after = (_body(texts, row) for texts in (self.before, self.after))
+        if after.startswith(before):
+            return [], after[len(before) :].split()
+        return difference(_PIECE.findall(before), _PIECE.findall(after))
+
+
+def _body(texts: Texts, row: int) -> str:
+    body = getattr(texts.letter(row), "body", "") if texts.mail else texts.bodies[row]
+    return (body or "").encode("utf-8", "replace").decode().replace("\r\n", "\n")
+
+
+def _listed(words: list[str]) -> str:
+    counts = Counter(words)
+    named = counts.most_common(_WORDS_NAMED)
+    parts = [word if times == 1 else f"{word} x{times}" for word, times in named]
+    rest = counts.total() - sum(times for _, times in named)
+    return ", ".join(parts) + (f" and {rest} more" if rest else "")

@@ -1,0 +1,1 @@
+"""From a pipeline that takes texts to its form."""

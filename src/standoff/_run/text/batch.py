@@ -1,0 +1,75 @@
+"""A batch of texts. Its witnesses are confirmed as any others are; its search is for words."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from standoff._core.task import UNKNOWN, Brackets, Stop
+from standoff._core.texts import Texts
+from standoff._run.batch import Batch
+from standoff._run.text.subject import TextSubject
+from standoff._solvers.words import queries
+
+
+class TextBatch(Batch):
+    _hints: dict[int, list[str]] | None = None
+
+    def search_words(
+        self, subject: TextSubject, starts: Texts | None, most: int, opaque: bool
+    ) -> None:
+        """Look for witnesses with at most `most` queries a row. An opaque model's time is free."""
+        unsettled, labels = self.unsettled(), self.known.labels
+        for label in np.unique(labels[unsettled]).tolist():
+            rows = unsettled[labels[unsettled] == label]
+            task, stop = self._task(rows), self.known.stop[rows]
+            left = task.timeout - self.known.seconds[rows] * (not opaque)
+            # One query confirms the witness.
+            allowance = most - 1 - self.predict.queries[self.index[rows]]
+            answer = queries.search(
+                replace(task, timeout=left.clip(0).mean()),
+                self._oracle(rows, opaque),
+                self._candidates(subject, starts, label),
+                [(self._hints or {}).get(row, []) for row in rows.tolist()],
+                allowance,
+            )
+            answer.stop = np.where(stop == Stop.FINISHED, answer.stop, stop)
+            self._take(rows, answer)
+
+    def _proposals(
+        self, solver: Any, form: Any, rows: np.ndarray, cautious: bool = False
+    ) -> Brackets:
+        answer: Any = solver.solve(self._task(rows, cautious))
+        hints = {int(rows[place]): words for place, words in getattr(answer, "hints", {}).items()}
+        self._hints = (self._hints or {}) | hints
+        return answer
+
+    def _probes(self, rows: np.ndarray, answer: Brackets) -> tuple[np.ndarray, np.ndarray]:
+        return rows[:0], self.task.rows[:0]
+
+    def _candidates(self, subject: TextSubject, starts: Texts | None, label: int) -> list[str]:
+        rules, labels, bodies = subject.rules, self.known.labels, self.task.rows[:, 0]
+        target = self.task.target
+        wanted = (labels != label) & (labels != UNKNOWN) if target == UNKNOWN else labels == target
+        given = [] if starts is None else [body for body in starts.bodies if body]
+        words = queries.candidates(
+            rules.tokeniser,
+            list(bodies[labels == label]),
+            [*given, *bodies[wanted]],
+            getattr(subject.vectoriser, "vocabulary_", ()),
+        )
+        if rules.listed is None:
+            return words
+        ranked = dict.fromkeys([*(word for word in words if word in rules.listed), *rules.listed])
+        return [rules.listed[word] for word in ranked]
+
+    def _oracle(self, rows: np.ndarray, opaque: bool) -> queries.Oracle:
+        def timed(ask: Any) -> Any:
+            def answer(bodies: np.ndarray, of: np.ndarray) -> tuple[np.ndarray, float]:
+                started = time.perf_counter()
+                return ask(bodies, rows[of]), (time.perf_counter() - started) * opaque
+
+            return answer
+
+        return queries.Oracle(timed(self._ask), None)

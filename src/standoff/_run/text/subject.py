@@ -1,0 +1,80 @@
+"""A model, some texts and a threat, matched to each other."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.mail import MailText
+from standoff._core.task import UNKNOWN
+from standoff._core.texts import Texts, holds_texts
+from standoff._core.threat import WORDS, Threat
+from standoff._core.wording import Tokeniser, WordRules
+from standoff._readers.text.pipeline import read_text
+from standoff._readers.text.tokens import VECTORISERS, first_steps, tokeniser_of
+from standoff._run.predictor import Predictor
+
+
+def is_about_texts(threat: Any, X: Any) -> bool:
+    norm = getattr(threat, "norm", threat)
+    if isinstance(norm, str) and norm.lower() == WORDS:
+        return True
+    if holds_texts(X) and all(isinstance(cell, str | bytes) for cell in list(X)[:100]):
+        raise StandoffError(
+            f'X holds texts, which have no size in the norm {norm!r}. Pass threat="words". '
+            "If they are the categories of one row, pass [X]."
+        )
+    return False
+
+
+class TextSubject:
+    """It has the members of a `Subject`."""
+
+    def __init__(self, model: Any, X: Any, threat: Any, threshold: float | None) -> None:
+        self.model, self.threshold = model, threshold
+        threat, steps = Threat(threat) if isinstance(threat, str) else threat, first_steps(model)
+        reads_mail = any(isinstance(step, MailText) for step in steps)
+        self.threat = replace(threat, mail=True) if reads_mail else threat
+        self.vectoriser = steps[-1] if steps and isinstance(steps[-1], VECTORISERS) else None
+        self.space = Texts(X, "X", self.threat.mail, getattr(self.vectoriser, "encoding", "utf-8"))
+        try:
+            tokeniser = Tokeniser() if self.vectoriser is None else tokeniser_of(self.vectoriser)
+        except Unsupported:
+            tokeniser = Tokeniser()
+        self.rules = WordRules(self.threat, tokeniser)
+
+    def predictor(self, classes: np.ndarray | None) -> Predictor:
+        space: Any = self.space
+        return _TextPredictor(self.model, space, classes, self.threshold)
+
+    def read(self) -> Any:
+        return read_text(self.model, self.rules, self.threat, self.threshold)
+
+    def starts(self, given: Any) -> Texts:
+        return self.space.alike(given, "starts")
+
+    def witnesses(self, given: Any) -> Texts:
+        return self.space.alike(given)
+
+    def matches(self, witnesses: Texts) -> bool:
+        return self.space.matches(witnesses)
+
+    def target(self, predict: Predictor) -> int:
+        return UNKNOWN if self.threat.target is None else predict.code(self.threat.target)
+
+    def faults(self, points: np.ndarray, form: Any) -> dict[int, tuple[str, bool]]:
+        cause = "cannot be read as mail" if self.threat.mail else "is not a text"
+        note = f"The row is missing, or {cause}. Fill it in, or leave it out."
+        return {row: (note, False) for row, body in enumerate(points[:, 0]) if body is None}
+
+
+class _TextPredictor(Predictor):
+    def as_given(self, values: np.ndarray, owners: np.ndarray) -> Any:
+        texts: Any = self.space
+        # A vectoriser that is given a DataFrame reads the names of its columns.
+        is_bare = hasattr(self.model, "steps") and not hasattr(self.model, "feature_names_in_")
+        if isinstance(texts.data, pd.DataFrame) and texts.data.shape[1] == 1 and is_bare:
+            return texts.whole(values, owners)
+        return texts.rebuild(values, owners)

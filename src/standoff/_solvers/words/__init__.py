@@ -1,0 +1,1 @@
+"""The fewest words that flip a text."""

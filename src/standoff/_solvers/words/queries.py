@@ -1,0 +1,135 @@
+"""The search for words by queries alone, after Lowd and Meek (2005).
+
+They saw that a message which is barely spam tells good words from the rest at one query a word, and
+that good words serve every message. So the rows with one label first rank the words together
+(`tournament`). Then each finds its own short list (`Attack`).
+"""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from standoff._core.task import Brackets, Stop, Task
+from standoff._core.texts import objects
+from standoff._core.wording import Tokeniser, edited
+from standoff._solvers.words.attack import Attack, Edits
+from standoff._solvers.words.common_words import COMMON_WORDS
+from standoff._solvers.words.tournament import ranked
+
+_MOST_CANDIDATES = 3000
+_MOST_SAMPLES = 2000
+_CHARACTERS_PER_CALL = 1 << 26
+_WORD = re.compile(r"\w[\w'-]{0,28}\w|\w")
+
+
+class Oracle(NamedTuple):
+    """Each takes bodies and the task's row for each, and also returns the seconds that are free."""
+
+    flips: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, float]]
+    leads: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, float]] | None  # of a flip
+
+
+def candidates(
+    tokeniser: Tokeniser, same: Sequence[str], other: Sequence[str], known: Iterable[str]
+) -> list[str]:
+    """Rank words by how much oftener they come in texts with another label."""
+    own, others = (_document_counts(tokeniser, texts) for texts in (same, other))
+    ratio = (min(len(other), _MOST_SAMPLES) + 1) / (min(len(same), _MOST_SAMPLES) + 1)
+    odds = {word: (count + 0.5) / (own[word] + 0.5) / ratio for word, count in others.items()}
+    telling = sorted(odds, key=lambda word: -odds[word] * others[word] ** 0.25)
+    first = [word for word in telling if odds[word] > 1]
+    words = [*first[:1500], *COMMON_WORDS, *telling, *known, *(w for w, _ in own.most_common())]
+    return [word for word in dict.fromkeys(words) if tokeniser.words(word) == [word]]
+
+
+def _document_counts(tokeniser: Tokeniser, texts: Sequence[str]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for text in texts[:_MOST_SAMPLES]:
+        counts.update(dict.fromkeys(_WORD.findall(tokeniser.prepare(text[:50_000]))).keys())
+    return counts
+
+
+def search(
+    task: Task, oracle: Oracle, words: list[str], hints: Sequence[list[str]], allowance: np.ndarray
+) -> Brackets:
+    """Look for witnesses of rows that have one label. `hints` are words to try first, by row."""
+    rules: Any = task.rules
+    attacks = [
+        Attack(body, rules, int(queries), task.budget)
+        for body, queries in zip(task.rows[:, 0], allowance, strict=True)
+    ]
+    driver = _Driver(attacks, oracle, task.timeout)
+    driver.run({row: attacks[row].follow(hint) for row, hint in enumerate(hints) if hint})
+    if rest := [row for row, attack in enumerate(attacks) if attack.best is None]:
+        random = np.random.default_rng(task.seed)
+        judges = {row: attacks[row] for row in rest}
+        order = ranked(words, _MOST_CANDIDATES, judges, driver.run, bool(oracle.leads), random)
+        driver.run({row: attacks[row].shorten(order, bool(oracle.leads)) for row in rest})
+    found = task.no_brackets()
+    found.witness = task.rows.copy()
+    for row, attack in enumerate(attacks):
+        if attack.best is not None:
+            found.witness[row, 0], found.found[row] = _applied(attack.body, attack.best), True
+    found.stop[[attack.left <= 0 for attack in attacks]] = Stop.QUERIES
+    found.stop[driver.seconds > task.timeout] = Stop.TIME
+    found.seconds = driver.seconds
+    return found
+
+
+def _applied(body: str, edits: Edits) -> str:
+    words = [edit for edit in edits if isinstance(edit, str)]
+    return edited(body, words, (edit for edit in edits if not isinstance(edit, str)))
+
+
+class _Driver:
+    """Runs one step of every row's plan at a time, so that the model gets large batches."""
+
+    def __init__(self, attacks: list[Attack], oracle: Oracle, timeout: float) -> None:
+        self.attacks, self.oracle, self.timeout = attacks, oracle, timeout
+        self.seconds = np.zeros(len(attacks))
+
+    def run(self, plans: dict[int, Generator[Any, Any, Any]]) -> dict[int, Any]:
+        """Return what each plan returns. One that runs out of queries or time returns nothing."""
+        results, answers = {}, dict.fromkeys(plans)
+        while answers:
+            questions = {}
+            for row, answer in answers.items():
+                started = time.perf_counter()
+                try:
+                    question = plans[row].send(answer)
+                    if self.attacks[row].left > 0 and self.seconds[row] <= self.timeout:
+                        questions[row] = question
+                except StopIteration as end:
+                    results[row] = end.value
+                self.seconds[row] += time.perf_counter() - started
+            answers = {}
+            for scored in (False, True):
+                trials = {row: q.trials for row, q in questions.items() if q.scored == scored}
+                answers |= self._answers(trials, scored)
+        return results
+
+    def _answers(self, trials: dict[int, list[Edits]], scored: bool) -> dict[int, Any]:
+        ask: Any = self.oracle.leads if scored else self.oracle.flips
+        answers: dict[int, list[Any]] = {row: [] for row in trials}
+        bodies, owners, size, started = [], [], 0, time.perf_counter()
+        pairs = [(row, edits) for row in trials for edits in trials[row][: self.attacks[row].left]]
+        for count, (row, edits) in enumerate(pairs, 1):
+            bodies.append(_applied(self.attacks[row].body, edits))
+            owners.append(row)
+            size += len(bodies[-1])
+            if size > _CHARACTERS_PER_CALL or count == len(pairs):
+                values, free = ask(objects(bodies)[:, None], np.array(owners))
+                for owner, value in zip(owners, values.tolist(), strict=True):
+                    answers[owner].append(value)
+                np.add.at(
+                    self.seconds, owners, (time.perf_counter() - started - free) / len(owners)
+                )
+                bodies, owners, size, started = [], [], 0, time.perf_counter()
+        for row, values in answers.items():
+            self.attacks[row].left -= len(values)
+            values += [np.nan if scored else False] * (len(trials[row]) - len(values))
+        return {row: np.array(values) for row, values in answers.items()}
