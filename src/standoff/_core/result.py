@@ -9,7 +9,8 @@ import pandas as pd
 from standoff._core.certificates import Certificates
 from standoff._core.changes import Changes
 from standoff._core.options import checked_size
-from standoff._core.threat import Threat, describe
+from standoff._core.threat import WORDS, Threat, describe
+from standoff._core.word_changes import WordChanges
 
 STATUSES = ("closed", "decided", "limit", "unsupported", "fault")
 EVIDENCE = ("certificate", "solver", "none")
@@ -67,7 +68,8 @@ class Result:
         names = ("label", "lower", "upper", "exact", "witness_label", "evidence", "status", "note")
         columns = {name: getattr(self, name) for name in names}
         columns["changes"] = self._changes().in_words()
-        return pd.DataFrame(columns, self.X.index if isinstance(self.X, pd.DataFrame) else None)
+        indexed = isinstance(self.X, pd.DataFrame | pd.Series)
+        return pd.DataFrame(columns, self.X.index if indexed else None)
 
     def __len__(self) -> int:
         return len(self.lower)
@@ -99,8 +101,9 @@ class Result:
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
         return "\n".join(lines)
 
-    def _changes(self) -> Changes:
-        return Changes(self.X, self.witness, self.upper, self.threat)
+    def _changes(self) -> Changes | WordChanges:
+        kind = WordChanges if self.threat.norm == WORDS else Changes
+        return kind(self.X, self.witness, self.upper, self.threat)
 
     def _misclassified(self) -> np.ndarray:
         if self.y is None:

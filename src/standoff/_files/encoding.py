@@ -76,6 +76,8 @@ def _split(value: Any) -> tuple[Any, ...]:
             return kind, tuple(map(int, value.shape)), value.data, value.indices, value.indptr
         case pd.DataFrame():
             return "frame", value.index, value.columns, *(_values(c) for _, c in value.items())
+        case pd.Series():
+            return "series", _values(value), value.index, value.name
         case pd.RangeIndex():
             return "range index", value.start, value.stop, value.step, value.name
         case pd.MultiIndex():
@@ -146,6 +148,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "csr_array": lambda *parts: _csr(sparse.csr_array, *parts),
     "csr_matrix": lambda *parts: _csr(sparse.csr_matrix, *parts),
     "frame": _frame,
+    "series": lambda cells, index, name: pd.Series(cells, index, cells.dtype, name),
     "range index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "multi index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "regular index": lambda times, name, freq: type(pd.Index(times))(times, freq=freq, name=name),

@@ -13,7 +13,8 @@ from scipy import sparse
 from standoff._core.certificates import Certificates
 from standoff._core.errors import StandoffError, listing
 from standoff._core.result import EVIDENCE, STATUSES, Result
-from standoff._core.threat import Threat
+from standoff._core.texts import Texts
+from standoff._core.threat import WORDS, Threat
 from standoff._files.encoding import decode, encode
 from standoff._files.reading import FilePath, reading, unpacked_size
 from standoff._files.writing import replacing
@@ -86,14 +87,8 @@ def _record(kind: type, stored: dict[str, Any], archive: ZipFile) -> Any:
 
 
 def _check_rows(result: Result) -> None:
-    X, witness = result.X, result.witness
-    for name, table in (("X", X), ("witness", witness)):
-        is_array = isinstance(table, np.ndarray) or sparse.issparse(table)
-        sound = table.dtype.kind in "biufOU" if is_array else isinstance(table, pd.DataFrame)
-        _require(sound and table.ndim >= 2, f"{name} is not a table of numbers")
-    _require(type(witness) is type(X) and witness.shape == X.shape, "witness does not match X")
+    rows = (_count_texts if result.threat.norm == WORDS else _count_rows)(result.X, result.witness)
     _require(isinstance(result.threshold, float | None), "threshold is not a number")
-    rows = X.shape[0]
     for name in ("lower", "upper"):
         ends = getattr(result, name)
         _require_vector(name, ends, rows, np.float64)
@@ -108,6 +103,21 @@ def _check_rows(result: Result) -> None:
         _require(all(isinstance(word, str) for word in words), f"{name} is not text")
         unknown = sorted(words.difference(known or words))
         _require(not unknown, f"unknown {name} {listing(unknown)}")
+
+
+def _count_rows(X: Any, witness: Any) -> int:
+    for name, table in (("X", X), ("witness", witness)):
+        is_array = isinstance(table, np.ndarray) or sparse.issparse(table)
+        sound = table.dtype.kind in "biufOU" if is_array else isinstance(table, pd.DataFrame)
+        _require(sound and table.ndim >= 2, f"{name} is not a table of numbers")
+    _require(type(witness) is type(X) and witness.shape == X.shape, "witness does not match X")
+    return int(X.shape[0])
+
+
+def _count_texts(X: Any, witness: Any) -> int:
+    alike = type(witness) is type(X) and len(Texts(X)) == len(Texts(witness, "witness"))
+    _require(alike, "witness does not match X")
+    return len(X)
 
 
 def _check_certificates(proofs: Certificates, rows: int) -> None:

@@ -13,7 +13,7 @@ from standoff._core.task import UNKNOWN, Task
 from standoff._core.workers import Workers
 from standoff._forms import Form
 from standoff._run import inputs
-from standoff._run.subject import Subject
+from standoff._run.subject import Subject, subject_of
 
 
 class Checked(NamedTuple):
@@ -34,12 +34,11 @@ def check(result: Result, model: Any, *, strict: bool = False) -> Checked:
         )
     inputs.require_classifier(model)
     try:
-        table, witnesses = inputs.aligned(model, result.X), inputs.aligned(model, result.witness)
-        threat = inputs.threat_for(result.threat, result.X, table)
         threshold = inputs.checked_threshold(
             result.threshold, model, getattr(model, "classes_", None)
         )
-        subject = Subject(model, table, threat, threshold)
+        subject = subject_of(model, result.X, result.threat, threshold)
+        table, witnesses = subject.space.table, subject.witnesses(result.witness)
     except StandoffError as error:
         raise CheckFailed(f"This result is for another model. {error}") from None
     if len({len(table), len(witnesses), len(result.lower), len(result.upper)}) > 1:
@@ -95,18 +94,13 @@ class _Audit:
     def __init__(
         self, result: Result, subject: Subject, witnesses: Table, workers: Workers
     ) -> None:
-        self.result, self.subject, self.witnesses = result, subject, subject.space.alike(witnesses)
+        self.result, self.subject, self.witnesses = result, subject, witnesses
         self.form = form = _form(result, subject)
         self.checker: Any = form and CHECKERS[form.method](form, subject.rules, workers)
         self.predict = subject.predictor(None if form is None else form.classes)
         self.target = subject.target(self.predict)
         self.labels, self.witness_labels = map(self._codes, (result.label, result.witness_label))
-        space, table = subject.space, subject.space.table
-        alike = table.data.shape == witnesses.data.shape
-        alike = alike and np.array_equal(table.numeric, self.witnesses.numeric)
-        read = [*table.numeric, *(choice.position for choice in space.choices)]
-        unread = np.setdiff1d(np.arange(len(table.all_columns)), read).tolist()
-        if not (alike and all(table.column(k).equals(self.witnesses.column(k)) for k in unread)):
+        if not subject.matches(witnesses):
             raise CheckFailed(
                 "The witnesses differ from X in their columns, or in one that is text."
             )

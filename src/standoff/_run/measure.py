@@ -11,7 +11,7 @@ from standoff._core.options import checked_allowance, checked_count, checked_siz
 from standoff._core.result import Result
 from standoff._core.table import batches, part, with_part
 from standoff._core.task import UNKNOWN, Task
-from standoff._core.threat import Threat
+from standoff._core.threat import WORDS, Threat
 from standoff._core.workers import Workers
 from standoff._forms import Form
 from standoff._run import inputs
@@ -19,8 +19,9 @@ from standoff._run.batch import Batch
 from standoff._run.ledger import OPEN_BY_METHOD, OPEN_BY_TIES, Ledger
 from standoff._run.predictor import Predictor
 from standoff._run.progress import Progress
-from standoff._run.starts import Source, given_starts, stored_starts
-from standoff._run.subject import Subject
+from standoff._run.starts import Source, stored_starts
+from standoff._run.subject import Subject, subject_of
+from standoff._run.text.batch import TextBatch
 from standoff._solvers import SOLVERS
 from standoff._solvers.queries import PROBES
 
@@ -43,7 +44,8 @@ def measure(
     """Bracket, for each row of `X`, the smallest change that flips the model's prediction.
 
     model: a fitted classifier, or a function from a batch of rows to labels or class scores.
-    X: an array, sparse matrix or DataFrame, in the units that the model is given.
+    X: an array, sparse matrix or DataFrame, in the units that the model is given; or, for the norm
+        "words", a list of texts.
     y: true labels. They only mark wrong rows as broken; brackets are about the model's own label.
     threat: a `Threat`, or the name of a norm.
     budget: stop work on a row once it is known to be safe or broken at this size.
@@ -56,11 +58,10 @@ def measure(
     progress: whether to draw a bar. By default, on long work in a terminal or a notebook.
     """
     inputs.require_classifier(model)
-    table = inputs.aligned(model, X)
     classes = np.asarray(model.classes_) if hasattr(model, "classes_") else None
-    threat = inputs.threat_for(threat, X, table)
+    subject = subject_of(model, X, threat, inputs.checked_threshold(threshold, model, classes))
+    table, threat = subject.space.table, subject.threat
     inputs.require_class(threat.target, classes)
-    subject = Subject(model, table, threat, inputs.checked_threshold(threshold, model, classes))
     unlimited = timeout is None or timeout == np.inf
     settings = Task(
         rows=np.empty((0, subject.space.width)),
@@ -71,13 +72,13 @@ def measure(
         timeout=np.inf if unlimited else checked_size("timeout", timeout),
         seed=checked_count("seed", seed, 0),
     )
-    run = _Run(
+    run = (_TextRun if threat.norm == WORDS else _Run)(
         subject=subject,
         y=inputs.true_labels(y, len(table), classes),
         settings=settings,
         classes=classes,
         queries=checked_allowance("queries", queries),
-        starts=None if starts is None else given_starts(model, starts, subject.space),
+        starts=None if starts is None else subject.starts(starts),
     )
     with Workers(n_jobs) as workers, Progress(len(table), progress) as bar:
         try:
@@ -98,6 +99,7 @@ class _Run:
     queries: int
     starts: Source | None
     form: Form | None = None
+    new_batch = Batch
 
     def through(self, unsupported: str | None, workers: Workers, bar: Progress) -> Result:
         """Measure every row: with the form's solver or, if a part is unsupported, by queries."""
@@ -114,7 +116,7 @@ class _Run:
                 task = replace(
                     settings, rows=part(points, sound), labels=np.full(len(sound), UNKNOWN)
                 )
-                batch = Batch(task, index[sound], predict)
+                batch = self.new_batch(task, index[sound], predict)
                 if form is None:
                     batch.label()
                 else:
@@ -159,3 +161,10 @@ class _Run:
         for start in range(0, len(rows), size):
             batch.search(rows[start : start + size], sources, self.queries, self.form is None)
             bar.reach(batch.index[rows[start : start + size][-1]] + 1)
+
+
+class _TextRun(_Run):
+    new_batch = TextBatch
+
+    def _search_by_queries(self, batch: Any, bar: Progress) -> None:
+        batch.search_words(self.subject, self.starts, self.queries, self.form is None)

@@ -13,7 +13,18 @@ from standoff._forms import Form
 from standoff._readers import read
 from standoff._readers.categories import categories_of
 from standoff._readers.metrics import LARGEST
+from standoff._run import inputs
 from standoff._run.predictor import Predictor
+from standoff._run.starts import given_starts
+from standoff._run.text.subject import TextSubject, is_about_texts
+
+
+def subject_of(model: Any, X: Any, threat: Any, threshold: float | None) -> Any:
+    """Return a `Subject`, or the `TextSubject` that stands in for one."""
+    if is_about_texts(threat, X):
+        return TextSubject(model, X, threat, threshold)
+    table = inputs.aligned(model, X)
+    return Subject(model, table, inputs.threat_for(threat, X, table), threshold)
 
 
 class Subject:
@@ -29,6 +40,21 @@ class Subject:
     def read(self) -> Form:
         """Return the model's form, or raise `Unsupported`."""
         return read(self.model, self.space, self.predictor(None).as_given, self.threshold)
+
+    def starts(self, given: Any) -> Any:
+        return given_starts(self.model, given, self.space)
+
+    def witnesses(self, given: Any) -> Table:
+        return self.space.alike(inputs.aligned(self.model, given))
+
+    def matches(self, witnesses: Table) -> bool:
+        """Say whether witnesses have the columns of `X`, and the same cells in those not read."""
+        space, table = self.space, self.space.table
+        alike = table.data.shape == witnesses.data.shape
+        alike = alike and np.array_equal(table.numeric, witnesses.numeric)
+        read = [*table.numeric, *(choice.position for choice in space.choices)]
+        unread = np.setdiff1d(np.arange(len(table.all_columns)), read).tolist()
+        return alike and all(table.column(k).equals(witnesses.column(k)) for k in unread)
 
     def target(self, predict: Predictor) -> int:
         return UNKNOWN if self.threat.target is None else predict.code(self.threat.target)
