@@ -3,10 +3,12 @@
 An option is a category or a cell. Its variable is 1 if it is taken, and 0 if not.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from standoff._core.jit import add, entry
 from standoff._core.rules import NORM_CODES, Rules
 from standoff._core.structs import read_only
 from standoff._core.task import UNKNOWN, Task
@@ -133,17 +135,42 @@ class LinearScores:
         self._error_offset = form.error_offset + errors[:, width + at] @ at_zero
         self._slopes, self._errors = (a[None, :, self.variables.places] for a in (slopes, errors))
         slopes[:, self.variables.categories] = errors[:, self.variables.categories] = 0
-        self._fixed = [np.ascontiguousarray(a[:, :width].T) for a in (slopes, errors)]
+        self._fixed = [np.ascontiguousarray(a[:, :width]) for a in (slopes, errors)]
 
     def contest(self, task: Task) -> Contest:
         form, grains = self.form, np.zeros(len(task.rows))
         if form.grain > 1e-9 and task.rules.whole[self.variables.numbers].all():
             grains[(task.rows % 1 == 0).all(axis=1)] = form.grain
+        values, errors = _products(task.rows, *self._fixed)
+        values += self._intercepts
+        errors += self._error_offset
+        if (task.labels == UNKNOWN).any():
+            task = replace(task, labels=form.election.winners(values))
         scores = {
             "all_slopes": self._slopes,
             "all_errors": self._errors,
-            "scores": task.rows @ self._fixed[0] + self._intercepts,
-            "score_errors": np.abs(task.rows) @ self._fixed[1] + self._error_offset,
+            "scores": values,
+            "score_errors": errors,
             "score_grains": grains,
         }
         return self.variables.contest(task, form.election, scores)
+
+
+def _products(rows: np.ndarray, slopes: np.ndarray, errors: np.ndarray) -> list[np.ndarray]:
+    if len(slopes) > 4:
+        return [rows @ slopes.T, np.abs(rows) @ errors.T]
+    products = np.empty((2, len(rows), len(slopes)))  # BLAS is slow at so few
+    _fill_products(read_only(rows), slopes, errors, products)
+    return list(products)
+
+
+@entry
+def _fill_products(
+    rows: np.ndarray, slopes: np.ndarray, errors: np.ndarray, products: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        for score in range(len(slopes)):
+            row, slope, error, value, blur = rows[i], slopes[score], errors[score], 0.0, 0.0
+            for k in range(len(row)):
+                value, blur = add(value, slope[k] * row[k]), add(blur, error[k] * abs(row[k]))
+            products[0, i, score], products[1, i, score] = value, blur

@@ -63,7 +63,7 @@ class Subject:
         """Say why some of these rows cannot be measured, and if the model can still label them."""
         rules, faults = self.rules, {}
         tests: list[tuple[Any, Any, bool]] = []
-        if not (points.min() > -LARGEST and points.max() < LARGEST):
+        if not np.vdot(points, points) < LARGEST**2 / 2:
             tests.append((~(np.abs(points) < LARGEST), self._enormous, False))
         if form is not None and form.inputs.unreadable.any():
             tests.append(((points != 0) & form.inputs.unreadable, self._unreadable, False))

@@ -15,13 +15,13 @@ from standoff._forms.election import Election
 from standoff._forms.linear import Linear
 from standoff._forms.variables import LinearScores, Variables
 from standoff._solvers.drafts import collect
-from standoff._solvers.linear.closed_form import cross_nearest_walls
+from standoff._solvers.linear.closed_form import cross_nearest_walls, new_unboxed
 from standoff._solvers.linear.rows import Answers, search_rows
 from standoff._solvers.linear.state import for_task, new_search
 
 
 class LinearSolver:
-    """Exact brackets in every norm, for rows whose labels are known."""
+    """Exact brackets in every norm. It can work the labels out for itself."""
 
     batch_cells = 1 << 19  # each pass over a batch then stays in the cache
 
@@ -57,12 +57,14 @@ class Engine:
         def solve_part(rows: slice) -> None:
             started, part = time.perf_counter(), task.part(rows)
             contest = contest_for(part, rows)
+            found.labels[rows] = contest.labels
             in_place = len(self.variables.numbers) == part.rows.shape[1]
             choices = (
                 found.witness[rows] if in_place else np.zeros((len(part.rows), len(contest.low)))
             )
             if is_closed_form:
-                cross_nearest_walls(contest, safety, caution, found.lower[rows], choices)
+                unboxed = new_unboxed(contest)
+                cross_nearest_walls(contest, unboxed, safety, caution, found.lower[rows], choices)
                 found.found[rows] = np.isfinite(found.lower[rows])
                 choices[~found.found[rows]] = 0
             else:
