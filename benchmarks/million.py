@@ -34,7 +34,7 @@ if __name__ == "__main__":
     piped = make_pipeline(StandardScaler(), LogisticRegression()).fit(frame[:20_000], y[:20_000])
     box = X.min(), X.max()
     heading("Case", "Exact", "`predict`, s", "`measure` / `predict`", "Result, MB", "Peak, MB")
-    for norm in ("l2", "linf", "l1", "l0"):
+    for norm in ("l2", "l0"):
         report(norm, bare, X, Threat(norm))
     report("l2, with bounds", bare, X, Threat(bounds=box))
     report("l2, a scaler and a DataFrame", piped, frame, Threat())

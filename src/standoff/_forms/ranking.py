@@ -4,7 +4,7 @@ Half the squared distance from `x` to a row `p` is `|x|^2 / 2 - (p @ x - |p|^2 /
 is the same for every row, so the nearest rows are those with the highest affine score. The same
 holds for any Euclidean metric after a linear map, and for cosine similarity.
 
-A proof is a run of int32 steps, with float64 weights taken in order (docs/method.md):
+A proof is a run of int32 steps, with float64 weights taken in order (docs/neighbours.md):
 
     proof = count, anchor * count, node
     node  = row, node, node        the row has a seat; the row has none
