@@ -18,12 +18,13 @@ def report(name, model, X, threat):
     held = sum(np.asarray(value).nbytes for value in vars(result).values())
     exact = result.exact.sum()
     del result
-    predict, measure = fastest(
+    predict, copy, measure = fastest(
         lambda: predict_with(1, model, X),
+        X.copy,
         lambda: standoff.measure(model, X, threat=threat, n_jobs=1),
         seconds=3,
     )
-    line(name, f"{exact:,}", predict, measure / predict, held // 10**6, peak // 10**6)
+    line(name, f"{exact:,}", predict, copy, measure / predict, held // 10**6, peak // 10**6)
 
 
 if __name__ == "__main__":
@@ -33,7 +34,15 @@ if __name__ == "__main__":
     frame = pd.DataFrame(X).add_prefix("c")
     piped = make_pipeline(StandardScaler(), LogisticRegression()).fit(frame[:20_000], y[:20_000])
     box = X.min(), X.max()
-    heading("Case", "Exact", "`predict`, s", "`measure` / `predict`", "Result, MB", "Peak, MB")
+    heading(
+        "Case",
+        "Exact",
+        "`predict`, s",
+        "Copy, s",
+        "`measure` / `predict`",
+        "Result, MB",
+        "Peak, MB",
+    )
     for norm in ("l2", "l0"):
         report(norm, bare, X, Threat(norm))
     report("l2, with bounds", bare, X, Threat(bounds=box))

@@ -80,8 +80,8 @@ class Rules:
                 points = points.astype(self.dtype)
             low = np.where(inner_low < low, np.nextafter(inner_low, inner_high), inner_low)
             high = np.where(inner_high > high, np.nextafter(inner_high, inner_low), inner_high)
-        boxed = np.isfinite(low).any() or np.isfinite(high).any()
-        clipped = (np.clip(points, low, high) if boxed else points).astype(float, copy=False)
+        kept = not self.groups and all_within(points, low, high)
+        clipped = (points if kept else np.clip(points, low, high)).astype(float, copy=False)
         for members, _ in self.groups:
             shares = np.where(high[..., members] > 0, points[..., members], -np.inf)
             clipped[..., members] = np.arange(len(members)) == shares.argmax(axis=-1)[..., None]
@@ -104,6 +104,24 @@ class Rules:
         return sizes
 
 
+def all_within(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    """Say quickly that the points are in their boxes. False may also mean that it did not look."""
+    if low.size > low.shape[-1] or points.ndim != 2:
+        return False
+    ends = read_only(low.ravel()), read_only(high.ravel())
+    return not np.isfinite(ends).any() or _count_outside(read_only(points), *ends) == 0
+
+
+@entry
+def _count_outside(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> int:
+    count = 0
+    for i in range(len(points)):
+        point = points[i]
+        for k in range(len(point)):
+            count += (point[k] < low[k]) | (point[k] > high[k])
+    return count
+
+
 @entry
 def _fill_sizes(
     rows: np.ndarray,
@@ -118,8 +136,8 @@ def _fill_sizes(
         for _ in range(2):
             largest = total = square = count = 0.0
             for k in range(len(row)):
-                change = point[k] - row[k]
-                weight = rising[k] if change > 0 else falling[k]
+                change, up, down = point[k] - row[k], rising[k], falling[k]
+                weight = up if change > 0 else down
                 cost = abs(change) * unit * weight
                 largest, total = larger(largest, cost), add(total, cost)
                 square = add(square, cost * cost)

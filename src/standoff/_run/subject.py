@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.resolve import resolve, with_numeric_scale
+from standoff._core.rules import all_within
 from standoff._core.space import Space
 from standoff._core.table import Table
 from standoff._core.task import UNKNOWN
@@ -67,7 +68,7 @@ class Subject:
             tests.append((~(np.abs(points) < LARGEST), self._enormous, False))
         if form is not None and form.inputs.unreadable.any():
             tests.append(((points != 0) & form.inputs.unreadable, self._unreadable, False))
-        if np.isfinite(rules.low).any() or np.isfinite(rules.high).any():
+        if not all_within(points, rules.low, rules.high):
             outside = (points < rules.low) | (points > rules.high)
             outside[:, rules.gaps] &= points[:, rules.flags] == 0
             tests.append((outside, self._outside, True))
