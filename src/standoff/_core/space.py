@@ -104,14 +104,29 @@ class Space:
             )
         return points
 
-    def rebuild(self, points: np.ndarray, index: np.ndarray) -> Any:
-        """Return versions of the rows `index` in the caller's container. It may share `points`."""
+    def rebuild(self, points: np.ndarray, index: np.ndarray, for_model: bool = False) -> Any:
+        """Return versions of the rows `index` in the caller's container. It may share `points`.
+
+        `for_model` keeps every dtype if no row has changed, so that the labels are those of `X`.
+        """
         numbers = points[:, : self.table.width]
         if len(self.gaps):
             numbers = numbers.copy()
             numbers[:, self.gaps] = np.where(points[:, self.flags], np.nan, numbers[:, self.gaps])
         others = {choice.position: choice.cells(points) for choice in self.choices}
-        return self.table.rebuild(numbers, index, self.kept, others)
+        kept = self.kept | (for_model and self.widens and self._unchanged(points, index))
+        return self.table.rebuild(numbers, index, kept, others)
+
+    @property
+    def widens(self) -> bool:
+        """Say whether changed rows have a wider dtype, in which a model may round another way."""
+        return self.table.has_narrow and self.table.dtype == np.float64
+
+    def _unchanged(self, points: np.ndarray, index: np.ndarray) -> bool:
+        if not np.array_equal(points[:1], self.values(index[:1])):
+            return False
+        rows, places = np.unique(index, return_inverse=True)
+        return np.array_equal(points, self.values(rows)[places])
 
 
 def _distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:

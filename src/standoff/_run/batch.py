@@ -141,11 +141,15 @@ class Batch:
         proposed, asked_rows = rows[found], rows[:0] if asked is None else rows[asked]
         points = self._allowed(part(answer.witness, found), proposed)
         probed, probes = self._probes(rows, answer)
-        owners = self.index[np.concatenate([proposed, probed, asked_rows])]
+        # Beside changed rows, the asked ones would lose a narrow dtype.
+        along = asked_rows[:0] if len(asked_rows) and self.predict.space.widens else asked_rows
+        owners = self.index[np.concatenate([proposed, probed, along])]
         labels, probe_labels, asked_labels = np.split(
-            self.predict([points, probes, task.rows[asked_rows]], owners),
+            self.predict([points, probes, task.rows[along]], owners),
             [len(proposed), len(proposed) + len(probed)],
         )
+        if len(along) < len(asked_rows):
+            asked_labels = self.predict(task.rows[asked_rows], self.index[asked_rows])
         known.labels[asked_rows] = asked_labels
         flipped = self._flips(labels, known.labels[proposed])
         sizes = task.rules.sizes(part(task.rows, proposed), points)

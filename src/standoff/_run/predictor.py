@@ -92,7 +92,7 @@ class Predictor:
 
     def as_given(self, values: np.ndarray, owners: np.ndarray) -> Any:
         """Return rows for the model, with column names if and only if it was fitted with them."""
-        rows = self.space.rebuild(values, owners)
+        rows = self.space.rebuild(values, owners, hasattr(self.model, "n_features_in_"))
         names = getattr(self.model, "feature_names_in_", None)
         if sparse.issparse(rows):
             searches_a_tree = getattr(self.model, "_fit_method", "brute") != "brute"
