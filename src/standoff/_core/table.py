@@ -42,6 +42,7 @@ class Table:
         single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)
         self.dtype = np.dtype(np.float32 if single else np.float64)
         self.has_single = any(str(dtype).lower() in ("float32", "float16") for dtype in dtypes)
+        self.has_half = any(dtype == np.float16 for dtype in dtypes)
         self.has_narrow = any(dtype.itemsize < 8 for dtype in dtypes)
         if len(self) == 0 or len(self.all_columns) == 0:
             lacking = "rows" if len(self) == 0 else "columns"

@@ -14,7 +14,7 @@ from standoff._forms.fingerprint import fingerprint
 from standoff._forms.surfaces import Gaussians, Kernels
 from standoff._readers.linear import pair_duals, pair_election, pair_scores, read_linear_kernel
 from standoff._readers.pipeline import Front
-from standoff._readers.weights import dense, real_scores, require_agreement
+from standoff._readers.weights import dense, real_scores, require_agreement, require_no_half
 
 
 def read_gaussian_bayes(model: Any, front: Front) -> Form:
@@ -98,6 +98,7 @@ def _gaussians(
     priors: np.ndarray,
     method: Callable[[Any], Any],
 ) -> Curved:
+    require_no_half(front, means.dtype)
     # Parameters in float32 have their roots and logarithms taken in float32, whatever the input.
     single = means.dtype.itemsize < 8
     intercepts = np.log(priors) - [row.sum() for row in logs]

@@ -9,12 +9,13 @@ import numpy as np
 from standoff._forms.election import Election
 from standoff._forms.linear import Linear, grain_of
 from standoff._readers.pipeline import Front
-from standoff._readers.weights import Weights, behind, confirmed, dense, mixed
+from standoff._readers.weights import Weights, behind, confirmed, dense, mixed, require_no_half
 
 ONE_SCORE = [[0], [1]]  # for two classes: the first scores 0
 
 
 def read_coefficients(model: Any, front: Front) -> Linear:
+    require_no_half(front, model.coef_.dtype)
     weights = Weights.of(model.coef_, model.intercept_)
     form = confirmed(behind(front, weights, model.classes_), front, model.decision_function)
     return mixed(form, ONE_SCORE, form.election) if len(weights.slopes) == 1 else form.named()

@@ -44,6 +44,8 @@ class Front:
         inputs = features.finished(table.dtype, table.is_sparse)
         if not self.steps:
             return inputs
+        if table.has_half and features.roundings:
+            raise Unsupported("steps that may compute in float16 (pass X as float64)")
         points = self.probes(inputs.unreadable)
         real = self.real_features(points)
         inputs = features.finished(real.dtype, sparse.issparse(real))

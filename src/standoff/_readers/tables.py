@@ -35,6 +35,7 @@ def read_bernoulli(model: Any, front: Front) -> Linear:
         form = behind(front, weights, model.classes_)
         return confirmed(form, front, model.predict_joint_log_proba).named()
     steps = ColumnWise(front)
+    _require_one_dtype(steps, model.binarize)
     features = np.flatnonzero(steps.numbers != NO_NUMBER)
 
     def lookup(features: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -46,6 +47,7 @@ def read_bernoulli(model: Any, front: Front) -> Linear:
 
 def read_categorical(model: Any, front: Front) -> Linear:
     tables, steps = model.feature_log_prob_, ColumnWise(front)
+    _require_one_dtype(steps, 0)
     sizes = np.array([table.shape[1] for table in tables])
     entries, starts = np.hstack(tables), np.cumsum(sizes) - sizes
     if not np.isfinite(entries).all():
@@ -61,6 +63,16 @@ def read_categorical(model: Any, front: Front) -> Linear:
     codes = np.concatenate([np.empty(0), *(np.arange(size + 1) for size in sizes[numbers])])
     cuts = features, lambda values: np.where(codes == 0, values > -1, values >= codes)
     return _summed(model, steps, lookup, model.class_log_prior_, *cuts)
+
+
+def _require_one_dtype(steps: ColumnWise, cut: float) -> None:
+    """Cuts are found in the witnesses' dtype. They must hold for narrower columns of `X` too."""
+    space = steps.front.space
+    if space.widens and space.table.has_single:
+        with np.errstate(over="ignore"):
+            rounded = float((np.float16 if space.table.has_half else np.float32)(cut))
+        if rounded > cut or not steps.inputs.is_exact:
+            raise Unsupported("cuts that depend on the dtype of a column (pass X as float64)")
 
 
 def _summed(

@@ -57,6 +57,11 @@ def is_single(front: Front, narrow: bool) -> bool:
     return narrow and (table.has_narrow or front.probed[1].dtype.itemsize < 8)
 
 
+def require_no_half(front: Front, parameters: np.dtype) -> None:
+    if parameters == np.float16 and front.space.table.has_narrow:
+        raise Unsupported("a classifier that may compute in float16 (pass X as float64)")
+
+
 def behind(front: Front, weights: Weights, classes: np.ndarray) -> Linear:
     """Return one score for each row of weights. The caller says how they elect."""
     inputs, table = front.inputs, front.space.table
