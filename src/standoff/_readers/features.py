@@ -32,6 +32,7 @@ class Features:
     lookups: dict[int, Lookup]  # features that are not yet in the matrix
     ends: np.ndarray  # (2, coordinates): where a scaler has clipped them
     numbers_count: int  # the coordinates that are numbers come first
+    narrow: bool  # some column of the table has fewer than 64 bits
     roundings: int = 0
     single: bool = False
 
@@ -56,6 +57,7 @@ class Features:
             lookups=lookups,
             ends=ends,
             numbers_count=table.width,
+            narrow=table.has_narrow,
             single=table.has_single,
         )
 
@@ -166,6 +168,7 @@ def side_by_side(parts: list[Features]) -> Features:
         lookups=lookups,
         ends=ends,
         numbers_count=parts[0].numbers_count,
+        narrow=parts[0].narrow,
         roundings=max(part.roundings for part in parts),
         single=any(part.single for part in parts),
     )

@@ -33,9 +33,14 @@ def through(steps: list[Any], features: Features) -> Features:
     return features
 
 
-def _branch(features: Features, step: Any, columns: Any, weight: float) -> Features:
+def _branch(features: Features, step: Any, columns: Any, weight: Any) -> Features:
     output = through([step], features.take(columns))
-    return output if weight == 1 else output.times(np.full(output.count, float(weight)))
+    weights = np.broadcast_to(weight, output.count)
+    if (weights == 1).all():
+        return output
+    if weights.dtype.kind != "f" and features.narrow and not output.roundings:
+        raise Unsupported("whole transformer_weights on narrow columns, which may overflow")
+    return output.times(weights)
 
 
 def _standardised(features: Features, centre: Any, spread: Any) -> Features:
@@ -47,6 +52,11 @@ def _min_max(step: Any, features: Features) -> Features:
     if step.clip:
         # A column that was constant is given a range of 1.
         span = np.where(step.data_range_ < 10 * np.finfo(step.scale_.dtype).eps, 1, 0)
+        low, high = np.array(step.feature_range, step.scale_.dtype)
+        scale = (high - low) / np.where(span, 1, step.data_range_)
+        shift = low - step.data_min_ * scale
+        if not np.array_equal([step.scale_, step.min_], [scale, shift], equal_nan=True):
+            raise Unsupported("a scaler that clips to another range than it was fitted for")
         features = _clipped(features, step.data_min_, step.data_max_ + span)
     return features.times(step.scale_).plus(step.min_)
 
