@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 from sklearn.compose import ColumnTransformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
-from standoff import Threat, measure
+from standoff import Threat, check, measure
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -21,6 +22,22 @@ def test_a_scaler_clips_to_its_present_range(dtype):
 
     assert model.predict([[1], [1e6]]).tolist() == [0, 1]
     assert measure(model, X[1:2]).lower[0] < 1e6
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_missing_value_is_not_clipped(order):
+    X = np.random.default_rng(0).uniform(5, 9, (40, 2))
+    y, X[::4, 0] = X[:, 1] + X[:, 0] / 4 > 8.75, np.nan
+    steps = [SimpleImputer(), MinMaxScaler(clip=True)][::order]
+    model = make_pipeline(*steps, LogisticRegression()).fit(X, y)
+    slope = model[-1].coef_[0, 1] * model["minmaxscaler"].scale_[1]
+
+    result = measure(model, X[::4])
+
+    np.testing.assert_allclose(result.lower, abs(model.decision_function(X[::4]) / slope))
+    assert result.exact.all()
+    assert np.isnan(result.witness[:, 0]).all()
+    check(result, model, strict=True)
 
 
 def weighted(weight, X, y):

@@ -46,6 +46,12 @@ class InputMap:
     def clips(self) -> bool:
         return bool(np.isfinite(self.floor).any() or np.isfinite(self.ceiling).any())
 
+    def clip(self, points: np.ndarray, gaps: np.ndarray, flags: np.ndarray) -> np.ndarray:
+        """Clip the numbers that are present. A missing one stays at 0."""
+        points = points.clip(self.floor, self.ceiling)
+        points[:, gaps] *= points[:, flags] == 0
+        return points
+
     def clipped(self, task: Task) -> Task:
         """Return the task for the clipped rows.
 
@@ -58,4 +64,4 @@ class InputMap:
             raise Unsupported("a scaler that clips a whole column at a fraction")
         low, high = (np.clip(side, *ends) for side in (task.rules.low, task.rules.high))
         rules = replace(task.rules, low=low, high=high)
-        return replace(task, rows=np.clip(task.rows, *ends), rules=rules)
+        return replace(task, rows=self.clip(task.rows, rules.gaps, rules.flags), rules=rules)

@@ -50,7 +50,7 @@ class Front:
         real = self.real_features(points)
         inputs = features.finished(real.dtype, sparse.issparse(real))
         real = (real.toarray() if sparse.issparse(real) else real).astype(float)
-        points = points.clip(inputs.floor, inputs.ceiling)
+        points = inputs.clip(points, self.space.gaps, self.space.flags)
         ours, allowed = inputs.features(points), abs(points) @ inputs.errors + inputs.error_offset
         if real.shape != ours.shape or not (abs(real - ours) <= allowed).all():
             raise Unsupported("a pipeline that does not transform as its stored parameters say")

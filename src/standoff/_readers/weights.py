@@ -120,7 +120,7 @@ def require_agreement(ours: np.ndarray, real: np.ndarray, allowed: np.ndarray) -
 
 def confirmed(form: Linear, front: Front, method: Callable[[Any], Any]) -> Linear:
     """Compare the scores with the classifier's own."""
-    points = front.probed[0].clip(form.inputs.floor, form.inputs.ceiling)
+    points = form.inputs.clip(front.probed[0], front.space.gaps, front.space.flags)
     allowed = abs(points) @ form.errors.T + form.error_offset
     require_agreement(
         points @ form.slopes.T + form.intercepts, real_scores(front.probed[1], method), allowed
