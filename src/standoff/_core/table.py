@@ -1,6 +1,6 @@
 """The caller's rows: plain float64 for the solvers, and their own container for the model."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Table:
         self.is_sparse = sparse.issparse(self.data)
         self.frame = self.data if self.is_frame else None  # wherever columns differ in kind
         if self.is_frame:
-            self.frame = _inferred(self.data, lambda k, d: d.kind == "f" and k not in categorical)
+            self.frame = _inferred(self.data, categorical)
         elif categorical or self.data.dtype.kind in "OU":
             cells = self.data.toarray() if self.is_sparse else self.data.reshape(len(self), -1)
             self.frame = pd.DataFrame(cells, dtype=object if cells.dtype.kind in "OU" else None)
@@ -155,13 +155,12 @@ def _with_numbers(frame: pd.DataFrame, categorical: Collection[int]) -> pd.DataF
     return frame
 
 
-def _inferred(frame: pd.DataFrame, none_is_nan: Callable[[int, Any], bool]) -> pd.DataFrame:
-    """Give dtypes to columns of objects. That turns None into NaN, which encoders tell apart."""
+def _inferred(frame: pd.DataFrame, categorical: Collection[int]) -> pd.DataFrame:
+    """Find the columns of objects that hold numbers. An encoder must get its own as they are."""
     inferred = frame.infer_objects()
     for position in np.flatnonzero(frame.dtypes.to_numpy() != inferred.dtypes.to_numpy()).tolist():
-        cells, dtype = frame.iloc[:, position], inferred.dtypes.iloc[position]
-        if any(cell is None for cell in cells[cells.isna()]) and not none_is_nan(position, dtype):
-            inferred.isetitem(position, cells)
+        if position in categorical or inferred.dtypes.iloc[position].kind not in "biuf":
+            inferred.isetitem(position, frame.iloc[:, position])
     return inferred
 
 
@@ -170,7 +169,7 @@ def _container(X: Any, name: str) -> Any:
         if X.columns.has_duplicates:
             repeated = listing(X.columns[X.columns.duplicated()])
             raise StandoffError(f"{name} has more than one column named {repeated}. Rename them.")
-        return _inferred(X, lambda position, dtype: False)
+        return X
     try:
         data = X.tocsr() if sparse.issparse(X) else np.asarray(X)
         if data.dtype.kind == "U" and not isinstance(X, np.ndarray):

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -27,6 +28,11 @@ def categories_of(model: Any) -> dict[int, Categories]:
         column: Categories(np.concatenate(known), tuple(trace.marks.get(column, ())))
         for column, known in trace.known.items()
     }
+
+
+def _as_objects(known: np.ndarray) -> np.ndarray:
+    """NumPy alone would turn dates into whole numbers."""
+    return np.asarray(pd.Index(known).astype(object) if known.dtype.kind in "mM" else known, object)
 
 
 class _Trace:
@@ -71,5 +77,5 @@ class _Trace:
         if isinstance(step, ENCODERS):
             for column, known in zip(sources.tolist(), step.categories_, strict=True):
                 if column != _CHANGED:
-                    self.known.setdefault(column, []).append(np.asarray(known, object))
+                    self.known.setdefault(column, []).append(_as_objects(known))
         return None if (columns := selected(step)) is None else sources[columns]

@@ -136,7 +136,11 @@ def _encode(step: Any, features: Features) -> Features:
     count = max(len(lookup.coordinates) for lookup in tables)
     cells, refused = np.empty((count, len(tables)), object), np.zeros((count, len(tables)), bool)
     for j, (lookup, known) in enumerate(zip(tables, step.categories_, strict=True)):
-        cells[:, j] = np.resize(np.asarray(lookup.values), count)
+        # The library hands on a nullable column's NA as NaN.
+        values = np.resize(np.asarray(lookup.values), count)
+        cells[:, j] = [np.nan if value is pd.NA else value for value in values]
+        if known.dtype.kind in "mM":
+            raise Unsupported("an encoder of dates or durations (pass them as text)")
         if getattr(step, "handle_unknown", None) == "error":
             keys = set(map(category_key, known.tolist()))
             refused[:, j] = [category_key(value) not in keys for value in cells[:, j]]

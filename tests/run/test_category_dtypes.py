@@ -1,4 +1,4 @@
-"""None in a column of objects: a category to an encoder, and a missing number to an imputer."""
+"""Columns of objects, nullable numbers and dates must reach the model as they were given."""
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from standoff import check, load, measure, save
+
+
+def assert_just_under(lower, distances):
+    """Within the gap that `Result.exact` allows."""
+    assert ((lower <= distances) & (lower >= distances * (1 - 1e-4))).all()
 
 
 @pytest.mark.parametrize(
@@ -33,6 +38,35 @@ def test_none_reaches_the_model_as_it_was_given(cells, step, tmp_path):
     np.testing.assert_array_equal(result.label, is_none)
     assert (model.predict(result.witness) != is_none).all()
     by_hours = abs(model.decision_function(X) / model[-1].coef_[0, -1])
-    np.testing.assert_allclose(result.lower[is_none], by_hours[is_none], rtol=1e-6)
+    assert_just_under(result.lower[is_none], by_hours[is_none])
     save(result, tmp_path / "run.standoff")
     assert check(load(tmp_path / "run.standoff"), model, strict=True).proved == len(X)
+
+
+def encoded(cells):
+    X = pd.DataFrame({"cell": pd.concat([cells] * 4, ignore_index=True)})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression(C=100))
+    return X, model.fit(X, np.arange(len(X)) % len(cells) == 0)
+
+
+@pytest.mark.parametrize(
+    "cells", [pd.Series([1, 2, 3], dtype=object), pd.Series([1, 2, None], dtype="Int8")]
+)
+def test_numbers_that_are_categories(cells):
+    X, model = encoded(cells)
+
+    result = measure(model, X)
+
+    np.testing.assert_array_equal(result.label, model.predict(X))
+    assert_just_under(result.lower, np.where(X.cell.isna(), np.inf, 1))
+    assert result.witness.cell.dtype == cells.dtype
+    check(result, model, strict=True)
+
+
+def test_an_encoder_of_dates_is_named_and_attacked():
+    X, model = encoded(pd.Series(pd.date_range("2020", periods=3, unit="ns")))
+
+    result = measure(model, X, queries=100)
+
+    assert "an encoder of dates" in result.note[0]
+    assert (model.predict(result.witness) != model.predict(X)).all()
