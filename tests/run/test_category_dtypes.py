@@ -7,7 +7,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from standoff import check, load, measure, save
 
@@ -70,3 +70,17 @@ def test_an_encoder_of_dates_is_named_and_attacked():
 
     assert "an encoder of dates" in result.note[0]
     assert (model.predict(result.witness) != model.predict(X)).all()
+
+
+def test_text_that_only_an_unknown_step_reads_claims_nothing():
+    X = pd.DataFrame({"job": ["Sales", "Tech"] * 3})
+    steps = FunctionTransformer(pd.DataFrame.copy), OneHotEncoder()
+    model = make_pipeline(*steps, LogisticRegression()).fit(X, X.job == "Tech")
+
+    result = measure(model, X)
+
+    np.testing.assert_array_equal(result.label, X.job == "Tech")
+    assert (result.lower == 0).all()
+    assert "FunctionTransformer" in result.note[0]
+    assert len(result.to_frame()) == len(X)
+    check(result, model)

@@ -151,7 +151,7 @@ class _Run:
 
     def _search_by_queries(self, batch: Batch, bar: Progress) -> None:
         rows, known = batch.unsettled(), batch.known
-        if len(rows) == 0:
+        if len(rows) == 0 or self.subject.space.width == 0:
             return
         neighbours = np.flatnonzero(known.labels != UNKNOWN)[:20_000]
         own = Source(batch.task.rows[neighbours], known.labels[neighbours])
