@@ -42,6 +42,8 @@ def read_quadratic(model: Any, front: Front) -> Form:
 
 def read_support_vectors(model: Any, front: Front) -> Form:
     kernel = model.kernel if isinstance(model.kernel, str) else "callable"
+    if len(model.n_support_) != len(model.classes_):
+        raise Unsupported("an SVC fitted with a weight of zero on a whole class")
     if kernel == "linear":
         return read_linear_kernel(model, front)
     if (
