@@ -1,9 +1,169 @@
-"""From a pipeline that takes texts to its form."""
+"""From a pipeline that takes texts to its form.
 
+The steps after the vectoriser, and the classifier, are read as for a sparse table of its features.
+"""
+
+import hashlib
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+from sklearn.naive_bayes import BernoulliNB
+
 from standoff._core.errors import Unsupported
+from standoff._core.mail import MailText
+from standoff._core.space import Space
+from standoff._core.table import Table
+from standoff._core.threat import Threat
+from standoff._core.wording import WordRules
+from standoff._forms.bag import Bag
+from standoff._forms.fingerprint import fingerprint
+from standoff._forms.inputs import InputMap
+from standoff._forms.linear import Linear
+from standoff._forms.word_counts import WordCounts
+from standoff._forms.word_scores import TextForm, WordScores
+from standoff._readers import _READERS, _WRAPPERS, _read, cutoffs, linear, tables
+from standoff._readers.pipeline import Front
+from standoff._readers.steps import flattened, selected, unwrapped
+from standoff._readers.text.tokens import VECTORISERS
+from standoff._readers.text.vectorisers import above, read_bag
+
+_LINEAR = (linear.read_coefficients, linear.read_counts, tables.read_bernoulli)
+_PROBE = "The quick brown fox, the lazy dog and 2 of the FOX's cubs: call me, call me now!"
 
 
-def read_text(model: Any, rules: Any, threat: Any, threshold: float | None) -> Any:
-    raise Unsupported(type(model).__name__ if hasattr(model, "predict") else "a function")
+def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | None) -> TextForm:
+    """Return the decision rule of a model that takes texts."""
+    reader = _Reader(threat.mail)
+    opening: Any = reader
+    if threshold is None:
+        form = reader.read(model, opening)
+    else:
+        method = cutoffs.usual_method(model)
+        form = cutoffs.at_threshold(model, opening, reader.read, threshold, method)
+    bag = reader.indicators or reader.bag
+    assert bag is not None
+    if bag.tokeniser.pattern != rules.tokeniser.pattern:
+        raise Unsupported("a vectoriser that is nested so deeply")
+    name = fingerprint((form.fingerprint, _name(bag)), bag.weights.astype(np.float32).astype(float))
+    if isinstance(form, Linear) and not (len(form.cells.columns) or form.inputs.clips):
+        one_wall = len(form.classes) == 2 or not (
+            len(form.election.duels) or threat.target is not None
+        )
+        if one_wall or not bag.is_counts:
+            return WordScores(bag=bag, behind=reader.blurred(form), fingerprint=name)
+    if not bag.is_counts or "l1" not in form.norms:
+        raise Unsupported("this classifier behind anything but counts of single words")
+    return WordCounts(bag=bag, behind=form, fingerprint=name)
+
+
+def _name(bag: Bag) -> tuple[object, ...]:
+    terms = "\n".join(bag.terms) if bag.vocabulary else ""
+    digest = hashlib.sha256(terms.encode("utf-8", "replace")).hexdigest()
+    words = bag.tokeniser.words(_PROBE + " \u00c9t\u00e9"), sorted(bag.stop_words)
+    return digest, words, list(bag.sizes), bag.signed, bag.curve, bag.power
+
+
+class _Reader:
+    """Stands in for the `Front` until a wrapper or a pipeline gives up its vectoriser."""
+
+    def __init__(self, mail: bool) -> None:
+        self.mail, self.steps, self.single = mail, [], False  # type: ignore[var-annotated]
+        self.bag: Bag | None = None
+        self.indicators: Bag | None = None
+
+    def then(self, steps: list[Any]) -> Any:
+        if not (steps := list(flattened(steps))):
+            return self
+        if self.bag is not None:
+            raise Unsupported("several vectorisers")
+        parses = type(steps[0]) is MailText
+        steps = steps[parses:]
+        if not steps or type(steps[0]) not in VECTORISERS:
+            raise Unsupported(f"the step {type(steps[0]).__name__}" if steps else "these steps")
+        if self.mail and not parses:
+            raise Unsupported("edits to mail for a pipeline that does not decode it")
+        self.bag, taken = read_bag(steps)
+        dtype, self.single = _compared(self.bag, steps[:taken])
+        space = Space(Table(sparse.csr_matrix((1, self.bag.width), dtype=dtype)), {})
+        return _FeatureFront(steps[taken:], space, space.rebuild)
+
+    def read(self, model: Any, front: Any) -> Any:
+        steps, classifier = unwrapped(model)
+        kind, front = type(classifier), front.then(steps)
+        if kind in _WRAPPERS:
+            return _WRAPPERS[kind](classifier, front, self.read)
+        if front is self or self.bag is None:
+            raise Unsupported(kind.__name__ if hasattr(classifier, "predict") else "a function")
+        if kind is BernoulliNB and classifier.binarize is not None:
+            if all(selected(step) is not None for step in front.steps):
+                self.indicators = above(self.bag, classifier.binarize)
+            if self.indicators is not None:
+                classifier = copy(classifier)
+                classifier.binarize = None
+        is_linear = _READERS.get(kind) in _LINEAR or getattr(classifier, "kernel", "") == "linear"
+        if not (is_linear or self.bag.is_counts):
+            raise Unsupported(f"{kind.__name__} behind anything but counts of single words")
+        return _read(classifier, front)
+
+    def blurred(self, form: Linear) -> Linear:
+        """Add the rounding of the features: a few steps on each, and a float64 sum for a norm."""
+        assert self.bag is not None
+        if self.bag.is_counts:
+            return form
+        relative = 32 * 2.0**-24 * self.single + (2 * self.bag.width + 64) * 2.0**-53
+        return replace(form, errors=form.errors + relative * (abs(form.slopes) + form.errors))
+
+
+def _compared(bag: Bag, steps: list[Any]) -> tuple[np.dtype, bool]:
+    """Compare the bag with the real steps. Return their dtype, and whether any uses float32."""
+    some = bag.terms[:: 1 + bag.width // 16] if bag.vocabulary else []
+    texts = [" ".join([*some, _PROBE, *some[::2]])]
+    real: Any = texts
+    single = False
+    try:
+        for step in steps:
+            real = step.transform(real)
+            single |= real.dtype == np.float32
+    except Exception as error:
+        raise Unsupported(f"a pipeline that raised {error!r} on a plain text") from None
+    counts = bag.count(texts, False)
+    ours = sparse.csr_array(
+        (bag.features(counts.indices, counts.data), counts.indices, counts.indptr), counts.shape
+    )
+    if real.shape != ours.shape or abs(ours - real.astype(float)).max() > 1e-5 * (1 + ours.max()):
+        raise Unsupported("a vectoriser that does not transform as its stored parameters say")
+    return np.dtype(
+        np.float32 if real.dtype.kind == "f" and real.dtype.itemsize < 8 else real.dtype
+    ), single
+
+
+class _FeatureFront(Front):
+    """Texts have very many features, so its probes are few."""
+
+    def then(self, steps: list[Any]) -> "Front":
+        return _FeatureFront([*self.steps, *steps], self.space, self._as_given) if steps else self
+
+    @cached_property
+    def inputs(self) -> InputMap:
+        if self.steps:
+            return super().inputs
+        width, dtype = self.space.width, self.space.table.dtype
+        return InputMap(
+            matrix=sparse.eye_array(width, format="csr"),
+            offset=np.zeros(width),
+            errors=sparse.csr_array((width, width)),
+            error_offset=np.zeros(width),
+            floor=np.full(width, -np.inf),
+            ceiling=np.full(width, np.inf),
+            unreadable=np.zeros(width, bool),
+            dtype=dtype,
+            is_sparse=True,
+            is_identity=True,
+        )
+
+    def probes(self, unreadable: np.ndarray) -> np.ndarray:
+        return np.random.default_rng(0).integers(0, 3, (2, self.space.width)).astype(float)

@@ -9,9 +9,10 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, 
 
 from standoff._core.errors import Unsupported
 from standoff._core.mail import MailText
+from standoff._core.word_counter import WordCounter
 from standoff._core.wording import Tokeniser
 
-VECTORISERS = (CountVectorizer, TfidfVectorizer, HashingVectorizer)
+VECTORISERS = (CountVectorizer, TfidfVectorizer, HashingVectorizer, WordCounter)
 
 _HOLDERS = (
     *("steps", "best_estimator_", "calibrated_classifiers_", "estimators_", "estimator_"),
@@ -39,8 +40,6 @@ def first_steps(model: Any) -> list[Any]:
 
 def tokeniser_of(vectoriser: Any) -> Tokeniser:
     """Return how a vectoriser cuts words, if appending one cannot disturb the others."""
-    if vectoriser.input != "content":
-        raise Unsupported(f"a vectoriser with input={vectoriser.input!r}")
     if vectoriser.analyzer != "word":
         own = callable(vectoriser.analyzer)
         raise Unsupported("a vectoriser's own analyzer" if own else "character n-grams")

@@ -38,6 +38,11 @@ class TextSubject:
         reads_mail = any(isinstance(step, MailText) for step in steps)
         self.threat = replace(threat, mail=True) if reads_mail else threat
         self.vectoriser = steps[-1] if steps and isinstance(steps[-1], VECTORISERS) else None
+        if getattr(self.vectoriser, "input", "content") != "content":
+            raise StandoffError(
+                "The vectoriser reads files, but words are added to texts. Set its input to "
+                '"content", and pass the texts.'
+            )
         self.space = Texts(X, "X", self.threat.mail, getattr(self.vectoriser, "encoding", "utf-8"))
         try:
             tokeniser = Tokeniser() if self.vectoriser is None else tokeniser_of(self.vectoriser)
