@@ -23,6 +23,7 @@ class Stop(IntEnum):
     QUERIES = 4
     RANGE = 5  # numbers would overflow
     SINGLE = 6  # finished, but the model's float32 rounding may keep the bracket open
+    WORDS = 16  # a witness would be longer than any that we write
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -20,6 +20,7 @@ _LIMITS = {
         "The row lies too far out: distances may overflow, so the bound stops short. "
         "Scale the data down, and pass float64."
     ),
+    Stop.WORDS: "No witness is sought beyond 100,000 words.",
     Stop.SINGLE: (
         "The model's float32 rounding, or a tie, keeps the bracket open. "
         "Pass X as float64 to narrow it."

@@ -1,11 +1,14 @@
 """From a form and a threat to brackets."""
 
+from functools import partial
 from typing import Any
 
 from standoff._solvers.curved import CurvedSolver
 from standoff._solvers.linear.solver import LinearSolver
 from standoff._solvers.ranking.solver import RankingSolver
 from standoff._solvers.shells import ShellsSolver
+from standoff._solvers.words.counts import CountSolver
+from standoff._solvers.words.solver import WordSolver
 
 # By the form's `method`. Each is made from a form, rules and workers, and has `solve(task)`.
 SOLVERS: dict[str, Any] = {
@@ -14,3 +17,4 @@ SOLVERS: dict[str, Any] = {
     "linear": LinearSolver,
     "curved": CurvedSolver,
 }
+SOLVERS |= {"words": WordSolver, "counts": partial(CountSolver, SOLVERS)}
