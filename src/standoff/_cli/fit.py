@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from standoff._cli.confusion import confusion_text
-from standoff._cli.options import label_option, labels_option, text_option
+from standoff._cli.options import encoding_option, label_option, labels_option, text_option
 from standoff._cli.terminal import counted, show
 from standoff._core.errors import StandoffError, listing
 
@@ -14,16 +14,25 @@ if TYPE_CHECKING:
     from standoff._cli.recipes import Columns
     from standoff._cli.validation import Folds
 
-_KINDS = ("knn", "svm", "logistic", "bayes", "tree", "forest")
-_KIND_OF_SETTING = {"neighbors": "knn", "multiclass": "svm"}
+_KINDS = ("knn", "svm", "logistic", "bayes", "tree", "forest", "spam")
+_KIND_OF_SETTING = {
+    "neighbors": "knn",
+    "multiclass": "svm",
+    "spam": "spam",
+    "ham": "spam",
+    "encoding": "spam",
+}
 
 
 @click.command()
 @click.argument("kind", type=click.Choice(_KINDS), metavar="KIND")
-@click.argument("train")
+@click.argument("train", required=False)
 @label_option
 @labels_option
 @text_option
+@encoding_option
+@click.option("--spam", multiple=True, metavar="PATH", help="spam: an mbox or folder of spam.")
+@click.option("--ham", multiple=True, metavar="PATH", help="spam: the same for good mail.")
 @click.option(
     "-k",
     "--neighbors",
@@ -46,7 +55,7 @@ _KIND_OF_SETTING = {"neighbors": "knn", "multiclass": "svm"}
 @click.option("-o", "--output", required=True, metavar="FILE", help="The skops file to write.")
 def fit(
     kind: str,
-    train: str,
+    train: str | None,
     label: str | None,
     labels: str | None,
     text: tuple[str, ...],
@@ -58,9 +67,16 @@ def fit(
 
     KIND is knn, svm, logistic, bayes, tree or forest. TRAIN is CSV, TSV, LIBSVM, IDX, .npy or .npz.
     Encoding and scaling are part of the model, so measure it on data in the same units.
+
+    KIND spam is naive Bayes on words. Its TRAIN is a table of labelled texts, or a folder that
+    holds mail sorted into spam and the rest. Or give --spam and --ham, as often as needed.
     """
-    settings = {name: value for name, value in settings.items() if value is not None}
+    settings = {name: value for name, value in settings.items() if value not in (None, ())}
     _check_settings(kind, settings)
+    if kind == "spam":
+        return _fit_spam(train, output, seed, label=label, labels=labels, text=text, **settings)
+    if train is None:
+        raise click.UsageError("Missing argument 'TRAIN'.")
     from sklearn.exceptions import ConvergenceWarning
 
     from standoff._cli.recipes import RECIPES, Columns
@@ -91,6 +107,16 @@ def fit(
             f"Model: {chosen}{validated}.\nSaved {output}"
         )
         show(_scores(model, folds, len(y), settings.get("neighbors", 1)))
+
+
+def _fit_spam(
+    train: str | None, output: str, seed: int, ham: Any = (), spam: Any = (), **columns: Any
+) -> None:
+    from standoff._cli.spam import fit_spam, training_texts
+    from standoff._files.writing import check_output
+
+    check_output(output, train, columns["labels"], *ham, *spam)
+    fit_spam(training_texts(train, ham, spam, **columns), seed, output)
 
 
 def _check_settings(kind: str, settings: dict[str, Any]) -> None:

@@ -22,6 +22,11 @@ def is_mail(content: bytes) -> bool:
     return bool(_SEPARATOR.match(start) or (_HEADER.match(start) and _USUAL_HEADER.search(start)))
 
 
+def is_message_file(name: str) -> bool:
+    """Tell mail from what mail programs and file browsers leave beside it."""
+    return not _NOT_MAIL.fullmatch(name)
+
+
 def read_mail(path: FilePath) -> list[str]:
     """Return the raw messages, as `from_bytes` spells them. A folder's come in order of name."""
     with reading(path, "mail"):
@@ -52,9 +57,9 @@ def _in_folder(folder: Path) -> list[str]:
     size = 0
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for file in (Path(parent, name) for name in sorted(names) if not _NOT_MAIL.fullmatch(name)):
+        for file in (Path(parent, name) for name in sorted(names) if is_message_file(name)):
             if file.is_file():
-                with reading(file, "mail"):
+                with reading(file.relative_to(folder), "mail"):
                     content = read_bytes(file)
                 size += len(content)
                 messages += parse_mail(content)

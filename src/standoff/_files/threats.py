@@ -23,16 +23,7 @@ def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
     With no columns it is a threat to texts, whose norm is "words" unless the file gives another.
     """
     with reading(path, "a TOML threat"):
-        with open(path, encoding="utf-8-sig") as stream:
-            text = stream.read(_MOST_CHARACTERS + 1)
-        if len(text) > _MOST_CHARACTERS:
-            raise StandoffError("It is larger than 1 MiB, the limit for a threat. Check the path.")
-        try:
-            given = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
-            raise StandoffError(f"It is not TOML: {error}. {_EXAMPLE}") from None
-        if not given:
-            raise StandoffError(f"It states no rule. {_EXAMPLE}")
+        text, given = _parsed(path)
         settings: dict[str, Any] = {"norm": WORDS} if columns is None else {}
         for key, value in given.items():
             try:
@@ -43,6 +34,27 @@ def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
             except StandoffError as error:
                 raise StandoffError(f"{_place(key, text)}{error}") from None
         return Threat(**settings)
+
+
+def names_words(path: FilePath) -> bool:
+    """Say whether a threat file is about texts."""
+    with reading(path, "a TOML threat"):
+        given = _parsed(path)[1]
+    return str(given.get("norm", WORDS if given.keys() & WORD_RULES else "")).lower() == WORDS
+
+
+def _parsed(path: FilePath) -> tuple[str, dict[str, Any]]:
+    with open(path, encoding="utf-8-sig") as stream:
+        text = stream.read(_MOST_CHARACTERS + 1)
+    if len(text) > _MOST_CHARACTERS:
+        raise StandoffError("It is larger than 1 MiB, the limit for a threat. Check the path.")
+    try:
+        given = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise StandoffError(f"It is not TOML: {error}. {_EXAMPLE}") from None
+    if not given:
+        raise StandoffError(f"It states no rule. {_EXAMPLE}")
+    return text, given
 
 
 def _place(key: str, text: str) -> str:
