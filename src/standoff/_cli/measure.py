@@ -3,12 +3,13 @@
 import json
 import math
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from standoff._cli.black_box import open_model, program_options
-from standoff._cli.options import label_option, labels_option, text_option
+from standoff._cli.options import encoding_option, label_option, labels_option, text_option
 from standoff._cli.terminal import show, tell, verdict_line
 from standoff._core.errors import plain
 
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
 @label_option
 @labels_option
 @text_option
+@encoding_option
 @click.option(
     "--threat",
     "threat_path",
     metavar="FILE",
     help="A TOML file of the changes allowed. The next three options replace its keys.",
 )
-@click.option("--norm", metavar="NORM", help="l2 (the default), l1, linf or l0.")
+@click.option("--norm", metavar="NORM", help="l2 (the default), l1, linf, l0 or, for texts, words.")
 @click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Keep every column inside.")
 @click.option("--target", metavar="LABEL", help="Count only flips to this label.")
 @click.option(
@@ -68,6 +70,7 @@ def measure(
     label: str | None,
     labels: str | None,
     text: tuple[str, ...],
+    encoding: str | None,
     threat_path: str | None,
     norm: str | None,
     bounds: tuple[float, float] | None,
@@ -86,21 +89,29 @@ def measure(
     """Find the smallest change that flips each row.
 
     MODEL is a skops file or, with --program, a command. DATA is CSV, TSV, LIBSVM, IDX, .npy or
-    .npz, in the units that the model was fitted on. True labels are optional: they mark
+    .npz, in the units that the model was fitted on; or, for a model of texts, a table of them, an
+    mbox file or a folder of mail. True labels are optional: they mark
     misclassified rows as broken.
     """
     import standoff
+    from standoff._cli.texts import takes_texts, text_threat
     from standoff._files.data import read_data
     from standoff._files.labels import matched_label
+    from standoff._files.texts import read_texts
     from standoff._files.threats import read_threat
     from standoff._files.writing import check_output
 
     if output is not None:
         check_output(output, model_path, data_path, labels, threat_path, starts)
     model = open_model(model_path, program)
-    data = read_data(data_path, label=label, labels=labels, text=text, model=model)
-    columns = list(data.X.columns) if hasattr(data.X, "columns") else range(data.X.shape[1])
-    threat = standoff.Threat() if threat_path is None else read_threat(threat_path, columns)
+    worded = takes_texts(model, data_path, norm, threat_path)
+    read: Any = partial(read_texts, encoding=encoding) if worded else read_data
+    data = read(data_path, label=label, labels=labels, text=text, model=model)
+    if worded:
+        threat = text_threat(model, data, threat_path)
+    else:
+        columns = list(data.X.columns) if hasattr(data.X, "columns") else range(data.X.shape[1])
+        threat = standoff.Threat() if threat_path is None else read_threat(threat_path, columns)
     threat = replace(threat, **_given(norm=norm, bounds=bounds, target=target))
     if threat.target is not None:
         classes = [plain(name) for name in getattr(model, "classes_", ())]
@@ -113,7 +124,7 @@ def measure(
         budget=budget,
         timeout=None if timeout == math.inf else timeout,
         queries=queries,
-        starts=None if starts is None else read_data(starts, label=label, text=text, model=model).X,
+        starts=None if starts is None else read(starts, label=label, text=text, model=model).X,
         n_jobs=jobs,
         seed=seed,
         threshold=threshold,

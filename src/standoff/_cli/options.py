@@ -14,5 +14,9 @@ text_option = click.option(
     "--text",
     multiple=True,
     metavar="COL",
-    help="Read this column as categories, even if it looks like numbers. May be repeated.",
+    help="Read this column as categories, even if it looks like numbers. May be repeated. "
+    "For a model of texts, the column that holds them (default: the longest).",
+)
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="Of a table of texts, such as cp1252 (default UTF-8)."
 )

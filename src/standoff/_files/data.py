@@ -47,9 +47,9 @@ def read_data(
         data = _parse(read_bytes(path), label, text, expected, model)
         X = _as_rows(data.X, expected)
     with reading(labels or path, "a list of labels"):
-        y = data.y if labels is None else _parse_labels(read_bytes(labels), X.shape[0])
+        y = data.y if labels is None else parse_labels(read_bytes(labels), X.shape[0])
         if y is not None:
-            y = _as_labels(y, X.shape[0], getattr(model, "classes_", None))
+            y = as_labels(y, X.shape[0], getattr(model, "classes_", None))
     return Data(X, y, data.first_index)
 
 
@@ -91,7 +91,7 @@ def _as_rows(X: Any, expected: Expected) -> Any:
     return X
 
 
-def _parse_labels(content: bytes, rows: int) -> np.ndarray:
+def parse_labels(content: bytes, rows: int) -> np.ndarray:
     if is_array(content):
         return parse_array(content)
     lines = [line.strip(' \t"') for line in content.decode("utf-8-sig").splitlines()]
@@ -100,7 +100,7 @@ def _parse_labels(content: bytes, rows: int) -> np.ndarray:
     return np.array(lines[has_header:], object)
 
 
-def _as_labels(y: np.ndarray, rows: int, classes: np.ndarray | None) -> np.ndarray:
+def as_labels(y: np.ndarray, rows: int, classes: np.ndarray | None) -> np.ndarray:
     if y.shape not in ((rows,), (rows, 1)):
         found = f"{len(y):,} labels" if y.ndim == 1 else f"labels of the shape {y.shape}"
         raise StandoffError(f"It has {found} for {rows:,} rows. Give one label for each row.")

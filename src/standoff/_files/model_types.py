@@ -43,6 +43,8 @@ TRUSTED = [
     "sklearn.feature_selection._univariate_selection.f_classif",
     "sklearn.impute._iterative.IterativeImputer",
     "sklearn.impute._iterative._ImputerTriplet",
+    "standoff._core.mail.MailText",
+    "standoff._core.word_counter.WordCounter",
     # Wrappers.
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
