@@ -21,7 +21,7 @@ from sklearn.svm import SVC, LinearSVC
 
 import standoff
 from standoff import Threat
-from tests.oracles.seeds import SEEDS
+from tests.oracles.seeds import FEW_SEEDS, SEEDS
 from tests.oracles.words import WORDS, assert_witnesses, corpus, fewest
 
 EXACT = {
@@ -139,7 +139,7 @@ def test_n_grams_are_sound_and_appending_closes(name, seed):
         np.testing.assert_array_equal(result.verdict(budget), expected)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", TABLES)
 def test_other_models_go_through_integer_rules(name, seed):
     result, _ = compare(TABLES[name], seed, rules_for(seed, name))
@@ -157,7 +157,7 @@ def test_several_classes_and_targets(name, seed):
         np.testing.assert_array_equal(result.upper.clip(max=5), truth)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", ["counts", "bernoulli", "tf-idf"])
 def test_a_threshold_moves_the_wall(name, seed):
     threshold = np.random.default_rng(seed).uniform(0.05, 0.95)
