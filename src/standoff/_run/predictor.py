@@ -1,19 +1,30 @@
 """The one place that calls the user's model."""
 
 import time
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
-from standoff._core.errors import StandoffError, plain
+from standoff._core.errors import plain
+from standoff._core.failures import ModelFailed, patience
 from standoff._core.labels import with_label
 from standoff._core.space import Space
 from standoff._core.task import UNKNOWN
 from standoff._readers.steps import innermost
+from standoff._run.answers import AnswerForm, against, cut, distinct_labels
 
 _SECONDS_PER_CALL = 0.6  # compiled code does not see Ctrl-C until it returns
+_SECONDS_PER_OPAQUE_CALL = 10.0  # much of it may be a cost per call: a start, or a round trip
+_FIRST_PATIENCE, _LEAST_PATIENCE = 300.0, 30.0
+_STREAK = 32  # rows refused one after another before we ask whether the model answers at all
+
+_Job = Callable[[np.ndarray, np.ndarray], None]  # takes some rows, and their places among all
+_Most = int | np.ndarray | None  # queries: for all of the table's rows alike, or for each
 
 
 class _Refusal(Exception):
@@ -31,9 +42,22 @@ class Predictor:
         self._codes = {label: code for code, label in enumerate(self.classes.tolist())}
         names = ("predict",) if threshold is None else ("predict_proba", "decision_function")
         self._method = next((getattr(model, name) for name in names if hasattr(model, name)), model)
+        self._foreign = not isinstance(model, BaseEstimator)
         self._rows_per_call = _first_call_size(model)
+        self._form = AnswerForm()
         self.queries = np.zeros(len(space), np.int64)
         self.refusals: dict[int, str] = {}  # by row: what the model last raised
+        self.failure: str | None = None  # why the model is no longer asked
+        self.scores: np.ndarray | None = None  # that came with the latest labels, if any did
+        self._most, self._rationed, self._patience = 1 << 62, False, np.inf
+        self._ceiling, self._slowest, self._streak = self.queries, 0.0, 0
+        self._accepted: tuple[np.ndarray, np.ndarray] | None = None  # a row, and its owner
+
+    def ration(self, most: int, patient: bool) -> None:
+        """Retry no row past `most` queries, and outlive a model that fails after a good start."""
+        self._most, self._rationed = most, True
+        if self._foreign and not patient and not hasattr(self.model, "keeps_its_own_time"):
+            self._patience = _FIRST_PATIENCE
 
     def code(self, label: Any) -> int:
         """Return a label's position, giving it one if it is new."""
@@ -46,49 +70,154 @@ class Predictor:
         """Turn positions back into labels, with None for UNKNOWN."""
         return (with_label(self.classes, None) if (codes == UNKNOWN).any() else self.classes)[codes]
 
-    def __call__(self, points: np.ndarray | list[np.ndarray], owners: np.ndarray) -> np.ndarray:
-        """Label these versions of the table's rows `owners`. They may come in several parts."""
+    def __call__(
+        self, points: np.ndarray | list[np.ndarray], owners: np.ndarray, most: _Most = None
+    ) -> np.ndarray:
+        """Label these versions of the table's rows `owners`. They may come in several parts.
+
+        A refused row is not tried again once its owner has made `most` queries.
+        """
         parts = points if isinstance(points, list) else [points]
+        codes, scores = np.full(len(owners), UNKNOWN), _Lines(len(owners))
+
+        def label(values: np.ndarray, places: np.ndarray) -> None:
+            answer = self._form.checked(
+                self._call(self._method, values, owners[places]), len(values)
+            )
+            if self.threshold is not None:
+                scores.put(places, against(answer, self.threshold))
+                answer = cut(answer, self.threshold, getattr(self.model, "classes_", [0, 1]))
+            elif answer.ndim == 2 and answer.shape[1] > 1:
+                scores.put(places, answer)
+            positions, labels = distinct_labels(answer)
+            codes[places] = np.array([*map(self.code, labels), UNKNOWN])[positions]
+
+        self._submit(label, parts, owners, most)
+        self.scores = scores.values
+        return codes
+
+    def score(
+        self, points: np.ndarray, owners: np.ndarray, most: _Most = None
+    ) -> np.ndarray | None:
+        """Return a column of scores for each class, with NaN for a refused row, or None."""
+        method = self._scorer()
+        if method is None:
+            self(points, owners, most)
+            return self.scores
+        scores = _Lines(len(owners))
+
+        def score(values: np.ndarray, places: np.ndarray) -> None:
+            answer = np.asarray(self._call(method, values, owners[places]))
+            if answer.dtype.kind == "f" and answer.ndim in (1, 2) and len(answer) == len(values):
+                answer = against(answer, 0.0) if answer.size == len(values) else answer
+                if answer.shape[1] == len(self.model.classes_):
+                    scores.put(places, answer)
+
+        self._submit(score, [points], owners, most)
+        return scores.values
+
+    def offers_scores(self) -> bool:
+        """Say whether `score` is worth a try. A function shows it by its first answer."""
+        return self.threshold is not None or self._form.columns > 1 or self._scorer() is not None
+
+    def columns(self, codes: np.ndarray) -> np.ndarray:
+        """Return the column of scores for each of these labels, or -1."""
+        known = getattr(self.model, "classes_", range(max(2, self._form.columns)))
+        return pd.Index(known).get_indexer(self.classes)[codes]
+
+    def _scorer(self) -> Any:
+        if self.threshold is not None or not hasattr(self.model, "classes_"):
+            return None
+        names = ("decision_function", "predict_proba")
+        return next((getattr(self.model, n) for n in names if hasattr(self.model, n)), None)
+
+    def _submit(self, job: _Job, parts: list[np.ndarray], owners: np.ndarray, most: _Most) -> None:
+        """Run the job on every row, in calls of a size that suits the model's pace."""
+        np.add.at(self.queries, owners, 1)  # before any retry, which gets only what is left
+        self._ceiling = np.broadcast_to(self._most if most is None else most, self.queries.shape)
         values = np.concatenate(parts)  # a copy, since some models write to their input
-        np.add.at(self.queries, owners, 1)
-        codes, done = np.empty(len(values), np.int64), 0
-        while done < len(values):
+        seconds, done = _SECONDS_PER_OPAQUE_CALL if self._foreign else _SECONDS_PER_CALL, 0
+        while done < len(values) and self.failure is None:
             calls_left = -(-(len(values) - done) // self._rows_per_call)
             part = slice(done, done - (done - len(values)) // calls_left)
-            started = time.perf_counter()
+            places, started = np.arange(part.start, part.stop), time.perf_counter()
             try:
-                codes[part] = self._label(values[part], owners[part])
-            except _Refusal:
-                codes[part] = self._label_apart(np.concatenate(parts)[part], owners[part])
-            pace = (part.stop - done) / max(time.perf_counter() - started, 1e-6)
-            if pace * _SECONDS_PER_CALL > self._rows_per_call or calls_left > 1:
-                self._rows_per_call = max(16, int(pace * _SECONDS_PER_CALL))
+                if not self._attempt(job, values[part], places, owners):
+                    self._one_part_at_a_time(job, np.concatenate(parts), places, owners)
+                elif self._accepted is None:
+                    self._accepted = np.concatenate(parts)[places[:1]], owners[places[:1]]
+            except ModelFailed as failure:
+                if not self._rationed or self._accepted is None:
+                    raise
+                self.failure = str(failure)
+            pace = len(places) / max(time.perf_counter() - started, 1e-6)
+            if pace * seconds > self._rows_per_call or calls_left > 1:
+                self._rows_per_call = max(16, int(pace * seconds))
             done = part.stop
-        return codes
+        np.subtract.at(self.queries, owners[done:], 1)
 
-    def _label(self, values: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    def _attempt(
+        self, job: _Job, values: np.ndarray, places: np.ndarray, owners: np.ndarray
+    ) -> bool:
         try:
-            answer = self._method(self.as_given(values, owners))
-        except Exception as error:
-            raise _Refusal(f"{type(error).__name__}: {error}") from None
-        answer = _checked_shape(np.asarray(answer), len(values))
-        if self.threshold is not None:
-            answer = _cut(answer, self.threshold, getattr(self.model, "classes_", [0, 1]))
-        positions, labels = pd.factorize(_labels_in(answer))
-        return np.array([*map(self.code, labels), UNKNOWN])[positions]
+            job(values, places)
+        except _Refusal as refusal:
+            self.refusals.update(dict.fromkeys(owners[places].tolist(), str(refusal)))
+            self._streak += len(places) == 1
+            return False
+        self._streak = 0
+        return True
 
-    def _label_apart(self, values: np.ndarray, owners: np.ndarray) -> np.ndarray:
-        """One bad row must not sink the others, so find it."""
-        codes = np.full(len(values), UNKNOWN)
-        for half in np.array_split(np.arange(len(values)), min(2, len(values))):
+    def _one_part_at_a_time(
+        self, job: _Job, values: np.ndarray, places: np.ndarray, owners: np.ndarray
+    ) -> None:
+        """One bad row must not sink the others, so find it. Each retry is a query too."""
+        pieces = deque(np.array_split(places, min(len(places), 8)))
+        while pieces:
+            piece = pieces.popleft()
+            _, which, uses = np.unique(owners[piece], return_inverse=True, return_counts=True)
+            piece = piece[self.queries[owners[piece]] + uses[which] <= self._ceiling[owners[piece]]]
+            if len(piece) == 0:
+                continue
+            np.add.at(self.queries, owners[piece], 1)
+            if self._attempt(job, values[piece], piece, owners):
+                self._accepted = self._accepted or (values[piece[:1]], owners[piece[:1]])
+            elif len(piece) > 1:
+                # The first of each piece goes soon and alone, which shows a dead model early.
+                pieces.appendleft(piece[:1])
+                pieces.extend(np.array_split(piece[1:], min(len(piece) - 1, 8)))
+            if self._streak >= _STREAK and not self._still_answers():
+                return
+
+    def _still_answers(self) -> bool:
+        """Ask again about a row that it took before. With no such row, give up on these."""
+        self._streak = 0
+        if self._accepted is None:
+            return False
+        values, owner = self._accepted
+        if self.queries[owner] < self._ceiling[owner]:
+            self.queries[owner] += 1
             try:
-                codes[half] = self._label(values[half], owners[half])
+                self._call(self._method, values.copy(), owner)
             except _Refusal as refusal:
-                if len(half) == 1:
-                    self.refusals[int(owners[half[0]])] = str(refusal)
-                else:
-                    codes[half] = self._label_apart(values[half], owners[half])
-        return codes
+                raise ModelFailed(
+                    f"The model now refuses even a row that it took before, with {refusal}"
+                ) from None
+        return True
+
+    def _call(self, method: Any, values: np.ndarray, owners: np.ndarray) -> Any:
+        started = time.perf_counter()
+        try:
+            with patience(self._patience):
+                answer = method(self.as_given(values, owners))
+        except ModelFailed:
+            raise
+        except (Exception, SystemExit) as error:
+            raise _Refusal(f"{type(error).__name__}: {error}") from None
+        if self._patience < np.inf:
+            self._slowest = max(self._slowest, time.perf_counter() - started)
+            self._patience = max(_LEAST_PATIENCE, 100 * self._slowest)
+        return answer
 
     def as_given(self, values: np.ndarray, owners: np.ndarray) -> Any:
         """Return rows for the model, with column names if and only if it was fitted with them."""
@@ -110,35 +239,17 @@ class Predictor:
         )
 
 
-def _checked_shape(answer: np.ndarray, rows: int) -> np.ndarray:
-    if answer.ndim not in (1, 2) or len(answer) != rows:
-        raise StandoffError(
-            f"Given {rows} rows, the model returned an answer of shape {answer.shape}. "
-            "It must return one label, or one line of class scores, for each row."
-        )
-    return answer
+class _Lines:
+    """Scores that come a few rows at a time."""
 
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.values: np.ndarray | None = None
 
-def _cut(scores: np.ndarray, threshold: float, classes: Any) -> np.ndarray:
-    scores = scores.reshape(len(scores), -1)
-    if scores.shape[1] > 2 or scores.dtype.kind not in "biuf":
-        raise StandoffError(
-            "threshold needs a score for the second of two classes, but the model returned "
-            f"{scores.shape[1]} columns of {scores.dtype}. Leave threshold out."
-        )
-    return np.asarray(classes)[(scores[:, -1] >= threshold).astype(int)]
-
-
-def _labels_in(answer: np.ndarray) -> np.ndarray:
-    if answer.ndim == 2 and answer.shape[1] > 1:
-        return answer.argmax(axis=1)
-    labels = answer.reshape(len(answer))
-    if labels.dtype.kind == "f" and (labels % 1 > 0).any():
-        raise StandoffError(
-            f"The model returned {labels[labels % 1 > 0][0]:g}, which is not a label. "
-            "Return labels, or one column of scores for each class."
-        )
-    return labels
+    def put(self, places: np.ndarray, lines: np.ndarray) -> None:
+        if self.values is None:
+            self.values = np.full((self.count, lines.shape[1]), np.nan)
+        self.values[places] = lines
 
 
 def _first_call_size(model: Any) -> int:
