@@ -1,0 +1,156 @@
+"""A search by queries for a batch's open rows, and the checks on a model that we cannot read."""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from standoff._core.task import UNKNOWN, Stop, Task
+from standoff._run.batch import Batch
+from standoff._run.predictor import Predictor
+from standoff._run.progress import Progress
+from standoff._run.starts import Source, guessed_starts, main_directions, nearest_starts
+from standoff._solvers import queries
+
+# A search ends a hair past the boundary, where the model's rounding can depend on the rest of the
+# batch. So a witness is offered a little further out, then as found, then well out.
+_STRETCHES = (1 + 2e-5, 1.0, 1.01)
+_ERRATIC = (
+    "The model gave different answers to the same input, so no witness can be trusted. Fix its "
+    "seed, and see that no row's answer depends on the others in the batch."
+)
+
+
+def search_by_queries(
+    batch: Batch, sources: list[Source | None], most: int, opaque: bool, bar: Progress
+) -> dict[int, str]:
+    """Look for the missing witnesses, with at most `most` queries a row in all.
+
+    An opaque model's time is free. Return the faults that it showed, by row of the table.
+    """
+    rows, known, predict = batch.unsettled(), batch.known, batch.predict
+    erratic, cut_short = np.zeros(len(batch.index), bool), known.labels == UNKNOWN
+    if len(rows):
+        labelled = np.flatnonzero(known.labels != UNKNOWN)[:20_000]
+        own = Source(batch.task.rows[labelled], known.labels[labelled])
+        given = [source for source in (own, *sources) if source and len(source.labels)]
+        search = _Search(batch, given, main_directions(batch.task.rules, given), most, opaque)
+        cells = queries.cells_per_row(batch.task.rows.shape[1], most)
+        size = int(np.clip((1 << 22) // max(cells, *(len(s.labels) for s in given)), 1, 256))
+        for group in np.array_split(rows, -(-len(rows) // size)):
+            if predict.failure is None:
+                erratic[group] = search.run(group)
+            cut_short[group] = predict.failure is not None
+            bar.reach(batch.index[group[-1]] + 1)
+    faults = dict.fromkeys(batch.index[erratic].tolist(), _ERRATIC)
+    if predict.failure is not None:
+        note = f"The search was cut short. {predict.failure}"
+        faults |= dict.fromkeys(batch.index[cut_short].tolist(), note)
+    return faults
+
+
+@dataclass(eq=False)
+class _Search:
+    batch: Batch
+    sources: list[Source]
+    basis: np.ndarray | None
+    most: int
+    opaque: bool
+
+    def run(self, rows: np.ndarray) -> np.ndarray:
+        """Search these rows, and keep their witnesses. Mark those with erratic answers."""
+        started, batch, known = time.perf_counter(), self.batch, self.batch.known
+        left = batch.task.timeout - known.seconds[rows] * (not self.opaque)
+        task = replace(
+            batch.task.part(rows), labels=known.labels[rows], timeout=left.clip(0).mean()
+        )
+        repeats = int(np.clip(self.most // 300, 1, 4)) if self.opaque else 1
+        echoes = min(12, (self.most + 15) // 25) if self.opaque else 0
+        oracle = _Oracle(task, batch.predict, batch.index[rows], self.most, self.opaque)
+        oracle.reserve = echoes + repeats * len(_STRETCHES)
+        starts = [find(task, self.sources) for find in (guessed_starts, nearest_starts)]
+        found = queries.search(task, oracle, np.concatenate(starts, axis=1), self.basis)
+        points, labels = _confirmed(task, oracle, found, repeats)
+        erratic = np.zeros(len(rows), bool)
+        if batch.predict.failure is not None:  # it flipped them once, and cannot be asked again
+            points, labels = found.points, found.labels
+        elif self.opaque:
+            erratic = _erratic(task, oracle, echoes) | (labels == UNKNOWN) & np.isfinite(found.size)
+        kept = (labels != UNKNOWN) & ~erratic
+        batch.keep_flips(rows[kept], points[kept], labels[kept])
+        known.stop[rows] = np.where(known.stop[rows] == Stop.FINISHED, found.stop, known.stop[rows])
+        known.seconds[rows] += (time.perf_counter() - started) / len(rows)
+        return erratic
+
+
+class _Oracle:
+    def __init__(
+        self, task: Task, predict: Predictor, owners: np.ndarray, most: int, opaque: bool
+    ) -> None:
+        self.task, self.predict, self.owners = task, predict, owners
+        self.most, self.reserve, self.opaque = most, 0, opaque
+        self.free_seconds, self._probabilities = 0.0, True
+
+    def left(self) -> np.ndarray:
+        most = self.most - self.reserve if self.predict.failure is None else 0
+        return most - self.predict.queries[self.owners]
+
+    def labels(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        started = time.perf_counter()
+        labels = self.predict(points, self.owners[rows], self.most - self.reserve)
+        self.free_seconds += (time.perf_counter() - started) * self.opaque
+        return labels
+
+    def flips(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        labels, target = self.labels(points, rows), self.task.target
+        flipped = (labels != self.task.labels[rows]) & ((labels == target) | (target == UNKNOWN))
+        return np.where(flipped, labels, UNKNOWN)
+
+    def offers_scores(self) -> bool:
+        return self.predict.offers_scores()
+
+    def leads(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+        started = time.perf_counter()
+        scores = self.predict.score(points, self.owners[rows], self.most - self.reserve)
+        self.free_seconds += (time.perf_counter() - started) * self.opaque
+        own = self.predict.columns(self.task.labels)[rows]
+        if scores is None or own.max() >= scores.shape[1]:
+            return None
+        # Probabilities level off far from the boundary, and their logarithms do not.
+        self._probabilities &= not ((np.abs(scores.sum(1) - 1) > 1e-3).any() or (scores < 0).any())
+        scores = np.log(scores.clip(1e-300)) if self._probabilities else scores
+        columns = np.arange(scores.shape[1])
+        rivals = columns != own[:, None]
+        if self.task.target != UNKNOWN:
+            rivals &= columns == self.predict.columns(np.array([self.task.target]))
+        return np.where(rivals, scores - scores[np.arange(len(rows)), own, None], np.nan)
+
+
+def _confirmed(
+    task: Task, oracle: _Oracle, found: queries.Found, repeats: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return points to which the model gives one new label every time, and that label."""
+    points, labels = found.points.copy(), np.full(len(task.rows), UNKNOWN)
+    for stretch in _STRETCHES:
+        oracle.reserve -= repeats
+        rows = np.flatnonzero(np.isfinite(found.size) & (labels == UNKNOWN))
+        own, tried = task.rows[rows], found.points[rows]
+        further = task.rules.allowed(tried + (stretch - 1) * (tried - own), *task.box(rows))
+        budget = np.nan if task.budget is None else task.budget
+        overdrawn = (found.size[rows] <= budget) & (task.rules.sizes(own, further) > budget)
+        points[rows] = np.where(overdrawn[:, None], tried, further)
+        again = np.repeat(rows, repeats)
+        answers = oracle.flips(points[again], again).reshape(-1, repeats)
+        labels[rows] = np.where((answers == answers[:, :1]).all(axis=1), answers[:, 0], UNKNOWN)
+    return points, labels
+
+
+def _erratic(task: Task, oracle: _Oracle, echoes: int) -> np.ndarray:
+    """Ask about the unchanged rows again, and mark those that get another label."""
+    oracle.reserve = 0
+    rows = np.repeat(np.arange(len(task.rows)), oracle.left().clip(0, echoes))
+    labels = oracle.labels(task.rows[rows], rows)
+    erratic = np.zeros(len(task.rows), bool)
+    erratic[rows[(labels != task.labels[rows]) & (labels != UNKNOWN)]] = True
+    # Where many rows show it, the rest have only been lucky.
+    return erratic | (erratic.sum() > max(1, len(erratic) // 4))

@@ -1,0 +1,78 @@
+"""Finding where paths cross the decision boundary."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from standoff._solvers.queries.balls import Path, sizes
+from standoff._solvers.queries.trials import Flips, Trials
+
+Test = Callable[[np.ndarray, np.ndarray], np.ndarray]  # which of these paths flip, at these levels
+
+
+def crossing(
+    test: Test,
+    stride: np.ndarray,
+    tolerance: np.ndarray,
+    rounds: int,
+    flips_at_zero: bool = False,
+    ceiling: np.ndarray | float = np.inf,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return for each path a level that does not flip, and one that does; infinite for none.
+
+    Levels start at 0, gallop by growing strides until the answer changes, and then bisect.
+    """
+    count = len(stride)
+    below, above = np.full(count, -np.inf), np.full(count, 0.0 if flips_at_zero else np.inf)
+    stride = stride.astype(float)
+    for _ in range(rounds):
+        going = np.flatnonzero((above - below > tolerance) & (below < ceiling))
+        if len(going) == 0:
+            break
+        low, high, step = below[going], above[going], stride[going]
+        has_low, has_high = np.isfinite(low), np.isfinite(high)
+        levels = np.where(has_low, low + step, np.where(has_high, high - step, 0.0))
+        both = has_low & has_high
+        levels[both] = (low[both] + high[both]) / 2
+        stride[going] *= 1 + 2 * (has_low | has_high)
+        flipped = test(going, levels)
+        above[going[flipped]], below[going[~flipped]] = levels[flipped], levels[~flipped]
+    return below, above
+
+
+def follow(
+    trials: Trials,
+    base: Flips,
+    aims: np.ndarray | None,
+    stride: np.ndarray | float,
+    tolerance: np.ndarray | float,
+    rounds: int,
+    ceiling: float = np.inf,
+) -> Flips:
+    """Return the smallest flip seen on the path toward each aim, with the categories of `base`.
+
+    Levels are logarithms of the size, counted from that of `base`. With no aims, `base` itself
+    flips and is shortened.
+    """
+    rows, numbers = base.row, trials.numbers
+    norm = "l2" if trials.task.norm == "l0" else trials.task.norm
+    sliding, fixed = base.change * numbers, base.change * ~numbers
+    start, found = sizes(sliding, norm), base.part(np.arange(len(base)))
+    path = None if aims is None else Path(aims * numbers, trials.low[rows], trials.high[rows], norm)
+    if path is not None:
+        found.size[:] = np.inf
+
+    def test(places: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        factors = np.exp(levels.clip(-40, 40))
+        if path is None:
+            changes = sliding[places] * factors[:, None]
+        else:
+            changes = path.at(places, start[places] * factors)
+        tried = trials.attempt(rows[places], changes + fixed[places])
+        flipped = np.isfinite(tried.size)
+        found.put(places[flipped], tried.part(flipped))
+        return flipped
+
+    stride, tolerance = (np.broadcast_to(value, len(base)) for value in (stride, tolerance))
+    crossing(test, stride, tolerance, rounds, path is None, np.where(start > 0, ceiling, -np.inf))
+    return found
