@@ -12,8 +12,6 @@ from standoff._core.table import part, with_part
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task
 from standoff._forms import Form
 from standoff._run.predictor import Predictor
-from standoff._run.starts import Source, nearest_starts
-from standoff._solvers import queries
 
 _PROBES = 4  # rows whose proofs are put to the model itself
 _MISREAD = "a model that does not predict as its stored parameters say"
@@ -72,21 +70,13 @@ class Batch:
         budget = np.nan if self.task.budget is None else self.task.budget
         return (self.upper <= budget) | (self.known.lower > budget)
 
-    def search(self, rows: np.ndarray, sources: list[Source], most: int, opaque: bool) -> None:
-        """Look for witnesses with at most `most` queries a row. An opaque model's time is free."""
-        started, task, stop = time.perf_counter(), self._task(rows), self.known.stop[rows]
-        left = task.timeout - self.known.seconds[rows] * (not opaque)
-        task = replace(task, timeout=left.clip(0).mean())
-
-        def ask(points: np.ndarray, of: np.ndarray) -> tuple[np.ndarray, float]:
-            asked_at = time.perf_counter()
-            return self._ask(points, rows[of]), (time.perf_counter() - asked_at) * opaque
-
-        allowance = most - 1 - self.predict.queries[self.index[rows]]  # one confirms the witness
-        answer = queries.search(task, ask, nearest_starts(task, sources), allowance)
-        answer.seconds += (time.perf_counter() - started) / len(rows)
-        answer.stop = np.where(stop == Stop.FINISHED, answer.stop, stop)
-        self._take(rows, answer)
+    def keep_flips(self, rows: np.ndarray, points: np.ndarray, labels: np.ndarray) -> None:
+        """Keep first witnesses, to which the model has given these labels."""
+        self.known.witness = with_part(self.known.witness, rows, points)
+        self.upper[rows] = self.task.rules.sizes(self.task.rows[rows], points)
+        self.witness_labels[rows] = labels
+        if (self.known.lower > self.upper).any():
+            raise Unsupported(_MISREAD)
 
     def _task(self, rows: np.ndarray, cautious: bool = False) -> Task:
         return replace(

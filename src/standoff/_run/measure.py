@@ -19,11 +19,11 @@ from standoff._run.batch import Batch
 from standoff._run.ledger import OPEN_BY_METHOD, OPEN_BY_TIES, Ledger
 from standoff._run.predictor import Predictor
 from standoff._run.progress import Progress
+from standoff._run.searching import search_by_queries, watched
 from standoff._run.starts import Source, stored_starts
 from standoff._run.subject import Subject, subject_of
 from standoff._run.text.batch import TextBatch
 from standoff._solvers import SOLVERS
-from standoff._solvers.queries import PROBES
 
 
 def measure(
@@ -105,6 +105,7 @@ class _Run:
         """Measure every row: with the form's solver or, if a part is unsupported, by queries."""
         space, form, ledger = self.subject.space, self.form, Ledger(self.subject)
         predict = self.subject.predictor(self.classes if form is None else form.classes)
+        predict.ration(self.queries, patient=self.settings.timeout == np.inf)
         settings = replace(self.settings, target=self.subject.target(predict), advance=bar.advance)
         form = None if unsupported else form
         solver = None if form is None else SOLVERS[form.method](form, settings.rules, workers)
@@ -121,10 +122,12 @@ class _Run:
                     batch.label()
                 else:
                     batch.solve(solver, form)
-                self._search_by_queries(batch, bar)
+                faults = self._search_by_queries(batch, bar)
                 ledger.record(
                     batch, unsupported, OPEN_BY_TIES if form and form.closes else OPEN_BY_METHOD
                 )
+                for row, note in faults.items():
+                    ledger.fault(row, note)
                 points = with_part(points, sound, batch.known.witness)
             ledger.keep_witnesses(points, index)
             bar.reach(index[-1] + 1)
@@ -149,22 +152,18 @@ class _Run:
     def _stored_starts(self) -> Source | None:
         return None if self.form is None else stored_starts(self.form)
 
-    def _search_by_queries(self, batch: Batch, bar: Progress) -> None:
-        rows, known = batch.unsettled(), batch.known
-        if len(rows) == 0 or self.subject.space.width == 0:
-            return
-        neighbours = np.flatnonzero(known.labels != UNKNOWN)[:20_000]
-        own = Source(batch.task.rows[neighbours], known.labels[neighbours])
-        sources = [s for s in (own, self._stored_starts, self.starts) if s and len(s.labels)]
-        largest = max(PROBES * self.subject.space.width, *(len(s.labels) for s in sources))
-        size = int(np.clip((1 << 22) // largest, 1, 256))
-        for start in range(0, len(rows), size):
-            batch.search(rows[start : start + size], sources, self.queries, self.form is None)
-            bar.reach(batch.index[rows[start : start + size][-1]] + 1)
+    def _search_by_queries(self, batch: Batch, bar: Progress) -> dict[int, str]:
+        if self.subject.space.width == 0:
+            return {}
+        sources = [self._stored_starts, self.starts] if len(batch.unsettled()) else []
+        return search_by_queries(batch, sources, self.queries, self.form is None, bar)
 
 
 class _TextRun(_Run):
     new_batch = TextBatch
 
-    def _search_by_queries(self, batch: Any, bar: Progress) -> None:
-        batch.search_words(self.subject, self.starts, self.queries, self.form is None)
+    def _search_by_queries(self, batch: Any, bar: Progress) -> dict[int, str]:
+        def search(most: int) -> None:
+            batch.search_words(self.subject, self.starts, most, self.form is None)
+
+        return watched(batch, search, self.queries, self.form is None)

@@ -1,10 +1,12 @@
 """A search by queries for a batch's open rows, and the checks on a model that we cannot read."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from standoff._core.table import with_part
 from standoff._core.task import UNKNOWN, Stop, Task
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
@@ -42,6 +44,28 @@ def search_by_queries(
                 erratic[group] = search.run(group)
             cut_short[group] = predict.failure is not None
             bar.reach(batch.index[group[-1]] + 1)
+    return _faults(batch, erratic, cut_short)
+
+
+def watched(batch: Batch, search: Callable[[int], None], most: int, opaque: bool) -> dict[int, str]:
+    """Run another search, which is told its allowance, under the same checks on the model."""
+    rows, known, predict = batch.unsettled(), batch.known, batch.predict
+    echoes, erratic = _echoes(most) * opaque, np.zeros(len(batch.index), bool)
+    search(most - echoes)
+    oracle = _Oracle(batch.task, predict, batch.index, most, opaque)
+    for points, labels in ((batch.task.rows, known.labels), (known.witness, batch.witness_labels)):
+        asked = rows[labels[rows] != UNKNOWN]
+        erratic |= _erratic(oracle, asked, points, labels, echoes // 2)
+    dropped = np.flatnonzero(erratic)
+    known.witness = with_part(known.witness, dropped, batch.task.rows[dropped])
+    batch.upper[dropped] = np.inf
+    cut_short = known.labels == UNKNOWN
+    cut_short[rows] = np.isinf(batch.upper[rows])
+    return _faults(batch, erratic, cut_short)
+
+
+def _faults(batch: Batch, erratic: np.ndarray, cut_short: np.ndarray) -> dict[int, str]:
+    predict = batch.predict
     faults = dict.fromkeys(batch.index[erratic].tolist(), _ERRATIC)
     if predict.failure is not None:
         note = f"The search was cut short. {predict.failure}"
@@ -65,7 +89,7 @@ class _Search:
             batch.task.part(rows), labels=known.labels[rows], timeout=left.clip(0).mean()
         )
         repeats = int(np.clip(self.most // 300, 1, 4)) if self.opaque else 1
-        echoes = min(12, (self.most + 15) // 25) if self.opaque else 0
+        echoes = _echoes(self.most) * self.opaque
         oracle = _Oracle(task, batch.predict, batch.index[rows], self.most, self.opaque)
         oracle.reserve = echoes + repeats * len(_STRETCHES)
         starts = [find(task, self.sources) for find in (guessed_starts, nearest_starts)]
@@ -75,7 +99,8 @@ class _Search:
         if batch.predict.failure is not None:  # it flipped them once, and cannot be asked again
             points, labels = found.points, found.labels
         elif self.opaque:
-            erratic = _erratic(task, oracle, echoes) | (labels == UNKNOWN) & np.isfinite(found.size)
+            erratic = _erratic(oracle, np.arange(len(rows)), task.rows, task.labels, echoes)
+            erratic |= (labels == UNKNOWN) & np.isfinite(found.size)
         kept = (labels != UNKNOWN) & ~erratic
         batch.keep_flips(rows[kept], points[kept], labels[kept])
         known.stop[rows] = np.where(known.stop[rows] == Stop.FINISHED, found.stop, known.stop[rows])
@@ -145,12 +170,19 @@ def _confirmed(
     return points, labels
 
 
-def _erratic(task: Task, oracle: _Oracle, echoes: int) -> np.ndarray:
-    """Ask about the unchanged rows again, and mark those that get another label."""
-    oracle.reserve = 0
-    rows = np.repeat(np.arange(len(task.rows)), oracle.left().clip(0, echoes))
-    labels = oracle.labels(task.rows[rows], rows)
-    erratic = np.zeros(len(task.rows), bool)
-    erratic[rows[(labels != task.labels[rows]) & (labels != UNKNOWN)]] = True
+def _echoes(most: int) -> int:
+    """Return how many of a row's queries go to repeating a question."""
+    return min(12, (most + 15) // 25)
+
+
+def _erratic(
+    oracle: _Oracle, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, echoes: int
+) -> np.ndarray:
+    """Ask about these rows' points again, and mark the rows that get another label."""
+    oracle.reserve, erratic = 0, np.zeros(len(points), bool)
+    again = np.repeat(rows, oracle.left()[rows].clip(0, echoes))
+    answers = oracle.labels(points[again], again)
+    erratic[again[(answers != labels[again]) & (answers != UNKNOWN)]] = True
     # Where many rows show it, the rest have only been lucky.
-    return erratic | (erratic.sum() > max(1, len(erratic) // 4))
+    erratic[rows] |= erratic.sum() > max(1, len(rows) // 4)
+    return erratic
