@@ -17,7 +17,7 @@ from standoff._solvers.queries.walkers import Walkers, probes_for
 _MOST_WALKERS = 16
 _TURNS_PER_WALKER = 4  # that a race must afford, on average, to each one who enters
 _HANDICAP = 0.05
-_BARREN_RACES = 2  # races without gain before a row does
+_MOST_IN_VAIN = 20  # races for a row that has no flip
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +43,21 @@ def search(task: Task, oracle: Oracle, starts: np.ndarray, basis: np.ndarray | N
     basis: orthonormal directions, in units of the scale, along which the data vary most.
     """
     trials = Trials(task, oracle)
-    barren, first = np.zeros(trials.count, int), True
+    settled, races = np.zeros(trials.count, bool), 0
     # Far starts can overflow. Such a point is never asked about, nor kept.
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
         openings = Openings(trials, starts)
-        while len(rows := np.flatnonzero(trials.open_rows() & (barren < _BARREN_RACES))):
+        while len(rows := np.flatnonzero(trials.open_rows() & ~settled)):
             before = trials.size[rows]
             length = _race_length(trials.width, int(oracle.left()[rows].max()))
-            _race(trials, openings, rows, length, basis, first)
-            barren[rows] = np.where(trials.size[rows] < before * (1 - 1e-3), 0, barren[rows] + 1)
-            first = False
+            _race(trials, openings, rows, length, basis, races == 0)
+            races += 1
+            hopeless = races >= _MOST_IN_VAIN
+            settled[rows] = np.where(
+                np.isinf(trials.size[rows]), hopeless, trials.size[rows] > 0.998 * before
+            )
     stop = np.full(trials.count, Stop.FINISHED)
-    unfinished = (barren < _BARREN_RACES) & (trials.size > trials.enough)
+    unfinished = ~settled & (trials.size > trials.enough)
     stop[unfinished] = np.where(oracle.left() <= 0, Stop.QUERIES, Stop.TIME)[unfinished]
     return Found(trials.best, trials.size, trials.label, stop)
 

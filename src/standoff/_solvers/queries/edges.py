@@ -15,28 +15,32 @@ def crossing(
     stride: np.ndarray,
     tolerance: np.ndarray,
     rounds: int,
+    ways: int,
     flips_at_zero: bool = False,
     ceiling: np.ndarray | float = np.inf,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return for each path a level that does not flip, and one that does; infinite for none.
 
-    Levels start at 0, gallop by growing strides until the answer changes, and then bisect.
+    Levels start at 0, gallop by growing strides until the answer changes, and then bisect. Asking
+    about several `ways` at once, the highest first, spends queries to save calls.
     """
-    count = len(stride)
+    count, stride, fan = len(stride), stride.astype(float), np.arange(ways, 0, -1)
     below, above = np.full(count, -np.inf), np.full(count, 0.0 if flips_at_zero else np.inf)
-    stride = stride.astype(float)
-    for _ in range(rounds):
+    for _ in range(-(-rounds // ways.bit_length())):
         going = np.flatnonzero((above - below > tolerance) & (below < ceiling))
         if len(going) == 0:
             break
-        low, high, step = below[going], above[going], stride[going]
-        has_low, has_high = np.isfinite(low), np.isfinite(high)
-        levels = np.where(has_low, low + step, np.where(has_high, high - step, 0.0))
-        both = has_low & has_high
-        levels[both] = (low[both] + high[both]) / 2
-        stride[going] *= 1 + 2 * (has_low | has_high)
-        flipped = test(going, levels)
-        above[going[flipped]], below[going[~flipped]] = levels[flipped], levels[~flipped]
+        low, high, step = below[going, None], above[going, None], stride[going, None]
+        has_low, has_high = low > -np.inf, high < np.inf
+        levels = np.where(
+            has_low,
+            low + np.where(has_high, (high - low) * fan / (ways + 1), step * fan**2),
+            np.where(has_high, high - step * fan[::-1] ** 2, step * (fan - (ways + 1) / 2)),
+        )
+        stride[going] *= np.where(has_low | has_high, 2 * ways + 1, ways)[:, 0]
+        flipped = test(np.repeat(going, ways), levels.ravel()).reshape(-1, ways)
+        high = np.where(flipped, levels, high).min(axis=1, keepdims=True)
+        above[going], below[going] = high[:, 0], np.where(levels < high, levels, low).max(axis=1)
     return below, above
 
 
@@ -74,5 +78,13 @@ def follow(
         return flipped
 
     stride, tolerance = (np.broadcast_to(value, len(base)) for value in (stride, tolerance))
-    crossing(test, stride, tolerance, rounds, path is None, np.where(start > 0, ceiling, -np.inf))
+    crossing(
+        test,
+        stride,
+        tolerance,
+        rounds,
+        trials.ways,
+        path is None,
+        np.where(start > 0, ceiling, -np.inf),
+    )
     return found

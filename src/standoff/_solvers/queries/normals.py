@@ -48,7 +48,9 @@ def from_labels(
         return moved.clip(low[places], high[places])
 
     stray = doubt.clip(max=1) / np.sqrt(width)  # of a probe from the boundary, in radii
-    below, above = crossing(lambda k, levels: flips(k, centres(k, levels)), 2 * stray, stray, 12)
+    below, above = crossing(
+        lambda k, levels: flips(k, centres(k, levels)), 2 * stray, stray, 12, trials.ways
+    )
     centre = centres(np.arange(len(at)), np.nan_to_num(below + above, posinf=0, neginf=0) / 2)
     error = _votes(trials, rows, centre, probes)
     error = unit(error - (error * normal).sum(axis=1, keepdims=True) * normal)
@@ -60,7 +62,7 @@ def from_labels(
         step = unit(error[places] - slopes[:, None] * normal[places])
         return ~flips(places, centre[places] + 0.7 * radius[places, None] * step)
 
-    below, above = crossing(too_steep, 0.7 * ones, 0.4 * ones, 4)
+    below, above = crossing(too_steep, 0.7 * ones, 0.4 * ones, 4, trials.ways)
     level = (np.maximum(below, above.clip(max=6) - 1) + np.minimum(above, below.clip(-6) + 1)) / 2
     doubt = doubt * np.exp(level.clip(-1, 3))
     return unit(normal + (doubt * seen).clip(max=5)[:, None] * error), doubt.clip(1e-5, 2)

@@ -72,6 +72,9 @@ class Trials:
         self.unit = np.where(rules.whole & self.numbers, 1 / rules.scale, 0.0)
         self.best, self.size = task.rows.copy(), np.full(self.count, np.inf)
         self.label = np.full(self.count, UNKNOWN)
+        # With few columns a turn has few probes, and most of its calls go to bisection.
+        plenty = oracle.left().max() >= 100 * (self.width + 10)
+        self.ways = 3 if plenty and self.width <= 32 else 1
         self._scaled, self._started = bool((rules.scale != 1).any()), time.perf_counter()
         # No change is smaller than one whole step, or than one column.
         steps = np.where(rules.grouped, 1.0, self.unit)[rules.movable]

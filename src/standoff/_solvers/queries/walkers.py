@@ -10,7 +10,7 @@ from standoff._solvers.queries.trials import Flips, Trials
 
 _TURN, _SCORED_TURN, _PRUNE, _EXCHANGE, _TIGHTEN = _MOVES = range(5)
 _LEAST_SHARE = 0.1  # of the best move's promise, which every other move is taken to have
-_PATIENCE = 8  # times the cost of a turn, with no gain, before a walker retires
+_PATIENCE = 4  # full turns with no gain, or as much effort, before a walker retires
 _UPHILL = 0.3  # the most that a turn may add to the size's logarithm
 _GUIDED_TURNS = 3  # that probe only along the data's main directions
 _MOST_PROBES = 128
@@ -29,9 +29,10 @@ class Walkers:
         self.step = np.full(count, 1.0)  # along the normal, as a multiple of the change
         self.swing = np.full(count, 0.2)  # by how much the last turn changed the size's logarithm
         self.share = np.full(count, 0.3)  # of the columns, to put back at once
-        self.idle = np.zeros(count)  # queries since the last gain
+        self.idle = np.zeros(count)  # effort since the last gain
         self.probes = probes_for(self.width, allowance)
-        self.variants = int(np.clip(allowance // 500, 1, 8))
+        self.variants = int(np.clip(trials.ways * allowance // 500, 1, 8 + 2 * trials.ways))
+        self.edits = 6 if trials.ways == 1 else 4  # calls in one move by columns
         self.rounds = 0
         # The gain per query that each move promises: a guess at first, then what it has done.
         self.promise = np.array([0.3, 0.6, 0.02, 0.02, 0.01]) / (self.probes + 20)
@@ -44,15 +45,17 @@ class Walkers:
         trials, breadth = self.trials, self._breadth(walkers)
         slides = self.width > 1 and (self.at.change[walkers] * trials.numbers).any()
         narrow = 3 * breadth <= min(allowance, self.probes + 50)
+        variants = self.variants
         costs = np.array(
             [
-                self.probes + 20,
-                self.probes + 10,
-                3 * self.variants,
-                6 * self.variants,
+                self.probes,
+                self.probes - 10,
+                3 * variants - 10,
+                6 * variants - 10,
                 4 * breadth.mean(),
             ]
         )
+        costs += 20  # for the calls that each takes, too
         possible = np.array([slides, slides and trials.oracle.offers_scores(), 1, 1, narrow.any()])
         shares = (
             possible
@@ -70,14 +73,20 @@ class Walkers:
         self.best.put(better, self.at.part(better))
         gain = np.log(quotient(before, self.best.size[walkers]).clip(1))
         spent = max((left - trials.oracle.left()).sum() / len(walkers), costs[move] / 2)
-        self.idle[walkers] = np.where(gain > 1e-4, 0, self.idle[walkers] + spent)
+        # A move by columns can try only a few of the many that there are.
+        effort = (
+            self.probes / max(self.width, 1)
+            if move <= _SCORED_TURN
+            else spent / (4 * trials.width + 40)
+        )
+        self.idle[walkers] = np.where(gain > 3e-4, 0, self.idle[walkers] + effort)
         if move == _PRUNE:  # fewer columns pay later, when the rest are tightened
             gain += 0.05 * np.log(quotient(0.7 * breadth, self._breadth(walkers)).clip(1))
         self.promise[move] = 0.4 * self.promise[move] + 0.6 * gain.mean() / spent + 1e-9
         self.rounds += move in (_TURN, _SCORED_TURN)
 
     def hopeful(self) -> np.ndarray:
-        return self.alive & (self.idle < _PATIENCE * (self.width + 30))
+        return self.alive & (self.idle < _PATIENCE)
 
     def _breadth(self, some: np.ndarray) -> np.ndarray:
         return np.count_nonzero(self.best.change[some], axis=1)
@@ -91,9 +100,11 @@ class Walkers:
             return
         if move == _PRUNE:
             count = (self.variants + 1) // 2
-            moved, self.share[some] = edits.prune(trials, best, self.share[some], normal, 6, count)
+            moved, self.share[some] = edits.prune(
+                trials, best, self.share[some], normal, self.edits, count
+            )
         elif move == _EXCHANGE:
-            moved = edits.exchange(trials, best, normal, self.spread, 6, self.variants)
+            moved = edits.exchange(trials, best, normal, self.spread, self.edits, self.variants)
         else:
             moved = edits.tighten(trials, best)
         changed = (moved.change != best.change).any(axis=1)
