@@ -16,6 +16,7 @@ from standoff._readers.categories import categories_of
 from standoff._readers.metrics import LARGEST
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
+from standoff._run.seen import seen_categories
 from standoff._run.starts import given_starts
 from standoff._run.text.subject import TextSubject, is_about_texts
 
@@ -31,7 +32,8 @@ def subject_of(model: Any, X: Any, threat: Any, threshold: float | None) -> Any:
 class Subject:
     def __init__(self, model: Any, table: Table, threat: Threat, threshold: float | None) -> None:
         self.model, self.threshold = model, threshold
-        self.space = Space(table, categories_of(model))
+        known = categories_of(model) if hasattr(model, "predict") else seen_categories(table)
+        self.space = Space(table, known)
         self.threat = with_numeric_scale(threat, self.space.table)
         self.rules = resolve(self.threat, self.space)
 
