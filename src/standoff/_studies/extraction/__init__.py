@@ -1,0 +1,1 @@
+"""Copying a model from its answers."""

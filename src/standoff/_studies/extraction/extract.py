@@ -1,0 +1,246 @@
+"""`extract`: a copy of a model, from its answers alone."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from standoff._core.errors import StandoffError, listing
+from standoff._core.options import checked_allowance, checked_count
+from standoff._core.space import Space
+from standoff._core.table import Table
+from standoff._core.task import UNKNOWN
+from standoff._core.texts import holds_texts
+from standoff._core.threat import WORDS, Threat
+from standoff._readers.metrics import LARGEST
+from standoff._run import inputs
+from standoff._run.measure import measure
+from standoff._run.seen import seen_categories
+from standoff._run.subject import subject_of
+from standoff._studies.extraction import linear, words
+from standoff._studies.extraction.learning import learned
+from standoff._studies.extraction.rows import Rows
+from standoff._studies.extraction.victim import Inputs, Victim
+
+_MOST_HELD_OUT, _MOST_WITNESSES = 1000, 50
+_HELD_OUT_IF_SOLVED = 20  # the scores have already shown the copy to be exact
+_MOST_SEED_CELLS = 1 << 25
+_OVERSHOOT = 1.05  # on the boundary itself, the least error in the copy would decide
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Extraction:
+    """What `extract` made.
+
+    model: the copy, a fitted scikit-learn classifier.
+    queries: the rows that the original was given, those that judged the copy too.
+    agreement: the share of held-out seed rows on which the two agree. NaN if there were none.
+    witnesses, transferred: how many of the copy's witnesses were tried on the original, and how
+        many of them flipped it.
+    """
+
+    model: Any
+    queries: int
+    agreement: float
+    witnesses: int
+    transferred: int
+    _method: str
+    _held_out: int
+
+    def __repr__(self) -> str:
+        last = self.model[-1] if hasattr(self.model, "steps") else self.model
+        lines = [
+            f"Copied as a {type(last).__name__} in {self.queries:,} queries, by {self._method}"
+        ]
+        if self._held_out:
+            lines.append(f"  agrees on {self.agreement:.1%} of {self._held_out:,} held-out rows")
+            lines.append(
+                f"  {self.transferred} of its {self.witnesses} witnesses flip the original"
+            )
+        else:
+            lines.append("  not judged: that takes more queries, or more seed rows")
+        return "\n".join(lines)
+
+
+def extract(
+    predict: Any,
+    X_seed: Any,
+    *,
+    queries: int = 10_000,
+    student: Any = None,
+    threat: Threat | str | None = None,
+    threshold: float | None = None,
+    seed: int = 0,
+) -> Extraction:
+    """Copy a model from its answers, and judge the copy on seed rows that it did not learn from.
+
+    predict: a function from a batch of rows to labels or class scores, or a fitted classifier.
+    X_seed: rows or texts like those that the model sees. They need no labels.
+    queries: the most rows that the model is given, in all.
+    student: an unfitted scikit-learn classifier to train as the copy. By default a linear model is
+        solved for, and any other is learned by the best of a few students.
+    threat: for the copy's witnesses. By default "l2", or "words" for texts.
+    threshold: for a model that returns one score, the least that means the second class.
+    """
+    inputs.require_classifier(predict)
+    most, seed = checked_allowance("queries", queries), checked_count("seed", seed, 0)
+    if student is not None and (
+        isinstance(student, type)
+        or not hasattr(student, "__sklearn_tags__")
+        or not is_classifier(student)
+    ):
+        raise StandoffError(
+            f"student must be a scikit-learn classifier, such as DecisionTreeClassifier(), not {student!r:.80}."
+        )
+    threat = threat or (WORDS if holds_texts(X_seed) else "l2")
+    classes = np.asarray(predict.classes_) if hasattr(predict, "classes_") else None
+    subject = subject_of(
+        predict, X_seed, threat, inputs.checked_threshold(threshold, predict, classes)
+    )
+    inputs.require_class(subject.threat.target, classes)
+    is_text, random = subject.threat.norm == WORDS, np.random.default_rng(seed)
+    if not is_text:
+        table = Table(subject.space.table.data)
+        subject.space = Space(table, seen_categories(table, subject.space))
+    seeds = _usable(subject.space, is_text, random)
+    held = min(len(seeds) // 5, most // 10, _MOST_HELD_OUT)
+    held_out, seeds = seeds[:held], seeds[held:]
+    maker = (words.Words if is_text else Rows)(subject.space, seeds, random)
+    victim = Victim(subject.predictor(classes), most, seeds[:0])
+    victim.predict.ration(most, patient=False)
+    model, method = _copy(victim, maker, student, seed, held + min(held // 2, _MOST_WITNESSES))
+    if method == "solving its scores" and not is_text:
+        held_out = held_out[:_HELD_OUT_IF_SOLVED]
+    victim.reserve = 0
+    held_out = held_out[: -(-2 * victim.left // 3)]
+    labels = victim.labels(held_out)
+    held_out, labels = held_out[labels != UNKNOWN], labels[labels != UNKNOWN]
+    agreement, flipped = np.nan, np.empty(0, bool)
+    if len(held_out):
+        agreement = np.mean(model.predict(maker.given(held_out)) == victim.predict.classes[labels])
+        some = slice(min(victim.left, (len(held_out) + 1) // 2, _MOST_WITNESSES))
+        flipped = _transfers(
+            victim, maker, model, held_out[some], labels[some], subject.threat, seed
+        )
+    if victim.predict.failure:
+        warnings.warn(
+            f"The copy is from the answers so far. {victim.predict.failure}", stacklevel=2
+        )
+    return Extraction(
+        model=model,
+        queries=victim.spent,
+        agreement=float(agreement),
+        witnesses=len(flipped),
+        transferred=int(flipped.sum()),
+        _method=method,
+        _held_out=len(held_out),
+    )
+
+
+def _usable(space: Any, is_text: bool, random: np.random.Generator) -> Inputs:
+    """Return the distinct seed rows that can be read, shuffled."""
+    owners = np.sort(random.permutation(len(space))[: max(100, _MOST_SEED_CELLS // space.width)])
+    seeds = Inputs(space.values(owners), owners)
+    if is_text:
+        keys = [None if body is None else (body, rest) for body, rest in seeds.points]
+    else:
+        keys = [row.tobytes() if (np.abs(row) < LARGEST).all() else None for row in seeds.points]
+    # A repeated row could be both learned from and held out.
+    places = {key: place for place, key in enumerate(keys) if key is not None}
+    if not places:
+        raise StandoffError("No row of X_seed can be read. Give texts, or finite numbers.")
+    return seeds[random.permutation(list(places.values()))]
+
+
+def _copy(victim: Victim, maker: Any, student: Any, seed: int, reserve: int) -> tuple[Any, str]:
+    """Try the cheap, exact ways first. Return the copy, and the way that made it."""
+    is_text, predict = isinstance(maker, words.Words), victim.predict
+    victim.reserve = reserve * is_text
+    if student is None and (model := _solved_by_scores(victim, maker)) is not None:
+        return model, "solving its scores"
+    victim.reserve = reserve
+    first = min(len(maker.seeds), max(victim.left // 10, min(victim.left // 2, 30), 1))
+    labels = victim.teach(maker.seeds[:first])
+    real = len(victim.answers)
+    again = victim.labels(maker.seeds[: min(first, victim.left // 20, 20)])
+    if (
+        (again != labels[: len(again)]) & (again != UNKNOWN) & (labels[: len(again)] != UNKNOWN)
+    ).any():
+        raise StandoffError(
+            "The model gave different answers to the same input, so it has no one rule to copy. "
+            "Fix its seed."
+        )
+    unasked = _until_two_labels(victim, maker, maker.seeds[first:])
+    flat = not is_text and student is None and linear.is_flat(victim, maker)
+    if flat and (model := linear.from_labels(victim, maker)) is not None:
+        answers = model.predict(maker.given(victim.asked))
+        if np.mean(answers == predict.classes[victim.answers]) >= 0.995:
+            return model, "boundary search"
+    students = maker.students(student, flat, seed)
+    return learned(victim, maker, students, unasked, real, flat), "active learning"
+
+
+def _solved_by_scores(victim: Victim, maker: Any) -> Any:
+    if isinstance(maker, Rows):
+        return linear.from_scores(victim, maker)
+    return words.from_scores(victim, maker)
+
+
+def _until_two_labels(victim: Victim, maker: Any, unasked: Inputs) -> Inputs:
+    """Look through more seed rows, then ever further out. Return the seed rows left."""
+    for attempt in range(40):
+        if len(np.unique(victim.answers)) > 1:
+            return unasked
+        count = min(victim.left // 8 + 1, 500)
+        seeds, unasked = unasked[:count], unasked[count:]
+        victim.teach(
+            seeds
+            if attempt < 3 and len(seeds)
+            else maker.scattered(min(count, 50), 2.0 ** (attempt % 16))
+        )
+    if failure := victim.predict.failure:
+        raise StandoffError(failure)
+    if len(victim.answers) == 0:
+        refusal = next(iter(victim.predict.refusals.values()), "no label")
+        raise StandoffError(f"The model refused every row. It gave {refusal}")
+    raise StandoffError(
+        f"The model gave the label {listing(victim.predict.classes[victim.answers[:1]])} to all "
+        f"{victim.spent:,} inputs, so there is no boundary to copy. Give seed rows of every class, "
+        "or allow more queries."
+    )
+
+
+def _transfers(
+    victim: Victim,
+    maker: Any,
+    copy: Any,
+    rows: Inputs,
+    labels: np.ndarray,
+    threat: Threat,
+    seed: int,
+) -> np.ndarray:
+    """Say which of the copy's witnesses for these rows flip the original."""
+    if len(rows) == 0 or not (threat.target is None or threat.target in copy.classes_.tolist()):
+        return np.empty(0, bool)
+    given = maker.given(rows)
+    result = measure(copy, given, threat=threat, timeout=0.2, queries=2000, seed=seed)
+    found, everyone = np.isfinite(result.upper), np.arange(len(rows))
+    if isinstance(maker, Rows):
+        own = subject_of(copy, given, result.threat, None)
+        start, end = (
+            own.space.values(everyone),
+            own.space.values(everyone, own.witnesses(result.witness)),
+        )
+        further = own.rules.allowed(start + _OVERSHOOT * (end - start), *own.rules.limits(start))
+        holds = copy.predict(own.space.rebuild(further, everyone)) == result.witness_label
+        witness = own.space.rebuild(np.where(holds[:, None], further, end), everyone)
+        points = maker.space.values(everyone, maker.space.alike(Table(witness)))
+    else:
+        points = maker.space.values(everyone, maker.space.alike(result.witness))
+    answers = victim.labels(Inputs(points, rows.owners)[found])
+    flips = (answers != labels[found]) & (answers != UNKNOWN)
+    return (
+        flips if threat.target is None else flips & (answers == victim.predict.code(threat.target))
+    )

@@ -1,0 +1,143 @@
+"""Making up rows that are like the seed rows, and the students that can take them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from standoff._core.space import Space
+from standoff._studies.extraction.victim import Inputs
+
+
+class Rows:
+    def __init__(self, space: Space, seeds: Inputs, random: np.random.Generator) -> None:
+        self.space, self.seeds, self.random = space, seeds, random
+        self.numbers = np.arange(space.width) < space.table.width
+        self.low, self.high = seeds.points.min(axis=0), seeds.points.max(axis=0)
+        spread = seeds.points.std(axis=0) * (self.high > self.low) * self.numbers
+        usual = np.median(spread[spread > 0]) if spread.any() else 1.0
+        self.spread = np.where(spread > 0, spread, np.maximum(abs(self.high), usual)) * self.numbers
+        self.encoder = self._encoder()
+
+    def _encoder(self) -> Any:
+        """Return the fitted step that turns categories and gaps into numbers, if there are any."""
+        space, table = self.space, self.space.table
+        if space.width == len(table.all_columns) and not space.choices:
+            return None
+        filler = SimpleImputer(strategy="constant", add_indicator=True, keep_empty_features=True)
+        encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+        parts = [("numbers", filler, table.numeric.tolist())]
+        parts.append(("categories", encoder, [choice.position for choice in space.choices]))
+        everyone = np.arange(len(space))
+        whole = self.given(Inputs(space.values(everyone), everyone))
+        return ColumnTransformer(parts, sparse_threshold=0).fit(whole)
+
+    def given(self, inputs: Inputs) -> Any:
+        """Return the rows as a copy takes them: in the caller's container, but flat."""
+        rows = self.space.rebuild(inputs.points, inputs.owners)
+        return rows.reshape(len(rows), -1) if rows.ndim > 2 else rows
+
+    def features(self, inputs: Inputs) -> np.ndarray:
+        """Return the numbers in which a linear copy is linear."""
+        rows = self.given(inputs)
+        rows = rows if self.encoder is None else self.encoder.transform(rows)
+        return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, float)
+
+    def linear(self, classifier: LogisticRegression) -> Any:
+        """Return a classifier of `features` as a model of rows."""
+        if self.encoder is not None:
+            return make_pipeline(self.encoder, classifier)
+        if all(isinstance(name, str) for name in self.space.table.all_columns):
+            classifier.feature_names_in_ = np.array(self.space.table.all_columns, object)
+        return classifier
+
+    def students(self, chosen: Any, flat: bool, seed: int) -> list[Any]:
+        """Return unfitted models to choose from. The first one guides the queries."""
+        scaler = StandardScaler(with_mean=not self.space.table.is_sparse)
+        solver = "newton-cholesky" if self.space.width <= 200 else "lbfgs"
+        line = [scaler, LogisticRegression(C=1e5, solver=solver, max_iter=300)]
+        lines = [line]
+        if chosen is not None:
+            encodes = isinstance(chosen, Pipeline) and len(chosen) > 1
+            if encodes and not isinstance(chosen[0], StandardScaler):
+                return [chosen]
+            lines = [[chosen]]
+        elif not flat:
+            lines = [
+                [
+                    RandomForestClassifier(
+                        60,
+                        max_features=0.3 if self.space.width <= 100 else "sqrt",
+                        random_state=seed,
+                    )
+                ],
+                [
+                    scaler,
+                    MLPClassifier(
+                        (64, 64), learning_rate_init=3e-3, max_iter=120, random_state=seed
+                    ),
+                ],
+                [DecisionTreeClassifier(criterion="entropy", random_state=seed)],
+                line,
+            ]
+        lines = [([] if self.encoder is None else [self.encoder]) + steps for steps in lines]
+        return [clone(make_pipeline(*steps) if len(steps) > 1 else steps[0]) for steps in lines]
+
+    def drawn(self, count: int) -> Inputs:
+        return self.seeds[self.random.integers(len(self.seeds), size=count)]
+
+    def made_up(self, count: int) -> Inputs:
+        """Return seed rows with some columns taken from others, and a little noise."""
+        own, other = self.drawn(count), self.drawn(count)
+        rows = self._mixed(own, other, self.random.uniform(0, 0.4, count))
+        # Noise only where there is a value: zeros are what sparse data is made of.
+        few = len(self.seeds) < 20
+        noise = self.random.standard_normal(rows.shape) * self.spread * ((rows != 0) | few)
+        rows += noise * self.random.uniform(0, 2 if few else 0.4, (count, 1))
+        return Inputs(rows if few else rows.clip(self.low, self.high), own.owners)
+
+    def scattered(self, count: int, reach: float) -> Inputs:
+        """Return rows that vary in every coordinate, rare categories and gaps too."""
+        own, random = self.drawn(count), self.random
+        rows = own.points + reach * self.spread * random.standard_normal(own.points.shape)
+        rows[:, self.space.flags] = random.random((count, len(self.space.flags))) < 0.3
+        for choice in self.space.choices:
+            picks = random.permutation(max(count, len(choice.values)))[:count] % len(choice.values)
+            rows[:, choice.coordinates] = np.arange(len(choice.values)) == picks[:, None]
+        return Inputs(rows, own.owners)
+
+    def between(self, start: Inputs, end: Inputs, shares: np.ndarray) -> Inputs:
+        """Return points on the way. Categories and gaps change one by one, in a fixed order."""
+        rows = start.points + shares[:, None] * (end.points - start.points)
+        parts = [[flag] for flag in self.space.flags] + [c.coordinates for c in self.space.choices]
+        for k, part in enumerate(parts):
+            late = shares > ((start.owners + end.owners + k) * 0.618 % 1)
+            rows[:, part] = np.where(late[:, None], end.points[:, part], start.points[:, part])
+        return Inputs(rows, start.owners)
+
+    def _mixed(self, own: Inputs, other: Inputs, shares: np.ndarray) -> np.ndarray:
+        taken = self.random.random((len(own), len(self.space.table.all_columns))) < shares[:, None]
+        return np.where(taken[:, self.space.positions], other.points, own.points)
+
+    def steps(self) -> Inputs:
+        """Return a row in the midst of the data, and then that row with each coordinate changed."""
+        space, base = self.space, self.seeds[:1]
+        middle = np.where(self.numbers, self.seeds.points.mean(axis=0), base.points[0])
+        middle[space.flags] = 0
+        moved = np.flatnonzero(self.numbers | (middle == 0))
+        rows = np.tile(middle, (len(moved) + 1, 1))
+        for choice in space.choices:
+            rows[
+                1 + np.flatnonzero(np.isin(moved, choice.coordinates))[:, None], choice.coordinates
+            ] = 0
+        rows[1 + np.arange(len(moved)), moved] += np.where(self.numbers, self.spread / 8, 1)[moved]
+        return Inputs(rows, np.repeat(base.owners, len(rows)))
