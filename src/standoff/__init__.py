@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from standoff._files.results import load, save
     from standoff._run.check import check
     from standoff._run.measure import measure
+    from standoff._studies.extraction.extract import extract
 
 __all__ = [
     "KLNeighborsClassifier",
@@ -18,6 +19,7 @@ __all__ = [
     "StandoffError",
     "Threat",
     "check",
+    "extract",
     "load",
     "measure",
     "save",
@@ -30,6 +32,7 @@ _HOMES = {
     "StandoffError": "_core.errors",
     "Threat": "_core.threat",
     "check": "_run.check",
+    "extract": "_studies.extraction.extract",
     "load": "_files.results",
     "measure": "_run.measure",
     "save": "_files.results",

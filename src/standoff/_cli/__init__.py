@@ -9,6 +9,7 @@ import click
 
 from standoff._cli.check import check
 from standoff._cli.demo import demo
+from standoff._cli.extract import extract
 from standoff._cli.fit import fit
 from standoff._cli.measure import measure
 from standoff._cli.terminal import tell
@@ -44,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, measure, check],
+    commands=[demo, fit, measure, check, extract],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="standoff", message="standoff %(version)s")
