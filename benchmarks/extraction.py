@@ -23,7 +23,7 @@ MODELS = {
     "logistic": lambda: make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
     "tree": lambda: DecisionTreeClassifier(max_depth=8, random_state=0),
     "forest": lambda: RandomForestClassifier(50, random_state=0),
-    "network": lambda: MLPClassifier((32,), learning_rate_init=0.01, random_state=0),
+    "network": lambda: MLPClassifier((32,), learning_rate_init=0.01, max_iter=1000, random_state=0),
     "bayes": lambda: make_pipeline(CountVectorizer(), MultinomialNB()),
 }
 # The data, the original, what it answers with, and the queries allowed.

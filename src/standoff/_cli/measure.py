@@ -10,8 +10,8 @@ import click
 
 from standoff._cli.black_box import open_model, program_options
 from standoff._cli.options import encoding_option, label_option, labels_option, text_option
-from standoff._cli.terminal import show, tell, verdict_line
-from standoff._core.errors import plain
+from standoff._cli.terminal import counted, show, tell, verdict_line
+from standoff._core.errors import StandoffError, plain
 
 if TYPE_CHECKING:
     from standoff._core.result import Result
@@ -100,6 +100,7 @@ def measure(
     from standoff._files.texts import read_texts
     from standoff._files.threats import read_threat
     from standoff._files.writing import check_output
+    from standoff._run.searching import CUT_SHORT
 
     if output is not None:
         check_output(output, model_path, data_path, labels, threat_path, starts)
@@ -136,6 +137,8 @@ def measure(
         click.echo(_json(result, budget))
     else:
         show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+    if cut_short := [note for note in result.note if note.startswith(CUT_SHORT)]:
+        raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -38,7 +38,8 @@ def _as_array(given: Any, rows: int) -> np.ndarray:
     try:
         answer = np.asarray(given)
         if answer.dtype.kind == "U" and isinstance(given, list | tuple):
-            answer = np.array(given, object)  # NumPy would turn numbers beside text into text
+            mixed = np.array(given, object)  # NumPy turns numbers beside text into text
+            answer = answer if (mixed == answer).all() else mixed
         if answer.ndim == 2 and answer.shape[1] > 1 and answer.dtype.kind not in "biuf":
             answer = answer.astype(object).astype(float)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -9,7 +9,7 @@ import numpy as np
 from standoff._core.errors import Unsupported
 from standoff._core.result import is_exact
 from standoff._core.table import part, with_part
-from standoff._core.task import UNKNOWN, Brackets, Stop, Task
+from standoff._core.task import UNKNOWN, Brackets, Task
 from standoff._forms import Form
 from standoff._run.predictor import Predictor
 

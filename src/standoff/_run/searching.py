@@ -17,6 +17,7 @@ from standoff._solvers import queries
 # A search ends a hair past the boundary, where the model's rounding can depend on the rest of the
 # batch. So a witness is offered a little further out, then as found, then well out.
 _STRETCHES = (1 + 2e-5, 1.0, 1.01)
+CUT_SHORT = "The search was cut short."
 _ERRATIC = (
     "The model gave different answers to the same input, so no witness can be trusted. Fix its "
     "seed, and see that no row's answer depends on the others in the batch."
@@ -68,7 +69,7 @@ def _faults(batch: Batch, erratic: np.ndarray, cut_short: np.ndarray) -> dict[in
     predict = batch.predict
     faults = dict.fromkeys(batch.index[erratic].tolist(), _ERRATIC)
     if predict.failure is not None:
-        note = f"The search was cut short. {predict.failure}"
+        note = f"{CUT_SHORT} {predict.failure}"
         faults |= dict.fromkeys(batch.index[cut_short].tolist(), note)
     return faults
 

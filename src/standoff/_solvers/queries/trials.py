@@ -101,7 +101,7 @@ class Trials:
         return changes / self.task.rules.scale if self._scaled else changes
 
     def attempt(self, rows: np.ndarray, changes: np.ndarray) -> Flips:
-        """Ask about each change, as the rules round it. One that does not flip has no finite size."""
+        """Ask about each change, as the rules round it. Its size is infinite unless it flips."""
         points = self.points(rows, changes)
         labels, sizes = self.labels(rows, points), np.full(len(rows), np.inf)
         hits = np.flatnonzero(labels != UNKNOWN)

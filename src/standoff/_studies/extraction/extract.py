@@ -92,7 +92,8 @@ def extract(
         or not is_classifier(student)
     ):
         raise StandoffError(
-            f"student must be a scikit-learn classifier, such as DecisionTreeClassifier(), not {student!r:.80}."
+            "student must be a scikit-learn classifier, such as DecisionTreeClassifier(), "
+            f"not {student!r:.80}."
         )
     threat = threat or (WORDS if holds_texts(X_seed) else "l2")
     classes = np.asarray(predict.classes_) if hasattr(predict, "classes_") else None

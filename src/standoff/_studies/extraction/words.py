@@ -1,4 +1,4 @@
-"""Making up texts from the seed texts' words, and reading a filter's word weights off its scores."""
+"""Making up texts from the seeds' words, and reading a filter's word weights off its scores."""
 
 from typing import Any
 
