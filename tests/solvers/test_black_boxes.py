@@ -29,7 +29,7 @@ def to_halfspace(gap, weights, room, norm):
     return np.linalg.norm(change, ORDERS[norm])
 
 
-@pytest.mark.parametrize("seed", SEEDS[:2])
+@pytest.mark.parametrize("seed", SEEDS[: max(1, len(SEEDS) // 6)])
 @pytest.mark.parametrize("norm", ORDERS)
 @pytest.mark.parametrize(("scored", "queries"), [(False, 1200), (True, 150)])
 def test_a_flat_boundary_is_reached_under_every_rule(scored, queries, norm, seed):
@@ -53,11 +53,11 @@ def test_a_flat_boundary_is_reached_under_every_rule(scored, queries, norm, seed
     )
     assert (truth * (1 - 1e-9) <= result.upper).all()
     assert np.mean(result.upper / truth) < 1.05
-    asked = np.concatenate(asked)
-    assert len(asked) == result.queries.sum()
+    seen = np.concatenate(asked)
+    assert len(seen) == result.queries.sum()
     assert result.queries.max() <= queries
-    assert ((asked >= 0) & (asked <= scale)).all()
-    assert np.isin(asked[:, 0], X[:, 0] * scale[0]).all()
+    assert ((seen >= 0) & (seen <= scale)).all()
+    assert np.isin(seen[:, 0], X[:, 0] * scale[0]).all()
     check(result, model)
 
 

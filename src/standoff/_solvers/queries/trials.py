@@ -75,6 +75,7 @@ class Trials:
         # With few columns a turn has few probes, and most of its calls go to bisection.
         plenty = oracle.left().max() >= 100 * (self.width + 10)
         self.ways = 3 if plenty and self.width <= 32 else 1
+        rules.sizes(task.rows[:1], self.best[:1])  # compiles, before the clock starts
         self._scaled, self._started = bool((rules.scale != 1).any()), time.perf_counter()
         # No change is smaller than one whole step, or than one column.
         steps = np.where(rules.grouped, 1.0, self.unit)[rules.movable]
