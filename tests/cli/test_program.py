@@ -41,7 +41,9 @@ def folder(tmp_path, monkeypatch):
     ],
 )
 def test_a_program_is_measured(program, options, label):
-    rows = json.loads(run("measure", program, f"{options} --queries 150 --timeout inf --json").stdout)["rows"]
+    rows = json.loads(
+        run("measure", program, f"{options} --queries 150 --timeout inf --json").stdout
+    )["rows"]
     assert [row["upper"] for row in rows] == pytest.approx([1, 1], rel=0.02)
     assert (rows[0]["label"], rows[0]["lower"]) == (label, 0)
 
@@ -114,5 +116,7 @@ def test_bogofilter_is_driven(tmp_path):
         subprocess.run([*command, flag], input=message.encode(), check=True)
     filter = Program([*command, "-M", "-T"], feed="mbox", prints="first-word", exit_codes=(0, 1, 2))
     threat = standoff.Threat("words", mail=True)
-    result = standoff.measure(filter, [spam], threat=threat, starts=[ham], queries=200, timeout=None)
+    result = standoff.measure(
+        filter, [spam], threat=threat, starts=[ham], queries=200, timeout=None
+    )
     assert (result.label[0], result.upper[0]) == ("S", 1)

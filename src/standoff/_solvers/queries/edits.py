@@ -62,6 +62,8 @@ def exchange(
         goal = size * (1 - 10 ** random.uniform(-3, -1, len(owners)))
         if norm == "l0":
             push = spread * 4 ** random.uniform(-1, 2, len(owners))
+            inside = np.minimum(room[everyone, column], spread) * random.random(len(owners))
+            push = np.where(random.random(len(owners)) < 0.3, inside, push)
             further = random.choice([1.0, 1.0, 2.0, 10.0], (len(owners), 1))
             changes = np.where(
                 numbers, (changes * further).clip(-1e4 * spread, 1e4 * spread), changes
@@ -80,6 +82,11 @@ def exchange(
         changes = changes.clip(low, high)
         if norm != "l0":
             changes = _resized(trials, changes, goal)
+        if norm != "l0" and trials.unit.any():
+            # Rounding to the nearest would often undo the saving, so whole numbers round inward.
+            steps = quotient(changes, trials.unit)
+            steps = np.trunc(steps + np.sign(steps) * (1e-9 + random.random(steps.shape) ** 3))
+            changes = np.where(trials.unit > 0, steps * trials.unit, changes)
         _keep_best(trials, at, changes, count, sideways=True)
     if norm != "l0" and len(gained := np.flatnonzero(at.size < start)):
         at.put(gained, follow(trials, at.part(gained), None, 0.03, 0.004, 7))

@@ -47,6 +47,8 @@ class Openings:
     def _try(self, rows: np.ndarray, changes: np.ndarray, most: int) -> None:
         """Keep the smallest few flips of each row, and shorten them roughly."""
         going = self.trials.open_rows()[rows]
+        if not going.any():
+            return
         tried = self.trials.attempt(rows[going], changes[going])
         tried = tried.part(np.isfinite(tried.size) & (ranks(tried.row, tried.size) < most))
         if self.trials.task.norm != "l0":
@@ -85,36 +87,42 @@ class Openings:
         )
 
     def _from_columns(self, rows: np.ndarray, columns: np.ndarray, most: int, first: bool) -> None:
-        """Move one column as far as could still be a gain, each way."""
-        trials, grouped = self.trials, self.trials.task.rules.grouped
+        """Move one column at a time, each way, in sweeps of several lengths while `most` lasts."""
+        trials, grouped, is_l0 = (
+            self.trials,
+            self.trials.task.rules.grouped,
+            self.trials.task.norm == "l0",
+        )
         moves = np.concatenate([columns + 1, -1 - columns[~grouped[columns]]])
-        for far in (1.0, 30.0, 1e4) if first else (10 ** trials.random.uniform(-1.5, 1),):
+        # A column's middle can flip a row where neither of its ends does.
+        shares = trials.random.random(12 if is_l0 else 2) ** 2
+        ends = [(1.0, 1.0, 0.0), (30.0, 1.0, 1.0), (1e4, 1.0, 30.0)] if first else []
+        for far, share, covered in [*ends, *((1.0, share, 0.0) for share in shares)]:
             order = trials.random.permutation(moves)[:most]
-            most -= len(order)
-            reach = np.full(len(rows), far * self.spread)
-            if trials.task.norm != "l0":
-                reach = np.where(np.isinf(trials.size[rows]), reach, 1.5 * trials.size[rows])
-            for part in np.array_split(
-                order, 1 + len(order) * len(rows) * trials.width // _MOST_CELLS
-            ):
+            cells = len(order) * len(rows) * trials.width
+            for part in np.array_split(order, 1 + cells // _MOST_CELLS):
                 column, sign = np.abs(part) - 1, np.sign(part)
                 room = np.where(
                     sign > 0, trials.high[rows][:, column], -trials.low[rows][:, column]
                 )
-                # Where the last, shorter reach met the side of the box, the answer is known.
-                known = (
-                    far / 300 * self.spread
-                    if first and far > 30
-                    else self.spread * (first and far > 1)
-                )
-                place, move = np.nonzero(room > known)
+                # Where a shorter sweep met the side of the box, the answer is known.
+                wanted = (room > covered * self.spread) & (~grouped[column] | (share * far == 1))
+                place, move = np.nonzero(wanted)
+                reach = np.full(len(place), far * self.spread)
+                if not is_l0:  # just as far as could still lead to a gain
+                    best = trials.size[rows[place]]
+                    reach = np.where(np.isinf(best), reach, 1.5 * best)
+                lengths = share * np.minimum(reach, room[place, move])
+                lengths = np.maximum(lengths, trials.unit[column[move]])
                 changes = np.zeros((len(place), trials.width))
-                lengths = np.maximum(reach[place], trials.unit[column[move]])
-                lengths = np.where(grouped[column[move]], 2.0, lengths)
-                changes[np.arange(len(place)), column[move]] = sign[move] * lengths
+                changes[np.arange(len(place)), column[move]] = np.where(
+                    grouped[column[move]], 2.0, sign[move] * lengths
+                )
                 self._try(rows[place], changes, 6)
-            if trials.task.norm != "l0":
-                rows = rows[np.isinf(trials.size[rows])]
+                most -= int(wanted.sum(axis=1).max(initial=0))
+            rows = rows if is_l0 else rows[np.isinf(trials.size[rows])]
+            if most <= 0 or len(rows) == 0:
+                return
 
     def _by_chance(self, rows: np.ndarray, count: int, first: bool) -> None:
         """Try noise of growing size: once for variety, and on and on for a row with no flip."""

@@ -32,12 +32,15 @@ class Walkers:
         self.idle = np.zeros(count)  # effort since the last gain
         self.probes = probes_for(self.width, allowance)
         self.variants = int(np.clip(trials.ways * allowance // 500, 1, 8 + 2 * trials.ways))
+        self.variants = max(self.variants, 3 * trials.task.rules.discrete)  # many round to no gain
         self.edits = 6 if trials.ways == 1 else 4  # calls in one move by columns
         self.rounds = 0
         # The gain per query that each move promises: a guess at first, then what it has done.
         self.promise = np.array([0.3, 0.6, 0.02, 0.02, 0.01]) / (self.probes + 20)
         self.promise[_PRUNE] *= {"l0": 100, "l1": 30}.get(trials.task.norm, 1)
-        self.promise[_EXCHANGE] *= 10 if trials.task.rules.discrete else 1
+        self.promise[_EXCHANGE] *= (
+            (30 if trials.task.rules.groups else 10) if trials.task.rules.discrete else 1
+        )
         self.credit = np.zeros(len(_MOVES))  # queries owed to each
 
     def advance(self, walkers: np.ndarray, allowance: int) -> None:
