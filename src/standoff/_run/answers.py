@@ -1,5 +1,6 @@
 """What a model returns, read as labels or scores, or refused with the reason."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -64,10 +65,10 @@ def distinct_labels(answer: np.ndarray) -> tuple[np.ndarray, Any]:
     try:
         places, labels = pd.factorize(answer.reshape(len(answer)))
     except TypeError:
-        places, labels = np.zeros(0, int), [x for x in answer.flat if not np.isscalar(x)]
+        places, labels = np.arange(len(answer)), answer.ravel()
     for label in labels:
         measured = isinstance(label, float | np.floating) and not float(label).is_integer()
-        if measured or isinstance(label, complex | list | dict | set | tuple | np.ndarray):
+        if measured or isinstance(label, complex | tuple) or not isinstance(label, Hashable):
             raise ModelFailed(
                 f"The model returned {f'{label:g}' if measured else f'{label!r:.80}'}, which is "
                 "not a label. Return labels, or one column of scores for each class."
@@ -90,4 +91,7 @@ def cut(scores: np.ndarray, threshold: float, classes: Any) -> np.ndarray:
     """Return the label that a threshold gives each row, and None for a score of NaN."""
     last = scores.reshape(len(scores), -1)[:, -1]
     labels = np.asarray(classes)[(last >= threshold).astype(int)]
-    return np.where(np.isnan(last), None, labels.astype(object)) if np.isnan(last).any() else labels
+    if np.isnan(last).any():
+        labels = labels.astype(object)
+        labels[np.isnan(last)] = None
+    return labels
