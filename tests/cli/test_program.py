@@ -93,6 +93,15 @@ def test_a_program_is_copied():
     assert [*copy.coef_[0], *copy.intercept_] == pytest.approx([3, 4, -5])
 
 
+def test_a_filters_word_weights_are_copied():
+    Path("rows.csv").write_text("kind,text\n" + "ham,lunch at noon\nspam,win cash now\n" * 2)
+    script = """awk '{ print 1, 2 * gsub(/cash/, "") - gsub(/noon/, "") }'"""
+    run("extract", script, "--norm words --label kind --prints scores -o copy.skops")
+    counter, linear = load_model("copy.skops")
+    weights = dict(zip(counter.get_feature_names_out(), linear.coef_[0], strict=True))
+    assert {word: weight for word, weight in weights.items() if weight} == {"cash": 2, "noon": -1}
+
+
 @pytest.mark.parametrize(
     ("feed", "script"),
     [

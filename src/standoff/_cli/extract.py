@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from standoff._cli.black_box import open_model, program_options
-from standoff._cli.options import label_option, text_option
+from standoff._cli.options import encoding_option, label_option, text_option
 from standoff._cli.terminal import show, tell
 
 _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
@@ -18,6 +18,7 @@ _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
 @click.argument("seed_path", metavar="SEED")
 @label_option
 @text_option
+@encoding_option
 @click.option(
     "--queries",
     default=10_000,
@@ -48,6 +49,7 @@ def extract(
     seed_path: str,
     label: str | None,
     text: tuple[str, ...],
+    encoding: str | None,
     queries: int,
     student: str | None,
     labels_only: bool,
@@ -64,14 +66,21 @@ def extract(
     that the model sees. They need no labels: a column named by --label is left out.
     """
     import standoff
+    from standoff._cli.texts import takes_texts, text_threat
     from standoff._files.data import read_data
     from standoff._files.models import save_model
+    from standoff._files.texts import read_texts
     from standoff._files.writing import check_output
 
     if output is not None:
         check_output(output, model_path, seed_path)
     model = open_model(model_path, program)
-    X, threat = read_data(seed_path, label=label, text=text, model=model).X, norm
+    threat: Any = norm
+    if takes_texts(model, seed_path, norm, None):
+        texts = read_texts(seed_path, label=label, text=text, encoding=encoding, model=model)
+        X, threat = texts.X, text_threat(model, texts, None)
+    else:
+        X = read_data(seed_path, label=label, text=text, model=model).X
     copy = standoff.extract(
         _LabelsOnly(model) if labels_only and program is None else model,
         X,
