@@ -48,9 +48,10 @@ def from_scores(victim: Victim, rows: Rows) -> Any:
     # Halfway to the middle, where probabilities have not yet rounded to 0 or 1.
     spare = rows.seeds[1 : 1 + min(_SPARE, victim.left - len(steps))]
     inputs = steps + rows.between(spare, steps[np.zeros(len(spare), int)], np.full(len(spare), 0.4))
-    scores = victim.scores(inputs)
-    if scores is None:
+    first = victim.scores(inputs[:1])  # alone, since a function may turn out to give labels
+    if first is None or (rest := victim.scores(inputs[1:])) is None:
         return None
+    scores = np.vstack([first, rest])
     features = rows.features(inputs)
     offsets, count = features - features[0], len(steps)
     scale = np.abs(offsets[:count]).max(axis=0).clip(1e-300)
