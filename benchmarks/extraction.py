@@ -61,7 +61,9 @@ def thirds(folder, name):
 def report(folder, name, kind, method, queries):
     X_train, y_train, X_seed, X = thirds(folder, name)
     model = MODELS[kind]()
-    model = make_pipeline(credit_encoder(X_train), model) if name == "adult" else model
+    if name == "adult":
+        encoder = credit_encoder(X_train).set_params(onehotencoder__handle_unknown="ignore")
+        model = make_pipeline(encoder, model)
     model.fit(X_train, y_train)
     copy = standoff.extract(getattr(model, method), X_seed, queries=queries)
     truth, guess = model.predict(X), copy.model.predict(X)
