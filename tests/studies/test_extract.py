@@ -79,6 +79,7 @@ def test_categories_and_gaps_are_copied(scored):
     frame = pd.DataFrame(ROWS[:, :2] / SCALES[:2], columns=["a", "b"])
     frame["kind"] = np.resize(["x", "y", "z"], len(frame))
     frame.loc[::7, "b"] = np.nan
+    whole = frame.dropna().astype({"a": int, "b": int})
 
     def model(rows):
         score = rows.a - rows.b.fillna(0.3) + rows.kind.map({"x": 0, "y": 1, "z": -1}).astype(float)
@@ -87,6 +88,7 @@ def test_categories_and_gaps_are_copied(scored):
     copy, truth = extract(model, frame[:300], queries=1500), model(frame[300:])
     assert (
         np.mean(copy.model.predict(frame[300:]) == (truth.argmax(1) if scored else truth)) > 0.998
+    assert len(copy.model.predict(whole)) == len(whole)
     )
 
 

@@ -33,7 +33,7 @@ class Rows:
         space, table = self.space, self.space.table
         if space.width == len(table.all_columns) and not space.choices:
             return None
-        filler = SimpleImputer(strategy="constant", add_indicator=True, keep_empty_features=True)
+        filler = SimpleImputer(add_indicator=True, keep_empty_features=True)
         encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
         parts = [("numbers", filler, table.numeric.tolist())]
         parts.append(("categories", encoder, [choice.position for choice in space.choices]))
