@@ -88,8 +88,8 @@ def test_categories_and_gaps_are_copied(scored):
     copy, truth = extract(model, frame[:300], queries=1500), model(frame[300:])
     assert (
         np.mean(copy.model.predict(frame[300:]) == (truth.argmax(1) if scored else truth)) > 0.998
-    assert len(copy.model.predict(whole)) == len(whole)
     )
+    assert len(copy.model.predict(whole)) == len(whole)
 
 
 @pytest.mark.parametrize("student", [None, KNeighborsClassifier(1)])
