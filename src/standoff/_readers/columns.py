@@ -16,6 +16,9 @@ from standoff._readers.pipeline import Front
 
 NO_NUMBER = -1
 _CELLS_PER_CALL = 1 << 22
+_ROWS_WORTH_A_CALL = 2048
+
+Side = Callable[[np.ndarray], np.ndarray]
 
 
 class Cuts(NamedTuple):
@@ -30,7 +33,14 @@ class ColumnWise:
         self.front, space = front, front.space
         # The real steps do their own clipping.
         ends = np.full(space.width, np.inf)
-        self.inputs = replace(front.inputs, floor=-ends, ceiling=ends)
+        self.is_bent = bool(bends := front.features.bends)
+        outline = front.features.finished(space.table.dtype, False) if bends else front.inputs
+        self.inputs = replace(outline, floor=-ends, ceiling=ends)
+        self.edges = -ends  # per coordinate: the steps are monotone only above this
+        for _, numbers, edge in (bend for bend in bends if bend.edge > -np.inf):
+            if (np.isfinite(self.edges[numbers]) & (self.edges[numbers] != edge)).any():
+                raise Unsupported("two steps that take different ranges of one column")
+            self.edges[numbers] = edge
         used = (abs(self.inputs.matrix) + self.inputs.errors).tocoo()
         self.columns = np.full(used.shape[1], -1)  # per feature: the table's column, if it has one
         self.columns[used.col] = space.positions[used.row]
@@ -41,6 +51,7 @@ class ColumnWise:
         self.numbers[used.col[is_number]] = used.row[is_number]
         self.row = front.probes(self.inputs.unreadable)[0]  # a readable row with no gaps
         self.row[space.flags] = 0
+        self.row = np.maximum(self.row, self.edges + 1)
 
     def features(self, points: np.ndarray) -> np.ndarray:
         """Return the real features, in the dtype that the classifier is given."""
@@ -71,26 +82,72 @@ class ColumnWise:
             answers[asked] = real
         return answers
 
-    def cuts(self, features: np.ndarray, side: Callable[[np.ndarray], np.ndarray]) -> Cuts:
-        """Find where `side`, given one value for each of these features, changes its answer."""
-        dtype, coordinates = self.front.space.table.dtype, self.numbers[features]
-        whole = np.dtype(f"i{dtype.itemsize}")
+    def cuts(
+        self, features: np.ndarray, side: Side, near: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> Cuts:
+        """Find where `side`, given lines of one value for each feature, changes its answer.
 
-        def value(rank: np.ndarray) -> np.ndarray:
-            return np.copysign(abs(rank).astype(whole).view(dtype), rank).astype(float)
+        `near` is a guess at each cut, and at how far off that can be. It only saves time.
+        """
+        ranks, edges = _Ranks(self.front.space.table.dtype), self.edges[self.numbers[features]]
 
-        def side_at(rank: np.ndarray) -> np.ndarray:
-            return side(self.at(features, coordinates, value(rank)))
+        def side_at(which: np.ndarray, lines: np.ndarray) -> np.ndarray:
+            asked = np.tile(features[which], len(lines))
+            real = self.at(asked, self.numbers[asked], ranks.values(lines.ravel()))
+            values = np.zeros((len(lines), len(features)), real.dtype)
+            values[:, which] = real.reshape(lines.shape)
+            return side(values)[:, which]
 
-        # Any further out, and a scaler might overflow float32.
+        # Any further out, and a scaler might overflow float32. A power overflows much sooner, so
+        # the search spreads out no further than it must.
         far = 1e15 if self.inputs.dtype == np.float32 and self.front.steps else 1e38
-        high = np.full(len(features), np.array(far, dtype).view(whole), np.int64)
-        low, below = -high, side_at(-high)
-        crossed = below != side_at(high)
-        if not (crossed.all() or self.front.inputs.clips):
+        wide = np.full(len(features), 1.0 if self.is_bent else 2 * far)
+        centre, wider = near or (np.zeros(len(features)), wide)
+        centre, reach = centre.clip(-far, far), abs(centre) * ranks.step if near else wide
+        low, high = np.zeros((2, len(features)), np.int64)
+        below, crossed = np.zeros((2, len(features)), bool)
+        which = np.arange(len(features))
+        while len(which):
+            ends = np.clip([centre - reach, centre + reach], -far, far)
+            ends = ranks.of(np.maximum(ends, edges + (reach < far) / reach.clip(1)))
+            ends += ranks.values(ends) <= edges
+            (low[which], high[which]), sides = ends[:, which], side_at(which, ends[:, which])
+            below[which], crossed[which] = sides[0], sides[0] != sides[1]
+            which = np.flatnonzero(~crossed & (reach < 2 * far))
+            reach = np.maximum(reach * 64, 1e-9) if wider is wide else wider
+            wider = wide
+        if not (crossed.all() or self.is_bent or self.front.inputs.clips):
             raise Unsupported(f"a cut that only values beyond {far:g} cross")
-        while (low + 1 < high).any():
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            stays = side_at(middle) == below
-            low, high = np.where(stays, middle, low), np.where(stays, high, middle)
-        return Cuts(*(np.where(crossed, value(end), np.inf) for end in (low, high)))
+        while len(which := np.flatnonzero(crossed & (low + 1 < high))):
+            # A call costs as much as hundreds of rows, so few cuts are asked about many points.
+            rows = np.bincount(self.numbers[features[which]]).max()
+            width = max(*self.inputs.matrix.shape, len(features) // rows)
+            most = min(_ROWS_WORTH_A_CALL, _CELLS_PER_CALL // 16 // width) // rows
+            lines = _between(low[which], high[which], int(np.clip(most, 1, 255)))
+            stays = side_at(which, lines) == below[which]
+            passed = np.logical_and.accumulate(stays).sum(axis=0)
+            lines, each = np.vstack([low[which], lines, high[which]]), np.arange(len(which))
+            low[which], high[which] = lines[passed, each], lines[passed + 1, each]
+        return Cuts(*(np.where(crossed, ranks.values(end), np.inf) for end in (low, high)))
+
+
+class _Ranks:
+    """Numbers the floats of one dtype in their order, so that neighbours differ by 1."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype, self.whole, self.step = dtype, f"i{dtype.itemsize}", np.finfo(dtype).eps * 0.7
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        return abs(values).astype(self.dtype).view(self.whole) * np.sign(values).astype(np.int64)
+
+    def values(self, ranks: np.ndarray) -> np.ndarray:
+        return np.copysign(abs(ranks).astype(self.whole).view(self.dtype), ranks).astype(float)
+
+
+def _between(low: np.ndarray, high: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` lines of ranks that cut each range into even parts."""
+    spans = (high - low).view(np.uint64)  # it can pass the largest int64
+    count = min(count, int(spans.max()) - 1)
+    steps = np.maximum(spans // np.uint64(count + 1), 1)
+    offsets = np.minimum(np.arange(1, count + 1, dtype=np.uint64)[:, None] * steps, spans - 1)
+    return low + offsets.view(np.int64)

@@ -19,6 +19,14 @@ class Lookup(NamedTuple):
     values: np.ndarray | None  # None for a column of text that no encoder reads
 
 
+class Bend(NamedTuple):
+    """A monotone step that is not affine. Behind it, a map only says which feature follows what."""
+
+    name: str
+    numbers: np.ndarray  # the coordinates that it is not defined for at or below `edge`
+    edge: float
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Features:
     """Column `j` of `matrix` gives feature `j` from the coordinates and, in the last row, a 1.
@@ -35,6 +43,7 @@ class Features:
     narrow: bool  # some column of the table has fewer than 64 bits
     roundings: int = 0
     single: bool = False
+    bends: tuple[Bend, ...] = ()
 
     @classmethod
     def of(cls, space: Space) -> "Features":
@@ -105,7 +114,17 @@ class Features:
             factor = sparse.diags_array(factor.astype(float))
         factor = sparse.csc_array(factor, dtype=float)
         terms = int(np.diff(factor.indptr).max(initial=0))
+        if own.bends and terms > 1:
+            raise Unsupported(f"{own.bends[0].name}, followed by a step that mixes features")
         return own._rounded(own.matrix @ factor, own.sizes @ abs(factor), terms + 3, dtype)
+
+    def bent(self, name: str, edge: float = -np.inf) -> "Features":
+        """Apply a monotone function to each feature. It may be defined only above an edge."""
+        own = self.numbers()
+        if edge > -np.inf and (own.roundings or own.bends):
+            raise Unsupported(f"{name}, after another step has changed the numbers")
+        numbers = np.unique(own.matrix.indices[own.matrix.indices < own.numbers_count])
+        return replace(own, bends=(*own.bends, Bend(name, numbers, edge)))
 
     def _rounded(self, matrix: Any, sizes: Any, roundings: int, dtype: np.dtype) -> "Features":
         return replace(
@@ -171,4 +190,5 @@ def side_by_side(parts: list[Features]) -> Features:
         narrow=parts[0].narrow,
         roundings=max(part.roundings for part in parts),
         single=any(part.single for part in parts),
+        bends=tuple(bend for part in parts for bend in part.bends),
     )

@@ -29,6 +29,10 @@ class Front:
 
     def real_features(self, points: np.ndarray) -> Any:
         """Run the real steps. Return an array or a sparse matrix."""
+        rows = self.transformed(points)
+        return rows if sparse.issparse(rows) else np.asarray(rows)
+
+    def transformed(self, points: np.ndarray) -> Any:
         rows = self._as_given(points.copy(), np.zeros(len(points), int))
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -36,11 +40,17 @@ class Front:
                     rows = step.transform(rows)
         except Exception as error:
             raise Unsupported(f"a pipeline that raised {error!r} on rows like these") from None
-        return rows if sparse.issparse(rows) else np.asarray(rows)
+        return rows
+
+    @cached_property
+    def features(self) -> Features:
+        return through(self.steps, Features.of(self.space))
 
     @cached_property
     def inputs(self) -> InputMap:
-        table, features = self.space.table, through(self.steps, Features.of(self.space))
+        table, features = self.space.table, self.features
+        if features.bends:
+            raise Unsupported(features.bends[0].name)
         inputs = features.finished(table.dtype, table.is_sparse)
         if not self.steps:
             return inputs
