@@ -1,4 +1,7 @@
-"""Which of a model's input columns are categories: those that reach an encoder as they are."""
+"""Which of a model's input columns are categories: those that reach an encoder as they are.
+
+A booster that splits on categories counts as an encoder.
+"""
 
 from typing import Any
 
@@ -11,15 +14,20 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from standoff._core.errors import Unsupported
 from standoff._core.space import Categories
+from standoff._core.table import Table
+from standoff._readers.native import has_native_categories, native_categories, worded_columns
 from standoff._readers.steps import branches, flattened, imputed, selected, unwrapped
 
 ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
 _CHANGED = -1  # in place of the input column that a feature is a copy of
 
 
-def categories_of(model: Any) -> dict[int, Categories]:
-    """Return what the model knows of each categorical column, by its position."""
-    trace = _Trace()
+def categories_of(model: Any, table: Table | None = None) -> dict[int, Categories]:
+    """Return what the model knows of each categorical column, by its position.
+
+    With no table, a booster is taken to get by name the categories that it knows by name.
+    """
+    trace = _Trace(table)
     try:
         trace.through_model(model, np.arange(getattr(model, "n_features_in_", 0)))
     except Unsupported:
@@ -36,7 +44,8 @@ def _as_objects(known: np.ndarray) -> np.ndarray:
 
 
 class _Trace:
-    def __init__(self) -> None:
+    def __init__(self, table: Table | None) -> None:
+        self.worded = None if table is None else worded_columns(table.data)
         self.known: dict[int, list[np.ndarray]] = {}
         self.marks: dict[int, list[Any]] = {}
 
@@ -48,6 +57,11 @@ class _Trace:
         elif isinstance(classifier, CalibratedClassifierCV):
             for member in classifier.calibrated_classifiers_:
                 self.through_model(member.estimator, sources)
+        elif sources is not None and has_native_categories(classifier):
+            worded = None if self.worded is None else np.isin(sources, self.worded)
+            for feature, (known, _) in native_categories(classifier, worded).items():
+                if (column := int(sources[feature])) != _CHANGED:
+                    self.known.setdefault(column, []).append(np.asarray(known, object))
         elif isinstance(members := getattr(classifier, "estimators_", None), list):
             for member in members if not hasattr(classifier, "estimators_features_") else ():
                 self.through_model(member, sources)

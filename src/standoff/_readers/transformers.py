@@ -17,6 +17,8 @@ from standoff._core.errors import Unsupported
 from standoff._core.space import category_key
 from standoff._readers.categories import ENCODERS
 from standoff._readers.features import Features, side_by_side
+from standoff._readers.monotone import MONOTONE
+from standoff._readers.native import NativeCodes
 from standoff._readers.steps import branches, flattened, imputed, selected
 
 
@@ -71,8 +73,8 @@ def _clipped(features: Features, floor: np.ndarray, ceiling: np.ndarray) -> Feat
     """Clip features that are copies of the table's numbers."""
     features = features.numbers()
     matrix, ends = features.matrix, features.ends.copy()
-    if features.roundings:
-        raise Unsupported("a scaler that clips after another step has changed the numbers")
+    if features.roundings or features.bends:
+        return features.bent("a scaler that clips after another step has changed the numbers")
     columns = np.repeat(np.arange(features.count), np.diff(matrix.indptr))
     free = matrix.indices < features.numbers_count
     if ((matrix.data < floor[columns]) | (matrix.data > ceiling[columns]))[~free].any():
@@ -101,6 +103,8 @@ def _impute(step: Any, features: Features) -> Features:
     by_nan = mark is pd.NA or mark != mark
     if not by_nan and len(features.lookups) < features.count:
         raise Unsupported(f"an imputer that takes the number {mark!r} for a missing value")
+    if step.add_indicator and any(bend.edge > -np.inf for bend in features.bends):
+        raise Unsupported("an imputer that marks the values which another step cannot take")
     matrix, sizes = features.matrix.tocoo(copy=True), features.sizes.tocoo(copy=True)
     offsets, gaps = features.matrix[-1:].toarray()[0], np.isnan(matrix.data)
     flags = sparse.lil_array(matrix.shape)
@@ -194,4 +198,6 @@ _READERS: dict[type, Callable[[Any, Features], Features]] = {
     LinearDiscriminantAnalysis: _discriminants,
     SimpleImputer: _impute,
     **dict.fromkeys(ENCODERS, _encode),
+    **MONOTONE,
+    NativeCodes: lambda step, features: step.read(features),
 }

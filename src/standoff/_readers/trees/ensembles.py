@@ -1,0 +1,126 @@
+"""One reader for every kind of tree ensemble."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import ensemble, tree
+
+from standoff._core.errors import Unsupported
+from standoff._forms.fingerprint import fingerprint
+from standoff._forms.trees import Trees
+from standoff._readers.columns import ColumnWise
+from standoff._readers.native import (
+    NativeCodes,
+    has_native_categories,
+    native_categories,
+    worded_columns,
+)
+from standoff._readers.pipeline import Front
+from standoff._readers.steps import unwrapped
+from standoff._readers.trees import lgbm, scikit, xgb
+from standoff._readers.trees.agreement import require_agreement
+from standoff._readers.trees.boosters import LabelledBooster, booster_in
+from standoff._readers.trees.cells import on_cells
+from standoff._readers.trees.nodes import Nodes
+from standoff._readers.trees.tallies import SINGLE, Cutoff, Tally
+
+_PROBES = 16
+
+_LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Tally]]] = {
+    tree.DecisionTreeClassifier: scikit.lone_tree,
+    tree.ExtraTreeClassifier: scikit.lone_tree,
+    ensemble.RandomForestClassifier: scikit.forest,
+    ensemble.ExtraTreesClassifier: scikit.forest,
+    ensemble.BaggingClassifier: scikit.bagging,
+    ensemble.AdaBoostClassifier: scikit.ada_boost,
+    ensemble.GradientBoostingClassifier: scikit.gradient_boosting,
+    ensemble.HistGradientBoostingClassifier: scikit.histogram_boosting,
+}
+
+
+def is_trees(model: Any) -> bool:
+    return type(model) in _LAYOUTS or booster_in(model) is not None
+
+
+def read_cut_trees(
+    model: Any, front: Front, threshold: float, method: str, inclusive: bool, for_second: bool
+) -> Trees:
+    """Give one class the rows where the method's answer for it is above the threshold."""
+    threshold = threshold if inclusive else float(np.nextafter(threshold, np.inf))
+    return read_trees(model, front, Cutoff(threshold, int(for_second), method == "predict_proba"))
+
+
+def read_calibrated_trees(
+    model: Any, front: Front, chance: float, answer_at: Callable[[Any], Any]
+) -> Trees:
+    """Give the second class the rows whose calibrated probability is above `chance`.
+
+    `answer_at` undoes the calibration, which may have been worked out in float32.
+    """
+    steps, model = unwrapped(model)
+    with np.errstate(all="ignore"):
+        answers = answer_at(chance + np.array([-8, 0, 8]) * SINGLE)
+        unsure = np.ptp(answers) + 8 * SINGLE * (abs(answers[1]) + abs(answer_at(0.5)))
+    if not np.isfinite(unsure):
+        raise Unsupported(f"a threshold of {chance:g}, which only rounding reaches")
+    cutoff = Cutoff(float(answers[1]), 1, not hasattr(model, "decision_function"), float(unsure))
+    return read_trees(model, front.then(steps), cutoff)
+
+
+def read_trees(model: Any, front: Front, cutoff: Cutoff | None = None) -> Trees:
+    if cutoff is not None and len(model.classes_) != 2:
+        raise Unsupported("a threshold on more than two classes")
+    given, coded = None, front
+    if has_native_categories(model):
+        given = front.transformed(_readable_row(front))
+        worded = np.isin(np.arange(given.shape[1]), worded_columns(given))
+        if (codes := NativeCodes(native_categories(model, worded))).known:
+            coded = front.then([codes])
+    layout = _LAYOUTS.get(type(model))
+    nodes, tally = layout(model) if layout else _boosted(model, given)
+    cells, splits, inputs = on_cells(nodes, steps := ColumnWise(coded))
+    scores = tally.scores(nodes, cutoff)
+    if len(scores.base) != len(model.classes_):
+        raise Unsupported("trees whose scores do not match the classes")
+    points = np.maximum(front.probes(inputs.unreadable), steps.edges + 1)[:_PROBES]
+    require_agreement(model, front.transformed(points), steps.features(points), nodes, tally)
+    # The last digits of a logarithm differ between machines, so those cuts count as float32.
+    with np.errstate(over="ignore"):
+        ends = cells.most.astype(np.float32)
+    return Trees(
+        cells=cells,
+        splits=splits,
+        scores=scores,
+        inputs=inputs,
+        classes=np.asarray(model.classes_),
+        fingerprint=fingerprint(model.classes_.tolist(), ends, *splits, *scores[:3]),
+    )
+
+
+def _readable_row(front: Front) -> np.ndarray:
+    """Return a row that the steps can take, to learn what kind of table they hand on."""
+    unreadable = np.zeros(front.space.width, bool)
+    unreadable[front.space.flags] = True
+    row = front.probes(unreadable)[:1]
+    row[0, : front.space.table.width] = np.rint(row[0, : front.space.table.width])
+    for _, numbers, edge in front.features.bends:
+        row[0, numbers] = np.maximum(row[0, numbers], edge + 1)
+    return row
+
+
+def _boosted(model: Any, given: Any) -> tuple[Nodes, Tally]:
+    library, booster = booster_in(model) or ("", None)
+    raw = type(model) is LabelledBooster
+    if library == "xgboost":
+        # Only the classifier stops at the best round.
+        best = None if raw else getattr(model, "best_iteration", None)
+        rounds, missing = None if best is None else best + 1, np.nan if raw else model.missing
+        return xgb.read(booster, rounds, missing, sparse.issparse(given), 0.0 if raw else None)
+    if not raw and callable(model.objective):
+        raise Unsupported("an objective of the model's own")
+    if not raw and any(k.startswith("pred") and v for k, v in model.get_params().items()):
+        raise Unsupported("LightGBM's options for prediction, such as pred_early_stop")
+    # Whole numbers in an array keep their dtype, and the library casts that to float32.
+    return lgbm.read(booster, isinstance(given, np.ndarray) and given.dtype.kind in "biu")
