@@ -1,0 +1,1 @@
+"""The exact search for tree ensembles. docs/trees.md describes it."""
