@@ -33,6 +33,13 @@ TRUSTED = [
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
     "sklearn.tree._tree.Tree",
     "sklearn.utils.validation.check_array",
+    # Boosters, which `model_boosters` validates. Regressors and rankers get a message of their own.
+    "collections.OrderedDict",
+    "lightgbm.basic.Booster",
+    "xgboost.core.Booster",
+    *(f"lightgbm.sklearn.LGBM{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
+    *(f"xgboost.sklearn.XGB{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
+    "xgboost.sklearn.XGBRFClassifier",
     # Pipeline steps.
     "numpy.dtype",
     "numpy.number",
