@@ -7,6 +7,7 @@ from standoff._check.curved import CurvedChecker
 from standoff._check.linear import LinearChecker
 from standoff._check.ranking import RankingChecker
 from standoff._check.shells import ShellsChecker
+from standoff._check.trees import TreesChecker
 from standoff._check.words import CountChecker, WordChecker
 
 # By the form's `method`. Each is made like a solver, and has `holds(task, lower, proofs)`.
@@ -15,5 +16,6 @@ CHECKERS: dict[str, Any] = {
     "shells": ShellsChecker,
     "linear": LinearChecker,
     "curved": CurvedChecker,
+    "trees": TreesChecker,
 }
 CHECKERS |= {"words": WordChecker, "counts": partial(CountChecker, CHECKERS)}

@@ -25,7 +25,9 @@ def named(name: str, names: list[str]) -> int | None:
     """Find a column by its exact name, or else whatever its letter case and spacing."""
     if name in names:
         return names.index(name)
-    near = [k for k, other in enumerate(names) if other.lower().split() == name.lower().split()]
+    # LightGBM keeps its names with `_` for each space.
+    words = [text.lower().replace("_", " ").split() for text in (*names, name)]
+    near = [k for k in range(len(names)) if words[k] == words[-1]]
     return near[0] if len(near) == 1 else None
 
 

@@ -45,7 +45,7 @@ def read_data(
     expected = expected_by(model)
     with reading(path, "CSV, LIBSVM, IDX, .npy or .npz data"):
         data = _parse(read_bytes(path), label, text, expected, model)
-        X = _as_rows(data.X, expected)
+        X = expected.typed(_as_rows(data.X, expected))
     with reading(labels or path, "a list of labels"):
         y = data.y if labels is None else parse_labels(read_bytes(labels), X.shape[0])
         if y is not None:

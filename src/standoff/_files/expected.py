@@ -1,5 +1,6 @@
 """What a model expects of the columns of a data file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ class Expected:
     width: int | None = None
     categories: dict[int, Categories] = field(default_factory=dict)  # by the model's positions
     takes_text: bool = True
+    typed: Callable[[Any], Any] = lambda rows: rows  # gives the columns the dtypes that it needs
 
     def check_width(self, width: int) -> None:
         if self.width not in (None, width):
@@ -37,11 +39,14 @@ def expected_by(model: Any) -> Expected:
         return Expected()
     # The readers import Numba, which fitting has no use for.
     from standoff._readers.categories import categories_of
+    from standoff._readers.native import has_native_categories, with_native_dtypes
 
     names = getattr(model, "feature_names_in_", None)
     return Expected(
         names=None if names is None else list(names),
         width=getattr(model, "n_features_in_", None),
         categories=categories_of(model),
-        takes_text=any(isinstance(part, _TAKES_TEXT) for part in parts(model)),
+        takes_text=has_native_categories(model)
+        or any(isinstance(part, _TAKES_TEXT) for part in parts(model)),
+        typed=lambda rows: with_native_dtypes(rows, model),
     )

@@ -16,5 +16,6 @@ from standoff._forms.curved import Curved
 from standoff._forms.linear import Linear
 from standoff._forms.ranking import Ranking
 from standoff._forms.shells import Shells
+from standoff._forms.trees import Trees
 
-Form = Ranking | Shells | Linear | Curved
+Form = Ranking | Shells | Linear | Curved | Trees

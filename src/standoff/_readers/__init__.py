@@ -17,6 +17,7 @@ from standoff._forms.fingerprint import fingerprint
 from standoff._readers import curved, cutoffs, linear, neighbours, tables, wrappers
 from standoff._readers.pipeline import Front
 from standoff._readers.steps import unwrapped
+from standoff._readers.trees.ensembles import is_trees, read_trees
 
 _WITH_COEFFICIENTS = (
     discriminant_analysis.LinearDiscriminantAnalysis,
@@ -77,6 +78,8 @@ def _read(model: Any, front: Front) -> Form:
     steps, classifier = unwrapped(model)
     if type(classifier) in _WRAPPERS:
         return _WRAPPERS[type(classifier)](classifier, front.then(steps), _read)
+    if is_trees(classifier):
+        return read_trees(classifier, front.then(steps))
     # A subclass can predict anything at all.
     if (kind := type(classifier)) not in _READERS:
         raise Unsupported(kind.__name__ if hasattr(classifier, "predict") else "a function")

@@ -20,6 +20,7 @@ from standoff._forms.fingerprint import fingerprint
 from standoff._forms.ranking import Ranking
 from standoff._readers.pipeline import Front
 from standoff._readers.steps import innermost, unwrapped
+from standoff._readers.trees.ensembles import is_trees, read_calibrated_trees, read_cut_trees
 
 CUT_OFFS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
@@ -104,6 +105,13 @@ def at_threshold(
     link = None
     if kind is CalibratedClassifierCV:
         model, link = _calibration(model)
+        if is_trees(innermost(model)):
+            chance = threshold if for_second else 1 - threshold
+            return read_calibrated_trees(model, front, chance, link.lead)
+    elif is_trees(model):
+        return read_cut_trees(
+            model, front, threshold, method, ties_to_last == for_second, for_second
+        )
     elif method == "predict_proba" and kind in LINKS:
         link = LINKS[kind](model)
     form: Any = read(model, front)
@@ -156,7 +164,8 @@ def _calibration(model: Any) -> tuple[Any, Link]:
         raise Unsupported("a CalibratedClassifierCV that averages several models (ensemble=True)")
     inner, sigmoid = members[0].estimator, members[0].calibrators[0]
     rises = members[0].method == "sigmoid" and sigmoid.a_ < 0
-    if not (rises and has_plain_score(inner) and len(model.classes_) == 2):
+    scored = has_plain_score(inner) or is_trees(innermost(inner))
+    if not (rises and scored and len(model.classes_) == 2):
         raise Unsupported("a calibration other than a rising sigmoid on a two-class score")
     return inner, Link(lambda chance: (logit(chance) + sigmoid.b_) / -sigmoid.a_)
 

@@ -13,6 +13,7 @@ from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.resolve import renamed
 from standoff._core.table import Table
 from standoff._core.threat import Threat
+from standoff._readers.trees.boosters import column_names
 
 
 def require_classifier(model: Any) -> None:
@@ -40,7 +41,8 @@ def require_classifier(model: Any) -> None:
 
 def aligned(model: Any, X: Any, name: str = "X") -> Table:
     """Return the rows with their columns in the model's order."""
-    table, expected = Table(X, name), getattr(model, "feature_names_in_", None)
+    table = Table(X, name)
+    expected = column_names(model, table.all_columns)
     if table.is_frame and expected is not None and list(expected) != table.all_columns:
         given = table.all_columns
         if all(isinstance(column, str) for column in given):

@@ -14,6 +14,7 @@ from standoff._core.task import UNKNOWN, Task
 from standoff._core.threat import WORDS, Threat
 from standoff._core.workers import Workers
 from standoff._forms import Form
+from standoff._readers.trees.boosters import as_classifier
 from standoff._run import inputs
 from standoff._run.batch import Batch
 from standoff._run.ledger import OPEN_BY_METHOD, OPEN_BY_TIES, Ledger
@@ -57,6 +58,7 @@ def measure(
     n_jobs: threads; -1 for all cores.
     progress: whether to draw a bar. By default, on long work in a terminal or a notebook.
     """
+    model = as_classifier(model)
     inputs.require_classifier(model)
     classes = np.asarray(model.classes_) if hasattr(model, "classes_") else None
     subject = subject_of(model, X, threat, inputs.checked_threshold(threshold, model, classes))

@@ -32,7 +32,7 @@ def subject_of(model: Any, X: Any, threat: Any, threshold: float | None) -> Any:
 class Subject:
     def __init__(self, model: Any, table: Table, threat: Threat, threshold: float | None) -> None:
         self.model, self.threshold = model, threshold
-        known = categories_of(model) if hasattr(model, "predict") else seen_categories(table)
+        known = categories_of(model, table) if hasattr(model, "predict") else seen_categories(table)
         self.space = Space(table, known)
         self.threat = with_numeric_scale(threat, self.space.table)
         self.rules = resolve(self.threat, self.space)

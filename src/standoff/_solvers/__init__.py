@@ -7,6 +7,7 @@ from standoff._solvers.curved import CurvedSolver
 from standoff._solvers.linear.solver import LinearSolver
 from standoff._solvers.ranking.solver import RankingSolver
 from standoff._solvers.shells import ShellsSolver
+from standoff._solvers.trees.solver import TreesSolver
 from standoff._solvers.words.counts import CountSolver
 from standoff._solvers.words.solver import WordSolver
 
@@ -16,5 +17,6 @@ SOLVERS: dict[str, Any] = {
     "shells": ShellsSolver,
     "linear": LinearSolver,
     "curved": CurvedSolver,
+    "trees": TreesSolver,
 }
 SOLVERS |= {"words": WordSolver, "counts": partial(CountSolver, SOLVERS)}
