@@ -1,0 +1,113 @@
+"""Trees from `standoff fit`, and XGBoost's and LightGBM's own files, through the commands."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import skops.io
+from click.testing import CliRunner
+from sklearn.pipeline import make_pipeline
+
+import standoff
+from standoff._cli import main
+from tests.oracles import tables
+from tests.oracles.trees import fitted, unfitted
+
+X, y = tables.random_table(np.random.default_rng(0), 2, rows=120)
+X = X.rename(columns={"a": "years in job"}).astype({"job": "category", "floor": "category"})
+y[X.job == "cook"] = 1
+
+
+def run(command):
+    return CliRunner().invoke(main, command, catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X.assign(y=y).to_csv("train.csv", index=False)
+    X.assign(y=y)[:5].iloc[:, ::-1].to_csv("test.csv", index=False)
+
+
+def measured(path):
+    done = run(f"measure {path} test.csv --label y --json -o run")
+    assert done.exit_code == 0, done.stderr
+    assert run(f"check run {path} --strict").exit_code == 0
+    rows = json.loads(done.stdout)["rows"]
+    assert all(row["exact"] and row["upper"] for row in rows)
+    return [row["upper"] for row in rows]
+
+
+def saved(path):
+    if path.startswith("xgboost"):
+        model = fitted("xgboost", X, y, enable_categorical=True)
+        (model.get_booster() if "raw" in path else model).save_model(path)
+    else:
+        model = fitted("lightgbm", X, y, min_data_per_group=2)
+        model.booster_.save_model(path)
+    return model
+
+
+@pytest.mark.parametrize("kind", ["tree", "forest"])
+def test_fit_then_measure_then_check(kind):
+    assert run(f"fit {kind} train.csv --label y -o model").exit_code == 0
+    assert len(measured("model")) == 5
+
+
+@pytest.mark.parametrize("path", ["xgboost.json", "xgboost.ubj", "xgboost-raw.ubj", "lightgbm.txt"])
+def test_a_file_gives_the_answers_of_the_model_in_memory(path):
+    model = saved(path)
+    expected = standoff.measure(model, X[:5]).upper
+    assert measured(path) == pytest.approx(expected)
+    skops.io.dump(model, "model.skops")
+    assert measured("model.skops") == pytest.approx(expected)
+    if not path.endswith("ubj"):
+        Path(path).write_text(Path(path).read_text(), "utf-8-sig", newline="\r\n")
+        assert measured(path) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", ["xgboost", "lightgbm"])
+def test_a_booster_behind_a_pipeline(kind):
+    rows = X.rename(columns={"years in job": "a"})
+    rows[:5].assign(y=y[:5]).to_csv("test.csv", index=False)
+    front = tables.random_front(np.random.default_rng(1), mixes=False)
+    model = make_pipeline(front[0], unfitted(kind)).fit(rows, y)
+    skops.io.dump(model, "model.skops")
+    assert measured("model.skops") == pytest.approx(standoff.measure(model, rows[:5]).upper)
+
+
+@pytest.mark.parametrize(
+    ("path", "pattern", "damage", "told"),
+    [
+        ("xgboost.json", r'"left_children":\[\d+', '"left_children":[99', "has the child 99"),
+        ("xgboost.json", r'"right_children":\[\d+', '"right_children":[0', "has the child 0"),
+        ("xgboost.json", r'"split_indices":\[\d+', '"split_indices":[8', "has the feature 8"),
+        ("xgboost.json", r'"tree_info":\[0', '"tree_info":[5', "do not match its rounds"),
+        ("xgboost.json", r'"tree_param".*', "", "cut short"),
+        ("xgboost.json", r'"learner"', '"name"', "dump_model"),
+        ("xgboost.json", r"binary:logistic", "reg:logistical", "damaged"),
+        ("lightgbm.txt", r"left_child=-?\d+", "left_child=99", "has the child"),
+        ("lightgbm.txt", r"left_child=-?\d+", "left_child=-99", "has the child"),
+        ("lightgbm.txt", r"split_feature=\d+", "split_feature=-1", "has the feature -1"),
+        ("lightgbm.txt", r"(?s)Tree=2.*", "", "cut short"),
+        ("lightgbm.txt", r"objective=binary.*", "objective=regression", "a regressor"),
+    ],
+)
+def test_a_damaged_file_is_refused(path, pattern, damage, told):
+    saved(path)
+    Path(path).write_text(re.sub(pattern, damage, Path(path).read_text(), count=1))
+    done = run(f"measure {path} test.csv --label y")
+    assert (done.exit_code, path in done.stderr) == (2, True)
+    assert told in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize("path", ["xgboost.ubj", "lightgbm.txt"])
+def test_a_missing_library_names_its_extra(path, monkeypatch):
+    skops.io.dump(saved(path), "model.skops")
+    library = Path(path).stem
+    monkeypatch.setitem(sys.modules, library, None)
+    for file in (path, "model.skops"):
+        assert f'".[{library}]"' in run(f"measure {file} test.csv --label y").stderr
