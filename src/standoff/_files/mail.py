@@ -18,7 +18,7 @@ _MARK = b"\xef\xbb\xbf"
 
 
 def is_mail(content: bytes) -> bool:
-    start = content[:8192].removeprefix(_MARK).lstrip()
+    start = content[:8192].removeprefix(_MARK).lstrip().replace(b"\r", b"\n")
     return bool(_SEPARATOR.match(start) or (_HEADER.match(start) and _USUAL_HEADER.search(start)))
 
 
@@ -41,6 +41,8 @@ def read_mail(path: FilePath) -> list[str]:
 
 
 def parse_mail(content: bytes) -> list[str]:
+    if b"\n" not in content:  # Old Mac programs end lines with a carriage return.
+        content = content.replace(b"\r", b"\n")
     start = content.removeprefix(_MARK).lstrip()
     if not _SEPARATOR.match(start):
         return [from_bytes(content.removeprefix(_MARK))]

@@ -82,7 +82,7 @@ def _decoded(content: bytes, encoding: str | None) -> str:
         decoded = content.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
     except LookupError:
         raise StandoffError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
-    if "\x00" in decoded[:4096]:
+    if decoded.count("\x00", 0, 4096) > 4:
         raise StandoffError(
             "It is not UTF-8 text. If it is an archive, unpack it. If it is UTF-16, give "
             "--encoding utf-16."
