@@ -95,7 +95,8 @@ def compare(steps, seed, rules, classes=2, deepest=4, **options):
     with warnings.catch_warnings(action="ignore"):
         model = make_pipeline(*steps()).fit(texts, labels)
     X = ["", *texts[:5], " ".join(texts[5:7])]
-    result = standoff.measure(model, X, threat=threat, timeout=None, queries=300, **options)
+    options = {"timeout": None, "queries": 300} | options
+    result = standoff.measure(model, X, threat=threat, **options)
     predict = model.predict
     if "threshold" in options:
         method = getattr(model, "predict_proba", None) or model.decision_function
@@ -142,7 +143,8 @@ def test_n_grams_are_sound_and_appending_closes(name, seed):
 @pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", TABLES)
 def test_other_models_go_through_integer_rules(name, seed):
-    result, _ = compare(TABLES[name], seed, rules_for(seed, name))
+    # Counts are full of tied distances, which no search resolves. The bounds hold at any moment.
+    result, _ = compare(TABLES[name], seed, rules_for(seed, name), timeout=0.03)
     assert (result.lower >= 1).all()
     assert result._certificates.method == "counts"
 

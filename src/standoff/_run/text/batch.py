@@ -11,6 +11,7 @@ from standoff._core.texts import Texts
 from standoff._run.batch import Batch
 from standoff._run.text.subject import TextSubject
 from standoff._solvers.words import queries
+from standoff._solvers.words.narrowing import GRACE
 
 
 class TextBatch(Batch):
@@ -28,7 +29,8 @@ class TextBatch(Batch):
             # One query confirms the witness.
             allowance = most - 1 - self.predict.queries[self.index[rows]]
             answer = queries.search(
-                replace(task, timeout=left.clip(0).mean()),
+                # A solver may have spent all the time on its bound, and left no witness.
+                replace(task, timeout=left.clip(min(GRACE, task.timeout)).mean()),
                 self._oracle(rows, opaque),
                 self._candidates(subject, starts, label),
                 [(self._hints or {}).get(row, []) for row in rows.tolist()],
