@@ -9,6 +9,7 @@ import numpy as np
 from standoff._core.task import UNKNOWN, Brackets, Stop
 from standoff._core.texts import Texts
 from standoff._run.batch import Batch
+from standoff._run.searching import _Oracle
 from standoff._run.text.subject import TextSubject
 from standoff._solvers.words import queries
 from standoff._solvers.words.narrowing import GRACE
@@ -31,7 +32,7 @@ class TextBatch(Batch):
             answer = queries.search(
                 # A solver may have spent all the time on its bound, and left no witness.
                 replace(task, timeout=left.clip(min(GRACE, task.timeout)).mean()),
-                self._oracle(rows, opaque),
+                self._oracle(rows, most, opaque),
                 self._candidates(subject, starts, label),
                 [(self._hints or {}).get(row, []) for row in rows.tolist()],
                 allowance,
@@ -66,7 +67,7 @@ class TextBatch(Batch):
         ranked = dict.fromkeys([*(word for word in words if word in rules.listed), *rules.listed])
         return [rules.listed[word] for word in ranked]
 
-    def _oracle(self, rows: np.ndarray, opaque: bool) -> queries.Oracle:
+    def _oracle(self, rows: np.ndarray, most: int, opaque: bool) -> queries.Oracle:
         def timed(ask: Any) -> Any:
             def answer(bodies: np.ndarray, of: np.ndarray) -> tuple[np.ndarray, float]:
                 started = time.perf_counter()
@@ -74,4 +75,11 @@ class TextBatch(Batch):
 
             return answer
 
-        return queries.Oracle(timed(self._ask), None)
+        task = replace(self.task, labels=self.known.labels)
+        scores = _Oracle(task, self.predict, self.index, most - 1, opaque)
+
+        def leads(bodies: np.ndarray, of: np.ndarray) -> np.ndarray:
+            found = scores.leads(bodies, of)
+            return np.full(len(of), np.nan) if found is None else np.fmax.reduce(found, axis=1)
+
+        return queries.Oracle(timed(self._ask), timed(leads) if scores.offers_scores() else None)
