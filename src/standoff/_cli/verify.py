@@ -1,0 +1,47 @@
+"""`standoff verify`."""
+
+import math
+import time
+
+import click
+
+from standoff._core.errors import StandoffError
+
+
+@click.command()
+@click.argument("network_path", metavar="NET.onnx")
+@click.argument("property_path", metavar="PROPERTY.vnnlib")
+@click.option(
+    "--timeout",
+    type=float,
+    default=60.0,
+    metavar="S",
+    help="Seconds before giving up (default 60), or inf.",
+)
+@click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
+def verify(network_path: str, property_path: str, timeout: float, jobs: int) -> None:
+    """Decide a VNN-LIB property of an ONNX network. Either file may be gzipped.
+
+    The first line is unsat (the property holds), sat (it does not) or timeout. After sat comes a
+    counterexample, with the outputs that onnxruntime gives for it. All three exit 0.
+    """
+    started = time.perf_counter()
+    if not timeout >= 0:
+        raise StandoffError(f"--timeout is {timeout:g}, but must be a number of seconds, or inf.")
+    from standoff._files.onnx_files import load_onnx
+    from standoff._files.vnnlib import read_property
+    from standoff._run.verify import verify
+
+    model = load_onnx(network_path)
+    if not model.is_sized:
+        raise StandoffError(f"{network_path}: Its input has no fixed shape. Export it with one.")
+    boxes = read_property(property_path, math.prod(model.shape), model.output_count)
+    verdict = verify(model, boxes, timeout - (time.perf_counter() - started), jobs)
+    click.echo(verdict.word)
+    if verdict.inputs is not None and verdict.outputs is not None:
+        lines = [
+            f"({letter}_{k} {value!r})"
+            for letter, values in (("X", verdict.inputs), ("Y", verdict.outputs))
+            for k, value in enumerate(values.tolist())
+        ]
+        click.echo("(" + "\n ".join(lines) + ")")

@@ -1,0 +1,106 @@
+"""A neural network's decision rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from standoff._core.task import UNKNOWN, Task
+from standoff._forms.fingerprint import fingerprint
+from standoff._forms.inputs import InputMap
+from standoff._forms.network.circuit import MOST_NEURONS, Circuit, circuit_of, neuron_count
+from standoff._forms.network.goals import Goals, goals_of
+from standoff._forms.network.graph import Filter, Graph, Mix, Pullback
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Network:
+    """The label is the class with the largest score, unless another is within `slack` of it.
+
+    The scores are the graph's outputs or, with a `contrast`, 0 and `outputs @ contrast - cut`.
+    """
+
+    method: ClassVar = "network"
+    norms: ClassVar = ("l2", "l1", "linf", "l0", "patch")
+    closes: ClassVar = False
+    examples: ClassVar = None
+    labels: ClassVar = np.empty(0, int)
+
+    inputs: InputMap  # the graph includes its matrix
+    graph: Graph | None
+    unproven: str | None = None  # the part that there is no graph for
+    # The model's own way to outputs and their gradients, if it has one.
+    differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
+    contrast: np.ndarray | None = None
+    cut: float = 0.0
+    slack: float = 0.0
+    single: bool
+    classes: np.ndarray
+    fingerprint: str = ""
+
+    def proves_labels(self, task: Task) -> bool:
+        return False
+
+    def named(self) -> "Network":
+        arrays: list[np.ndarray] = [np.array([self.cut])]
+        for layer in self.graph.layers if self.graph else ():
+            if isinstance(layer, Filter | Mix):
+                arrays += [
+                    layer.bias,
+                    layer.weights if isinstance(layer, Filter) else layer.matrix.data,
+                ]
+        settings = self.classes.tolist(), self.graph and self.graph.sizes
+        # Products may round another way on another machine, so they count as float32.
+        with np.errstate(over="ignore"):
+            name = fingerprint(settings, *(array.astype(np.float32) for array in arrays))
+        return replace(self, fingerprint=name)
+
+    def cut_at(self, cut: float, slack: float, ties_to_last: bool, blur: float) -> "Network":
+        """As for `Linear`. No tie is counted on here."""
+        return replace(self, cut=cut, slack=self.slack + slack + abs(cut) * 2.0**-48).named()
+
+    @cached_property
+    def circuit(self) -> Circuit | None:
+        """The neurons, unless there are too many to bound."""
+        if self.graph is None or neuron_count(self.graph) > MOST_NEURONS:
+            return None
+        return circuit_of(self.graph)
+
+    def run(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        """Return the class scores, and the way from weights on them to gradients."""
+        if self.differentiate is not None:
+            outputs, pullback = self.differentiate(points)
+        else:
+            outputs, pullback = self._searched.run(points.astype("f" if self.single else "d"))
+        if (contrast := self.contrast) is None:
+            return outputs.astype(float), pullback
+        scores = np.column_stack([np.zeros(len(points)), outputs @ contrast - self.cut])
+        return scores, lambda weights: pullback(weights[:, 1:] * contrast)
+
+    def goals(self, label: int, target: int) -> Goals:
+        """Return the ways for a row with this label to flip."""
+        assert self.circuit is not None
+        everyone = np.arange(len(self.classes))
+        if target == UNKNOWN:
+            rivals = np.delete(everyone, label)
+            leaders, case_sizes = np.full_like(rivals, label), np.ones_like(rivals)
+        else:
+            leaders = np.delete(everyone, target)
+            rivals, case_sizes = np.full_like(leaders, target), np.array([len(leaders)])
+        if self.contrast is None:
+            scores = sparse.eye_array(len(everyone), format="csr")
+            walls, constants = scores[leaders] - scores[rivals], np.zeros(len(rivals))
+        else:
+            walls, constants = (
+                np.outer(leaders - rivals, self.contrast),
+                (rivals - leaders) * self.cut,
+            )
+        return goals_of(self.circuit.outputs, walls, constants - self.slack, case_sizes)
+
+    @cached_property
+    def _searched(self) -> Graph:
+        assert self.graph is not None
+        return self.graph.as_single() if self.single else self.graph

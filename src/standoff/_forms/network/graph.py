@@ -1,0 +1,164 @@
+"""A network as a list of layers, each a function from flat rows to flat rows.
+
+Value 0 is the input, and value `k + 1` is the output of layer `k`. The last value holds the scores.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+IDENTITY, RELU, SIGMOID, TANH = range(4)
+
+# Takes a weight for each score of each row. Returns the gradients of the weighted sums.
+Pullback = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Filter:
+    """A convolution or a dense layer. Its output is laid out as (groups, channels, positions)."""
+
+    sources: tuple[int, ...]
+    taps: np.ndarray | None  # (groups, positions, k) places in the source, -1 for padding
+    weights: np.ndarray  # (groups, k, channels). With no taps, k is the whole source.
+    bias: np.ndarray  # (groups, channels)
+
+    @property
+    def size(self) -> int:
+        return self.bias.size * (1 if self.taps is None else self.taps.shape[1])
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        if self.taps is None:
+            return x @ self.weights[0] + self.bias
+        padded = np.concatenate([x, np.zeros_like(x[:, :1])], axis=1)
+        sums = padded.take(self.taps, axis=1) @ self.weights + self.bias[:, None]
+        return sums.swapaxes(2, 3).reshape(len(x), -1)
+
+    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self.taps is None:
+            return pull @ self.weights[0].T
+        pull = pull.reshape(len(x), *self.bias.shape, -1).swapaxes(2, 3)
+        return _scattered(self.taps.ravel(), pull @ self.weights.swapaxes(1, 2), x)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mix:
+    """`matrix @ x + bias`, where `x` is the sources end to end.
+
+    As the model computes it, it is off by at most `errors @ |x| + error_offset`. With no `errors`,
+    it only copies values.
+    """
+
+    sources: tuple[int, ...]
+    matrix: Any  # CSR
+    bias: np.ndarray
+    errors: Any = None
+    error_offset: Any = 0.0
+
+    @property
+    def size(self) -> int:
+        return len(self.bias)
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return (self.matrix @ x.T).T + self.bias
+
+    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (self.matrix.T @ pull.T).T
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Largest:
+    """Max pooling."""
+
+    sources: tuple[int, ...]
+    windows: np.ndarray  # (size, k) places in the source
+
+    @property
+    def size(self) -> int:
+        return len(self.windows)
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return x.take(self.windows.T, axis=1).max(axis=1)
+
+    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        wins = x.take(self.windows.T, axis=1) == y[:, None]
+        shares = pull / np.maximum(wins.sum(axis=1, dtype=pull.dtype), 1)
+        return _scattered(self.windows.T.ravel(), wins * shares[:, None], x)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Activation:
+    sources: tuple[int, ...]
+    kind: int
+    size: int
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        if self.kind == RELU:
+            return np.maximum(x, 0)
+        return expit(x) if self.kind == SIGMOID else np.tanh(x)
+
+    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self.kind == RELU:
+            return pull * (y > 0)
+        # A saturated unit keeps a trace of slope, so that an attack still has a direction.
+        return pull * np.maximum(y * (1 - y) if self.kind == SIGMOID else 1 - y * y, 1e-12)
+
+
+Layer = Filter | Mix | Largest | Activation
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Graph:
+    width: int
+    layers: tuple[Layer, ...]
+    unit: float  # the relative error of one of the model's operations
+    coarseness: float = 0.0  # a further relative error of each product in a filter
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [self.width, *(layer.size for layer in self.layers)]
+
+    @property
+    def single(self) -> bool:
+        return self.unit > 2.0**-53
+
+    def as_single(self) -> "Graph":
+        """Return a copy that computes in float32, for searches."""
+
+        def cast(layer: Any) -> Layer:
+            names = [name for name in ("weights", "matrix", "bias") if hasattr(layer, name)]
+            return replace(layer, **{n: getattr(layer, n).astype(np.float32) for n in names})
+
+        return replace(self, layers=tuple(map(cast, self.layers)))
+
+    def run(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        """Return the scores, and the way back from them."""
+        values, given = [points], []
+        for layer in self.layers:
+            parts = [values[source] for source in layer.sources]
+            given.append(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1))
+            values.append(layer.forward(given[-1]))
+
+        def pullback(weights: np.ndarray) -> np.ndarray:
+            pulls = {len(self.layers): weights.astype(points.dtype)}
+            for k, layer in reversed(list(enumerate(self.layers))):
+                pull, start = layer.backward(pulls.pop(k + 1), given[k], values[k + 1]), 0
+                for source in layer.sources:
+                    part = pull[:, start : start + self.sizes[source]]
+                    pulls[source] = pulls[source] + part if source in pulls else part
+                    start += self.sizes[source]
+            return pulls[0]
+
+        return values[-1], pullback
+
+
+def _scattered(places: np.ndarray, shares: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Add each row's shares up at their places. Those at -1 are dropped."""
+    width = like.shape[1]
+    entries = np.ones(len(places), like.dtype), places + 1, np.arange(len(places) + 1)
+    adder = sparse.csc_array(entries, (width + 1, len(places)))
+    return (adder @ shares.reshape(len(like), -1).T)[1:].T

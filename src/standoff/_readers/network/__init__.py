@@ -1,0 +1,1 @@
+"""From the networks of each library to one graph."""

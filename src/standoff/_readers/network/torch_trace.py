@@ -1,0 +1,294 @@
+"""Reading a module by watching the operations that PyTorch's dispatcher runs for it.
+
+That sees through functional calls, hooks, loops and subclasses. Any operation on a value that
+depends on the input must be one that we know, so a branch on such a value is refused too.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from standoff._core.errors import Unsupported
+from standoff._forms.network.graph import RELU, SIGMOID, TANH
+from standoff._readers.network.builder import Builder, Tensor, Window
+
+_MOVES = {
+    *("_reshape_alias", "_unsafe_view", "alias", "cat", "clone", "constant_pad_nd", "detach"),
+    *("expand", "flip", "index", "index_select", "permute", "repeat", "select", "slice"),
+    *("squeeze", "stack", "t", "transpose", "unsqueeze", "view"),
+}
+_SHAPE_ONLY = {"empty_like", "full_like", "new_ones", "new_zeros", "ones_like", "zeros_like"}
+# These read a tensor's values behind the dispatcher's back.
+_ESCAPES = {"__array__", "__dlpack__", "data_ptr", "numpy", "tolist", "untyped_storage"}
+_UNITS = {torch.float32: 2.0**-24, torch.float64: 2.0**-53}
+
+
+def scores_in(answer: Any) -> Any:
+    """Return the scores of a module that wraps them up with other things."""
+    if isinstance(answer, Mapping):
+        return answer["logits"] if "logits" in answer else next(iter(answer.values()), None)
+    return answer[0] if isinstance(answer, tuple | list) and answer else answer
+
+
+class Trace(TorchDispatchMode):
+    """The module always runs to its end. The first thing that we cannot follow is kept."""
+
+    def __init__(self, module: torch.nn.Module, row: torch.Tensor) -> None:
+        super().__init__()
+        self.dtype, self.fault, self.head = row.dtype, "", ""
+        self.builder = Builder(
+            row.numel(), _UNITS.get(row.dtype, 1.0), isinstance(module, torch.jit.ScriptModule)
+        )
+        if row.dtype not in _UNITS:
+            self.fault = f"a module that computes in {row.dtype}"
+        elif row.dtype == torch.float32:
+            self.builder.coarseness = _coarseness(row.device)
+        # By `id`. The tensors are kept, so that no id is used twice. None is a value that was lost.
+        self.values: dict[int, tuple[torch.Tensor, Tensor | None]] = {}
+        self.values[id(row)] = row, Tensor(0, tuple(row.shape))
+        with _Escapes(self), self:
+            answer = scores_in(module(row))
+        self.output = self.values.get(id(answer), (None, None))[1]
+
+    def result(self) -> tuple[Builder, Tensor]:
+        if self.fault or self.output is None:
+            raise Unsupported(self.fault or "an output that is constant, or has a changed view")
+        return self.builder, self.output
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        varying = [part for part in tree_leaves((args, kwargs)) if id(part) in self.values]
+        if varying and name not in _MOVES:
+            self.head = {"_softmax": "softmax", "_log_softmax": "log_softmax"}.get(name, "")
+            self.head = "sigmoid" if name.rstrip("_") == "sigmoid" else self.head
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self.fault = self.fault or f"the PyTorch operation {name!r}, which is random"
+        if not varying or name in _SHAPE_ONLY:
+            if func._schema.is_mutable and self._sharing(args[0]):
+                self.fault = self.fault or f"the PyTorch operation {name!r} on part of a value"
+            return func(*args, **kwargs)
+        value = None
+        try:
+            value = None if self.fault else self._read(func, name, varying, args, kwargs)
+        except Unsupported as cause:
+            self.fault = str(cause)
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
+            self.fault = f"this use of the PyTorch operation {name!r}"
+        answer = func(*args, **kwargs)
+        if func._schema.is_mutable:
+            if id(args[0]) not in self.values or "out" in kwargs:
+                self.fault = self.fault or f"the PyTorch operation {name!r} into a buffer"
+            self.values |= {id(other): (other, None) for other in self._sharing(args[0])}
+        for place, part in enumerate(tree_leaves(answer)):
+            if isinstance(part, torch.Tensor):
+                known = value if place == 0 and value and value.size == part.numel() else None
+                self.values[id(part)] = part, known and known._replace(shape=tuple(part.shape))
+                if known and part.dtype != self.dtype:
+                    self.fault = self.fault or f"a step in {part.dtype}, in a {self.dtype} module"
+        return answer
+
+    def _sharing(self, tensor: Any) -> list[torch.Tensor]:
+        """Return the values that a write to this tensor may change."""
+        if not isinstance(tensor, torch.Tensor):
+            return []
+        return [other for other, _ in self.values.values() if torch._C._is_alias_of(other, tensor)]
+
+    def _read(
+        self, func: Any, name: str, varying: list[Any], args: Any, kwargs: Any
+    ) -> Tensor | None:
+        parts = [self.values[id(part)][1] for part in varying]
+        if None in parts and name in _MOVES:
+            return None
+        if None in parts:
+            raise Unsupported(f"the PyTorch operation {name!r} on indices, or on a changed view")
+        if name in _MOVES:
+            return self.builder.rearranged(parts, _mover(func, name, varying, args, kwargs))  # type: ignore[arg-type]
+        operation = getattr(_Operations(self.builder), name.strip("_"), None)
+        if operation is None:
+            raise Unsupported(f"the PyTorch operation {name!r}")
+        given, named = tree_map(self._operand, (args, kwargs))
+        return operation(*given, **named)
+
+    def _operand(self, part: Any) -> Any:
+        if id(part) in self.values:
+            return self.values[id(part)][1]
+        return (
+            np.array(part.detach().cpu().double().numpy())
+            if isinstance(part, torch.Tensor)
+            else part
+        )
+
+
+class _Escapes(TorchFunctionMode):
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in _ESCAPES and id(args[0]) in self.trace.values:
+            self.trace.fault = self.trace.fault or f"a module that calls {name} on its values"
+        return func(*args, **(kwargs or {}))
+
+
+def _coarseness(device: torch.device) -> float:
+    """Bound the relative error of a product whose factors are cut to TF32 or bfloat16."""
+    if device.type != "cpu":
+        return 2.0**-6 if torch.get_float32_matmul_precision() == "medium" else 2.0**-8
+    parts = (
+        (torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv)
+        if hasattr(torch.backends.mkldnn, "conv")
+        else ()
+    )
+    return 2.0**-6 * any(part.fp32_precision not in ("none", "ieee") for part in parts)
+
+
+def _mover(
+    func: Any, name: str, varying: list[Any], args: Any, kwargs: Any
+) -> Callable[..., np.ndarray]:
+    """Return the operation as a function of the places of its inputs' entries."""
+    if name == "constant_pad_nd" and any(args[2:]):
+        raise Unsupported("padding with a value other than 0")
+    if name in ("cat", "stack") and len(varying) < len(args[0]):
+        raise Unsupported("constants joined to a value")
+    if name in ("view", "_unsafe_view", "_reshape_alias"):
+        return lambda places: places.reshape(args[1])
+
+    def move(*places: np.ndarray) -> np.ndarray:
+        numbered = {id(v): torch.from_numpy(p) for v, p in zip(varying, places, strict=True)}
+        given = tree_map(
+            lambda a: numbered.get(id(a), a.cpu() if isinstance(a, torch.Tensor) else a), args
+        )
+        return func(*given, **kwargs).numpy()
+
+    return move
+
+
+class _Operations:
+    """One method for each of the dispatcher's operations, less its underscores."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def to_copy(self, x: Tensor, **where: Any) -> Tensor:
+        return x
+
+    def add(self, x: Any, y: Any, alpha: float = 1) -> Tensor:
+        return self._builder.summed((x, 1), (y, alpha))
+
+    def sub(self, x: Any, y: Any, alpha: float = 1) -> Tensor:
+        return self._builder.summed((x, 1), (y, -alpha))
+
+    def rsub(self, x: Any, y: Any, alpha: float = 1) -> Tensor:
+        return self.sub(y, x, alpha)
+
+    def neg(self, x: Tensor) -> Tensor:
+        return self._builder.summed((x, -1))
+
+    def mul(self, x: Any, y: Any) -> Tensor:
+        return self._builder.multiplied(x, y)
+
+    def div(self, x: Any, y: Any) -> Tensor:
+        return self._builder.divided(x, y)
+
+    def mm(self, x: Tensor, weights: np.ndarray) -> Tensor:
+        return self._builder.dense(x, weights)
+
+    def mv(self, x: Tensor, weights: np.ndarray) -> Tensor:
+        return self._builder.dense(x, weights[:, None])
+
+    def addmm(self, bias: np.ndarray, x: Tensor, weights: np.ndarray) -> Tensor:
+        return self._builder.dense(x, weights, bias.astype(float))
+
+    def convolution(self, x: Tensor, weights: np.ndarray, bias: Any, *settings: Any) -> Tensor:
+        strides, padding, dilations, transposed, _, groups = settings[:6]
+        if transposed:
+            raise Unsupported("a transposed convolution")
+        window = _window(weights.ndim - 2, weights.shape[2:], strides, padding, dilations)
+        return self._builder.convolved(x, weights, 0.0 if bias is None else bias, window, groups)
+
+    def max_pool2d_with_indices(self, x: Tensor, *window: Any) -> Tensor:
+        return self._builder.max_pooled(x, _window(2, *window))
+
+    def max_pool3d_with_indices(self, x: Tensor, *window: Any) -> Tensor:
+        return self._builder.max_pooled(x, _window(3, *window))
+
+    def avg_pool2d(
+        self,
+        x: Tensor,
+        sizes: Any,
+        strides: Any = (),
+        padding: Any = 0,
+        ceiling: bool = False,
+        counts_padding: bool = True,
+    ) -> Tensor:
+        return self._builder.mean_pooled(
+            x, _window(2, sizes, strides, padding, 1, ceiling), counts_padding
+        )
+
+    def adaptive_avg_pool2d(self, x: Tensor, sides: Any) -> Tensor:
+        return self._builder.mean_pooled(x, _even_window(x, sides), True)
+
+    def adaptive_max_pool2d(self, x: Tensor, sides: Any) -> Tensor:
+        return self._builder.max_pooled(x, _even_window(x, sides))
+
+    def mean(self, x: Tensor, axes: Any, keep: bool = False) -> Tensor:
+        return self._builder.mean(x, axes, keep)
+
+    def native_batch_norm(self, x: Tensor, scale: Any, shift: Any, *settings: Any) -> Tensor:
+        mean, variance, training, _, epsilon = settings
+        if training:
+            raise Unsupported("a normalisation by the statistics of the batch")
+        scale, shift = 1.0 if scale is None else scale, 0.0 if shift is None else shift
+        return self._builder.normalised(x, scale, shift, mean, variance, epsilon)
+
+    cudnn_batch_norm = miopen_batch_norm = native_batch_norm
+
+    def relu(self, x: Tensor) -> Tensor:
+        return self._builder.activated(x, RELU)
+
+    def sigmoid(self, x: Tensor) -> Tensor:
+        return self._builder.activated(x, SIGMOID)
+
+    def tanh(self, x: Tensor) -> Tensor:
+        return self._builder.activated(x, TANH)
+
+    def leaky_relu(self, x: Tensor, slope: float = 0.01) -> Tensor:
+        return self._builder.leaky(x, slope)
+
+    def hardtanh(self, x: Tensor, low: float = -1.0, high: float = 1.0) -> Tensor:
+        return self._builder.clipped(x, low, high)
+
+    def clamp(self, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+        return self._builder.clipped(x, low, high)
+
+    clamp_min = clamp
+
+    def softmax(self, x: Tensor, axis: int, widens: bool) -> Tensor:
+        return self._builder.softmax(x, axis, "softmax")
+
+    def log_softmax(self, x: Tensor, axis: int, widens: bool) -> Tensor:
+        return self._builder.softmax(x, axis, "log_softmax")
+
+
+def _window(
+    axes: int,
+    sizes: Any,
+    strides: Any = (),
+    padding: Any = 0,
+    dilations: Any = 1,
+    ceiling: bool = False,
+) -> Window:
+    parts = (sizes, strides or sizes, padding, padding, dilations)
+    return Window(*(np.broadcast_to(part, axes).tolist() for part in parts), ceiling)  # type: ignore[call-arg]
+
+
+def _even_window(x: Tensor, sides: Any) -> Window:
+    sizes, rest = np.divmod(x.shape[-2:], sides)
+    if rest.any():
+        raise Unsupported("adaptive pooling to a size that does not divide the image")
+    return _window(2, sizes.tolist())

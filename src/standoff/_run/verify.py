@@ -1,0 +1,147 @@
+"""Deciding a property of an ONNX network, as the VNN-COMP competitions pose it."""
+
+import time
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.unsafe import Unsafe
+from standoff._core.workers import Workers
+from standoff._forms.network.circuit import MOST_NEURONS, circuit_of, neuron_count
+from standoff._forms.network.goals import goals_of
+from standoff._readers.network.onnx_model import OnnxModel
+from standoff._solvers.network.counterexamples import suspects
+from standoff._solvers.network.state import new_search
+from standoff._solvers.network.tree import (
+    BRANCHING,
+    BREACHED,
+    DEEP_LEMMAS,
+    LEMMAS,
+    PROVEN,
+    REFINED,
+    decide,
+)
+
+_FIRST_STEPS = 80  # of the attack, before any proof
+_FEW_NEURONS = 4000  # up to which each neuron can afford a search of its own
+
+
+class Verdict(NamedTuple):
+    word: str  # "unsat", "sat" or "timeout"
+    inputs: np.ndarray | None = None
+    outputs: np.ndarray | None = None  # as onnxruntime gives them
+
+
+def verify(model: OnnxModel, boxes: list[Unsafe], seconds: float, n_jobs: int = -1) -> Verdict:
+    with Workers(n_jobs) as workers:
+        verifier = _Verifier(model, boxes, seconds, workers)
+        # Cheap work on every box comes before dear work on any.
+        boxes = [
+            box
+            for box in boxes
+            if not (verifier.attack(box, _FIRST_STEPS) or verifier.prove(box, REFINED))
+        ]
+        for box in boxes:
+            if verifier.found or not verifier.settle(box):
+                break
+        else:
+            return verifier.found or Verdict("unsat")
+        return verifier.found or Verdict("timeout")
+
+
+class _Verifier:
+    def __init__(
+        self, model: OnnxModel, boxes: list[Unsafe], seconds: float, workers: Workers
+    ) -> None:
+        self.model, self.workers, self.deadline = model, workers, time.perf_counter() + seconds
+        self.found: Verdict | None = None
+        self.random, self.compiled = np.random.default_rng(0), False
+        try:
+            builder, output = model.traced()
+            self.graph = builder.graph(output)
+        except Unsupported as cause:
+            raise StandoffError(
+                f"standoff cannot reason about {cause}. Replace that layer."
+            ) from None
+        self.slack = 64 * self.graph.unit * bool(output.head)
+        for box in boxes if output.head else ():
+            compares = (np.diff(box.walls.indptr) == 2).all() and not box.walls.sum(axis=1).any()
+            if box.constants.any() or not compares:
+                raise StandoffError(
+                    "The network ends in a softmax, so the property can only compare one output "
+                    "with another. Export the network without its softmax."
+                )
+        self.net = circuit_of(self.graph) if neuron_count(self.graph) <= MOST_NEURONS else None
+        self.searched = self.graph.as_single()
+
+    def settle(self, box: Unsafe) -> bool:
+        """After a short search, race a long one against an attack and then a heavier search."""
+        self.workers.halt[0] = False
+        if self.prove(box, BRANCHING, min(1.0, self._left() / 4)):
+            return True
+
+        is_small = self.net is not None and len(self.net.kinds) <= _FEW_NEURONS
+        efforts = [LEMMAS, DEEP_LEMMAS] if is_small else [BRANCHING, LEMMAS]
+        efforts = efforts[: self.workers.count]
+
+        def race(effort: int) -> bool:
+            attack_time = min(5.0, self._left() / 10) if self.net else np.inf
+            settled = effort == efforts[-1] and self.attack(box, None, attack_time)
+            settled = settled or self.prove(box, effort)
+            self.workers.halt[0] |= settled
+            return settled
+
+        return any(self.workers.map(race, efforts))
+
+    def attack(self, box: Unsafe, steps: int | None, seconds: float = np.inf) -> bool:
+        until = min(time.perf_counter() + seconds, self.deadline)
+        with np.errstate(all="ignore"):
+            for points in islice(suspects(self.searched, box, self.random), steps):
+                if self.found or any(self._confirms(box, point) for point in points):
+                    return True
+                if time.perf_counter() > until or self.workers.halt[0]:
+                    break
+        return False
+
+    def prove(self, box: Unsafe, effort: int, seconds: float = np.inf) -> bool:
+        """Return whether the box is settled, by a proof or by a counterexample."""
+        if self.net is None:
+            return False
+        search = new_search(self.net, None, len(box.constants), self.workers.halt)
+        goals = goals_of(self.net.outputs, box.walls, box.constants - self.slack, box.case_sizes)
+        region = search.e.region
+        region.floor[:], region.ceiling[:], region.row[:] = (
+            box.low,
+            box.high,
+            box.low / 2 + box.high / 2,
+        )
+        if not self.compiled:
+            # The first call ever compiles the search, which is not the property's time.
+            started, self.compiled = time.perf_counter(), True
+            decide(search, goals, 0.0, 0, 0.0, 0.0, 0.0)
+            self.deadline += time.perf_counter() - started
+        until = time.perf_counter() + seconds
+        for margin in (0.0, 1e-6, 1e-4):
+            left = min(until - time.perf_counter(), self._left())
+            outcome = (
+                decide(search, goals, np.inf, effort, left, margin, 0.0)[0] if left > 0 else None
+            )
+            if outcome != BREACHED or self._confirms(box, search.witness):
+                return outcome in (PROVEN, BREACHED)
+        return False
+
+    def _confirms(self, box: Unsafe, point: np.ndarray) -> bool:
+        """Round a point into the box, and keep it if onnxruntime's outputs are unsafe."""
+        point = point.astype(self.model.dtype)
+        point = np.where(point < box.low, np.nextafter(point, point + np.inf), point)
+        point = np.where(point > box.high, np.nextafter(point, point - np.inf), point)
+        inputs = point.astype(float).clip(box.low, box.high)  # where no float32 lies inside
+        outputs = self.model.decision_function(inputs[None])
+        if box.clearances(outputs)[0].min() <= 0:
+            self.found = Verdict("sat", inputs, outputs[0])
+        return self.found is not None
+
+    def _left(self) -> float:
+        return self.deadline - time.perf_counter()

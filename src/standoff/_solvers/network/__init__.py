@@ -1,0 +1,1 @@
+"""Attacks and proofs for neural networks."""

@@ -1,0 +1,122 @@
+"""Brackets for a network: gradient attacks on the batch, then proofs row by row."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from standoff._core.certificates import ProofRoom
+from standoff._core.rules import Rules
+from standoff._core.task import UNKNOWN, Brackets, Stop, Task
+from standoff._core.workers import Workers
+from standoff._forms.network.form import Network
+from standoff._solvers.network.attack import Rivalry, attack
+from standoff._solvers.network.ladder import Ladder
+from standoff._solvers.network.patch_attack import attack_with_patches
+from standoff._solvers.network.state import Search, new_search
+from standoff._solvers.network.stride import advance, new_stride
+from standoff._solvers.network.tree import INTERVALS, decide
+
+_ATTACKED_CELLS = 1 << 15  # of the rows that are attacked together
+_NUDGES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2)
+
+
+class NetworkSolver:
+    batch_cells = 1 << 20
+
+    def __init__(self, form: Network, rules: Rules, workers: Workers) -> None:
+        self.form, self.rules, self.workers, self.room = form, rules, workers, ProofRoom()
+        self._own = threading.local()
+
+    def solve(self, task: Task) -> Brackets:
+        found, count = task.no_brackets(), len(task.rows)
+        found.witness[:] = task.rows
+        found.lower[task.labels == task.target] = np.inf
+        rows = np.flatnonzero(task.labels != task.target)
+        upper, margins = np.full(count, np.inf), np.zeros(count)
+
+        def prove(row: int, share: float, screening: bool) -> None:
+            started, goals = time.perf_counter(), self.form.goals(task.labels[row], task.target)
+            seconds = share * max(task.timeout - found.seconds[row], 0.3 * task.timeout)
+            ladder = Ladder(self._search(), goals, task, row, margins[row], seconds)
+            ladder.upper = upper[row]
+            ladder.screen() if screening else ladder.climb()
+            if ladder.upper < upper[row] and not screening:
+                upper[row], found.witness[row] = ladder.upper, ladder.witness
+            if ladder.lower > found.lower[row]:
+                found.lower[row] = ladder.lower
+                found.keep_proof(row, ladder.proof, self.room)
+            single = (
+                self.form.single
+                and ladder.stop == Stop.FINISHED
+                and task.norm not in ("l0", "patch")
+            )
+            found.stop[row] = Stop.SINGLE if single else ladder.stop
+            found.seconds[row] += time.perf_counter() - started
+            task.advance(not screening)
+
+        def assail(some: np.ndarray) -> None:
+            started, rivalry = time.perf_counter(), Rivalry(self.form, task.part(some))
+            search: Callable[..., None] = attack_with_patches if task.norm == "patch" else attack
+            search(rivalry, task.timeout * (0.4 if bounded else 0.9), lambda: self.workers.halt[0])
+            upper[some], found.witness[some], margins[some] = (
+                rivalry.upper,
+                rivalry.witness,
+                rivalry.needed,
+            )
+            found.seconds[some] += (time.perf_counter() - started) / len(some)
+
+        bounded = self.form.circuit is not None
+        self._compile(task)
+        if bounded and task.budget is not None:
+            self.workers.map(lambda row: prove(row, 0.25, True), rows.tolist())
+            rows = rows[found.lower[rows] <= task.budget]
+        most = min(256, _ATTACKED_CELLS // task.rows.shape[1])
+        parts = [rows[part] for part in self.workers.slices(len(rows), most)] if len(rows) else []
+        if self.form.differentiate is None:
+            self.workers.map(assail, parts)
+        elif parts:
+            # A module has threads of its own, or a device, and is not ours to share.
+            for part in np.array_split(rows, -(-len(rows) // max(most, 1))):
+                assail(part)
+        if bounded:
+            self.workers.map(lambda row: prove(row, 1.0, False), rows.tolist())
+        elif self.form.graph is not None:
+            found.stop[rows] = Stop.MEMORY
+            found.lower[rows] = 1.0 * (task.norm in ("l0", "patch"))
+        found.found[:] = upper < np.inf
+        if self.form.single:
+            self._confirm(task, found)
+        return found
+
+    def _compile(self, task: Task) -> None:
+        """Load or compile the kernels, so that no row's time goes on that."""
+        if task.norm != "patch":
+            advance(
+                new_stride(task, np.empty(0, np.int64)), np.empty((0, 0)), np.empty(0), 0.0, True
+            )
+        if self.form.circuit is not None:
+            decide(self._search(), self.form.goals(0, UNKNOWN), 0.0, INTERVALS, 0.0, 0.0, 0.0)
+
+    def _search(self) -> Search:
+        if not hasattr(self._own, "search"):
+            assert self.form.circuit is not None
+            walls = len(self.form.classes)
+            self._own.search = new_search(self.form.circuit, self.rules, walls, self.workers.halt)
+        return self._own.search
+
+    def _confirm(self, task: Task, found: Brackets) -> None:
+        """Push each witness out until it flips alone and in a batch, which round differently."""
+        assert task.flips is not None
+        doubted, proposed = np.flatnonzero(found.found), found.witness.copy()
+        for nudge in _NUDGES:
+            if len(doubted) == 0:
+                return
+            points = proposed[doubted] + nudge * (proposed - task.rows)[doubted]
+            points = found.witness[doubted] = task.rules.allowed(points, *task.box(doubted))
+            alone = [
+                task.flips(points[k : k + 1], doubted[k : k + 1])[0] for k in range(len(points))
+            ]
+            doubted = doubted[~(task.flips(points, doubted) & alone)]
+        found.found[doubted] = False

@@ -1,0 +1,140 @@
+"""What one thread needs to search for a proof."""
+
+import numpy as np
+
+from standoff._core.jit import add, kernel
+from standoff._core.rules import Rules
+from standoff._core.structs import struct
+from standoff._forms.network.circuit import Circuit
+from standoff._forms.network.envelope import MOST_DEPTH, Envelope, activated, new_envelope
+from standoff._forms.network.goals import Goals
+from standoff._forms.network.graph import RELU
+from standoff._forms.network.region import new_region
+from standoff._solvers.drafts import Draft, new_draft
+from standoff._solvers.network.simplex import MOST_CELLS, MOST_ROWS, Simplex, new_simplex
+
+_MOST_SAVED = 1 << 21
+
+
+@struct
+class Level:
+    """The path from the root, one entry for each depth."""
+
+    neuron: np.ndarray
+    other_side: np.ndarray  # still to prove, or -1
+    trailed: np.ndarray
+    value: np.ndarray
+    bound: np.ndarray
+    promise: np.ndarray  # the score for which the neuron was chosen
+
+
+@struct
+class Search:
+    e: Envelope
+    lp: Simplex
+    draft: Draft
+    path: Level
+    halt: np.ndarray
+    bent: np.ndarray  # the neurons that are not linear over the region, in order
+    z: np.ndarray  # at the relaxation's best point
+    h: np.ndarray
+    exact: np.ndarray  # the network's own h
+    trial: np.ndarray
+    witness: np.ndarray
+    best_push: np.ndarray
+    best_weights: np.ndarray
+    moments: np.ndarray  # (neurons and walls, 2), for Adam
+    saved: np.ndarray  # slopes and shifts, by depth
+    gains: np.ndarray  # (neurons, 2): what splits have given, and what they promised
+    case_bounds: np.ndarray
+    column_input: np.ndarray
+    column_unit: np.ndarray
+    row_unit: np.ndarray
+    rounding: np.ndarray  # one number: the allowance of the weakest case that was not searched
+    bent_count: int = 0
+    input_columns: int = 0
+    first: int = 0  # the walls of the case at hand
+    last: int = 0
+    deadline: float = 0.0
+    margin: float = 0.0  # by which a witness must breach its walls
+    gap: float = 0.0  # the share of a witness's size that a proof stops short by; 0 ends the search
+    nearest: float = np.inf  # the size of `witness`
+    promise: float = 0.0  # of the last neuron that was chosen
+    noise: float = 0.0  # the allowance of the last leaf
+
+
+def new_search(net: Circuit, rules: Rules | None, walls: int, halt: np.ndarray) -> Search:
+    count, width = len(net.kinds), net.inputs
+    columns = min(2 * width + MOST_ROWS, MOST_CELLS)
+    return Search(
+        e=new_envelope(net, new_region(width, rules)),
+        lp=new_simplex(columns),
+        draft=new_draft(1),
+        path=Level(*np.zeros((3, MOST_DEPTH), np.int64), *np.zeros((3, MOST_DEPTH))),
+        halt=halt,
+        bent=np.zeros(count, np.int64),
+        z=np.zeros(count),
+        h=np.zeros(count),
+        exact=np.zeros(count),
+        trial=np.zeros(width),
+        witness=np.zeros(width),
+        best_push=np.zeros(count),
+        best_weights=np.zeros(walls + 1),
+        moments=np.zeros((count + walls + 1, 2)),
+        saved=np.empty(_MOST_SAVED),
+        gains=np.zeros((count, 2)),
+        case_bounds=np.zeros(walls + 1),
+        column_input=np.zeros(columns, np.int64),
+        column_unit=np.zeros(columns),
+        row_unit=np.zeros(MOST_ROWS),
+        rounding=np.zeros(1),
+    )
+
+
+@kernel
+def sum_at(net: Circuit, i: int, h: np.ndarray) -> float:
+    """Return `z[i]`, given the earlier neurons."""
+    total, weights = net.bias[i], net.weights
+    for run in range(net.first_run[i], net.last_run[i]):
+        source = np.uint64(net.run_source[run])
+        start = np.uint64(net.base[i]) + np.uint64(net.run_weight[run])
+        for k in range(np.uint64(net.run_length[run])):
+            total = add(total, weights[start + k] * h[source + k])
+    return total
+
+
+@kernel
+def wall_at(net: Circuit, goals: Goals, wall: int, h: np.ndarray) -> float:
+    total = goals.constants[wall]
+    for term in range(goals.wall_starts[wall], goals.wall_starts[wall + 1]):
+        total += goals.factors[term] * sum_at(net, goals.neurons[term], h)
+    return total
+
+
+@kernel
+def clearance(s: Search, goals: Goals, point: np.ndarray) -> float:
+    """Return how far a point of the region is from breaching all the walls of some case."""
+    e, net, h = s.e, s.e.net, s.exact
+    for k in range(net.inputs):
+        h[k] = point[k]
+    for i in range(net.inputs, len(h)):
+        if not e.moved[i]:
+            h[i] = e.middle[i]
+        else:
+            h[i] = activated(net.kinds[i], sum_at(net, i, h))
+    least = np.inf
+    for case in range(len(goals.case_starts) - 1):
+        most = -np.inf
+        for wall in range(goals.case_starts[case], goals.case_starts[case + 1]):
+            most = max(most, wall_at(net, goals, wall, h))
+        least = min(least, most)
+    return least
+
+
+@kernel
+def is_open(s: Search, i: int) -> bool:
+    """Say whether splitting a bent neuron can still help."""
+    e = s.e
+    if e.net.kinds[i] == RELU:
+        return bool(e.low[i] < 0 < e.high[i])
+    return bool(e.high[i] - e.low[i] > 1e-4)
