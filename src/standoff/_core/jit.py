@@ -35,6 +35,9 @@ _OPTIONS = {
 def kernel(function: _Function) -> _Function:
     """Compile a function that only other compiled functions call."""
     compiled = njit(function, no_cpython_wrapper=True, pipeline_class=INNER_PIPELINE, **_OPTIONS)
+    # Numba would compile it again for each constant argument, and for a counter's first value.
+    typed = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: typed([*map(types.unliteral, given)], named)
     return cast(_Function, compiled)
 
 
