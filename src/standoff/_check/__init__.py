@@ -5,6 +5,7 @@ from typing import Any
 
 from standoff._check.curved import CurvedChecker
 from standoff._check.linear import LinearChecker
+from standoff._check.network import NetworkChecker
 from standoff._check.ranking import RankingChecker
 from standoff._check.shells import ShellsChecker
 from standoff._check.trees import TreesChecker
@@ -17,5 +18,6 @@ CHECKERS: dict[str, Any] = {
     "linear": LinearChecker,
     "curved": CurvedChecker,
     "trees": TreesChecker,
+    "network": NetworkChecker,
 }
 CHECKERS |= {"words": WordChecker, "counts": partial(CountChecker, CHECKERS)}

@@ -13,6 +13,7 @@ from standoff._cli.extract import extract
 from standoff._cli.fit import fit
 from standoff._cli.measure import measure
 from standoff._cli.terminal import tell
+from standoff._cli.verify import verify
 from standoff._core.errors import CheckFailed, StandoffError
 
 
@@ -45,7 +46,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, measure, check, extract],
+    commands=[demo, fit, measure, check, verify, extract],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="standoff", message="standoff %(version)s")

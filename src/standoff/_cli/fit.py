@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from standoff._cli.confusion import confusion_text
+from standoff._cli.fit_network import NETWORKS, OWNERS, fit_network, network_options
 from standoff._cli.options import encoding_option, label_option, labels_option, text_option
 from standoff._cli.terminal import counted, show
 from standoff._core.errors import StandoffError, listing
@@ -14,13 +15,14 @@ if TYPE_CHECKING:
     from standoff._cli.recipes import Columns
     from standoff._cli.validation import Folds
 
-_KINDS = ("knn", "svm", "logistic", "bayes", "tree", "forest", "spam")
+_KINDS = ("knn", "svm", "logistic", "bayes", "tree", "forest", *NETWORKS, "spam")
 _KIND_OF_SETTING = {
     "neighbors": "knn",
     "multiclass": "svm",
     "spam": "spam",
     "ham": "spam",
     "encoding": "spam",
+    **OWNERS,
 }
 
 
@@ -45,6 +47,7 @@ _KIND_OF_SETTING = {
     type=click.Choice(["one-vs-all", "all-vs-all"]),
     help="svm: one machine per class (the default), or per pair of classes.",
 )
+@network_options
 @click.option(
     "--seed",
     type=click.IntRange(0, 2**32 - 1),
@@ -52,7 +55,9 @@ _KIND_OF_SETTING = {
     metavar="N",
     help="The seed of splits and training (default 0).",
 )
-@click.option("-o", "--output", required=True, metavar="FILE", help="The skops file to write.")
+@click.option(
+    "-o", "--output", required=True, metavar="FILE", help="The skops file to write; for cnn, ONNX."
+)
 def fit(
     kind: str,
     train: str | None,
@@ -89,6 +94,8 @@ def fit(
     data = read_data(train, label=label, labels=labels, text=text)
     X, y, columns = data.X, _checked_labels(data.y, train), Columns(data.X)
     _check_columns(columns, train)
+    if kind in NETWORKS:
+        return fit_network(kind, data, y, seed, output, settings)
     candidates = RECIPES[kind](columns, seed, **settings)
     folds = Folds(X, y, X.nnz / len(y) if columns.is_sparse else columns.encoded_width, seed)
     with warnings.catch_warnings():
@@ -121,8 +128,8 @@ def _fit_spam(
 
 def _check_settings(kind: str, settings: dict[str, Any]) -> None:
     for name in settings:
-        if (owner := _KIND_OF_SETTING[name]) != kind:
-            raise StandoffError(f"--{name} is for {owner}, not {kind}. Drop it.")
+        if kind not in (owner := _KIND_OF_SETTING[name]).split(" and "):
+            raise StandoffError(f"--{name.replace('_', '-')} is for {owner}, not {kind}. Drop it.")
 
 
 def _checked_labels(y: Any, path: str) -> Any:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="A TOML file of the changes allowed. The next three options replace its keys.",
 )
-@click.option("--norm", metavar="NORM", help="l2 (the default), l1, linf, l0 or, for texts, words.")
+@click.option("--norm", metavar="NORM", help="l2 (the default), l1, linf, l0, patch or words.")
 @click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Keep every column inside.")
 @click.option("--target", metavar="LABEL", help="Count only flips to this label.")
 @click.option(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._core.image import patch_image
 from standoff._core.rules import Group, Rules
 from standoff._core.space import Choice, Space
 from standoff._core.table import Table
@@ -139,6 +140,7 @@ def resolve(threat: Threat, space: Space) -> Rules:
         groups=tuple(groups),
         gaps=space.gaps,
         flags=space.flags,
+        image=patch_image(threat, space, low[~frozen], high[~frozen]),
     )
 
 

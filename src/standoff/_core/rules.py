@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from standoff._core.image import Image
 from standoff._core.jit import add, entry, larger
 from standoff._core.structs import read_only
 
@@ -35,6 +36,7 @@ class Rules:
     groups: tuple[Group, ...]
     gaps: np.ndarray  # numbers that are missing, and stay so, where their flag is 1
     flags: np.ndarray
+    image: Image | None = None  # for a patch
 
     @cached_property
     def grouped(self) -> np.ndarray:
@@ -97,6 +99,8 @@ class Rules:
 
     def sizes(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Return the size of each row's change."""
+        if self.image is not None:
+            return self.image.sides(rows, points)
         sizes = np.empty(len(points))
         # In a group, only the coordinate that rises is counted.
         weights = read_only(1 / self.scale), read_only(~self.grouped / self.scale)

@@ -8,7 +8,7 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, listing, plain, suggestion
 
-NORM_ORDERS = {"l2": 2.0, "l1": 1.0, "linf": np.inf, "l0": 0.0}
+NORM_ORDERS = {"l2": 2.0, "l1": 1.0, "linf": np.inf, "l0": 0.0, "patch": 0.0}
 COLUMN_RULES = ("frozen", "integer", "increase_only", "decrease_only")
 WORDS = "words"
 NORMS = (*NORM_ORDERS, WORDS)
@@ -23,7 +23,8 @@ class Threat:
     """The changes that count. A column is given by its name or its position.
 
     norm: "l2", "l1", "linf", "l0" (the number of columns changed), or for texts "words" (the
-        number of words appended or deleted).
+        number of words appended or deleted). For images, "patch" is the side of a square, anywhere
+        and with any content within the bounds.
     bounds: `(low, high)`, each a number or one number per column, or a dict from column to a pair
         of numbers. `None` leaves a side open.
     frozen: columns that cannot change.
@@ -107,7 +108,8 @@ def _describe_words(threat: Threat) -> str:
 
 
 def _describe_numbers(threat: Threat) -> str:
-    words = {"linf": "L-infinity"}.get(threat.norm, threat.norm.upper()) + " changes"
+    names = {"linf": "L-infinity", "patch": "square patch"}
+    words = names.get(threat.norm, threat.norm.upper()) + " changes"
     words = words if threat.scale is None else "scaled " + words
     if isinstance(threat.bounds, tuple) and all(np.isscalar(side) for side in threat.bounds):
         words += " within [{:g}, {:g}]".format(*threat.bounds)

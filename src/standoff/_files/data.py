@@ -23,6 +23,7 @@ class Data:
     X: Any  # a float matrix; a DataFrame given names or text; CSR for a large LIBSVM file
     y: np.ndarray | None
     first_index: int | None = None  # of a LIBSVM file's first column
+    shape: tuple[int, ...] | None = None  # of one row, as the file has it
 
 
 def read_data(
@@ -46,11 +47,12 @@ def read_data(
     with reading(path, "CSV, LIBSVM, IDX, .npy or .npz data"):
         data = _parse(read_bytes(path), label, text, expected, model)
         X = expected.typed(_as_rows(data.X, expected))
+        X = model.shaped(X, data.X.shape[1:]) if hasattr(model, "shaped") else X
     with reading(labels or path, "a list of labels"):
         y = data.y if labels is None else parse_labels(read_bytes(labels), X.shape[0])
         if y is not None:
             y = as_labels(y, X.shape[0], getattr(model, "classes_", None))
-    return Data(X, y, data.first_index)
+    return Data(X, y, data.first_index, data.X.shape[1:])
 
 
 def _parse(

@@ -17,6 +17,7 @@ import pandas as pd
 from scipy import sparse
 
 from standoff._core.errors import StandoffError
+from standoff._core.table import from_tensor
 from standoff._files.reading import read_npy
 
 _MASKED = {
@@ -29,7 +30,7 @@ _MASKED = {
 
 def encode(value: Any, archive: ZipFile) -> Any:
     """Return the JSON form of a value, and write its arrays to the archive."""
-    kind = type(value)
+    kind = type(value := from_tensor(value))
     if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
         return value
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:

@@ -40,6 +40,9 @@ TRUSTED = [
     *(f"lightgbm.sklearn.LGBM{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
     *(f"xgboost.sklearn.XGB{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
     "xgboost.sklearn.XGBRFClassifier",
+    # Networks, which keep the state of their training.
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
     # Pipeline steps.
     "numpy.dtype",
     "numpy.number",

@@ -9,6 +9,7 @@ import skops.io
 from standoff._core.errors import StandoffError, listing
 from standoff._files.model_indices import check_indices
 from standoff._files.model_types import TRUSTED
+from standoff._files.onnx_files import is_onnx, load_onnx
 from standoff._files.reading import FilePath, check_archive, read_bytes, reading
 from standoff._files.writing import replacing
 
@@ -27,6 +28,8 @@ def load_model(path: FilePath) -> Any:
     from standoff._files.model_boosters import check_boosters, parse_booster
     from standoff._readers.trees.boosters import as_classifier
 
+    if is_onnx(path):
+        return load_onnx(path)
     with reading(path, "a skops, XGBoost or LightGBM model"):
         if not _is_archive(path):
             return parse_booster(read_bytes(path))

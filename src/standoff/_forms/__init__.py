@@ -14,8 +14,9 @@ Every form has these:
 
 from standoff._forms.curved import Curved
 from standoff._forms.linear import Linear
+from standoff._forms.network.form import Network
 from standoff._forms.ranking import Ranking
 from standoff._forms.shells import Shells
 from standoff._forms.trees import Trees
 
-Form = Ranking | Shells | Linear | Curved | Trees
+Form = Ranking | Shells | Linear | Curved | Trees | Network

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import discriminant_analysis, linear_model, multiclass, naive_bayes, svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid, RadiusNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
 
 from standoff._core.errors import Unsupported
 from standoff._core.kl_neighbors import KLNeighborsClassifier
@@ -15,6 +16,8 @@ from standoff._core.space import Space
 from standoff._forms import Form
 from standoff._forms.fingerprint import fingerprint
 from standoff._readers import curved, cutoffs, linear, neighbours, tables, wrappers
+from standoff._readers.network.perceptron import read_perceptron
+from standoff._readers.network.runtime import Runtime, read_runtime
 from standoff._readers.pipeline import Front
 from standoff._readers.steps import unwrapped
 from standoff._readers.trees.ensembles import is_trees, read_trees
@@ -45,6 +48,7 @@ _READERS: dict[type, Callable[[Any, Front], Form]] = {
     naive_bayes.ComplementNB: linear.read_counts,
     naive_bayes.BernoulliNB: tables.read_bernoulli,
     naive_bayes.CategoricalNB: tables.read_categorical,
+    MLPClassifier: read_perceptron,
 }
 
 # These are also given the way to read the models inside them.
@@ -59,6 +63,8 @@ _WRAPPERS: dict[type, Callable[[Any, Front, cutoffs.Read], Form]] = {
 def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: float | None) -> Form:
     """Return the model's decision rule, as it rounds for rows of this dtype and container."""
     front = Front([], space, as_given)
+    if isinstance(model, Runtime):
+        return read_runtime(model, front, threshold)
     if threshold is None:
         form = _read(model, front)
     else:

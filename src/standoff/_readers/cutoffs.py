@@ -13,6 +13,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
 
 from standoff._core.errors import Unsupported
 from standoff._forms import Form
@@ -52,7 +53,7 @@ _BAYES = (
 )
 LINKS: dict[type, Callable[[Any], Link]] = {
     **dict.fromkeys(
-        [LogisticRegression, LogisticRegressionCV, LinearDiscriminantAnalysis],
+        [LogisticRegression, LogisticRegressionCV, LinearDiscriminantAnalysis, MLPClassifier],
         lambda _: Link(logit),
     ),
     **dict.fromkeys(_BAYES, lambda _: Link(logit, from_logs=True)),

@@ -12,6 +12,7 @@ from standoff._core.table import Table, batches
 from standoff._core.task import UNKNOWN, Task
 from standoff._core.workers import Workers
 from standoff._forms import Form
+from standoff._readers.network.models import runnable
 from standoff._readers.trees.boosters import as_classifier
 from standoff._run import inputs
 from standoff._run.subject import Subject, subject_of
@@ -33,7 +34,7 @@ def check(result: Result, model: Any, *, strict: bool = False) -> Checked:
             f"check takes a Result and then a model, not a {type(result).__name__}. "
             "For a saved result, call standoff.load first."
         )
-    model = as_classifier(model)
+    model = runnable(as_classifier(model), result.X)
     inputs.require_classifier(model)
     try:
         threshold = inputs.checked_threshold(

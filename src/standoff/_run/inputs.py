@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.resolve import renamed
-from standoff._core.table import Table
+from standoff._core.table import Table, from_tensor
 from standoff._core.threat import Threat
 from standoff._readers.trees.boosters import column_names
 
@@ -117,7 +117,7 @@ def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) ->
 def true_labels(y: Any, rows: int, classes: np.ndarray | None) -> np.ndarray | None:
     if y is None:
         return None
-    labels = np.array(y)
+    labels = np.array(from_tensor(y))
     labels = labels[:, 0] if labels.shape == (rows, 1) else labels
     if labels.shape != (rows,):
         raise StandoffError(

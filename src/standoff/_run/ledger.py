@@ -96,7 +96,7 @@ class Ledger:
         return Result(
             lower=self.lower,
             upper=self.upper,
-            witness=witness,
+            witness=space.table.as_tensor_if_given(witness),
             label=predict.spelled(self.labels),
             witness_label=predict.spelled(witness_labels),
             evidence=np.array(EVIDENCE, object).take(self._evidence),

@@ -14,6 +14,7 @@ from standoff._core.task import UNKNOWN, Task
 from standoff._core.threat import WORDS, Threat
 from standoff._core.workers import Workers
 from standoff._forms import Form
+from standoff._readers.network.models import runnable
 from standoff._readers.trees.boosters import as_classifier
 from standoff._run import inputs
 from standoff._run.batch import Batch
@@ -58,7 +59,7 @@ def measure(
     n_jobs: threads; -1 for all cores.
     progress: whether to draw a bar. By default, on long work in a terminal or a notebook.
     """
-    model = as_classifier(model)
+    model = runnable(as_classifier(model), X)
     inputs.require_classifier(model)
     classes = np.asarray(model.classes_) if hasattr(model, "classes_") else None
     subject = subject_of(model, X, threat, inputs.checked_threshold(threshold, model, classes))
@@ -126,7 +127,9 @@ class _Run:
                     batch.solve(solver, form)
                 faults = self._search_by_queries(batch, bar)
                 ledger.record(
-                    batch, unsupported, OPEN_BY_TIES if form and form.closes else OPEN_BY_METHOD
+                    batch,
+                    unsupported or getattr(form, "unproven", None),
+                    OPEN_BY_TIES if form and form.closes else OPEN_BY_METHOD,
                 )
                 for row, note in faults.items():
                     ledger.fault(row, note)

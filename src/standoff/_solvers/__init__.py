@@ -5,6 +5,7 @@ from typing import Any
 
 from standoff._solvers.curved import CurvedSolver
 from standoff._solvers.linear.solver import LinearSolver
+from standoff._solvers.network.solver import NetworkSolver
 from standoff._solvers.ranking.solver import RankingSolver
 from standoff._solvers.shells import ShellsSolver
 from standoff._solvers.trees.solver import TreesSolver
@@ -18,5 +19,6 @@ SOLVERS: dict[str, Any] = {
     "linear": LinearSolver,
     "curved": CurvedSolver,
     "trees": TreesSolver,
+    "network": NetworkSolver,
 }
 SOLVERS |= {"words": WordSolver, "counts": partial(CountSolver, SOLVERS)}
