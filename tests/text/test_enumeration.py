@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import (
     CountVectorizer,
     HashingVectorizer,
@@ -22,7 +23,7 @@ from sklearn.svm import SVC, LinearSVC
 import standoff
 from standoff import Threat
 from tests.oracles.seeds import FEW_SEEDS, SEEDS
-from tests.oracles.words import WORDS, assert_witnesses, corpus, fewest
+from tests.oracles.words import WORDS, assert_witnesses, corpus, edits, fewest
 
 EXACT = {
     "counts": lambda: [CountVectorizer(), MultinomialNB()],
@@ -147,6 +148,19 @@ def test_other_models_go_through_integer_rules(name, seed):
     result, _ = compare(TABLES[name], seed, rules_for(seed, name), timeout=0.03)
     assert (result.lower >= 1).all()
     assert result._certificates.method == "counts"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_forest_behind_counts_is_exact(seed):
+    forest = RandomForestClassifier(5, max_depth=3, random_state=seed)
+    counter, rules = CountVectorizer(), RULES[seed % len(RULES)]
+    result, truth = compare(lambda: [counter, forest], seed, rules)
+    for row in np.flatnonzero(result.lower.clip(max=5) < truth):
+        # Rounding decides a mean probability of a half, so the bound stops at such a tie.
+        words = rules.get("words", WORDS)
+        texts = edits(result.X[row], int(result.lower[row]), result.threat, words, False)
+        assert np.isclose(forest.predict_proba(counter.transform(texts)), 0.5, 0, 1e-12).any()
+    np.testing.assert_array_equal(result.upper.clip(max=5), truth)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -145,7 +145,8 @@ class Cases:
         leeway, (held, items, slopes) = self.leeway, self.queues.scratch
         fixed: Any = self.wall.terms, leeway.kinds, self.queues.table, self._order
         case: Any = leeway.bag.curve, leeway.bag.power, tilt, leeway.steps, words, given
-        count = relax(*(*fixed, *case, held, items, slopes, self._prices, self._report))
+        scratch: Any = held, items, slopes, self._prices, self._report
+        count = relax(*fixed, *case, *scratch)
         if count < 0:
             return None
         gain, size, whole_gain, whole_size, place, at = self._report.tolist()
