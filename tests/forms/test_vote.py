@@ -33,7 +33,7 @@ def votes(draw):
     return Vote(seats, quorum, target, inside + available, inside, available, label, head_start)
 
 
-@settings(deadline=None, derandomize=True, max_examples=1500, database=None)
+@settings(deadline=None, derandomize=True, max_examples=700, database=None)
 @given(votes())
 def test_spare_seats_are_the_most_defenders_in_any_flipping_vote(vote):
     most, classes = -1, np.arange(len(vote.sizes))

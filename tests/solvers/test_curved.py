@@ -30,7 +30,7 @@ GRID = np.stack(np.meshgrid(AXIS, AXIS), axis=-1).reshape(-1, 2)
 @pytest.mark.parametrize("name", MODELS)
 def test_the_bracket_holds_the_nearest_flip_on_a_grid(name, seed):
     random = np.random.default_rng([seed, *name.encode()])
-    classes, norm = random.integers(2, 5), ["l2", "l1", "linf"][seed % 3]
+    classes, norm = random.integers(2, 5), ["l2", "l1", "linf"][(seed + len(name)) % 3]
     y = np.arange(60) % classes
     X = random.normal(size=(classes, 2))[y] + random.normal(size=(60, 2)) * (1 + y[:, None]) / 4
     X, unit = X.clip(-4, 4), 10 ** random.uniform(-4, 4, 2)
