@@ -70,8 +70,8 @@ def fit(
 ) -> None:
     """Fit a model, for when you have only data, and print its cross-validated accuracy.
 
-    KIND is knn, svm, logistic, bayes, tree or forest. TRAIN is CSV, TSV, LIBSVM, IDX, .npy or .npz.
-    Encoding and scaling are part of the model, so measure it on data in the same units.
+    KIND is knn, svm, logistic, bayes, tree, forest, mlp or cnn. TRAIN is CSV, TSV, LIBSVM, IDX,
+    .npy or .npz. Encoding and scaling are part of the model, so measure it in the same units.
 
     KIND spam is naive Bayes on words. Its TRAIN is a table of labelled texts, or a folder that
     holds mail sorted into spam and the rest. Or give --spam and --ham, as often as needed.

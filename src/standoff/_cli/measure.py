@@ -88,9 +88,9 @@ def measure(
 ) -> None:
     """Find the smallest change that flips each row.
 
-    MODEL is a skops, XGBoost or LightGBM file or, with --program, a command. DATA is CSV, TSV,
-    LIBSVM, IDX, .npy or .npz, in the units that the model was fitted on; or, for a model of texts,
-    a table of them, an mbox file or a folder of mail. True labels are optional: they mark
+    MODEL is a skops, ONNX, XGBoost or LightGBM file or, with --program, a command. DATA is CSV,
+    TSV, LIBSVM, IDX, .npy or .npz, in the units that the model was fitted on; or, for a model of
+    texts, a table of them, an mbox file or a folder of mail. True labels are optional: they mark
     misclassified rows as broken.
     """
     import standoff
