@@ -217,3 +217,13 @@ def test_forged_bounds_and_proofs_fail_the_check(fit_mlp, norm, tmp_path):
             standoff.check(replace(claim, _certificates=forged), model)
     with pytest.raises(StandoffError, match="another model"):
         standoff.check(result, fit_mlp(X, seed=1))
+
+
+def test_a_patch_on_a_model_that_is_no_network_gets_a_witness():
+    def model(rows):
+        return (rows[:, 1, 1] + rows[:, 2, 2] > 1.5).astype(int)
+
+    result = standoff.measure(model, np.zeros((1, 4, 4)), threat=Threat("patch", bounds=(0, 1)))
+    standoff.check(result, model)
+    assert result.status[0] == "unsupported"
+    assert 2 <= result.upper[0] <= 4

@@ -89,6 +89,8 @@ class _Search:
         task = replace(
             batch.task.part(rows), labels=known.labels[rows], timeout=left.clip(0).mean()
         )
+        if task.norm == "patch":  # few pixels are sought, and the batch measures their square
+            task = replace(task, rules=replace(task.rules, norm="l0", image=None), budget=None)
         repeats = int(np.clip(self.most // 300, 1, 4)) if self.opaque else 1
         echoes = _echoes(self.most) * self.opaque
         oracle = _Oracle(task, batch.predict, batch.index[rows], self.most, self.opaque)
