@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from standoff._core.errors import Unsupported
@@ -56,6 +57,8 @@ class ColumnWise:
     def features(self, points: np.ndarray) -> np.ndarray:
         """Return the real features, in the dtype that the classifier is given."""
         real = self.front.real_features(points)
+        if real.dtype == object:  # a DataFrame with bool or nullable columns beside others
+            return np.where(pd.isna(real), np.nan, real).astype(float)
         return real.toarray() if sparse.issparse(real) else real
 
     def at(self, features: np.ndarray, coordinates: np.ndarray, values: Any) -> np.ndarray:
