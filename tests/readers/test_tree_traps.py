@@ -1,11 +1,14 @@
 """Inputs that a library reads otherwise than their numbers suggest."""
 
+import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import standoff
 from standoff import Threat
-from tests.oracles.trees import fitted
+from tests.oracles.trees import fitted, unfitted
 from tests.readers.test_tree_models import assert_as_on_grid, sample
 
 
@@ -23,3 +26,12 @@ def test_nullable_and_bool_columns(kind):
     model = fitted(kind, dummies, X[:, 1] > 3)
     result = standoff.measure(model, dummies[:4], threat=Threat("l0", one_hot=[[1, 2]]))
     assert result.lower.tolist() == result.upper.tolist() == [1] * 4
+
+
+@pytest.mark.parametrize(("unit", "dtype"), [(1e17, np.float32), (1e45, np.float64)])
+def test_cuts_far_out_behind_a_monotone_step(unit, dtype):
+    X = (np.arange(1, 9)[:, None] * unit).astype(dtype)
+    model = make_pipeline(FunctionTransformer(np.log1p), unfitted("tree")).fit(X, X[:, 0] > X[3])
+    result = standoff.measure(model, X, threat=Threat(bounds=(0, np.inf)))
+    least = abs(X[:, 0] - 20**0.5 * unit)
+    np.testing.assert_allclose([result.lower, result.upper], [least, least], rtol=1e-3)

@@ -18,6 +18,7 @@ from standoff._readers.pipeline import Front
 NO_NUMBER = -1
 _CELLS_PER_CALL = 1 << 22
 _ROWS_WORTH_A_CALL = 2048
+_FURTHER = (1e22, 1e30, 3.4e38, 1e100, 1e300)  # where to look for a cut that is not near
 
 Side = Callable[[np.ndarray], np.ndarray]
 
@@ -119,8 +120,27 @@ class ColumnWise:
             which = np.flatnonzero(~crossed & (reach < 2 * far))
             reach = np.maximum(reach * 64, 1e-9) if wider is wide else wider
             wider = wide
+
+        def look_as_far_as(limit: float, which: np.ndarray) -> None:
+            ends = ranks.of(np.maximum([[-limit], [limit]], edges[which]))
+            ends += ranks.values(ends) <= edges[which]
+            try:
+                sides = side_at(which, ends)
+            except Unsupported:  # the steps overflow there, but perhaps not for every column
+                numbers = self.numbers[features[which]]
+                if (lower := numbers <= numbers.mean()).all():
+                    return
+                look_as_far_as(limit, which[lower])
+                look_as_far_as(limit, which[~lower])
+            else:
+                low[which], high[which] = ends
+                below[which], crossed[which] = sides[0], sides[0] != sides[1]
+
+        for limit in _FURTHER:
+            if far < limit < float(np.finfo(ranks.dtype).max) and not crossed.all():
+                look_as_far_as(limit, np.flatnonzero(~crossed))
         if not (crossed.all() or self.is_bent or self.front.inputs.clips):
-            raise Unsupported(f"a cut that only values beyond {far:g} cross")
+            raise Unsupported("a cut that only enormous values cross")
         while len(which := np.flatnonzero(crossed & (low + 1 < high))):
             # A call costs as much as hundreds of rows, so few cuts are asked about many points.
             rows = np.bincount(self.numbers[features[which]]).max()
