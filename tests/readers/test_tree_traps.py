@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import standoff
 from standoff import Threat
 from tests.oracles.trees import fitted, unfitted
-from tests.readers.test_tree_models import assert_as_on_grid, sample
+from tests.readers.test_tree_models import WHOLE, assert_as_on_grid, sample
 
 
 def framed(*dtypes):
@@ -35,3 +36,28 @@ def test_cuts_far_out_behind_a_monotone_step(unit, dtype):
     result = standoff.measure(model, X, threat=Threat(bounds=(0, np.inf)))
     least = abs(X[:, 0] - 20**0.5 * unit)
     np.testing.assert_allclose([result.lower, result.upper], [least, least], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("step", "given"),
+    [
+        (
+            make_column_transformer((StandardScaler(), ["a", "b"]), remainder="passthrough"),
+            framed("f4", "f4", "f8"),
+        ),
+        (FunctionTransformer(np.log1p), lambda X: X.astype(np.uint8)),  # it computes in float16
+    ],
+)
+def test_steps_that_round_in_a_narrow_dtype_get_no_proof(step, given):
+    X, y = sample(1)
+    model = make_pipeline(step, unfitted("xgboost", n_estimators=10, max_depth=3)).fit(given(X), y)
+    result = standoff.measure(model, given(X[:4]), threat=WHOLE, queries=30)
+    assert (result.lower == 0).all()
+    assert "pass X as float64" in result.note[0]
+
+
+@pytest.mark.parametrize("given", [framed("f4", "i1", "f8"), lambda X: X.astype(np.uint8)])
+def test_narrow_dtypes_that_the_steps_widen_are_exact(given):
+    X, y = sample(1)
+    model = make_pipeline(StandardScaler(), unfitted("xgboost")).fit(given(X), y)
+    assert_as_on_grid(model, given=given)

@@ -55,9 +55,9 @@ class ColumnWise:
         self.row[space.flags] = 0
         self.row = np.maximum(self.row, self.edges + 1)
 
-    def features(self, points: np.ndarray) -> np.ndarray:
+    def features(self, points: np.ndarray, front: Front | None = None) -> np.ndarray:
         """Return the real features, in the dtype that the classifier is given."""
-        real = self.front.real_features(points)
+        real = (front or self.front).real_features(points)
         if real.dtype == object:  # a DataFrame with bool or nullable columns beside others
             return np.where(pd.isna(real), np.nan, real).astype(float)
         return real.toarray() if sparse.issparse(real) else real

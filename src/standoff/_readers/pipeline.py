@@ -27,6 +27,10 @@ class Front:
     def then(self, steps: list[Any]) -> "Front":
         return Front([*self.steps, *steps], self.space, self._as_given) if steps else self
 
+    def given(self, change: Callable[[Any], Any]) -> "Front":
+        """Return the same steps, for rows whose container is first changed."""
+        return Front(self.steps, self.space, lambda *rows: change(self._as_given(*rows)))
+
     def real_features(self, points: np.ndarray) -> Any:
         """Run the real steps. Return an array or a sparse matrix."""
         rows = self.transformed(points)

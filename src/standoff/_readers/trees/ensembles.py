@@ -23,6 +23,7 @@ from standoff._readers.trees import lgbm, scikit, xgb
 from standoff._readers.trees.agreement import require_agreement
 from standoff._readers.trees.boosters import LabelledBooster, booster_in
 from standoff._readers.trees.cells import on_cells
+from standoff._readers.trees.dtypes import require_cells_hold_in_own_dtypes
 from standoff._readers.trees.nodes import Nodes
 from standoff._readers.trees.tallies import SINGLE, Cutoff, Tally
 
@@ -81,6 +82,7 @@ def read_trees(model: Any, front: Front, cutoff: Cutoff | None = None) -> Trees:
     layout = _LAYOUTS.get(type(model))
     nodes, tally = layout(model) if layout else _boosted(model, given)
     cells, splits, inputs = on_cells(nodes, steps := ColumnWise(coded))
+    require_cells_hold_in_own_dtypes(nodes, steps, cells, inputs.unreadable)
     scores = tally.scores(nodes, cutoff)
     if len(scores.base) != len(model.classes_):
         raise Unsupported("trees whose scores do not match the classes")

@@ -78,6 +78,19 @@ def goes_right(nodes: Nodes, which: np.ndarray, features: np.ndarray) -> np.ndar
     return np.where(np.isnan(values) | in_band, nodes.missing_right[which, None], right)
 
 
+def split_alike(nodes: Nodes, features: np.ndarray, others: np.ndarray) -> bool:
+    """Say whether every split sends each line of features the same way as that of `others`."""
+    differ = (features != others) & ~(np.isnan(features) & np.isnan(others))
+    for feature in np.flatnonzero(differ.any(axis=0)).tolist():
+        own = nodes.feature == feature
+        limits = np.append(nodes.threshold[own], nodes.band if nodes.banded[own].any() else ())
+        pairs = np.stack([side[differ[:, feature], feature] for side in (features, others)])
+        places = np.where(np.isnan(pairs), -1, np.sort(limits).searchsorted(pairs.astype(float)))
+        if own.any() and (places[0] != places[1]).any():
+            return False
+    return True
+
+
 def distinct_pairs(major: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return one place of each distinct pair, in sorted order, and which of them each pair is."""
     values, ranks = np.unique(minor, return_inverse=True)
