@@ -61,3 +61,15 @@ def test_narrow_dtypes_that_the_steps_widen_are_exact(given):
     X, y = sample(1)
     model = make_pipeline(StandardScaler(), unfitted("xgboost")).fit(given(X), y)
     assert_as_on_grid(model, given=given)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_lightgbm_casts_an_array_of_whole_numbers_to_float32(dtype):
+    X = 2**24 + np.repeat(np.arange(4, dtype=dtype), 5)[:, None]
+    model = fitted("lightgbm", X.astype(float), X[:, 0] > 2**24)
+    assert model.predict(X[5:6]) != model.predict(X[5:6].astype(float))
+    result = standoff.measure(model, X[::5], queries=30)
+    assert result.label.tolist() == [False, False, True, True]
+    assert "casts to float32" in result.note[0]
+    whole = standoff.measure(model, X[::5], threat=Threat(integer=[0]))
+    assert whole.upper.tolist() == [2, 1, 1, 2]

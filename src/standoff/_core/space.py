@@ -120,7 +120,7 @@ class Space:
     @property
     def widens(self) -> bool:
         """Say whether changed rows have a wider dtype, in which a model may round another way."""
-        return self.table.has_narrow and self.table.dtype == np.float64
+        return (self.table.has_narrow or self.table.outgrows_single) and self.table.dtype == float
 
     def _unchanged(self, points: np.ndarray, index: np.ndarray) -> bool:
         if not np.array_equal(points[:1], self.values(index[:1])):

@@ -46,6 +46,9 @@ class Table:
         self.has_single = any(str(dtype).lower() in ("float32", "float16") for dtype in dtypes)
         self.has_half = any(dtype == np.float16 for dtype in dtypes)
         self.has_narrow = any(dtype.itemsize < 8 for dtype in dtypes)
+        # An array of whole numbers that a cast to float32 may change.
+        whole = self.frame is None and not self.is_sparse and self.data.dtype.kind in "iu"
+        self.outgrows_single = whole and bool(((self.data > 2**24) | (self.data < -(2**24))).any())
         if len(self) == 0 or len(self.all_columns) == 0:
             lacking = "rows" if len(self) == 0 else "columns"
             raise StandoffError(f"{name} has no {lacking}, so there is nothing to measure.")

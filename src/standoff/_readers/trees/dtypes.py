@@ -19,7 +19,7 @@ def require_cells_hold_in_own_dtypes(
 ) -> None:
     """The steps are monotone, so it is enough that both ends of each cell go the same way."""
     front, space = steps.front, steps.front.space
-    if not (space.widens and front.steps):
+    if not (space.widens and space.table.has_narrow and front.steps):
         return
     table, probes = space.table, np.maximum(front.probes(unreadable), steps.edges + 1)
     dtypes = _narrow_dtypes(table)

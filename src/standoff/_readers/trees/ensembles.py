@@ -80,7 +80,7 @@ def read_trees(model: Any, front: Front, cutoff: Cutoff | None = None) -> Trees:
         if (codes := NativeCodes(native_categories(model, worded))).known:
             coded = front.then([codes])
     layout = _LAYOUTS.get(type(model))
-    nodes, tally = layout(model) if layout else _boosted(model, given)
+    nodes, tally = layout(model) if layout else _boosted(model, given, front)
     cells, splits, inputs = on_cells(nodes, steps := ColumnWise(coded))
     require_cells_hold_in_own_dtypes(nodes, steps, cells, inputs.unreadable)
     scores = tally.scores(nodes, cutoff)
@@ -112,7 +112,7 @@ def _readable_row(front: Front) -> np.ndarray:
     return row
 
 
-def _boosted(model: Any, given: Any) -> tuple[Nodes, Tally]:
+def _boosted(model: Any, given: Any, front: Front) -> tuple[Nodes, Tally]:
     library, booster = booster_in(model) or ("", None)
     raw = type(model) is LabelledBooster
     if library == "xgboost":
@@ -125,4 +125,13 @@ def _boosted(model: Any, given: Any) -> tuple[Nodes, Tally]:
     if not raw and any(k.startswith("pred") and v for k, v in model.get_params().items()):
         raise Unsupported("LightGBM's options for prediction, such as pred_early_stop")
     # Whole numbers in an array keep their dtype, and the library casts that to float32.
-    return lgbm.read(booster, isinstance(given, np.ndarray) and given.dtype.kind in "biu")
+    casts = _is_whole_array(given)
+    if front.space.table.outgrows_single and not casts:
+        own = front.given(lambda rows: rows.astype(np.int64)).transformed(_readable_row(front))
+        if _is_whole_array(own):
+            raise Unsupported("whole numbers that LightGBM casts to float32 (pass X as float64)")
+    return lgbm.read(booster, casts)
+
+
+def _is_whole_array(rows: Any) -> bool:
+    return isinstance(rows, np.ndarray) and rows.dtype.kind in "biu"
