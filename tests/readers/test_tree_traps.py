@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
+from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -73,3 +75,14 @@ def test_lightgbm_casts_an_array_of_whole_numbers_to_float32(dtype):
     assert "casts to float32" in result.note[0]
     whole = standoff.measure(model, X[::5], threat=Threat(integer=[0]))
     assert whole.upper.tolist() == [2, 1, 1, 2]
+
+
+def test_sparse_rows_stay_sparse_for_an_xgboost_with_column_names():
+    X, y = sample(3)
+    y[X[:, 1] == 0] = 0
+
+    def matrix(rows, labels=None):
+        return xgboost.DMatrix(sparse.csr_matrix(rows), labels, feature_names=list("abc"))
+
+    booster = xgboost.train({"objective": "binary:logistic", "nthread": 1}, matrix(X, y), 5)
+    assert_as_on_grid(booster, lambda X: booster.predict(matrix(X)) > 0.5, given=sparse.csr_matrix)

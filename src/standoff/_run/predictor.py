@@ -16,6 +16,7 @@ from standoff._core.labels import with_label
 from standoff._core.space import Space
 from standoff._core.task import UNKNOWN
 from standoff._readers.steps import innermost
+from standoff._readers.trees.boosters import reads_absent_as_missing
 from standoff._run.answers import AnswerForm, against, cut, distinct_labels
 
 _SECONDS_PER_CALL = 0.6  # compiled code does not see Ctrl-C until it returns
@@ -224,6 +225,8 @@ class Predictor:
         rows = self.space.rebuild(values, owners, hasattr(self.model, "n_features_in_"))
         names = getattr(self.model, "feature_names_in_", None)
         if sparse.issparse(rows):
+            if names is not None and reads_absent_as_missing(innermost(self.model)):
+                return rows
             searches_a_tree = getattr(self.model, "_fit_method", "brute") != "brute"
             rows = rows.toarray() if searches_a_tree or names is not None else rows
         if names is not None:

@@ -31,6 +31,11 @@ def booster_in(model: Any) -> tuple[str, Any] | None:
     return library, model.get_booster() if library == "xgboost" else model.booster_
 
 
+def reads_absent_as_missing(model: Any) -> bool:
+    """Say whether sparse rows mean something else to this classifier than their dense copies."""
+    return (booster_in(model) or ("",))[0] == "xgboost"
+
+
 def as_classifier(model: Any) -> Any:
     """Give a raw booster the manners of a classifier, and refuse a ranker. Pass on all else."""
     if (library := _library_of(model, "Booster")) is not None:
@@ -95,5 +100,6 @@ class LabelledBooster:
         rows = sparse.csr_matrix(rows) if sparse.issparse(rows) else rows
         if self.library == "lightgbm":
             return np.asarray(self.booster.predict(rows))
-        matrix = sys.modules["xgboost"].DMatrix(rows, enable_categorical=True)
+        names = self.booster.feature_names if sparse.issparse(rows) else None
+        matrix = sys.modules["xgboost"].DMatrix(rows, feature_names=names, enable_categorical=True)
         return np.asarray(self.booster.predict(matrix, output_margin=self._gives_logits))
