@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import standoff
-from standoff import Threat
+from standoff import StandoffError, Threat
 from tests.oracles.trees import fitted, unfitted
 from tests.readers.test_tree_models import WHOLE, assert_as_on_grid, sample
 
@@ -86,3 +86,18 @@ def test_sparse_rows_stay_sparse_for_an_xgboost_with_column_names():
 
     booster = xgboost.train({"objective": "binary:logistic", "nthread": 1}, matrix(X, y), 5)
     assert_as_on_grid(booster, lambda X: booster.predict(matrix(X)) > 0.5, given=sparse.csr_matrix)
+
+
+def test_stored_zeros_and_repeated_entries_are_named():
+    X, y = sample(3)
+    stored, rows = sparse.csr_matrix(X + 1), sparse.csr_matrix(X)
+    stored.data -= 1
+    with pytest.raises(StandoffError, match="eliminate_zeros"):
+        standoff.measure(fitted("xgboost", rows, y), stored)
+    assert standoff.measure(fitted("xgboost zero", rows, y), stored[:9]).exact.all()
+    with pytest.raises(StandoffError, match="sum_duplicates"):
+        standoff.measure(
+            fitted("tree", X, y), sparse.csr_matrix(([1.0, 2], [0, 0], [0, 2]), (1, 3))
+        )
+    rounding = make_pipeline(FunctionTransformer(np.rint), unfitted("xgboost")).fit(rows, y)
+    assert "stores zeros" in standoff.measure(rounding, rows[:1], queries=30).note[0]

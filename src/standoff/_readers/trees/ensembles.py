@@ -24,6 +24,7 @@ from standoff._readers.trees.agreement import require_agreement
 from standoff._readers.trees.boosters import LabelledBooster, booster_in
 from standoff._readers.trees.cells import on_cells
 from standoff._readers.trees.dtypes import require_cells_hold_in_own_dtypes
+from standoff._readers.trees.entries import require_plain_entries
 from standoff._readers.trees.nodes import Nodes
 from standoff._readers.trees.tallies import SINGLE, Cutoff, Tally
 
@@ -79,6 +80,7 @@ def read_trees(model: Any, front: Front, cutoff: Cutoff | None = None) -> Trees:
         worded = np.isin(np.arange(given.shape[1]), worded_columns(given))
         if (codes := NativeCodes(native_categories(model, worded))).known:
             coded = front.then([codes])
+    require_plain_entries(model, front, given)
     layout = _LAYOUTS.get(type(model))
     nodes, tally = layout(model) if layout else _boosted(model, given, front)
     cells, splits, inputs = on_cells(nodes, steps := ColumnWise(coded))
