@@ -101,3 +101,11 @@ def test_stored_zeros_and_repeated_entries_are_named():
         )
     rounding = make_pipeline(FunctionTransformer(np.rint), unfitted("xgboost")).fit(rows, y)
     assert "stores zeros" in standoff.measure(rounding, rows[:1], queries=30).note[0]
+
+
+def test_bounds_leave_a_code_that_no_split_lists():
+    X = np.repeat(np.arange(8.0), 10)[:, None]
+    settings = {"enable_categorical": True, "feature_types": ["c"], "max_cat_to_onehot": 9}
+    model = fitted("xgboost", X, np.isin(X[:, 0], [2, 5]), **settings)
+    result = standoff.measure(model, [[2.0], [5.0]], threat=Threat("l0", bounds=(2, 5)))
+    assert result.lower.tolist() == result.upper.tolist() == [1, 1]

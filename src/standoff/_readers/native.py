@@ -71,7 +71,7 @@ def _of_lightgbm(booster: Any, worded: np.ndarray | None) -> tuple[dict[int, Any
 
 
 def _codes(trees: list[Tree], feature: int) -> np.ndarray:
-    """Return the codes that some split lists, and the least and a greatest that none does."""
+    """Return the codes that some split lists, and their neighbours, which stand for the others."""
     listed = [
         codes
         for tree in trees
@@ -79,8 +79,8 @@ def _codes(trees: list[Tree], feature: int) -> np.ndarray:
         if tree.feature[node] == feature
     ]
     codes = np.unique(np.concatenate([np.empty(0, int), *listed]))
-    unlisted = np.setdiff1d(np.arange(len(codes) + 1), codes)[0]
-    return np.union1d(codes, [unlisted, codes.max(initial=-1) + 1])
+    # So any bounds that hold a listed code and an unlisted one hold one of each of these.
+    return np.unique(np.concatenate([[0], codes, codes + 1, (codes - 1).clip(0)]))
 
 
 def with_native_dtypes(rows: Any, model: Any) -> Any:
