@@ -109,3 +109,12 @@ def test_bounds_leave_a_code_that_no_split_lists():
     model = fitted("xgboost", X, np.isin(X[:, 0], [2, 5]), **settings)
     result = standoff.measure(model, [[2.0], [5.0]], threat=Threat("l0", bounds=(2, 5)))
     assert result.lower.tolist() == result.upper.tolist() == [1, 1]
+
+
+def test_xgboost_garbles_names_that_are_not_ascii():
+    X, y = sample(1)
+    rows = pd.DataFrame({"a": pd.Categorical.from_codes(X[:, 0].astype(int), list("é中bñcdeü"))})
+    model = fitted("xgboost", rows.assign(b=X[:, 1]), y, enable_categorical=True)
+    result = standoff.measure(model, rows.assign(b=X[:, 1])[:3], queries=100)
+    assert (result.lower == 0).all()
+    assert "not ASCII" in result.note[0]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import StandoffError, Unsupported
 from standoff._readers.features import Features
 from standoff._readers.trees import lgbm, xgb
 from standoff._readers.trees.boosters import booster_in
@@ -87,7 +87,10 @@ def with_native_dtypes(rows: Any, model: Any) -> Any:
     """Give a table from a file the dtypes that a booster needs: categories, or else numbers."""
     if booster_in(model) is None or not isinstance(rows, pd.DataFrame):
         return rows
-    coded = [k for k, native in native_categories(model, None).items() if not native.recoded]
+    try:
+        coded = [k for k, native in native_categories(model, None).items() if not native.recoded]
+    except Unsupported as cause:
+        raise StandoffError(f"The model has {cause}. Rename them, and fit it again.") from None
     columns = worded_columns(rows).tolist()
     return rows.astype({rows.columns[k]: float if k in coded else "category" for k in columns})
 

@@ -129,5 +129,7 @@ def _names(encoding: dict[str, Any]) -> np.ndarray:
     if "offsets" not in encoding:
         return np.array(np.asarray(encoding["values"]).tolist(), object)
     text, ends = np.asarray(encoding["values"]).astype(np.uint8).tobytes(), encoding["offsets"]
-    names = [text[a:b].decode(errors="replace") for a, b in pairwise(ends)]
+    if not text.isascii():  # the library counts characters, and then cuts bytes
+        raise Unsupported("categories whose names are not ASCII, which XGBoost stores cut short")
+    names = [text[a:b].decode() for a, b in pairwise(ends)]
     return np.array(names, object)
