@@ -6,7 +6,7 @@ import pytest
 import xgboost
 from scipy import sparse
 from sklearn.compose import make_column_transformer
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import standoff
@@ -118,3 +118,13 @@ def test_xgboost_garbles_names_that_are_not_ascii():
     result = standoff.measure(model, rows.assign(b=X[:, 1])[:3], queries=100)
     assert (result.lower == 0).all()
     assert "not ASCII" in result.note[0]
+
+
+def test_a_cut_under_the_range_of_another_branch_gets_no_proof():
+    X = np.append(np.arange(-9.0, 0) * 10, np.arange(9))[:, None]
+    steps = make_union("passthrough", FunctionTransformer(np.log1p))
+    with np.errstate(invalid="ignore"):
+        model = make_pipeline(steps, unfitted("tree")).fit(X, X[:, 0] < -50)
+        result = standoff.measure(model, [[3.0]], queries=30)
+    assert result.lower[0] == 0
+    assert "cannot take it" in result.note[0]

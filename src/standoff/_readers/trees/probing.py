@@ -40,6 +40,12 @@ class Probes:
                 raises[edged] = self._raises(edged, values)
                 features = self._at(edged[~raises[edged]], values[~raises[edged]])
                 self.outside.append((features[None], raises))
+            # All that lies under an edge is one cell, but another branch may pass it on.
+            taken = edged[~self.outside[0][1][edged]]
+            nearest = np.nextafter(steps.edges[taken].astype(space.table.dtype), -np.inf)
+            ends = [self._at(taken, values)[None] for values in (nearest, -1e15)]
+            if not split_alike(nodes, *ends):
+                raise Unsupported("a column that is cut where another step cannot take it")
 
     def _at(self, coordinates: np.ndarray, values: Any) -> np.ndarray:
         point = self._steps.row.copy()
