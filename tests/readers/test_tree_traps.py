@@ -128,3 +128,7 @@ def test_a_cut_under_the_range_of_another_branch_gets_no_proof():
         result = standoff.measure(model, [[3.0]], queries=30)
     assert result.lower[0] == 0
     assert "cannot take it" in result.note[0]
+
+
+def test_bagging_goes_by_a_count_that_was_set_after_fit():
+    assert_as_on_grid(fitted("bagging", *sample(1)).set_params(n_estimators=1))

@@ -30,8 +30,12 @@ def forest(model: Any) -> tuple[Nodes, Tally]:
 
 
 def bagging(model: Any) -> tuple[Nodes, Tally]:
-    trees = []
-    for member, features in zip(model.estimators_, model.estimators_features_, strict=True):
+    trees, count = [], model.n_estimators  # `predict` goes by this, even if it was set after `fit`
+    if count > len(model.estimators_):
+        raise Unsupported("a BaggingClassifier with fewer members than n_estimators")
+    for member, features in zip(
+        model.estimators_[:count], model.estimators_features_, strict=False
+    ):
         tree = _tree(member)
         values = np.zeros((len(tree.left), len(model.classes_)))
         values[:, member.classes_.astype(int)] = tree.values
