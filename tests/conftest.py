@@ -17,3 +17,8 @@ def blobs():
     labels = np.arange(130) % 3
     rows = 0.5 + 0.15 * np.eye(4)[labels] + random.normal(0, 0.1, (130, 4))
     return rows[:120].clip(0, 1), labels[:120], rows[120:].clip(0, 1)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Packed bytes hold the time, and parallel workers must agree on every test's name."""
+    return argname if isinstance(val, bytes) else None

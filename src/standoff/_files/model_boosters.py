@@ -3,7 +3,6 @@
 So each model is read by our own readers first, and reaches its library only if it is sound.
 """
 
-import importlib
 import json
 import re
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from standoff._core.errors import StandoffError
+from standoff._core.extras import extra
 from standoff._readers.trees import lgbm, ubjson, xgb
 from standoff._readers.trees.boosters import as_classifier
 from standoff._readers.trees.nodes import require_sound
@@ -32,7 +32,7 @@ def parse_booster(content: bytes) -> Any:
     # The sizes are offsets in bytes, which other line ends make wrong. The library can do without.
     text = re.sub(r"\ntree_sizes=.*", "", text).rstrip() + "\n"
     _check_lightgbm(text)
-    return as_classifier(_library("lightgbm").Booster(model_str=text))
+    return as_classifier(extra("lightgbm", "lightgbm").Booster(model_str=text))
 
 
 def check_boosters(archive: ZipFile) -> None:
@@ -41,7 +41,7 @@ def check_boosters(archive: ZipFile) -> None:
         library = str(node.get("__module__")).partition(".")[0]
         if library not in _LIBRARIES:
             continue
-        _library(library)
+        extra(library, library)
         if node.get("__class__") == "Booster":
             state = node["content"]["content"]
             if library == "xgboost":
@@ -61,16 +61,6 @@ def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
             waiting.extend(value)
 
 
-def _library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise StandoffError(
-            f"It needs {name}, which is not installed. In standoff's folder, install the extra: "
-            f'pip install ".[{name}]"'
-        ) from None
-
-
 def _not_a_model() -> StandoffError:
     return StandoffError(
         "It is not a model that standoff reads. Give a file from `standoff fit`, skops.io.dump, "
@@ -82,7 +72,7 @@ def _load_xgboost(content: bytes, document: dict[str, Any]) -> Any:
     if "learner" not in document:
         raise _not_a_model()
     _check_xgboost(document)
-    xgboost = _library("xgboost")
+    xgboost = extra("xgboost", "xgboost")
     labelled = as_classifier(xgboost.Booster(model_file=bytearray(content)))
     if "classifier" not in document["learner"]["attributes"].get("scikit_learn", ""):
         return labelled
