@@ -163,11 +163,17 @@ class Builder:
         return self.summed((x, slope), (self.activated(x, RELU), 1 - slope), roundings=5)
 
     def clipped(self, x: Tensor, low: Any, high: Any) -> Tensor:
-        if low is not None and np.all(np.greater(low, -1e38)):
+        low, high = -np.inf if low is None else low, np.inf if high is None else high
+        floored, capped = np.greater(low, -1e38), np.less(high, 1e38)
+        if floored.all():
             x = self.activated(x if np.all(low == 0) else self.summed((x, 1), (low, -1)), RELU)
             x = x if np.all(low == 0) else self.summed((x, 1), (low, 1))
-        if high is not None and np.all(np.less(high, 1e38)):
-            x = self.summed((x, 1), (self.activated(self.summed((x, 1), (high, -1)), RELU), -1))
+        elif floored.any():
+            shortfall = self.summed((x, -1.0 * floored), (np.where(floored, low, 0), 1))
+            x = self.summed((x, 1), (self.activated(shortfall, RELU), 1))
+        if capped.any():
+            excess = self.summed((x, 1.0 * capped), (np.where(capped, high, 0), -1))
+            x = self.summed((x, 1), (self.activated(excess, RELU), -1))
         return x
 
     def softmax(self, x: Tensor, axis: int, head: str) -> Tensor:
