@@ -24,3 +24,44 @@ def test_a_clamp_that_leaves_some_columns_open_still_holds_the_others(sign):
     module = flips_past_60(lambda x: x.clamp(max=ends) if sign > 0 else -(-x).clamp(min=-ends))
     result = standoff.measure(module, ORIGIN, threat=WIDE)
     assert 59 < result.lower[0] <= 60 <= result.upper[0]
+
+
+def replaces_data(x):
+    y = x * 1
+    y.data = y.data.clamp(max=50)
+    return y
+
+
+def lends_data(x):
+    y = torch.zeros(x.shape)
+    y.data = (x - 50).relu()
+    return x - y
+
+
+@torch.library.custom_op("standoff_tests::clone", mutates_args=())
+def borrows_a_name(x: torch.Tensor) -> torch.Tensor:
+    return x.clamp(max=50)
+
+
+borrows_a_name.register_autograd(lambda context, pull: pull)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "named"),
+    [
+        (replaces_data, "data"),
+        (lends_data, "data"),
+        (lambda x: x - (x - 50).relu().as_subclass(torch.Tensor), "data"),
+        (lambda x: x - torch.tensor([[(x[k, 0] - 50).relu()] for k in range(len(x))]), "tensor"),
+        (lambda x: x - torch.Tensor([[(x[k, 0] - 50).relu()] for k in range(len(x))]), "float"),
+        (lambda x: x.detach().clone().apply_(lambda value: min(value, 50)), "apply_"),
+        (borrows_a_name, "standoff_tests::clone"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+def test_a_value_that_gets_past_the_dispatcher_is_not_bounded(hidden, named):
+    module = flips_past_60(hidden)
+    assert module(torch.tensor([[61.0, 0]])) > 0
+    result = standoff.measure(module, ORIGIN, threat=WIDE, timeout=0.05, queries=10)
+    assert (result.lower[0], result.status[0]) == (0, "unsupported")
+    assert named in result.note[0]

@@ -23,8 +23,12 @@ _MOVES = {
     *("squeeze", "stack", "t", "transpose", "unsqueeze", "view"),
 }
 _SHAPE_ONLY = {"empty_like", "full_like", "new_ones", "new_zeros", "ones_like", "zeros_like"}
-# These read a tensor's values behind the dispatcher's back.
-_ESCAPES = {"__array__", "__dlpack__", "data_ptr", "numpy", "tolist", "untyped_storage"}
+# These read a tensor's values behind the dispatcher's back; the builders, if it is in a list.
+_ESCAPES = {
+    *("__array__", "__dlpack__", "__float__", "apply_", "data_ptr", "map2_", "map_", "numpy"),
+    *("storage", "tolist", "untyped_storage"),
+}
+_BUILDERS = {"as_tensor", "asarray", "new", "new_tensor", "tensor"}
 _UNITS = {torch.float32: 2.0**-24, torch.float64: 2.0**-53}
 
 
@@ -51,8 +55,10 @@ class Trace(TorchDispatchMode):
         # By `id`. The tensors are kept, so that no id is used twice. None is a value that was lost.
         self.values: dict[int, tuple[torch.Tensor, Tensor | None]] = {}
         self.values[id(row)] = row, Tensor(0, tuple(row.shape))
+        self._memory = {id(row): row.detach()}  # where each value lay when it was made
         with _Escapes(self), self:
             answer = scores_in(module(row))
+        self._notice_rebinding([answer])
         self.output = self.values.get(id(answer), (None, None))[1]
 
     def result(self) -> tuple[Builder, Tensor]:
@@ -61,7 +67,9 @@ class Trace(TorchDispatchMode):
         return self.builder, self.output
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        kwargs = kwargs or {}
+        name = func.overloadpacket.__name__ if func.namespace == "aten" else func.name()
+        self._notice_rebinding(tree_leaves((args, kwargs)))
         varying = [part for part in tree_leaves((args, kwargs)) if id(part) in self.values]
         if varying and name not in _MOVES:
             self.head = {"_softmax": "softmax", "_log_softmax": "log_softmax"}.get(name, "")
@@ -90,7 +98,21 @@ class Trace(TorchDispatchMode):
                 self.values[id(part)] = part, known and known._replace(shape=tuple(part.shape))
                 if known and part.dtype != self.dtype:
                     self.fault = self.fault or f"a step in {part.dtype}, in a {self.dtype} module"
+                if not self.fault:
+                    self._memory[id(part)] = part.detach()
         return answer
+
+    def _notice_rebinding(self, parts: list[Any]) -> None:
+        """`x.data = y` and `as_subclass` give one tensor another's memory, with no operation."""
+        for part in parts:
+            if self.fault or not isinstance(part, torch.Tensor) or part.layout != torch.strided:
+                continue
+            if id(part) in self._memory:
+                rebound = not part.is_set_to(self._memory[id(part)])
+            else:
+                rebound = any(torch._C._is_alias_of(part, own) for own in self._memory.values())
+            if rebound:
+                self.fault = "a tensor that is given the data of another"
 
     def _sharing(self, tensor: Any) -> list[torch.Tensor]:
         """Return the values that a write to this tensor may change."""
@@ -129,8 +151,11 @@ class _Escapes(TorchFunctionMode):
         self.trace = trace
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in _ESCAPES and id(args[0]) in self.trace.values:
+        name, given = getattr(func, "__name__", ""), [*args, *(kwargs or {}).values()]
+        if name in _BUILDERS:
+            given = [part for part in given if not isinstance(part, torch.Tensor)]
+        read = tree_leaves(given) if name in _ESCAPES or name in _BUILDERS else ()
+        if any(id(part) in self.trace.values for part in read):
             self.trace.fault = self.trace.fault or f"a module that calls {name} on its values"
         return func(*args, **(kwargs or {}))
 
