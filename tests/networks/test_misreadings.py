@@ -7,7 +7,7 @@ from torch import nn
 
 import standoff
 from standoff import Threat
-from tests.networks.test_modules import Custom
+from tests.networks.test_modules import Custom, exported
 
 WIDE = Threat("linf", bounds=(-100, 100))
 ORIGIN = np.zeros((1, 2))
@@ -65,3 +65,27 @@ def test_a_value_that_gets_past_the_dispatcher_is_not_bounded(hidden, named):
     result = standoff.measure(module, ORIGIN, threat=WIDE, timeout=0.05, queries=10)
     assert (result.lower[0], result.status[0]) == (0, "unsupported")
     assert named in result.note[0]
+
+
+def with_probabilities(p, x):
+    return x[:, :1], x[:, :1].sigmoid()
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        with_probabilities,
+        lambda p, x: (x[:, :1].sigmoid(), x.relu()),
+        lambda p, x: x[:, :1].sigmoid()[:, 0],
+        lambda p, x: x.sigmoid()[:, :1],
+        lambda p, x: x[:, :1].sigmoid().double(),
+        lambda p, x: x[:, :1].sigmoid().clamp(1e-6, 1 - 1e-6),
+        lambda p, x: x.softmax(1)[:, 0],
+    ],
+)
+def test_a_single_output_is_cut_by_the_step_that_made_it(forward):
+    X, module = np.array([[-0.25, 0], [0.25, 0]]), Custom(forward)
+    for model in (module, exported(module, X)):
+        result = standoff.measure(model, X, threat=WIDE, timeout=0.05, queries=10)
+        assert list(result.label) == [0, 1]
+        assert (result.lower <= 0.25).all()

@@ -15,7 +15,11 @@ from standoff._readers.network.runtime import Runtime, wrong_shape
 CLASSES_KEY = "standoff.classes"  # in a model's metadata: its labels, as a JSON list
 
 _DTYPES = {1: np.float32, 11: np.float64}  # by their numbers in `onnx.TensorProto`
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+# A probability is still one after these.
+_KEEP_HEADS = {
+    *("Cast", "Clip", "Dropout", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze"),
+    *("Transpose", "Unsqueeze"),
+}
 _CELLS_PER_CALL = 1 << 19
 
 
@@ -40,7 +44,7 @@ class OnnxModel(Runtime):
         self._batched = len(sides) != 1
         self._batch, self._sides = (sides[0], sides[1:]) if len(sides) > 1 else (1, sides)
         self._session = session or _session(proto)
-        self.head = "sigmoid" * (self._last_operator() == "Sigmoid")
+        self.head = "sigmoid" * (self._last_operator() in ("Sigmoid", "Softmax"))
         self.shape = tuple(self._sides)
 
     @property
@@ -104,7 +108,7 @@ class OnnxModel(Runtime):
         wanted = self._output
         for node in reversed(self.proto.graph.node):
             if wanted in node.output:
-                if node.op_type not in _RESHAPES:
+                if node.op_type not in _KEEP_HEADS:
                     return str(node.op_type)
                 wanted = node.input[0]
         return ""

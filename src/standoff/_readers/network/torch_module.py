@@ -27,7 +27,8 @@ class TorchModule(Runtime):
         self.classes_ = np.arange(max(count, 2))
         with self._evaluating(), torch.no_grad():
             self._trace = Trace(module, self._tensor(np.zeros((1, *shape))))
-        head = self._trace.head
+        # One class's share of a softmax is a sigmoid too.
+        head = "sigmoid" if self._trace.head == "softmax" and count == 1 else self._trace.head
         self.head = "" if head == "sigmoid" and count > 1 else head
         self.differentiate = self._differentiate
 

@@ -29,6 +29,9 @@ _ESCAPES = {
     *("storage", "tolist", "untyped_storage"),
 }
 _BUILDERS = {"as_tensor", "asarray", "new", "new_tensor", "tensor"}
+_HEADS = {"_softmax": "softmax", "_log_softmax": "log_softmax", "sigmoid": "sigmoid"}
+# A probability is still one after these.
+_KEEP_HEADS = {*_MOVES, "_to_copy", "clamp", "clamp_max", "clamp_min", "hardtanh"}
 _UNITS = {torch.float32: 2.0**-24, torch.float64: 2.0**-53}
 
 
@@ -44,7 +47,7 @@ class Trace(TorchDispatchMode):
 
     def __init__(self, module: torch.nn.Module, row: torch.Tensor) -> None:
         super().__init__()
-        self.dtype, self.fault, self.head = row.dtype, "", ""
+        self.dtype, self.fault, self._heads = row.dtype, "", dict[int, str]()
         self.builder = Builder(
             row.numel(), _UNITS.get(row.dtype, 1.0), isinstance(module, torch.jit.ScriptModule)
         )
@@ -59,6 +62,7 @@ class Trace(TorchDispatchMode):
         with _Escapes(self), self:
             answer = scores_in(module(row))
         self._notice_rebinding([answer])
+        self.head = self._heads.get(id(answer), "")
         self.output = self.values.get(id(answer), (None, None))[1]
 
     def result(self) -> tuple[Builder, Tensor]:
@@ -71,9 +75,9 @@ class Trace(TorchDispatchMode):
         name = func.overloadpacket.__name__ if func.namespace == "aten" else func.name()
         self._notice_rebinding(tree_leaves((args, kwargs)))
         varying = [part for part in tree_leaves((args, kwargs)) if id(part) in self.values]
-        if varying and name not in _MOVES:
-            self.head = {"_softmax": "softmax", "_log_softmax": "log_softmax"}.get(name, "")
-            self.head = "sigmoid" if name.rstrip("_") == "sigmoid" else self.head
+        head = _HEADS.get(name.rstrip("_"), "")
+        if len(varying) == 1 and name.rstrip("_") in _KEEP_HEADS:
+            head = self._heads.get(id(varying[0]), "")
         if torch.Tag.nondeterministic_seeded in func.tags:
             self.fault = self.fault or f"the PyTorch operation {name!r}, which is random"
         if not varying or name in _SHAPE_ONLY:
@@ -96,6 +100,7 @@ class Trace(TorchDispatchMode):
             if isinstance(part, torch.Tensor):
                 known = value if place == 0 and value and value.size == part.numel() else None
                 self.values[id(part)] = part, known and known._replace(shape=tuple(part.shape))
+                self._heads[id(part)] = head
                 if known and part.dtype != self.dtype:
                     self.fault = self.fault or f"a step in {part.dtype}, in a {self.dtype} module"
                 if not self.fault:
