@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from torch import nn
+from onnx import TensorProto, helper, numpy_helper
 
 import standoff
 from standoff import Threat
+from standoff._core.errors import Unsupported
+from standoff._readers.network.models import runnable
 from tests.networks.test_modules import Custom, exported
 
 WIDE = Threat("linf", bounds=(-100, 100))
@@ -89,3 +91,72 @@ def test_a_single_output_is_cut_by_the_step_that_made_it(forward):
         result = standoff.measure(model, X, threat=WIDE, timeout=0.05, queries=10)
         assert list(result.label) == [0, 1]
         assert (result.lower <= 0.25).all()
+
+
+def network(nodes, shape, **constants):
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, sides)]
+        for name, sides in (("x", [1, *shape]), ("y", None))
+    ]
+    tensors = [numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items()]
+    graph = helper.make_graph(nodes, "net", *ends, tensors)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+
+
+def pooling(kind="MaxPool", **options):
+    return network([helper.make_node(kind, ["x"], ["y"], **options)], (1, 8))
+
+
+def convolution(**options):
+    node = helper.make_node("Conv", ["x", "w"], ["y"], **options)
+    return network([node], (1, 8), w=np.ones((1, 1, 1), "f"))
+
+
+def reversal(start, end):
+    ends = {"start": [start], "end": [end], "axis": [2], "step": [-1]}
+    nodes = [
+        helper.make_node("Slice", ["x", *ends], ["z"]),
+        helper.make_node("Concat", ["x", "z"], ["y"], axis=2),
+    ]
+    return network(nodes, (1, 8), **ends)
+
+
+def centring():
+    nodes = [
+        helper.make_node("ReduceMean", ["x", "axes"], ["z"]),
+        helper.make_node("Sub", ["x", "z"], ["y"]),
+    ]
+    return network(nodes, (1, 8), axes=np.zeros(0, np.int64))
+
+
+def adds_by_line(p, x):
+    bias = torch.tensor([[1.0], [50.0]])
+    return torch.stack(
+        [torch.addmm(bias, x[k, 0, :4].view(2, 2), torch.eye(2)) for k in range(len(x))]
+    ).flatten(1)
+
+
+@pytest.mark.parametrize(
+    ("model", "is_read"),
+    [
+        (convolution(strides=[2], auto_pad="SAME_UPPER"), True),
+        (convolution(strides=[4], auto_pad="SAME_UPPER"), False),
+        (pooling(kernel_shape=[2], dilations=[2], auto_pad="SAME_LOWER"), False),
+        (pooling("AveragePool", kernel_shape=[2], pads=[1, 0], auto_pad="VALID"), False),
+        (reversal(-1, -(2**63)), True),
+        (reversal(-9, -20), False),
+        (reversal(3, 2**63 - 1), False),
+        (centring(), True),
+        (Custom(adds_by_line), True),
+    ],
+)
+def test_odd_arguments_are_read_as_the_runtime_takes_them_or_refused(model, is_read):
+    X = np.random.default_rng(0).normal(size=(5, 1, 8))
+    model = runnable(model, X)
+    if not is_read:
+        with pytest.raises(Unsupported):
+            model.traced()
+        return
+    builder, output = model.traced()
+    scores, _ = builder.graph(output).run(X[:, 0])
+    np.testing.assert_allclose(scores, model.outputs(X), atol=1e-5)

@@ -136,7 +136,10 @@ class _Reader:
     def ReduceMean(
         self, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
-        return self.builder.mean(x, [int(axis) for axis in axes], bool(keepdims))
+        axes = [] if axes is None else [int(axis) for axis in axes]
+        if not axes and noop_with_empty_axes:
+            return x
+        return self.builder.mean(x, axes or range(len(x.shape)), bool(keepdims))
 
     def BatchNormalization(
         self,
@@ -226,7 +229,10 @@ class _Reader:
     def Slice(self, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
         cuts = [slice(None)] * len(x.shape)
         for k, axis in enumerate(range(len(starts)) if axes is None else axes):
-            cuts[axis] = slice(int(starts[k]), int(ends[k]), None if steps is None else steps[k])
+            start, end, step = int(starts[k]), int(ends[k]), 1 if steps is None else int(steps[k])
+            if step < 0 and (start < -x.shape[axis] or end >= 2**31 - 1):
+                raise Unsupported("a backward slice with an end out of range")
+            cuts[axis] = slice(start, end, step)
         return self.moved([x], lambda p: p[tuple(cuts)])
 
     def Pad(self, x: Any, pads: Any, value: Any = None, *, mode: Any = "constant") -> Any:
@@ -263,9 +269,15 @@ def _window(
     count = len(kernel_shape)
     strides, dilations = strides or [1] * count, dilations or [1] * count
     before, after = np.reshape(pads or [0] * 2 * count, (2, count))
+    # In the cases that are refused, onnxruntime parts from the format's definition.
+    if auto_pad == "VALID" and any(pads or ()):
+        raise Unsupported("pads together with auto_pad")
     if auto_pad.startswith("SAME"):
         sides, spans = np.array(x.shape[-count:]), (np.array(kernel_shape) - 1) * dilations + 1
-        total = ((-(-sides // strides) - 1) * strides + spans - sides).clip(0)
+        total = (-(-sides // strides) - 1) * strides + spans - sides
+        if total.min() < -1 or (spans != kernel_shape).any():
+            raise Unsupported("auto_pad with a dilation, or a stride that leaves the edge out")
+        total = total.clip(0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         after = total - before
     return Window(

@@ -232,6 +232,10 @@ class _Operations:
         return self._builder.dense(x, weights[:, None])
 
     def addmm(self, bias: np.ndarray, x: Tensor, weights: np.ndarray) -> Tensor:
+        if bias.ndim == 2 and len(bias) > 1:
+            # The bias is a term of the same sum, so it takes all of that sum's roundings.
+            product = self._builder.dense(x, weights)
+            return self._builder.summed((product, 1), (bias, 1), roundings=len(weights) + 4)
         return self._builder.dense(x, weights, bias.astype(float))
 
     def convolution(self, x: Tensor, weights: np.ndarray, bias: Any, *settings: Any) -> Tensor:
