@@ -1,14 +1,19 @@
 """Networks whose reading could go wrong where rows near the data would not show it."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from click.testing import CliRunner
 from onnx import TensorProto, helper, numpy_helper
 
 import standoff
 from standoff import Threat
+from standoff._cli import main
 from standoff._core.errors import Unsupported
+from standoff._readers.network import onnx_graph
 from standoff._readers.network.models import runnable
+from tests.networks.test_commands import property_text
 from tests.networks.test_modules import Custom, exported
 
 WIDE = Threat("linf", bounds=(-100, 100))
@@ -160,3 +165,27 @@ def test_odd_arguments_are_read_as_the_runtime_takes_them_or_refused(model, is_r
     builder, output = model.traced()
     scores, _ = builder.graph(output).run(X[:, 0])
     np.testing.assert_allclose(scores, model.outputs(X), atol=1e-5)
+
+
+def test_a_branch_that_the_trace_cannot_see_shows_on_far_rows():
+    def hidden(x):
+        excess = (x - 50).relu().detach()
+        return x - torch.from_dlpack(torch.utils.dlpack.to_dlpack(excess)).numpy().tolist()[0][0]
+
+    result = standoff.measure(flips_past_60(hidden), ORIGIN, threat=WIDE, timeout=0.05, queries=10)
+    assert (result.lower[0], result.status[0]) == (0, "unsupported")
+
+
+def verdict(folder, model, ends, outputs, unsafe):
+    onnx.save(model, folder / "net.onnx")
+    (folder / "p").write_text(property_text(*ends, outputs, unsafe))
+    command = ["verify", str(folder / "net.onnx"), str(folder / "p"), "--timeout", "inf"]
+    return CliRunner().invoke(main, command, catch_exceptions=False)
+
+
+def test_verify_compares_its_reading_with_the_runtime(tmp_path, monkeypatch):
+    monkeypatch.setitem(onnx_graph._OPERATORS, "Neg", onnx_graph._OPERATORS["Relu"])
+    model = network([helper.make_node("Neg", ["x"], ["y"])], (1,))
+    done = verdict(tmp_path, model, ([1], [2]), 1, "(assert (<= Y_0 -1))")
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert "does not predict as" in " ".join(done.stderr.split())

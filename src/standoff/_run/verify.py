@@ -1,7 +1,7 @@
 """Deciding a property of an ONNX network, as the VNN-COMP competitions pose it."""
 
 import time
-from itertools import islice
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from standoff._core.workers import Workers
 from standoff._forms.network.circuit import MOST_NEURONS, circuit_of, neuron_count
 from standoff._forms.network.goals import goals_of
 from standoff._readers.network.onnx_model import OnnxModel
+from standoff._readers.network.runtime import require_same_outputs
 from standoff._solvers.network.counterexamples import suspects
 from standoff._solvers.network.state import new_search
 from standoff._solvers.network.tree import (
@@ -51,6 +52,13 @@ def verify(model: OnnxModel, boxes: list[Unsafe], seconds: float, n_jobs: int = 
         return verifier.found or Verdict("timeout")
 
 
+def _samples(boxes: list[Unsafe]) -> np.ndarray:
+    """Return a few points of the boxes, short of any that would overflow."""
+    some = list(islice(cycle(boxes), 8))
+    low, high = np.clip([[box.low for box in some], [box.high for box in some]], -1e9, 1e9)
+    return low + (high - low) * np.random.default_rng(0).random(low.shape)
+
+
 class _Verifier:
     def __init__(
         self, model: OnnxModel, boxes: list[Unsafe], seconds: float, workers: Workers
@@ -61,6 +69,8 @@ class _Verifier:
         try:
             builder, output = model.traced()
             self.graph = builder.graph(output)
+            if boxes:
+                require_same_outputs(model, self.graph, output.head, _samples(boxes))
         except Unsupported as cause:
             raise StandoffError(
                 f"standoff cannot reason about {cause}. Replace that layer."

@@ -12,7 +12,7 @@ from scipy.special import expit, log_softmax, logit, softmax
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._forms.network.form import Network
-from standoff._forms.network.graph import Pullback
+from standoff._forms.network.graph import Graph, Pullback
 from standoff._readers.network.builder import Builder, Tensor
 from standoff._readers.pipeline import Front
 from standoff._readers.weights import require_agreement
@@ -24,6 +24,7 @@ _HEADS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log_softmax": lambda scores: log_softmax(scores, axis=1),
 }
 _PROBED_CELLS = 1 << 18
+_STRETCHES = np.array([[1000.0], [-1000.0], [1000.0], [-1000.0], [30.0], [-30.0]])
 
 
 class Runtime(ABC):
@@ -73,12 +74,7 @@ def read_runtime(model: Runtime, front: Front, threshold: float | None) -> Netwo
         if count == 1 and (output.head == "sigmoid") != (model.head == "sigmoid"):
             raise Unsupported("a sigmoid that is followed by other steps")
         graph = builder.graph(output)
-        rows = front.probes(front.inputs.unreadable)[: max(2, _PROBED_CELLS // prod(model.shape))]
-        scores, _ = graph.run(rows)
-        # Operations on the batch as a whole, and anything else that a trace misses, show here.
-        allowed = (1e-3 if model.single else 1e-8) + 2 * graph.coarseness
-        allowed *= 1 + abs(scores).max(axis=1, keepdims=True)
-        require_agreement(_HEADS[output.head](scores), model.decision_function(rows), allowed)
+        require_same_outputs(model, graph, output.head, front.probes(front.inputs.unreadable))
         rule = _rule(output.head, count, threshold, graph.unit)
         return replace(form, graph=graph, **rule).named()
     except Unsupported as cause:
@@ -86,6 +82,24 @@ def read_runtime(model: Runtime, front: Front, threshold: float | None) -> Netwo
             raise
         rule = _rule(model.head, count, threshold, 0.0)
         return replace(form, unproven=str(cause), **rule).named()
+
+
+def require_same_outputs(model: Runtime, graph: Graph, head: str, rows: np.ndarray) -> None:
+    """Compare a reading with the model, on these rows and far from them.
+
+    Operations on the batch as a whole, and anything else that a trace misses, show here.
+    """
+    near = rows[: max(2, _PROBED_CELLS // prod(model.shape))]
+    far = near[: len(_STRETCHES)] * _STRETCHES[: len(near)]
+    # Far rows round more coarsely, and say nothing once they overflow.
+    for some, leeway in ((near, 1), (far, 30)):
+        with np.errstate(all="ignore"):
+            scores, real = graph.run(some)[0], model.decision_function(some)
+            ours = _HEADS[head](scores)
+        allowed = leeway * (1e-3 if model.single else 1e-8) + 2 * graph.coarseness
+        allowed *= 1 + abs(scores).max(axis=1, keepdims=True)
+        kept = np.isfinite(real).all(axis=1) | (some is near)
+        require_agreement(ours[kept], real[kept], allowed[kept])
 
 
 def _rule(head: str, count: int, threshold: float | None, unit: float) -> dict[str, Any]:
