@@ -189,3 +189,16 @@ def test_verify_compares_its_reading_with_the_runtime(tmp_path, monkeypatch):
     done = verdict(tmp_path, model, ([1], [2]), 1, "(assert (<= Y_0 -1))")
     assert (done.exit_code, done.stdout) == (2, "")
     assert "does not predict as" in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize(("head", "lead"), [("Softmax", 200), ("LogSoftmax", 1e8)])
+def test_outputs_that_tie_far_behind_the_largest_are_a_counterexample(tmp_path, head, lead):
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["z"]), helper.make_node(head, ["z"], ["y"])]
+    model = network(nodes, (3,), w=np.eye(3, dtype="f"))
+    for top, word in [(lead, "sat"), (20, "unsat")]:
+        done = verdict(tmp_path, model, ([1, 0, 0], [1, 0, top]), 3, "(assert (<= Y_0 Y_1))")
+        assert done.stdout.split()[0] == word
+    # Which output is the largest does not depend on such ties.
+    for unsafe in ["(or (<= Y_2 Y_0) (<= Y_2 Y_1))", "(and (<= Y_0 Y_1) (<= Y_2 Y_1))"]:
+        done = verdict(tmp_path, model, ([1, 0, 2], [1, 0, 200]), 3, f"(assert {unsafe})")
+        assert done.stdout == "unsat\n"

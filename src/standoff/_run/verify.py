@@ -11,6 +11,7 @@ from standoff._core.unsafe import Unsafe
 from standoff._core.workers import Workers
 from standoff._forms.network.circuit import MOST_NEURONS, circuit_of, neuron_count
 from standoff._forms.network.goals import goals_of
+from standoff._forms.network.ties import on_scores
 from standoff._readers.network.onnx_model import OnnxModel
 from standoff._readers.network.runtime import require_same_outputs
 from standoff._solvers.network.counterexamples import suspects
@@ -75,7 +76,7 @@ class _Verifier:
             raise StandoffError(
                 f"standoff cannot reason about {cause}. Replace that layer."
             ) from None
-        self.slack = 64 * self.graph.unit * bool(output.head)
+        self.head = output.head
         for box in boxes if output.head else ():
             compares = (np.diff(box.walls.indptr) == 2).all() and not box.walls.sum(axis=1).any()
             if box.constants.any() or not compares:
@@ -108,7 +109,7 @@ class _Verifier:
     def attack(self, box: Unsafe, steps: int | None, seconds: float = np.inf) -> bool:
         until = min(time.perf_counter() + seconds, self.deadline)
         with np.errstate(all="ignore"):
-            for points in islice(suspects(self.searched, box, self.random), steps):
+            for points in islice(suspects(self.searched, self._on_scores(box), self.random), steps):
                 if self.found or any(self._confirms(box, point) for point in points):
                     return True
                 if time.perf_counter() > until or self.workers.halt[0]:
@@ -119,8 +120,9 @@ class _Verifier:
         """Return whether the box is settled, by a proof or by a counterexample."""
         if self.net is None:
             return False
-        search = new_search(self.net, None, len(box.constants), self.workers.halt)
-        goals = goals_of(self.net.outputs, box.walls, box.constants - self.slack, box.case_sizes)
+        _, _, walls, constants, case_sizes = self._on_scores(box)
+        search = new_search(self.net, None, len(constants), self.workers.halt)
+        goals = goals_of(self.net.outputs, walls, constants, case_sizes)
         region = search.e.region
         region.floor[:], region.ceiling[:], region.row[:] = (
             box.low,
@@ -141,6 +143,9 @@ class _Verifier:
             if outcome != BREACHED or self._confirms(box, search.witness):
                 return outcome in (PROVEN, BREACHED)
         return False
+
+    def _on_scores(self, box: Unsafe) -> Unsafe:
+        return on_scores(box, self.head, self.graph.unit) if self.head else box
 
     def _confirms(self, box: Unsafe, point: np.ndarray) -> bool:
         """Round a point into the box, and keep it if onnxruntime's outputs are unsafe."""
