@@ -8,7 +8,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -36,6 +36,9 @@ class Phrases:
         self.strangers = [
             word for word in (made_up if listed is None else listed) if word not in known
         ]
+        # A list may hold too few strangers. Its words that only continue terms can stand in.
+        later = known - leeway.bag.stop_words - self.automaton.states.keys()
+        self.followers = [word for word in listed or () if word in later]
 
     def close(
         self,
@@ -97,7 +100,7 @@ class _Walk:
     def __init__(self, phrases: Phrases, wall: Wall, tally: Tally, text: str) -> None:
         self.automaton, self.wall, self.tally = phrases.automaton, wall, tally
         self.bag, self.repeat = wall.leeway.bag, wall.leeway.rules.repeat
-        self.strangers = len(phrases.strangers)
+        self.strangers, self.followers = len(phrases.strangers), phrases.followers
         self.own = dict(zip(tally.places.tolist(), tally.counts.tolist(), strict=True))
         self.gain, self.size = (float(s.sum()) for s in wall.sums(tally.places, tally.counts, 0))
         self.margin, self.start = wall.margin(self.gain, self.size), ROOT
@@ -239,11 +242,19 @@ class _Walk:
         for child in np.concatenate(children)[np.argsort(-prospects, kind="stable")].tolist():
             word = automaton.words[child]
             if child == ROOT:
-                spare = self.strangers - self.used[_STRANGER] * (not self.repeat)
-                if state != ROOT and spare > 0 and after[ROOT] >= need:
-                    yield _STRANGER, ROOT
+                if state != ROOT and after[ROOT] >= need:
+                    breaks = islice(self._breaks(state), 1 if self.repeat else None)
+                    yield from ((word, ROOT) for word in breaks)
             elif (self.repeat or not self.used[word]) and automaton.after(state, word) == child:
                 yield word, child
+
+    def _breaks(self, state: int) -> Iterator[str]:
+        """Yield the words that neither continue a term from this state, nor start one."""
+        if self.strangers > self.used[_STRANGER] * (not self.repeat):
+            yield _STRANGER
+        for word in self.followers:
+            if (self.repeat or not self.used[word]) and self.automaton.after(state, word) == ROOT:
+                yield word
 
     def _reset(self) -> None:
         self.path: list[str] = []
