@@ -36,3 +36,23 @@ def test_the_only_unknown_word_is_kept_for_where_no_other_will_do():
     model = filter_with(weights | {"aa bb": -5, "dd bb": -5}, -1.5, ngram_range=(1, 2))
     witness = assert_fewest(4, model, "cc", words=["aa", "bb", "dd", "other"], repeat=False)
     assert witness.split()[1::2] == ["bb", "other"]
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "words"),
+    [
+        ({"decode_error": "ignore"}, b"fr\xffee", 2),
+        ({"decode_error": "replace", "encoding": "ascii"}, b"free\xff", 2),
+        ({"decode_error": "replace", "token_pattern": r"\S+"}, b"\xff", 3),
+    ],
+)
+def test_bad_bytes_are_read_as_the_vectoriser_reads_them(options, text, words):
+    model = filter_with({"free": -1, "ok": 1, "fr": -9, "\ufffd": -2}, -0.5, **options)
+    assert assert_fewest(words, model, text) == text + b" ok" * words
+
+
+def test_bytes_that_cannot_be_decoded_are_a_fault_in_their_own_row():
+    model, whole = filter_with({"ok": 1}, -1.5, encoding="utf-16"), "hi".encode("utf-16")
+    result = standoff.measure(model, [whole, whole[:-1]], threat="words")
+    assert result.lower.tolist() == [2, 0]
+    assert result.witness[0].decode("utf-16") == "hi ok ok"

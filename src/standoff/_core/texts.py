@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError, listing
-from standoff._core.mail import Letter
+from standoff._core.mail import Letter, to_bytes
 
 
 def holds_texts(X: Any) -> bool:
@@ -33,7 +33,7 @@ class Texts:
     is_frame = is_sparse = False
     choices = ()
 
-    def __init__(self, X: Any, name: str = "X", mail: bool = False, codec: str = "utf-8") -> None:
+    def __init__(self, X: Any, name: str = "X", mail: bool = False, vectoriser: Any = None) -> None:
         if isinstance(X, np.ndarray) and X.ndim == 1:
             self.data: Any = X
         elif isinstance(X, list | tuple | pd.Index):
@@ -48,7 +48,11 @@ class Texts:
             )
         self.column = _text_column(X, name) if isinstance(X, pd.DataFrame) else None
         self.cells = list(self.data if self.column is None else X.iloc[:, self.column])
-        self.mail, self.codec = mail, codec
+        self.mail, self._vectoriser = mail, vectoriser
+        # Bytes are read as the vectoriser reads them: skipping a bad one joins two words.
+        self._codec = getattr(vectoriser, "encoding", "utf-8")
+        errors = getattr(vectoriser, "decode_error", "strict")
+        self._errors = "surrogateescape" if errors == "strict" else errors
         self._letters: dict[int, Letter | None] = {}
         if not self.cells:
             raise StandoffError(f"{name} has no texts, so there is nothing to measure.")
@@ -92,7 +96,7 @@ class Texts:
         return points
 
     def alike(self, X: Any, name: str = "witness") -> "Texts":
-        return Texts(X, name, self.mail, self.codec)
+        return Texts(X, name, self.mail, self._vectoriser)
 
     def matches(self, other: "Texts") -> bool:
         """Say whether all but the texts is the same."""
@@ -131,18 +135,27 @@ class Texts:
 
     def _text(self, cell: Any) -> str | None:
         if isinstance(cell, bytes):
-            return cell.decode(self.codec, "surrogateescape")
+            try:
+                return cell.decode(self._codec, self._errors)
+            except UnicodeError:
+                return None
         return str(cell) if isinstance(cell, str) else None
 
     def _changed(self, row: int, body: str) -> str | bytes:
         letter = self.letter(row) if self.mail else None
         text = body if letter is None else letter.with_body(body)
-        if not isinstance(self.cells[row], bytes):
+        if not isinstance(cell := self.cells[row], bytes):
             return text
+        if self.mail:
+            return to_bytes(text)
         try:
-            return text.encode("utf-8" if self.mail else self.codec, "surrogateescape")
+            # Appending keeps the bytes that decoding loses.
+            tail = text.removeprefix(self.bodies[row])
+            longer = bytes(cell) + tail.encode(self._codec, "surrogateescape")
+            is_same = self._text(longer) == text
+            return longer if is_same else text.encode(self._codec, "surrogateescape")
         except UnicodeEncodeError:  # A word that these bytes cannot spell makes no witness.
-            return bytes(self.cells[row])
+            return bytes(cell)
 
 
 def _text_column(frame: pd.DataFrame, name: str) -> int:

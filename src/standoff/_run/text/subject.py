@@ -43,7 +43,7 @@ class TextSubject:
                 "The vectoriser reads files, but words are added to texts. Set its input to "
                 '"content", and pass the texts.'
             )
-        self.space = Texts(X, "X", self.threat.mail, getattr(self.vectoriser, "encoding", "utf-8"))
+        self.space = Texts(X, "X", self.threat.mail, self.vectoriser)
         try:
             tokeniser = Tokeniser() if self.vectoriser is None else tokeniser_of(self.vectoriser)
         except Unsupported:
