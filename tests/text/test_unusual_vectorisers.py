@@ -56,3 +56,15 @@ def test_bytes_that_cannot_be_decoded_are_a_fault_in_their_own_row():
     result = standoff.measure(model, [whole, whole[:-1]], threat="words")
     assert result.lower.tolist() == [2, 0]
     assert result.witness[0].decode("utf-16") == "hi ok ok"
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (1, 2)])
+@pytest.mark.parametrize("word", ["-day", "pre-", "'n'"])
+def test_a_word_that_is_read_only_beside_another_character_counts(word, sizes):
+    pattern = r"(?u)\b[a-z'-]+\b"
+    model = filter_with({word: 3, "ok": 1}, -5.5, token_pattern=pattern, ngram_range=sizes)
+    assert_fewest(2, model, "hi")
+
+
+def test_words_that_no_text_gives_do_not_count():
+    assert_fewest(6, filter_with({"Free": 9, "a": 9, "c++": 9, "ok": 1}, -5.5), "hi")

@@ -26,7 +26,7 @@ class Bag:
     stop_words: frozenset[str]
     sizes: range  # of the n-grams
     vocabulary: Mapping[str, int] | None  # None where terms are hashed
-    may_be_unreadable: bool  # the vocabulary may hold a word that no text gives
+    is_readable: Callable[[str], bool] | None  # if the vocabulary may hold words that no text gives
     signed: bool  # a hashed term may count as -1
     curve: int
     weights: np.ndarray  # positive
@@ -136,15 +136,14 @@ class Leeway:
     def _limit_terms(self) -> None:
         bag, rules = self.bag, self.rules
         self.rises[:] = ENDLESS if rules.repeat else 1
-        if not (bag.has_grams or bag.may_be_unreadable or rules.listed is not None):
+        if not (bag.has_grams or bag.is_readable or rules.listed is not None):
             return
         sizes = np.array([term.count(" ") + 1 for term in bag.terms])
         last = [term.rpartition(" ")[2] for term in bag.terms]
         if rules.listed is not None:
             self.rises *= [word in rules.listed and word not in bag.stop_words for word in last]
-        elif bag.may_be_unreadable:
-            read = bag.tokeniser.words
-            self.rises *= [read(word) == [word] and word not in bag.stop_words for word in last]
+        elif bag.is_readable:
+            self.rises *= [bag.is_readable(word) and word not in bag.stop_words for word in last]
         if rules.delete:
             self.rises[sizes > 1] = ENDLESS
         counted = (sizes >= bag.sizes[0]) & (sizes <= bag.sizes[-1])

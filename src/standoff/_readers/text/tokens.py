@@ -1,6 +1,8 @@
 """Finding a model's vectoriser, and what it takes for a word."""
 
 import re
+from collections.abc import Callable
+from re import _compiler as compiler  # type: ignore[attr-defined]
 from re import _constants as codes  # type: ignore[attr-defined]
 from re import _parser as parser  # type: ignore[attr-defined]
 from typing import Any
@@ -54,6 +56,22 @@ def tokeniser_of(vectoriser: Any) -> Tokeniser:
             "or matches white space"
         )
     return Tokeniser(pattern, vectoriser.build_preprocessor())
+
+
+def possible_words(tokeniser: Tokeniser) -> Callable[[str], bool]:
+    """Return a test that passes every word that some text gives.
+
+    A word boundary sees the next character, so "3-day" can give "-day", which alone is "day".
+    """
+    parsed = parser.parse(tokeniser.pattern.pattern, tokeniser.pattern.flags)
+    parsed.append((codes.ANY, None))
+    followed = compiler.compile(parsed)
+
+    def is_possible(word: str) -> bool:
+        settings = (f"{before}{word}{after}" for before in " _" for after in " _")
+        return tokeniser.prepare(word) == word and any(followed.fullmatch(s, 1) for s in settings)
+
+    return is_possible
 
 
 def _stays_between_spaces(parsed: Any) -> bool:

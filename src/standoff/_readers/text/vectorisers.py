@@ -19,7 +19,7 @@ from standoff._core.errors import Unsupported
 from standoff._core.wording import Tokeniser
 from standoff._forms.bag import LOG, ONCE, PLAIN, Bag
 from standoff._readers.steps import require_unchanged
-from standoff._readers.text.tokens import tokeniser_of
+from standoff._readers.text.tokens import possible_words, tokeniser_of
 
 _POWERS = {None: 0, "l1": 1, "l2": 2}
 
@@ -70,14 +70,15 @@ def _counts(vectoriser: Any, tokeniser: Tokeniser) -> Bag:
         return sparse.csr_array(counts).sorted_indices()
 
     width = count([""], False).shape[1]
+    # Stripping accents can give a word that, spelled as it is read, is read as another.
+    screened = not hashed and counter.fixed_vocabulary_ and not counter.strip_accents
     return Bag(
         count=count,
         tokeniser=tokeniser,
         stop_words=frozenset(vectoriser.get_stop_words() or ()),
         sizes=range(least, most + 1),
         vocabulary=None if hashed else counter.vocabulary_,
-        # Stripping accents can give a word that, spelled as it is read, is read as another.
-        may_be_unreadable=not hashed and counter.fixed_vocabulary_ and not counter.strip_accents,
+        is_readable=possible_words(tokeniser) if screened else None,
         signed=signed,
         curve=ONCE if vectoriser.binary else PLAIN,
         weights=np.ones(width),

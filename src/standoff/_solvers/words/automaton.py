@@ -34,8 +34,8 @@ class Automaton:
         self.allowed = np.array(
             [(listed is None or w in listed) and w not in bag.stop_words for w in self.words]
         )
-        if bag.may_be_unreadable:
-            self.allowed &= [bag.tokeniser.words(word) == [word] for word in self.words]
+        if bag.is_readable:
+            self.allowed &= [bag.is_readable(word) for word in self.words]
         # An n-gram can end at two words in a row only if its words are all the same.
         self.stutters = np.array([len(set(term.split(" "))) == 1 for term in bag.terms])
 

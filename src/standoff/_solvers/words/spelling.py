@@ -13,6 +13,7 @@ from standoff._solvers.words.hashing import preimages
 
 # Letters that lowercasing leaves alone, and that stripping accents then turns into capitals.
 _BOLD = str.maketrans({letter: chr(0x1D400 + k) for k, letter in enumerate(ascii_uppercase)})
+_EDGES = ("", "0", "_", "x")  # A word such as "-day" is read only beside a word boundary.
 
 Changes = Mapping[int, int]  # by the place of a count
 
@@ -48,7 +49,10 @@ class Speller:
         """Return what to write so that the vectoriser reads this word."""
         if self.rules.listed is not None:
             return self.rules.listed.get(word, word)
-        return word if self.bag.tokeniser.prepare(word) == word else word.translate(_BOLD)
+        tokeniser = self.bag.tokeniser
+        letters = word if tokeniser.prepare(word) == word else word.translate(_BOLD)
+        spellings = (before + letters + after for before in _EDGES for after in _EDGES)
+        return next((text for text in spellings if tokeniser.words(text) == [word]), letters)
 
     def _words(self, place: int, sign: int, count: int) -> list[str]:
         if count == 0:
