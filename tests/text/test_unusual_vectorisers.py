@@ -17,9 +17,9 @@ def filter_with(weights, intercept, **options):
     return make_pipeline(CountVectorizer(vocabulary=list(weights), **options).fit([""]), linear)
 
 
-def assert_fewest(words, model, text, **rules):
+def assert_fewest(fewest, model, text, **rules):
     result = standoff.measure(model, [text], threat=Threat("words", **rules), timeout=None)
-    assert (result.lower[0], result.upper[0]) == (words, words)
+    assert (result.lower[0], result.upper[0]) == (fewest, fewest)
     assert model.predict(result.witness) != model.predict([text])
     standoff.check(result, model)
     return result.witness[0]
@@ -67,4 +67,4 @@ def test_a_word_that_is_read_only_beside_another_character_counts(word, sizes):
 
 
 def test_words_that_no_text_gives_do_not_count():
-    assert_fewest(6, filter_with({"Free": 9, "a": 9, "c++": 9, "ok": 1}, -5.5), "hi")
+    assert_fewest(6, filter_with({"a": 9, "c++": 9, "e-mail": 9, "ok": 1}, -5.5), "hi")
