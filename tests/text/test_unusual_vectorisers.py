@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 import standoff
 from standoff import Threat
+from standoff._core.mail import MailText
 
 
 def filter_with(weights, intercept, **options):
@@ -68,3 +69,24 @@ def test_a_word_that_is_read_only_beside_another_character_counts(word, sizes):
 
 def test_words_that_no_text_gives_do_not_count():
     assert_fewest(6, filter_with({"a": 9, "c++": 9, "e-mail": 9, "ok": 1}, -5.5), "hi")
+
+
+MIXED = "Subject: hi\nContent-Type: multipart/mixed; boundary=b\n\n"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "free",
+        "\nfree\n",
+        MIXED + "--b\n\nfree\n--b\n\nhi\n--b--\n",
+        MIXED + "--b\n\nfree",
+        "Subject: free\nContent-Type: message/delivery-status\n\nA: b\n\nC: d\n",
+        "Subject: a\x0cb\x1cc\r\n d\r\n\r\nfree\r\n",
+    ],
+)
+def test_an_edit_to_odd_mail_adds_its_words_and_nothing_else(message):
+    model = make_pipeline(MailText(), filter_with({"free": -1, "ok": 1}, -0.5))
+    witness = assert_fewest(2, model, message)
+    before, after = (text.split() for text in MailText().transform([message, witness]))
+    assert after == [*before, "ok", "ok"]

@@ -6,10 +6,11 @@ A message is a `str` of its raw bytes, decoded as UTF-8 with `surrogateescape`, 
 import base64
 import email
 import quopri
+import re
 from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
-from email.policy import compat32
+from email.policy import Compat32
 from typing import Any
 
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -92,7 +93,7 @@ class Letter:
     def _frame(self, recoded: bool) -> tuple[bytes, bytes]:
         """Return the bytes before and after the body."""
         parsed = email.message_from_bytes(self._raw)
-        part = next(iter(_text_parts(parsed)), None) or _new_text_part(parsed)
+        part = (_text_parts(parsed) or [_new_text_part(parsed)])[0]
         if recoded:
             kind = (
                 part.get_content_type() if part.get_content_maintype() == "text" else "text/plain"
@@ -105,19 +106,27 @@ class Letter:
         while slot.encode() in self._raw:
             slot += slot
         part.set_payload(slot)
-        policy = compat32.clone(linesep=self._line_end, max_line_length=None)
+        policy = _Verbatim(linesep=self._line_end, mangle_from_=True)
         written = parsed.as_bytes(unixfrom=parsed.get_unixfrom() is not None, policy=policy)
         before, _, after = written.partition(slot.encode())
         return before, after
 
 
+class _Verbatim(Compat32):
+    """Writes headers as they were read. Folding them anew would end a line at a form feed."""
+
+    def fold_binary(self, name: str, value: str) -> bytes:
+        return to_bytes(re.sub(r"\r\n?|\n", self.linesep, f"{name}: {value}") + self.linesep)
+
+
 def _text_parts(message: Message) -> list[Message]:
     """A multipart whose boundary never comes is a leaf, and mail readers show it as text."""
-    return [
-        part
-        for part in message.walk()
-        if not part.is_multipart() and part.get_content_maintype() in ("text", "multipart")
-    ]
+    if not message.is_multipart():
+        return [message] if message.get_content_maintype() in ("text", "multipart") else []
+    if message.get_content_type() == "message/delivery-status":  # Its parts are only headers.
+        return []
+    children: Any = message.get_payload()
+    return [part for child in children for part in _text_parts(child)]
 
 
 def _new_text_part(message: Message) -> Message:
