@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
@@ -90,3 +90,14 @@ def test_an_edit_to_odd_mail_adds_its_words_and_nothing_else(message):
     witness = assert_fewest(2, model, message)
     before, after = (text.split() for text in MailText().transform([message, witness]))
     assert after == [*before, "ok", "ok"]
+
+
+def test_xgboost_tells_words_that_cancel_from_no_words():
+    booster = pytest.importorskip("xgboost").XGBClassifier(n_estimators=3, n_jobs=1)
+    texts = ["", "spam", "spam spam", "ham", "ham ham", "spam ham"]
+    model = make_pipeline(HashingVectorizer(n_features=1, norm=None), booster)
+    model.fit(texts * 9, [0, 0, 0, 0, 0, 1] * 9)
+    assert model.predict(["", "spam", "spam ham"]).tolist() == [0, 0, 1]
+    result = standoff.measure(model, ["spam"], threat="words", queries=20)
+    assert result.lower[0] <= 1
+    assert "alternate_sign" in result.note[0]

@@ -21,6 +21,8 @@ _PROBES = 16
 class Front:
     """The steps in front of a classifier, for the rows of one space."""
 
+    stores_zeros = False  # whether a sparse row can hold a zero in two ways, stored or left out
+
     def __init__(self, steps: list[Any], space: Space, as_given: Callable[..., Any]) -> None:
         self.steps, self.space, self._as_given = list(flattened(steps)), space, as_given
 

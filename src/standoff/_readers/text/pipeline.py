@@ -89,7 +89,8 @@ class _Reader:
         self.bag, taken = read_bag(steps)
         dtype, self.single = _compared(self.bag, steps[:taken])
         space = Space(Table(sparse.csr_matrix((1, self.bag.width), dtype=dtype)), {})
-        return _FeatureFront(steps[taken:], space, space.rebuild)
+        kind = _SignedFront if self.bag.signed else _FeatureFront
+        return kind(steps[taken:], space, space.rebuild)
 
     def read(self, model: Any, front: Any) -> Any:
         steps, classifier = unwrapped(model)
@@ -134,7 +135,8 @@ def _compared(bag: Bag, steps: list[Any]) -> tuple[np.dtype, bool]:
     ours = sparse.csr_array(
         (bag.features(counts.indices, counts.data), counts.indices, counts.indptr), counts.shape
     )
-    if real.shape != ours.shape or abs(ours - real.astype(float)).max() > 1e-5 * (1 + ours.max()):
+    allowed = 1e-5 * (1 + abs(ours).max())
+    if real.shape != ours.shape or abs(ours - real.astype(float)).max() > allowed:
         raise Unsupported("a vectoriser that does not transform as its stored parameters say")
     return np.dtype(
         np.float32 if real.dtype.kind == "f" and real.dtype.itemsize < 8 else real.dtype
@@ -145,7 +147,7 @@ class _FeatureFront(Front):
     """Texts have very many features, so its probes are few."""
 
     def then(self, steps: list[Any]) -> "Front":
-        return _FeatureFront([*self.steps, *steps], self.space, self._as_given) if steps else self
+        return type(self)([*self.steps, *steps], self.space, self._as_given) if steps else self
 
     @cached_property
     def inputs(self) -> InputMap:
@@ -167,3 +169,7 @@ class _FeatureFront(Front):
 
     def probes(self, unreadable: np.ndarray) -> np.ndarray:
         return np.random.default_rng(0).integers(0, 3, (2, self.space.width)).astype(float)
+
+
+class _SignedFront(_FeatureFront):
+    stores_zeros = True  # where words cancel

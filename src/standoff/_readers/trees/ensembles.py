@@ -121,6 +121,11 @@ def _boosted(model: Any, given: Any, front: Front) -> tuple[Nodes, Tally]:
         # Only the classifier stops at the best round.
         best = None if raw else getattr(model, "best_iteration", None)
         rounds, missing = None if best is None else best + 1, np.nan if raw else model.missing
+        if front.stores_zeros and sparse.issparse(given) and missing != 0:
+            raise Unsupported(
+                "XGBoost behind signed hashing, where it tells words that cancel from none at all "
+                "(set alternate_sign=False, or missing=0)"
+            )
         return xgb.read(booster, rounds, missing, sparse.issparse(given), 0.0 if raw else None)
     if not raw and callable(model.objective):
         raise Unsupported("an objective of the model's own")
