@@ -101,3 +101,10 @@ def test_xgboost_tells_words_that_cancel_from_no_words():
     result = standoff.measure(model, ["spam"], threat="words", queries=20)
     assert result.lower[0] <= 1
     assert "alternate_sign" in result.note[0]
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "us-ascii"])
+def test_mail_with_bad_bytes_takes_a_word_from_outside_its_charset(charset):
+    model = make_pipeline(MailText(), filter_with({"free": -1, "café": 1}, -0.5))
+    header = f"Content-Type: text/plain; charset={charset}\n\n".encode()
+    assert_fewest(2, model, header + b"free \xff \xc2\xa3\n")

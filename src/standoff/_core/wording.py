@@ -105,6 +105,9 @@ class WordRules:
 
     def _size(self, before: str, after: str) -> float:
         words, rest = self.tokeniser.words, after[len(before) :]
+        if not after.startswith(before):  # Mail that is encoded anew has "?" for each bad byte.
+            mended = before.encode("utf-8", "replace").decode()
+            before = mended if mended != before and words(mended) == words(before) else before
         apart = not (before and rest) or before[-1].isspace() or rest[0].isspace()
         if apart and after.startswith(before):
             deleted: list[str] = []
