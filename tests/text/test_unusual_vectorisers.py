@@ -108,3 +108,10 @@ def test_mail_with_bad_bytes_takes_a_word_from_outside_its_charset(charset):
     model = make_pipeline(MailText(), filter_with({"free": -1, "café": 1}, -0.5))
     header = f"Content-Type: text/plain; charset={charset}\n\n".encode()
     assert_fewest(2, model, header + b"free \xff \xc2\xa3\n")
+
+
+def test_xgboost_behind_counts_is_exact():
+    booster = pytest.importorskip("xgboost").XGBClassifier(n_estimators=3, n_jobs=1)
+    texts = ["free", "free ok", "free ok ok"]
+    model = make_pipeline(CountVectorizer(), booster).fit(texts * 9, [1, 1, 0] * 9)
+    assert_fewest(2, model, "free")

@@ -168,7 +168,7 @@ class _FeatureFront(Front):
         )
 
     def probes(self, unreadable: np.ndarray) -> np.ndarray:
-        return np.random.default_rng(0).integers(0, 3, (2, self.space.width)).astype(float)
+        return np.random.default_rng(0).integers(0, 3, (3, self.space.width)).astype(float)
 
 
 class _SignedFront(_FeatureFront):
