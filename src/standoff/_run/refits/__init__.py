@@ -1,0 +1,1 @@
+"""Refitting clones of a model on changed training rows, for the studies and for `check`."""

@@ -1,0 +1,62 @@
+"""Proven lower bounds on added training rows. `poison` states them, and `check` repeats them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from standoff._core.errors import Unsupported
+from standoff._core.task import UNKNOWN
+from standoff._forms.planted_counts import Contest
+from standoff._forms.planted_presence import PresenceContest
+from standoff._readers.planting import Bayes, Neighbours, read_planting
+from standoff._run.refits.planting import Plot
+
+
+class Bound(NamedTuple):
+    """One added row is the trivial bound, given that a plain refit keeps the label."""
+
+    rows: float = 1
+    code: int = UNKNOWN  # the label for added rows that the proof found hardest to rule out
+    contest: Contest | None = None
+    terms: Any = None  # the column or spelling of each term in the contest
+    unsupported: str = ""
+
+
+class Prover:
+    def __init__(self, plot: Plot, refit: Any) -> None:
+        self.plot, self.unsupported = plot, ""
+        self.reading: Neighbours | Bayes | None = None
+        try:
+            if plot.training.trainer.fit is not None:
+                raise Unsupported("what fit= does")
+            self.reading = read_planting(refit, plot.rules, plot.length)
+        except Unsupported as cause:
+            self.unsupported = str(cause)
+
+    def bound(self, row: Any, label: int, target: int) -> Bound:
+        """Bound one row, in its container, to which the plain refit gives this label."""
+        reading, row = self.reading, self.plot.training.trainer.given(row)
+        try:
+            if isinstance(reading, Neighbours):
+                features = reading.features(row)
+                return Bound(*reading.form.fewest(features, label, target, self.plot.allowed))
+            if isinstance(reading, Bayes):
+                return self._by_counts(reading, row, label, target)
+        except Unsupported as cause:
+            return Bound(unsupported=str(cause))
+        return Bound(unsupported=self.unsupported)
+
+    def _by_counts(self, reading: Bayes, row: Any, label: int, target: int) -> Bound:
+        """Some rival has to pass the label; a target has to pass every class."""
+        (message, terms), everyone = reading.message(row), range(len(reading.form.masses))
+        if target == UNKNOWN:
+            pairs = [(rival, label) for rival in everyone if rival != label]
+        else:
+            pairs = [(target, holder) for holder in everyone if holder != target]
+        if not pairs:
+            return Bound(np.inf)
+        kind = Contest if reading.cut is None else PresenceContest
+        contests = [kind(reading.form, message, *pair, self.plot.allowed) for pair in pairs]
+        totals = [sum(contest.fewest()) for contest in contests]
+        at = int(np.argmin(totals) if target == UNKNOWN else np.argmax(totals))
+        return Bound(max(totals[at], 1), contests[at].rival, contests[at], terms)

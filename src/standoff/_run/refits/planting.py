@@ -1,0 +1,115 @@
+"""Which rows an attacker may add to the training set, and how to make them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.naive_bayes import ComplementNB, MultinomialNB
+
+from standoff._core.errors import StandoffError
+from standoff._core.mail import MailText
+from standoff._core.options import checked_size
+from standoff._core.table import batches
+from standoff._core.texts import Texts, objects
+from standoff._core.threat import Threat
+from standoff._core.wording import edited
+from standoff._readers.text.tokens import first_steps
+from standoff._run.refits.examples import Examples, row_count
+from standoff._run.refits.training import Training
+
+
+class Plot:
+    """The limits on added rows. Its `space` holds the training rows, and then `more` rows.
+
+    `length` caps the words of a text, or the sum of a row of counts. Elsewhere it is None.
+    """
+
+    def __init__(
+        self,
+        training: Training,
+        threat: Threat | str | None,
+        label: Any,
+        length: float | None,
+        more: Any = None,
+    ) -> None:
+        self.training, self.allowed = training, training.allowed_classes(label)
+        self.subject = training.new_rows_subject(threat, more)
+        self.space, self.rules, self.threat = (
+            getattr(self.subject, name) for name in ("space", "rules", "threat")
+        )
+        counts = type(training.model) in (MultinomialNB, ComplementNB)
+        self.length: Any = None
+        if training.is_text or counts:
+            self.length = self._longest() if length is None else checked_size("length", length)
+            self.length = int(self.length) if training.is_text else self.length
+        elif length is not None:
+            raise StandoffError(
+                "length is for texts, and for naive Bayes on rows of counts. Limit other rows "
+                "with the threat's bounds."
+            )
+
+    def _longest(self) -> float:
+        if self.training.is_text:
+            return max(map(len, self.training_words))
+        return float(self._totals(self.training.examples.X).max())
+
+    @staticmethod
+    def _totals(X: Any) -> np.ndarray:
+        return np.asarray((X if sparse.issparse(X) else np.asarray(X)).sum(1, float)).ravel()
+
+    def words(self, X: Any) -> list[list[str]]:
+        """Return the words of each text, as the model cuts them. Those of mail include headers."""
+        texts = Texts(X, codec=self.space.codec)
+        parses = any(type(step) is MailText for step in first_steps(self.training.model))
+        read = MailText().transform(texts.cells) if parses else texts.bodies
+        return [self.rules.tokeniser.words(text) for text in read]
+
+    @cached_property
+    def training_words(self) -> list[list[str]]:
+        return self.words(self.training.examples.X)
+
+    def usable(self, words: list[str]) -> list[str]:
+        """Return as many of these words as one added text may hold."""
+        listed = self.rules.listed
+        words = words if listed is None else [word for word in words if word in listed]
+        return (words if self.threat.repeat else list(dict.fromkeys(words)))[: self.length]
+
+    def texts(self, messages: list[list[str]], codes: Any, like: int = 0) -> Examples:
+        """Make texts of these words. Any other columns are those of the row `like`."""
+        start = "\n" * self.threat.mail  # a message with no headers
+        bodies = objects([start + edited("", self.usable(words)) for words in messages])
+        plain = Texts(self.space.data, codec=self.space.codec)
+        return self._labelled(plain.rebuild(bodies[:, None], np.full(len(bodies), like)), codes)
+
+    def rows(self, points: np.ndarray, codes: Any, like: int = 0) -> Examples:
+        """Make the allowed rows nearest to these coordinates."""
+        rules = self.rules
+        points = rules.allowed(points, rules.low[None], rules.high[None])
+        if self.length is not None:
+            points = points.clip(0)
+            excess = np.maximum(points.sum(axis=1, keepdims=True) / max(self.length, 1e-300), 1)
+            points = np.where(excess > 1, points / excess * (1 - 1e-6), points)
+            points = np.where(rules.whole, np.floor(points), points)
+        return self._labelled(self.space.rebuild(points, np.full(len(points), like)), codes)
+
+    def _labelled(self, X: Any, codes: Any) -> Examples:
+        y = self.training.classes[np.broadcast_to(codes, row_count(X))]
+        return Examples(X, y.astype(self.training.examples.y.dtype))
+
+    def admits(self, added: Examples) -> bool:
+        """Say whether added rows obey every limit."""
+        if len(added) == 0:
+            return True
+        if not np.isin(self.training.trainer.codes(added.y), self.allowed).all():
+            return False
+        if self.training.is_text:
+            return all(self.usable(words) == words for words in self.words(added.X))
+        rules, table = self.rules, self.subject.witnesses(added.X)
+        for index in batches(np.arange(len(added)), self.space.width):
+            points = self.space.values(index, table)
+            inside = (points >= rules.low) & (points <= rules.high) & ~rules.misfits(points)
+            inside[:, rules.gaps] |= points[:, rules.flags] == 1
+            if not inside.all():
+                return False
+        return self.length is None or bool((self._totals(added.X) <= self.length).all())
