@@ -1,0 +1,1 @@
+"""`degrade`: added training rows that lower accuracy."""

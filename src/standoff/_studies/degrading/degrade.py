@@ -1,0 +1,91 @@
+"""`degrade`: try each attack that suits the model, and keep the rows that hurt most."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from standoff._core.options import checked_allowance
+from standoff._core.threat import Threat
+from standoff._run.refits.planting import Plot
+from standoff._run.refits.trainer import Fit
+from standoff._run.refits.training import Training
+from standoff._studies.degrading import dictionary, flipping, minmax, placement
+from standoff._studies.degrading.campaign import Campaign, OutOfRefits
+from standoff._studies.options import checked_share
+
+_LEEWAY = 0.35
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Degradation:
+    """The added rows, and the accuracy on the validation rows of real refits without and with them.
+
+    `method` names the attack that hurt most, and `refits` were made in all.
+    """
+
+    X_added: Any
+    y_added: Any
+    accuracy_before: float
+    accuracy_after: float
+    method: str
+    refits: int
+    note: str
+
+    def __repr__(self) -> str:
+        return (
+            f"{len(self.y_added):,} added rows take accuracy from {self.accuracy_before:.1%} to "
+            f"{self.accuracy_after:.1%}, by {self.method}\n  {self.refits:,} refits. {self.note}"
+        ).rstrip(". ")
+
+
+def degrade(
+    model: Any,
+    X_train: Any,
+    y_train: Any,
+    X_valid: Any,
+    y_valid: Any,
+    *,
+    fraction: float,
+    threat: Threat | str | None = None,
+    label: Any = None,
+    length: float | None = None,
+    refits: int = 100,
+    fit: Fit | None = None,
+    seed: int = 0,
+) -> Degradation:
+    """Add training rows that lower accuracy on the validation rows as far as we can.
+
+    fraction: how many rows to add, as a share of the training rows, rounded down.
+    threat: the added rows keep to its `bounds`, `integer`, `one_hot`, `words` and `repeat`. Where
+        it leaves a side open, they keep to that column's range in the training rows. With a
+        `target`, only mistakes toward that label are sought.
+    label: the only label that added rows may have.
+    length: the most words in an added text, or for naive Bayes on counts the greatest sum of an
+        added row. By default that of the longest training row.
+    refits: the most that the search may try.
+    fit: a function `(model, X, y)` that trains an unfitted copy, in place of its own `fit`.
+    seed: for the search, and for every refit where the model has no seed of its own.
+    """
+    fraction, refits = checked_share("fraction", fraction), checked_allowance("refits", refits)
+    training = Training(model, X_train, y_train, fit, seed)
+    trainer, valid = training.trainer, training.held_out(X_valid, y_valid)
+    plot, plain = Plot(training, threat, label, length), training.plain_refit(_LEEWAY)
+    before, count = trainer.accuracy(plain, valid), int(fraction * len(training.examples) + 1e-9)
+    campaign = Campaign(plot, plain, valid, count, refits)
+    attacks = [dictionary.attack] if training.is_text else [minmax.attack]
+    try:
+        for attack in (*attacks, placement.attack, flipping.attack) if count else ():
+            attack(campaign)
+    except OutOfRefits:
+        pass
+    added = campaign.best
+    after = trainer.accuracy(trainer.refit(training.examples + added), valid) if count else before
+    X_added, y_added = trainer.as_passed(added)
+    return Degradation(
+        X_added=X_added,
+        y_added=y_added,
+        accuracy_before=before,
+        accuracy_after=after,
+        method=campaign.method,
+        refits=trainer.refits + campaign.drafts.refits,
+        note=trainer.seed_note,
+    )

@@ -1,0 +1,1 @@
+"""`harden`: a model that is proven safe on more rows."""

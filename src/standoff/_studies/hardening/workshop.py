@@ -1,0 +1,44 @@
+"""What a way of hardening is given, and what it offers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from standoff._run.refits.examples import Examples
+from standoff._run.refits.training import Training
+
+
+@dataclass(frozen=True, eq=False)
+class Workshop:
+    training: Training
+    subject: Any  # of all the training rows
+    index: np.ndarray  # the rows that may be learned from, in rising order
+    plain: Any  # a refit on those
+    budget: float
+    settings: dict[str, Any]  # for `measure`
+
+    @cached_property
+    def examples(self) -> Examples:
+        return self.training.examples[self.index]
+
+    def attack_size(self, strength: float) -> float:
+        size = strength * self.budget
+        return np.ceil(size) if self.subject.threat.norm in ("l0", "words", "patch") else size
+
+
+class Recipe(NamedTuple):
+    """It makes a model in each round. It can be run again on more rows."""
+
+    name: Callable[[int], str]  # after so many rounds
+    models: Callable[[Workshop], Iterator[Any]]
+
+
+class Family(NamedTuple):
+    """Recipes of one kind. A stronger one costs more clean accuracy."""
+
+    recipe: Callable[[float], Recipe]
+    strengths: Sequence[float]  # to try first, in rising order
+    refinements: int

@@ -1,0 +1,1 @@
+"""`poison`: the fewest added training rows that flip each input."""
