@@ -11,7 +11,11 @@ if TYPE_CHECKING:
     from standoff._files.results import load, save
     from standoff._run.check import check
     from standoff._run.measure import measure
+    from standoff._studies.degrading.degrade import degrade
     from standoff._studies.extraction.extract import extract
+    from standoff._studies.hardening.harden import harden
+    from standoff._studies.poisoning.poison import poison
+    from standoff._studies.sanitize import sanitize
 
 __all__ = [
     "KLNeighborsClassifier",
@@ -19,9 +23,13 @@ __all__ = [
     "StandoffError",
     "Threat",
     "check",
+    "degrade",
     "extract",
+    "harden",
     "load",
     "measure",
+    "poison",
+    "sanitize",
     "save",
 ]
 
@@ -32,9 +40,13 @@ _HOMES = {
     "StandoffError": "_core.errors",
     "Threat": "_core.threat",
     "check": "_run.check",
+    "degrade": "_studies.degrading.degrade",
     "extract": "_studies.extraction.extract",
+    "harden": "_studies.hardening.harden",
     "load": "_files.results",
     "measure": "_run.measure",
+    "poison": "_studies.poisoning.poison",
+    "sanitize": "_studies.sanitize",
     "save": "_files.results",
 }
 

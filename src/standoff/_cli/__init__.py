@@ -8,10 +8,14 @@ from typing import Any
 import click
 
 from standoff._cli.check import check
+from standoff._cli.degrade import degrade
 from standoff._cli.demo import demo
 from standoff._cli.extract import extract
 from standoff._cli.fit import fit
+from standoff._cli.harden import harden
 from standoff._cli.measure import measure
+from standoff._cli.poison import poison
+from standoff._cli.sanitize import sanitize
 from standoff._cli.terminal import tell
 from standoff._cli.verify import verify
 from standoff._core.errors import CheckFailed, StandoffError
@@ -46,7 +50,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, measure, check, verify, extract],
+    commands=[demo, fit, measure, check, verify, extract, poison, degrade, harden, sanitize],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="standoff", message="standoff %(version)s")

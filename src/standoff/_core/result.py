@@ -77,7 +77,7 @@ class Result:
     def __repr__(self) -> str:
         rows = len(self)
         lines = [
-            f"{rows:,} row{'s' * (rows != 1)} under {describe(self.threat)}: "
+            f"{rows:,} row{'s' * (rows != 1)} under {self._heading()}: "
             f"{self.exact.sum():,} exact, {np.sum(self.evidence == 'certificate'):,} with a "
             f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
         ]
@@ -100,6 +100,9 @@ class Result:
                 first = having[0]
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
         return "\n".join(lines)
+
+    def _heading(self) -> str:
+        return describe(self.threat)
 
     def _changes(self) -> Changes | WordChanges:
         kind = WordChanges if self.threat.norm == WORDS else Changes

@@ -16,6 +16,7 @@ from standoff._core.result import EVIDENCE, STATUSES, Result
 from standoff._core.texts import Texts
 from standoff._core.threat import WORDS, Threat
 from standoff._files.encoding import decode, encode
+from standoff._files.poisonings import kind_of, row_shaped_witness
 from standoff._files.reading import FilePath, reading, unpacked_size
 from standoff._files.writing import replacing
 
@@ -57,7 +58,7 @@ def load(path: FilePath) -> Result:
                 f"It has format version {manifest['version']!r}, and this release reads version "
                 f"{_VERSION}. Upgrade standoff."
             )
-        result: Result = _record(Result, manifest["result"], archive)
+        result: Result = _record(kind_of(manifest["result"]), manifest["result"], archive)
         _check_rows(result)
         _check_certificates(result._certificates, len(result))
     return result
@@ -87,7 +88,8 @@ def _record(kind: type, stored: dict[str, Any], archive: ZipFile) -> Any:
 
 
 def _check_rows(result: Result) -> None:
-    rows = (_count_texts if result.threat.norm == WORDS else _count_rows)(result.X, result.witness)
+    count = _count_texts if result.threat.norm == WORDS else _count_rows
+    rows = count(result.X, row_shaped_witness(result, _require))
     _require(isinstance(result.threshold, float | None), "threshold is not a number")
     for name in ("lower", "upper"):
         ends = getattr(result, name)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from standoff._check import CHECKERS
 from standoff._core.errors import CheckFailed, StandoffError, Unsupported
+from standoff._core.poisoning import Poisoning
 from standoff._core.result import Result
 from standoff._core.table import Table, batches
 from standoff._core.task import UNKNOWN, Task
@@ -15,6 +16,7 @@ from standoff._forms import Form
 from standoff._readers.network.models import runnable
 from standoff._readers.trees.boosters import as_classifier
 from standoff._run import inputs
+from standoff._run.refits.check import check_poisoning
 from standoff._run.subject import Subject, subject_of
 
 
@@ -23,17 +25,22 @@ class Checked(NamedTuple):
     skipped: int  # bounds above zero that have no certificate
 
 
-def check(result: Result, model: Any, *, strict: bool = False) -> Checked:
+def check(
+    result: Result, model: Any, *, strict: bool = False, train: Any = None, fit: Any = None
+) -> Checked:
     """Re-prove each lower bound, and have the model confirm each label and witness again.
 
     Raise `StandoffError` at the first claim that fails. With `strict=True`, a bound that has no
-    certificate fails too.
+    certificate fails too. A result of `poison` needs `train=(X_train, y_train)`, and the same `fit`
+    if it had one.
     """
     if not isinstance(result, Result):
         raise StandoffError(
             f"check takes a Result and then a model, not a {type(result).__name__}. "
             "For a saved result, call standoff.load first."
         )
+    if isinstance(result, Poisoning):
+        return Checked(check_poisoning(result, model, train, fit, _require), 0)
     model = runnable(as_classifier(model), result.X)
     inputs.require_classifier(model)
     try:
