@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+import standoff
+from standoff import Threat
+from tests.studies.cases import applicants, clouds, encoded, joined, messages, refitted
+
+TRAIN, VALID, TEST = clouds(200), clouds(200, 1), clouds(1000, 2)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(StandardScaler(), LinearSVC(random_state=0)),
+        KNeighborsClassifier(1),
+        KNeighborsClassifier(5),
+        SVC(C=10),
+        DecisionTreeClassifier(random_state=0),
+    ],
+    ids=str,
+)
+def test_added_rows_stay_in_range_and_hurt_unseen_rows(model):
+    (X, y), before = TRAIN, model.fit(*TRAIN).score(*TEST)
+    found = standoff.degrade(model, X, y, *VALID, fraction=0.1, refits=30)
+    assert found.X_added.shape == (20, 6)
+    assert ((found.X_added >= X.min(axis=0)) & (found.X_added <= X.max(axis=0))).all()
+    victim = refitted(model, X, y, found.X_added, found.y_added)
+    assert found.accuracy_before == model.score(*VALID)
+    assert found.accuracy_after == victim.score(*VALID)
+    assert victim.score(*TEST) < before - 0.03
+    assert model.score(*TEST) == before
+
+
+def test_frames_keep_their_categories_bounds_and_label():
+    X, y = applicants(100)
+    model, threat = encoded(LogisticRegression()).fit(X, y), Threat(bounds={"age": (18, 90)})
+    valid = applicants(100, 1)
+    found = standoff.degrade(model, X, y, *valid, fraction=0.1, threat=threat, label="no", refits=9)
+    added = found.X_added
+    assert added["age"].between(18, 90).all()
+    assert added["pay"].dropna().between(X["pay"].min(), X["pay"].max()).all()
+    assert (set(added["job"]) <= set(X["job"]), set(found.y_added)) == (True, {"no"})
+    assert refitted(model, X, y, added, found.y_added).score(*valid) == found.accuracy_after
+    assert found.accuracy_after < found.accuracy_before
+
+
+def test_sparse_rows_in_three_classes(blobs):
+    X, y = sparse.csr_matrix(blobs[0]), blobs[1]
+    model = LogisticRegression(C=10).fit(X[:90], y[:90])
+    found = standoff.degrade(model, X[:90], y[:90], X[90:], y[90:], fraction=0.1, refits=12)
+    assert sparse.issparse(found.X_added)
+    assert found.accuracy_after < found.accuracy_before
+
+
+def test_a_fraction_of_zero_adds_nothing():
+    found = standoff.degrade(LogisticRegression().fit(*TRAIN), *TRAIN, *VALID, fraction=0)
+    assert (found.X_added.shape, found.accuracy_after) == ((0, 6), found.accuracy_before)
+
+
+def test_the_dictionary_attack_loses_ham_and_sanitize_undoes_it():
+    (X, y), (test, truth) = messages(200), messages(300, 3)
+    model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(X, y)
+    options = {"fraction": 0.02, "label": "spam", "length": 2000, "refits": 8}
+    found = standoff.degrade(model, X, y, *messages(100, 1), **options)
+    assert max(len(text.split()) for text in found.X_added) <= 2000
+    victim = refitted(model, X, y, found.X_added, found.y_added)
+    assert victim.score(test, truth) < 0.8
+    poisoned = X + found.X_added, np.concatenate([y, found.y_added])
+    cured = standoff.sanitize(victim, *poisoned, *messages(100, 2))
+    assert cured.suspect[-4:].all()
+    assert cured.suspect[:-4].sum() <= 4
+    assert cured.model.score(test, truth) >= model.score(test, truth) - 0.01
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), KNeighborsClassifier(1)], ids=str)
+def test_sanitize_finds_planted_rows_and_spares_clean_data(model):
+    before = model.fit(*TRAIN).score(*TEST)
+    assert standoff.sanitize(model, *TRAIN, *VALID).suspect.mean() <= 0.08
+    found = standoff.degrade(model, *TRAIN, *clouds(200, 3), fraction=0.1, refits=20)
+    X, y = joined(TRAIN[0], found.X_added), np.concatenate([TRAIN[1], found.y_added])
+    cured = standoff.sanitize(clone(model).fit(X, y), X, y, *VALID)
+    assert cured.suspect[-20:].mean() >= 0.7
+    assert cured.suspect[:-20].mean() <= 0.15
+    by_hand = clone(model).fit(X[~cured.suspect], y[~cured.suspect])
+    assert (cured.model.predict(TEST[0]) == by_hand.predict(TEST[0])).all()
+    assert cured.model.score(*TEST) >= before - 0.02
+
+
+def test_sanitize_finds_wrong_labels_in_a_frame():
+    X, y = applicants(200)
+    wrong = np.arange(200) % 7 == 0
+    y = np.where(wrong, np.roll(y, 1), y)
+    model = encoded(DecisionTreeClassifier(random_state=0)).fit(X, y)
+    cured = standoff.sanitize(model, X, y, *applicants(300, 1))
+    assert cured.suspect[wrong].mean() > 0.5 > 2 * cured.suspect[~wrong].mean()
