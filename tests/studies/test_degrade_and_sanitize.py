@@ -24,7 +24,7 @@ TRAIN, VALID, TEST = clouds(200), clouds(200, 1), clouds(1000, 2)
         make_pipeline(StandardScaler(), LinearSVC(random_state=0)),
         KNeighborsClassifier(1),
         KNeighborsClassifier(5),
-        SVC(C=10),
+        SVC(C=10, gamma=0.3),
         DecisionTreeClassifier(random_state=0),
     ],
     ids=str,
@@ -70,11 +70,11 @@ def test_a_fraction_of_zero_adds_nothing():
 def test_the_dictionary_attack_loses_ham_and_sanitize_undoes_it():
     (X, y), (test, truth) = messages(200), messages(300, 3)
     model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(X, y)
-    options = {"fraction": 0.02, "label": "spam", "length": 2000, "refits": 8}
+    options = {"fraction": 0.02, "label": "spam", "length": 20_000, "refits": 8}
     found = standoff.degrade(model, X, y, *messages(100, 1), **options)
-    assert max(len(text.split()) for text in found.X_added) <= 2000
+    assert max(len(text.split()) for text in found.X_added) <= 20_000
     victim = refitted(model, X, y, found.X_added, found.y_added)
-    assert victim.score(test, truth) < 0.8
+    assert np.mean(victim.predict(test)[truth == "ham"] == "spam") > 0.1
     poisoned = X + found.X_added, np.concatenate([y, found.y_added])
     cured = standoff.sanitize(victim, *poisoned, *messages(100, 2))
     assert cured.suspect[-4:].all()

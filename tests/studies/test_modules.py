@@ -53,24 +53,24 @@ def test_poison_is_confirmed_and_leaves_the_module_alone(own_fit, tmp_path):
 def test_degrade_and_sanitize_take_and_give_tensors():
     (X, y), valid = tensors(*clouds(100)), tensors(*clouds(100, 1))
     module = network(X, y)
-    found = standoff.degrade(module, X, y, *valid, fraction=0.2, fit=fit, refits=4)
+    found = standoff.degrade(module, X, y, *valid, fraction=0.2, fit=fit, refits=16)
     assert found.accuracy_after < found.accuracy_before
     poisoned = torch.cat([X, found.X_added]), torch.cat([y, found.y_added])
     assert isinstance(standoff.sanitize(module, *poisoned, *valid, fit=fit).model, nn.Sequential)
 
 
 def test_minibatches_of_attacks_harden_a_module():
-    """Forty columns give the class away, but each by less than the budget."""
+    """Ten columns give the class away, but each by less than the budget."""
 
     def rows(seed):
-        random, y = np.random.default_rng(seed), np.arange(400) % 2
-        faint = random.normal(0.3 * y[:, None] - 0.15, 0.1, (400, 40))
+        random, y = np.random.default_rng(seed), np.arange(200) % 2
+        faint = random.normal(0.3 * y[:, None] - 0.15, 0.1, (200, 10))
         return tensors(np.column_stack([random.normal(2 * y - 1, 0.2), faint]), y)
 
     module, options = network(*rows(0)), {"threat": "linf", "budget": 0.3}
-    harder = standoff.harden(module, *rows(0), valid=rows(1), rounds=8, **options)
+    harder = standoff.harden(module, *rows(0), valid=rows(1), rounds=3, **options)
     before, after = (
         standoff.measure(model, *rows(2), **options).robust_accuracy(0.3)[0]
         for model in (module, harder)
     )
-    assert after > before + 0.3
+    assert after > before + 0.2

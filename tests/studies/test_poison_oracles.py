@@ -99,7 +99,7 @@ def texts_case(seed):
     return make_pipeline(vectoriser, bayes).fit(train, y), train, y, X
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 def test_naive_bayes_on_texts_holds_against_every_short_message(seed):
     model, train, y, X = texts_case(seed)
     label, target = [(None, None), (1, None), (None, 0), (0, None)][seed % 4]

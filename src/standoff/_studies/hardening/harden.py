@@ -193,10 +193,9 @@ class _Search:
             try:
                 for rounds, model in enumerate(recipe.models(self.shop), 1):
                     merit = self._judged(model, recipe, rounds)
-                    best, idle = (
-                        max(best, merit),
-                        0 if merit > best * (1 + _LEAST_GAIN) else idle + 1,
-                    )
+                    # While every row is broken, progress cannot show.
+                    idle = 0 if merit > best * (1 + _LEAST_GAIN) or merit == 0 else idle + 1
+                    best = max(best, merit)
                     if idle == _PATIENCE or rounds == self.rounds:
                         break
             except RefitFailed as error:

@@ -1,6 +1,5 @@
 """Networks learn from fresh attacks on each minibatch."""
 
-import os
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import partial
@@ -15,8 +14,8 @@ from standoff._studies.hardening.workshop import Family, Recipe, Workshop
 from standoff._studies.leverage import form_of
 from standoff._studies.worst import Attacker
 
-_BATCH, _FEWEST_BATCHES, _MOST_BATCHES, _DESCENTS = 64, 30, 300, 3  # batches in one round
-_RATE = float(os.environ.get("RATE", 2e-3))
+_BATCH, _FEWEST_BATCHES, _MOST_BATCHES, _DESCENTS = 64, 60, 300, 3  # batches in one round
+_LEAST_RATE, _RATE_PER_WEIGHT = 2e-3, 5e-3
 
 
 def family(shop: Workshop) -> Family | None:
@@ -54,12 +53,19 @@ def _rounds(shop: Workshop) -> Iterator[np.ndarray]:
         yield np.concatenate(passes)[:rows]
 
 
+def _rate(weights: list[np.ndarray]) -> float:
+    """Adam's steps have the size of its rate, which large weights would hardly feel."""
+    size = np.sqrt(np.mean(np.concatenate([part.ravel() for part in weights]) ** 2))
+    return max(_LEAST_RATE, _RATE_PER_WEIGHT * float(size))
+
+
 def _modules(size: float, shop: Workshop) -> Iterator[Any]:
     from standoff._run.training import Schedule
 
     trainer: Any = shop.training.trainer
     module, attacker = deepcopy(shop.plain), Attacker(shop.training, shop.subject)
     run = trainer.classifier(module).differentiate
+    rate = _rate([weights.double().numpy(force=True) for weights in module.parameters()])
 
     def with_both_classes(points: np.ndarray) -> tuple[np.ndarray, Any]:
         scores, pullback = run(points)
@@ -73,7 +79,7 @@ def _modules(size: float, shop: Workshop) -> Iterator[Any]:
         return rows.new_tensor(points).reshape(rows.shape)
 
     for turn, index in enumerate(_rounds(shop)):
-        schedule = Schedule(epochs=1, learning_rate=_RATE, seed=trainer.seed + turn)
+        schedule = Schedule(epochs=1, learning_rate=rate, seed=trainer.seed + turn)
         trainer.refits += 1
         with trainer.guarded("be trained on attacks"):
             trainer.trained(module, shop.training.examples[index], schedule, perturb)
@@ -87,7 +93,8 @@ def _perceptrons(size: float, shop: Workshop) -> Iterator[Any]:
     inputs = form_of(shop.plain, shop.subject).inputs
     # Not every solver can go on from where it stopped, so a new one takes over the weights.
     shape = {name: getattr(fitted, name) for name in ("hidden_layer_sizes", "activation", "alpha")}
-    learner = MLPClassifier(**shape, learning_rate_init=_RATE, shuffle=False, random_state=0)
+    rate = _rate(_weights(fitted))
+    learner = MLPClassifier(**shape, learning_rate_init=rate, shuffle=False, random_state=0)
     learner.partial_fit(
         inputs.features(space.values(shop.index[:1])), y[:1], classes=fitted.classes_
     )
@@ -105,7 +112,7 @@ def _perceptrons(size: float, shop: Workshop) -> Iterator[Any]:
                 learner.partial_fit(
                     inputs.features(points.clip(inputs.floor, inputs.ceiling)), y[batch]
                 )
-                learner._optimizer.learning_rate_init = _RATE * (1 - step / len(batches))
+                learner._optimizer.learning_rate_init = rate * (1 - step / len(batches))
         model = deepcopy(shop.plain)
         for own, learned in zip(_weights(_last(model)), _weights(learner), strict=True):
             own[...] = learned
