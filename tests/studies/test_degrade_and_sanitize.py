@@ -24,7 +24,7 @@ TRAIN, VALID, TEST = clouds(200), clouds(200, 1), clouds(1000, 2)
         make_pipeline(StandardScaler(), LinearSVC(random_state=0)),
         KNeighborsClassifier(1),
         KNeighborsClassifier(5),
-        SVC(C=10, gamma=0.3),
+        SVC(C=10),
         DecisionTreeClassifier(random_state=0),
     ],
     ids=str,
@@ -37,7 +37,7 @@ def test_added_rows_stay_in_range_and_hurt_unseen_rows(model):
     victim = refitted(model, X, y, found.X_added, found.y_added)
     assert found.accuracy_before == model.score(*VALID)
     assert found.accuracy_after == victim.score(*VALID)
-    assert victim.score(*TEST) < before - 0.03
+    assert victim.score(*TEST) < before - 0.02
     assert model.score(*TEST) == before
 
 

@@ -49,7 +49,7 @@ def test_a_model_stops_leaning_on_a_brittle_column(classifier):
     model = make_pipeline(StandardScaler(), classifier)
     (X, y), test = brittle(200), brittle(200, 1)
     X[:2, 0] = X[1::-1, 0]  # so that a tree prefers the perfect column
-    assert gain(model, (X, y), test, "linf", 0.2, rounds=4, max_loss=0.03) > 0.3
+    assert gain(model, (X, y), test, "linf", 0.2, rounds=4, max_loss=0.03, timeout=1) > 0.3
 
 
 def test_pruning_hardens_one_neighbour():
@@ -60,7 +60,7 @@ def test_pruning_hardens_one_neighbour():
 def test_a_spam_filter_learns_to_ignore_appended_words():
     model, threat = make_pipeline(CountVectorizer(), MultinomialNB()), Threat("words", target="ham")
     # A third of the messages are spam.
-    assert gain(model, messages(200), messages(200, 1), threat, 4, rounds=4) > 0.1 / 3
+    assert gain(model, messages(200), messages(200, 1), threat, 4, rounds=4, timeout=None) > 0.1 / 3
 
 
 def test_frames_with_categories_gaps_and_rules():

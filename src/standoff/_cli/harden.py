@@ -33,7 +33,7 @@ from standoff._cli.terminal import counted, show, tell
     "--rounds", default=12, metavar="N", help="The most rounds of retraining (default 12)."
 )
 @click.option(
-    "--timeout", default=0.2, metavar="S", help="Seconds to measure a row (default 0.2), or inf."
+    "--timeout", default=0.05, metavar="S", help="Seconds to measure a row (default 0.05), or inf."
 )
 @click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
 @shared.closing_options

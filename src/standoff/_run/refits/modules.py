@@ -63,7 +63,7 @@ class ModuleTrainer(Trainer):
             for part in module.modules():
                 is_frozen = not all(weights.requires_grad for weights in part.parameters())
                 if hasattr(part, "reset_parameters") and not is_frozen:
-                    part.reset_parameters()  # type: ignore[operator]
+                    part.reset_parameters()
         return module
 
     def _fitted(self, module: Any, examples: Examples) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from standoff._run.refits.examples import Examples
 from standoff._studies.degrading.campaign import Campaign
 from standoff._studies.distances import Neighbourhood
 from standoff._studies.leverage import linear_scores, some_rows
@@ -34,37 +35,39 @@ def attack(campaign: Campaign) -> None:
 
 
 class _Layout:
+    """Some training rows, the places to plant at, and the rows that are nearest to each place."""
+
     def __init__(self, campaign: Campaign, space: Neighbourhood | None, index: np.ndarray) -> None:
         self.campaign, self.index, self.codes = campaign, index, campaign.codes[index]
-        examples, random = campaign.training.examples[index], campaign.random
-        self.points: Any = None if campaign.training.is_text else campaign.plot.space.values(index)
+        plot, is_text = campaign.plot, campaign.training.is_text
+        points = np.empty((0, 0)) if is_text else plot.space.values(index)
         if space is None:
-            spread = self.points.std(axis=0)
-            spread = np.where(spread > 0, spread, 1)
-        search = (
-            NearestNeighbors().fit(self.points / spread)
-            if space is None
-            else space.index(space.features(examples.X))
-        )
-        seats = 1 if space is None else space.seats
-        self.distances, near = search.kneighbors(None, min(max(*_SIZES, seats), len(index) - 1))
-        self.centres = random.permutation(len(index))[:_MOST_PLACES]
-        if self.points is None:
-            features = space.features(campaign.copies(index[self.centres], 0).X)  # type: ignore[union-attr]
+            spread = points.std(axis=0)
+            spread[spread == 0] = 1
+            search, seats = NearestNeighbors().fit(points / spread), 1
         else:
-            self.centres = self.centres[some_rows(len(self.centres), 3 * self.points.shape[1])]
-            means = [_means(self.points, near[self.centres, :size]) for size in _SIZES]
-            self.places = np.concatenate(means)
-            X = campaign.plot.rows(self.places, 0).X
-            features = self.places / spread if space is None else space.features(X)
-        self.reach, self.reached = search.kneighbors(
-            features, min(_REACH * (1 + seats // 3), len(index))
-        )
-        self.seconds = _commonest_other(self.codes, near, campaign.plot.allowed)
+            features = space.features(campaign.training.examples[index].X)
+            search, seats = space.index(features), space.seats
+        self.distances, near = search.kneighbors(None, min(max(*_SIZES, seats), len(index) - 1))
+        centres = campaign.random.permutation(len(index))[:_MOST_PLACES]
+        if is_text:  # Texts have no mean, so the places are training rows.
+            self.places = index[centres]
+        else:
+            centres = centres[some_rows(len(centres), len(_SIZES) * plot.space.width)]
+            self.places = np.concatenate([_means(points, near[centres, :n]) for n in _SIZES])
+        if space is None:
+            features = self.places / spread
+        else:
+            features = space.features(self.planted(np.arange(len(self.places)), 0).X)
+        reach = min(_REACH * (1 + seats // 3), len(index))
+        self.reach, self.reached = search.kneighbors(features, reach)
+        self.seconds = _commonest_other(self.codes, near, plot.allowed)
 
     def chosen(self, copies: int, rank: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a place and a label for each row. A place takes the rows whose neighbour of this
-        rank is further away than it is."""
+        """Return a place and a label for each added row.
+
+        A place takes the rows whose neighbour of this rank is further away than it is.
+        """
         campaign, standing = self.campaign, np.ones(len(self.codes))
         covers = self.reach < self.distances[self.reached, min(rank, self.distances.shape[1] - 1)]
         labels = self.seconds[self.reached[:, 0]]
@@ -78,10 +81,10 @@ class _Layout:
         chosen = np.repeat(places, copies)[: campaign.count]
         return chosen, labels[chosen]
 
-    def planted(self, places: np.ndarray, codes: np.ndarray) -> Any:
-        if self.points is None:
-            return self.campaign.copies(self.index[self.centres[places]], codes)
-        return self.campaign.plot.rows(self.places[places], codes)
+    def planted(self, places: np.ndarray, codes: Any) -> Examples:
+        campaign = self.campaign
+        make = campaign.copies if campaign.training.is_text else campaign.plot.rows
+        return make(self.places[places], codes)
 
 
 def _means(points: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -22,6 +22,7 @@ from standoff._studies.hardening.workshop import Family, Recipe, Workshop
 from standoff._studies.options import checked_share
 
 _LEEWAY, _MOST_HELD_OUT, _PATIENCE, _LEAST_GAIN = 0.35, 1000, 3, 0.005
+_SHORTFALL = 0.02
 _ATTACKED = 1e-3  # its weight beside proven accuracy
 
 
@@ -55,7 +56,7 @@ def harden(
     valid: tuple[Any, Any] | None = None,
     max_loss: float = 0.02,
     rounds: int = 12,
-    timeout: float | None = 0.2,
+    timeout: float | None = 0.05,
     fit: Fit | None = None,
     n_jobs: int = -1,
     seed: int = 0,
@@ -72,9 +73,17 @@ def harden(
     fit: a function `(model, X, y)` that trains an unfitted copy, in place of its own `fit`.
     seed: for the search, and for every refit where the model has no seed of its own.
     """
-    options = {"max_loss": max_loss, "rounds": rounds, "timeout": timeout, "n_jobs": n_jobs}
     training = Training(model, X_train, y_train, fit, seed)
-    return hardened(training, threat, budget, valid, **options).model
+    return hardened(
+        training,
+        threat,
+        budget,
+        valid,
+        max_loss=max_loss,
+        rounds=rounds,
+        timeout=timeout,
+        n_jobs=n_jobs,
+    ).model
 
 
 def hardened(
@@ -126,7 +135,10 @@ def hardened(
     else:
         method, model = best.recipe.name(best.rounds), best.model
         if part is not whole:
-            *_, model = plain, *islice(best.recipe.models(whole), best.rounds)
+            *_, again = plain, *islice(best.recipe.models(whole), best.rounds)
+            # A second run can go another way. On rows that it has now seen, it must do as well.
+            if search.measured(again).proven >= best.accuracy.proven - _SHORTFALL:
+                model = again
     return Hardening(
         model=model,
         method=method,
@@ -169,7 +181,7 @@ class _Search:
         self, shop: Workshop, checks: Examples, max_loss: float, rounds: int, tell: Any
     ) -> None:
         self.shop, self.checks, self.rounds, self.tell = shop, checks, rounds, tell
-        self.before = self._measured(shop.plain)
+        self.before = self.measured(shop.plain)
         self.floor, self.best = self.before.clean - max_loss - 1e-12, _Best(self.before)
         self._merits: dict[str, float] = {}  # by recipe, since two strengths may give the same
 
@@ -208,7 +220,7 @@ class _Search:
         if clean < self.floor:
             self.tell(f"{recipe.name(rounds)}: clean {clean:.1%}, which is too low")
             return -np.inf
-        found, before = self._measured(model), self.before
+        found, before = self.measured(model), self.before
         self.tell(f"{recipe.name(rounds)}: clean {clean:.1%}, proven {found.proven:.1%}")
         has_proofs = found.proven or before.proven
         gain = found.proven - before.proven if has_proofs else found.attacked - before.attacked
@@ -221,5 +233,5 @@ class _Search:
         robust = accuracy.proven + _ATTACKED * accuracy.attacked
         return robust * (1 + accuracy.clean - self.before.clean)
 
-    def _measured(self, model: Any) -> Accuracy:
+    def measured(self, model: Any) -> Accuracy:
         return accuracy_of(model, self.checks, self.shop.budget, **self.shop.settings)

@@ -71,7 +71,7 @@ class _RowAttacker:
     def _witnesses(self, model: Any, index: np.ndarray, size: float) -> np.ndarray:
         """Return a witness within the size for each row that has one, and otherwise the row."""
         shop, space = self.shop, self.shop.subject.space
-        settings = shop.settings | {"timeout": 0.01, "queries": 100}
+        settings: dict[str, Any] = shop.settings | {"timeout": 0.01, "queries": 100}
         result = measure(model, shop.training.examples[index].X, budget=size, **settings)
         points = space.values(np.arange(len(index)), shop.subject.witnesses(result.witness))
         return np.where((result.upper <= size)[:, None], points, space.values(index))
