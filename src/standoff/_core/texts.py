@@ -130,9 +130,6 @@ class Texts:
         given.isetitem(self.column, column)
         return given
 
-    def as_tensor_if_given(self, rows: Any) -> Any:
-        return rows
-
     def _text(self, cell: Any) -> str | None:
         if isinstance(cell, bytes):
             try:
