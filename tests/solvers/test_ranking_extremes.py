@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.neighbors import KNeighborsClassifier
 
 from standoff import Threat, check, measure
+from standoff._solvers import drafts
 from standoff._solvers.ranking import state
 from tests.oracles.promises import assert_promises
 from tests.oracles.seeds import SEEDS
@@ -106,7 +107,7 @@ def test_a_cap_on_memory_widens_the_bracket_or_drops_the_proof(cap, digits, monk
     points, labels, inputs = digits
     model = KNeighborsClassifier(3).fit(points, labels)
     whole = measure(model, inputs, timeout=None)
-    monkeypatch.setattr(state, cap, 12)
+    monkeypatch.setattr(state if cap == "MOST_ROWS" else drafts, cap, 12)
     capped = measure(model, inputs, timeout=None, queries=200)
     assert (capped.lower <= whole.upper).all()
     assert (capped.upper >= whole.lower).all()
