@@ -117,7 +117,7 @@ def test_fit_and_measure_count_libsvm_columns_alike(first):
         (f"{MEASURE} -o model.skops", "would overwrite the input"),
         ("measure absent absent -o nowhere/run", "Cannot write nowhere/run"),
         ("measure absent test.csv", "Cannot read absent"),
-        ("measure test.csv model.skops", "not a skops model"),
+        ("measure test.csv model.skops", "not a model that standoff reads"),
         (f"{MEASURE} --labels test.csv", "not both"),
         (f"{MEASURE} --threat absent", "Cannot read absent"),
         (f"{MEASURE} --threat train.csv", "train.csv: It is not TOML"),

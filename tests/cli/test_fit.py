@@ -93,7 +93,7 @@ def test_witnesses_over_text_columns_are_exact_and_obey_the_threat(kind):
 def test_a_table_of_text_alone_is_measured_exactly(table):
     table.drop(columns="size").to_csv("train.csv", index=False)
     Path("test.csv").write_text("shape,colour\nround,?\n")
-    fit("bayes")
+    fit("bayes", f"train.csv --label {table.columns[-1]}")
     done = run("measure model test.csv --norm l0 --json")
     assert done.stderr == ""
     (row,) = json.loads(done.stdout)["rows"]

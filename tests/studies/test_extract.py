@@ -128,7 +128,8 @@ def test_scores_give_a_filters_word_weights(bayes, texts):
 def test_labels_give_a_filters_word_weights_roughly(texts):
     messages, labels = texts
     model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(messages[:300], labels[:300])
-    copy = extract(model.predict, messages[300:400], queries=2400)
+    student = LogisticRegression(C=100, max_iter=1000)
+    copy = extract(model.predict, messages[300:400], queries=1200, student=student)
     weights = np.diff(model[1].feature_log_prob_, axis=0)
     words = [model[0].vocabulary_[word] for word in copy.model[0].get_feature_names_out()]
     assert np.corrcoef(copy.model[-1].coef_, weights[:, words])[0, 1] > 0.99

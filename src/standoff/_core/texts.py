@@ -48,7 +48,7 @@ class Texts:
             )
         self.column = _text_column(X, name) if isinstance(X, pd.DataFrame) else None
         self.cells = list(self.data if self.column is None else X.iloc[:, self.column])
-        self.mail, self._vectoriser = mail, vectoriser
+        self.mail, self.vectoriser = mail, vectoriser
         # Bytes are read as the vectoriser reads them: skipping a bad one joins two words.
         self._codec = getattr(vectoriser, "encoding", "utf-8")
         errors = getattr(vectoriser, "decode_error", "strict")
@@ -96,7 +96,7 @@ class Texts:
         return points
 
     def alike(self, X: Any, name: str = "witness") -> "Texts":
-        return Texts(X, name, self.mail, self._vectoriser)
+        return Texts(X, name, self.mail, self.vectoriser)
 
     def matches(self, other: "Texts") -> bool:
         """Say whether all but the texts is the same."""

@@ -60,7 +60,7 @@ class Plot:
 
     def words(self, X: Any) -> list[list[str]]:
         """Return the words of each text, as the model cuts them. Those of mail include headers."""
-        texts = Texts(X, codec=self.space.codec)
+        texts = Texts(X, vectoriser=self.space.vectoriser)
         parses = any(type(step) is MailText for step in first_steps(self.training.model))
         read = MailText().transform(texts.cells) if parses else texts.bodies
         return [self.rules.tokeniser.words(text) for text in read]
@@ -79,7 +79,7 @@ class Plot:
         """Make texts of these words. Any other columns are those of the row `like`."""
         start = "\n" * self.threat.mail  # a message with no headers
         bodies = objects([start + edited("", self.usable(words)) for words in messages])
-        plain = Texts(self.space.data, codec=self.space.codec)
+        plain = Texts(self.space.data, vectoriser=self.space.vectoriser)
         return self._labelled(plain.rebuild(bodies[:, None], np.full(len(bodies), like)), codes)
 
     def rows(self, points: np.ndarray, codes: Any, like: int = 0) -> Examples:
