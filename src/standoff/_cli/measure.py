@@ -1,6 +1,5 @@
 """`standoff measure`."""
 
-import json
 import math
 from dataclasses import replace
 from functools import partial
@@ -9,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from standoff._cli.black_box import open_model, program_options
+from standoff._cli.delivery import deliver
 from standoff._cli.options import encoding_option, label_option, labels_option, text_option
-from standoff._cli.terminal import counted, show, tell, verdict_line
+from standoff._cli.terminal import counted
 from standoff._core.errors import StandoffError, plain
 
 if TYPE_CHECKING:
-    from standoff._core.result import Result
+    pass
 
 
 @click.command()
@@ -130,29 +130,10 @@ def measure(
         seed=seed,
         threshold=threshold,
     )
-    if output is not None:
-        standoff.save(result, output)
-        tell(f"Saved {output}")
-    if as_json:
-        click.echo(_json(result, budget))
-    else:
-        show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+    deliver(result, budget, as_json, output)
     if cut_short := [note for note in result.note if note.startswith(CUT_SHORT)]:
         raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")
 
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _json(result: "Result", budget: float | None) -> str:
-    lines = result.to_frame().to_dict("records")
-    report: dict[str, Any] = {"rows": [{k: _json_value(v) for k, v in r.items()} for r in lines]}
-    if budget is not None:
-        report["robust_accuracy"] = result.robust_accuracy(budget)
-    return json.dumps(report, allow_nan=False, default=str)
-
-
-def _json_value(value: Any) -> Any:
-    value = plain(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value

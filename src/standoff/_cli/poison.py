@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from standoff._cli import study as shared
-from standoff._cli.measure import _json
-from standoff._cli.terminal import show, tell, verdict_line
+from standoff._cli.delivery import deliver
 from standoff._core.errors import StandoffError
 
 
@@ -64,10 +63,4 @@ def poison(
         refits=refits,
         seed=seed,
     )
-    if output is not None:
-        standoff.save(result, output)
-        tell(f"Saved {output}")
-    if as_json:
-        click.echo(_json(result, budget))
-    else:
-        show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+    deliver(result, budget, as_json, output)
