@@ -1,6 +1,6 @@
 """The answer: one bracket per row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from standoff._core.certificates import Certificates
 from standoff._core.changes import Changes
 from standoff._core.options import checked_size
+from standoff._core.origin import Origin
 from standoff._core.threat import WORDS, Threat, describe
 from standoff._core.word_changes import WordChanges
 
@@ -46,6 +47,7 @@ class Result:
     queries: np.ndarray
     threshold: float | None = None
     _certificates: Certificates
+    _origin: Origin = field(default_factory=Origin)
 
     @property
     def exact(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from standoff._core.certificates import Certificates
 from standoff._core.errors import StandoffError, listing
+from standoff._core.origin import Origin
 from standoff._core.result import EVIDENCE, STATUSES, Result
 from standoff._core.texts import Texts
 from standoff._core.threat import WORDS, Threat
@@ -23,7 +24,7 @@ from standoff._files.writing import replacing
 _FORMAT = "standoff result"
 _VERSION = 1
 _MANIFEST = "result.json"
-_RECORDS = {"threat": Threat, "_certificates": Certificates}
+_RECORDS = {"threat": Threat, "_certificates": Certificates, "_origin": Origin}
 
 
 def save(result: Result, path: FilePath) -> None:
@@ -61,6 +62,7 @@ def load(path: FilePath) -> Result:
         result: Result = _record(kind_of(manifest["result"]), manifest["result"], archive)
         _check_rows(result)
         _check_certificates(result._certificates, len(result))
+        _check_origin(result._origin, len(result))
     return result
 
 
@@ -133,6 +135,15 @@ def _check_certificates(proofs: Certificates, rows: int) -> None:
         in_order = starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
         _require(in_order, f"{name}_starts does not rise from 0")
         _require_vector(f"{name}s", values, starts[-1], dtype)
+
+
+def _check_origin(origin: Origin, rows: int) -> None:
+    texts = [origin.model, origin.digest, origin.unsupported or "", *origin.versions.values()]
+    numbers = [origin.budget or 0, origin.timeout, origin.queries, origin.seed]
+    sound = all(isinstance(text, str) for text in texts) and all(n >= 0 for n in numbers)
+    _require(sound, "the record of its run is not text and numbers")
+    _require_vector("waiting", origin.waiting, len(origin.waiting), np.int64)
+    _require(((origin.waiting >= 0) & (origin.waiting < rows)).all(), "waiting names other rows")
 
 
 def _require_vector(name: str, values: Any, length: int, dtype: type = np.generic) -> None:

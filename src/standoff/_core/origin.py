@@ -1,0 +1,47 @@
+"""How a result came about. A report shows it, and a run goes on from it."""
+
+import platform
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+
+import numpy as np
+
+_LIBRARIES = {
+    "numpy": "NumPy",
+    "scipy": "SciPy",
+    "pandas": "pandas",
+    "sklearn": "scikit-learn",
+    "numba": "Numba",
+    "xgboost": "XGBoost",
+    "lightgbm": "LightGBM",
+    "torch": "PyTorch",
+    "onnxruntime": "onnxruntime",
+}
+
+
+def library_versions() -> dict[str, str]:
+    """Return our version, Python's, and those of the loaded libraries that a bound can rest on."""
+    loaded = {name: sys.modules.get(module) for module, name in _LIBRARIES.items()}
+    versions = {name: str(m.__version__) for name, m in loaded.items() if hasattr(m, "__version__")}
+    return {"standoff": _own_version(), "Python": platform.python_version(), **versions}
+
+
+@cache
+def _own_version() -> str:
+    return metadata.version("standoff")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Origin:
+    model: str = ""  # in words
+    versions: dict[str, str] = field(default_factory=library_versions)
+    # The options of the latest run.
+    budget: float | None = None
+    timeout: float = 0.0
+    queries: int = 0
+    seed: int = 0
+    unsupported: str | None = None  # why nothing is proven
+    digest: str = ""  # of the model's form, bit for bit; only in a checkpoint
+    waiting: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows left to do
