@@ -3,18 +3,17 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from standoff._cli.black_box import open_model, program_options
-from standoff._cli.delivery import deliver
+from standoff._cli.delivery import print_result
+from standoff._cli.gate import gate_of
+from standoff._cli.long_runs import connected, resumable
 from standoff._cli.options import encoding_option, label_option, labels_option, text_option
-from standoff._cli.terminal import counted
+from standoff._cli.terminal import counted, tell
 from standoff._core.errors import StandoffError, plain
-
-if TYPE_CHECKING:
-    pass
 
 
 @click.command()
@@ -46,6 +45,14 @@ if TYPE_CHECKING:
     help="Only decide whether a change of this size flips each row, and count the verdicts.",
 )
 @click.option(
+    "--min-safe",
+    metavar="SHARE",
+    help="Exit 1 unless this share of the rows is proven safe at the budget, such as 0.95.",
+)
+@click.option(
+    "--strict", is_flag=True, help="For --min-safe, count only rows whose proof is checked again."
+)
+@click.option(
     "--timeout",
     type=float,
     default=1.0,
@@ -61,9 +68,15 @@ if TYPE_CHECKING:
 @click.option("--starts", metavar="FILE", help="More rows for that search to start from.")
 @program_options
 @click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
+@click.option("--scheduler", metavar="ADDRESS", help="Share the rows out on this Dask cluster.")
 @click.option("--seed", default=0, metavar="N", help="The seed of random searches (default 0).")
 @click.option("--json", "as_json", is_flag=True, help="Print every row, as JSON.")
-@click.option("-o", "--output", metavar="FILE", help="Save the result, for `standoff check`.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Save the result as it grows. The same command goes on from that file.",
+)
 def measure(
     model_path: str,
     data_path: str,
@@ -77,11 +90,14 @@ def measure(
     target: str | None,
     threshold: float | None,
     budget: float | None,
+    min_safe: str | None,
+    strict: bool,
     timeout: float,
     queries: int,
     starts: str | None,
     program: dict[str, Any] | None,
     jobs: int,
+    scheduler: str | None,
     seed: int,
     as_json: bool,
     output: str | None,
@@ -102,6 +118,7 @@ def measure(
     from standoff._files.writing import check_output
     from standoff._run.searching import CUT_SHORT
 
+    gate = gate_of(budget, min_safe, strict)
     if output is not None:
         check_output(output, model_path, data_path, labels, threat_path, starts)
     model = open_model(model_path, program)
@@ -117,22 +134,31 @@ def measure(
     if threat.target is not None:
         classes = [plain(name) for name in getattr(model, "classes_", ())]
         threat = replace(threat, target=matched_label(threat.target, classes))
-    result = standoff.measure(
-        model,
-        data.X,
-        data.y,
-        threat=threat,
-        budget=budget,
-        timeout=None if timeout == math.inf else timeout,
-        queries=queries,
-        starts=None if starts is None else read(starts, label=label, text=text, model=model).X,
-        n_jobs=jobs,
-        seed=seed,
-        threshold=threshold,
-    )
-    deliver(result, budget, as_json, output)
+    more_rows = None if starts is None else read(starts, label=label, text=text, model=model).X
+    with connected(scheduler) as client, resumable(output):
+        result = standoff.measure(
+            model,
+            data.X,
+            data.y,
+            threat=threat,
+            budget=budget,
+            timeout=None if timeout == math.inf else timeout,
+            queries=queries,
+            starts=more_rows,
+            n_jobs=jobs,
+            seed=seed,
+            threshold=threshold,
+            checkpoint=output,
+            client=client,
+        )
+    if output is not None:
+        tell(f"Saved {output}")
+    outcome = None if gate is None else gate.judge(result, model)
+    print_result(result, budget, as_json, outcome)
     if cut_short := [note for note in result.note if note.startswith(CUT_SHORT)]:
         raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")
+    if outcome is not None and not outcome.passed:
+        click.get_current_context().exit(1)
 
 
 def _given(**options: Any) -> dict[str, Any]:

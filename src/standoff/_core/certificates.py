@@ -1,6 +1,6 @@
 """The proofs that a result carries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,6 +53,19 @@ class Certificates:
     steps: np.ndarray  # int32
     weight_starts: np.ndarray  # int64, one more than there are rows
     weights: np.ndarray  # float64
+
+    @classmethod
+    def gathered(
+        cls, method: str, fingerprint: str, proofs: Mapping[int, Proof], rows: int
+    ) -> "Certificates":
+        """Put together the proofs of those rows that have one."""
+        having, ends = sorted(proofs), np.zeros((2, rows + 1), np.int64)
+        steps, step_starts, weights, weight_starts = joined(
+            [NO_PROOF, *(proofs[k] for k in having)]
+        )
+        ends[:, np.array(having, int) + 1] = np.diff([step_starts[1:], weight_starts[1:]])
+        step_starts, weight_starts = ends.cumsum(axis=1)
+        return cls(method, fingerprint, step_starts, steps, weight_starts, weights)
 
     def of(self, rows: np.ndarray) -> list[Proof]:
         """Return the proofs of these rows."""

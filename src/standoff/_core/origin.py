@@ -23,8 +23,8 @@ _LIBRARIES = {
 
 def library_versions() -> dict[str, str]:
     """Return our version, Python's, and those of the loaded libraries that a bound can rest on."""
-    loaded = {name: sys.modules.get(module) for module, name in _LIBRARIES.items()}
-    versions = {name: str(m.__version__) for name, m in loaded.items() if hasattr(m, "__version__")}
+    loaded = {name: sys.modules[key] for key, name in _LIBRARIES.items() if key in sys.modules}
+    versions = {name: str(getattr(library, "__version__", "")) for name, library in loaded.items()}
     return {"standoff": _own_version(), "Python": platform.python_version(), **versions}
 
 

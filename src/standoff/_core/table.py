@@ -19,7 +19,6 @@ class Table:
     """
 
     def __init__(self, X: Any, name: str = "X", categorical: Collection[int] = ()) -> None:
-        self._tensor = X if is_tensor(X) else None
         self.data = _container(from_tensor(X), name)
         self.is_frame = isinstance(self.data, pd.DataFrame)
         self.is_sparse = sparse.issparse(self.data)
@@ -111,12 +110,6 @@ class Table:
             return frame.to_numpy(object).astype(self.data.dtype.char)
         return type(self.data)(frame.to_numpy()) if self.is_sparse else frame.to_numpy()
 
-    def as_tensor_if_given(self, rows: Any) -> Any:
-        """Return finished rows as a tensor on the caller's device, if that is what they gave."""
-        if self._tensor is None:
-            return rows
-        return sys.modules["torch"].from_numpy(rows).to(self._tensor.device)
-
     def join(self, parts: list[Any]) -> Any:
         """Stack batches that `rebuild` returned."""
         if self.is_frame:
@@ -131,6 +124,11 @@ def is_tensor(value: Any) -> bool:
 def from_tensor(value: Any) -> Any:
     """Return a PyTorch tensor as an array, and anything else as it is."""
     return value.numpy(force=True) if is_tensor(value) else value
+
+
+def like_given(rows: Any, given: Any) -> Any:
+    """Return finished rows as a tensor on the caller's device, if that is what they gave."""
+    return sys.modules["torch"].from_numpy(rows).to(given.device) if is_tensor(given) else rows
 
 
 def batches(index: np.ndarray, width: int, cells: int = 1 << 22) -> list[np.ndarray]:

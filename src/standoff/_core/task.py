@@ -13,6 +13,11 @@ from standoff._core.rules import Rules
 UNKNOWN = -1  # in place of a class's position: no label yet, or no target
 
 
+def is_decided(lower: np.ndarray, upper: np.ndarray, budget: float | None) -> np.ndarray:
+    """Say where a bracket shows a row to be safe or broken at the budget, if there is one."""
+    return np.zeros(len(lower), bool) if budget is None else (upper <= budget) | (lower > budget)
+
+
 class Stop(IntEnum):
     """Why a solver left a row."""
 

@@ -69,9 +69,6 @@ class Texts:
     def table(self) -> "Texts":
         return self
 
-    def as_tensor_if_given(self, rows: Any) -> Any:
-        return rows
-
     @cached_property
     def bodies(self) -> np.ndarray:
         if self.mail:

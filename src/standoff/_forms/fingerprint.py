@@ -5,6 +5,7 @@ a cryptographic hash of the training rows would cost a tenth of the whole measur
 """
 
 import hashlib
+import pickle
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,23 @@ def fingerprint(settings: object, *arrays: Any) -> str:
             words = read_only(part).reshape(-1).view(np.uint64)
             digest.update(repr((part.shape, int(_mixed_sum(words)))).encode())
     return digest.hexdigest()[:32]
+
+
+def exact_digest(form: object, *settings: object) -> str:
+    """Digest every bit of a form, or return "" if it cannot be taken apart.
+
+    A fingerprint leaves out what may round another way on another machine. This leaves out nothing,
+    so equal digests let a run keep its stored bounds, while unequal ones say little.
+    """
+    buffers: list[pickle.PickleBuffer] = []
+    try:
+        stream = pickle.dumps(form, 5, buffer_callback=buffers.append)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return ""
+    raw = [memoryview(stream), *(buffer.raw() for buffer in buffers)]
+    words = [np.frombuffer(part, np.float64, len(part) // 8) for part in raw]
+    tails = [bytes(part[len(part) // 8 * 8 :]) for part in raw]
+    return fingerprint((settings, tails), *words)
 
 
 @entry

@@ -9,12 +9,12 @@ import numpy as np
 from standoff._core.errors import Unsupported
 from standoff._core.result import is_exact
 from standoff._core.table import part, with_part
-from standoff._core.task import UNKNOWN, Brackets, Task
+from standoff._core.task import UNKNOWN, Brackets, Task, is_decided
 from standoff._forms import Form
 from standoff._run.predictor import Predictor
 
 _PROBES = 4  # rows whose proofs are put to the model itself
-_MISREAD = "a model that does not predict as its stored parameters say"
+MISREAD = "a model that does not predict as its stored parameters say"
 
 
 class Batch:
@@ -27,9 +27,9 @@ class Batch:
         self.witness_labels = np.full(len(index), UNKNOWN)
 
     def label(self) -> None:
-        """Ask the model for every label."""
-        started = time.perf_counter()
-        self.known.labels[:] = self.predict(self.task.rows, self.index)
+        """Ask the model for every label that is not known."""
+        started, new = time.perf_counter(), np.flatnonzero(self.known.labels == UNKNOWN)
+        self.known.labels[new] = self.predict(part(self.task.rows, new), part(self.index, new))
         self.known.seconds += (time.perf_counter() - started) / len(self.index)
 
     def solve(self, solver: Any, form: Form) -> None:
@@ -67,8 +67,7 @@ class Batch:
         return is_exact(self.known.lower, self.upper)
 
     def decided(self) -> np.ndarray:
-        budget = np.nan if self.task.budget is None else self.task.budget
-        return (self.upper <= budget) | (self.known.lower > budget)
+        return is_decided(self.known.lower, self.upper, self.task.budget)
 
     def keep_flips(self, rows: np.ndarray, points: np.ndarray, labels: np.ndarray) -> None:
         """Keep first witnesses, to which the model has given these labels."""
@@ -76,7 +75,7 @@ class Batch:
         self.upper[rows] = self.task.rules.sizes(self.task.rows[rows], points)
         self.witness_labels[rows] = labels
         if (self.known.lower > self.upper).any():
-            raise Unsupported(_MISREAD)
+            raise Unsupported(MISREAD)
 
     def _task(self, rows: np.ndarray, cautious: bool = False) -> Task:
         return replace(
@@ -153,7 +152,7 @@ class Batch:
         if (known.lower > self.upper).any() or self._flips(
             probe_labels, known.labels[probed]
         ).any():
-            raise Unsupported(_MISREAD)
+            raise Unsupported(MISREAD)
         return proposed[~flipped], asked_labels
 
     def _take_bounds(self, rows: np.ndarray, answer: Brackets) -> None:

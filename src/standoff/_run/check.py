@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from standoff._check import CHECKERS
 from standoff._core.errors import CheckFailed, StandoffError, Unsupported
@@ -13,8 +12,6 @@ from standoff._core.table import Table, batches
 from standoff._core.task import UNKNOWN, Task
 from standoff._core.workers import Workers
 from standoff._forms import Form
-from standoff._readers.network.models import runnable
-from standoff._readers.trees.boosters import as_classifier
 from standoff._run import inputs
 from standoff._run.refits.check import check_poisoning
 from standoff._run.subject import Subject, subject_of
@@ -41,8 +38,7 @@ def check(
         )
     if isinstance(result, Poisoning):
         return Checked(check_poisoning(result, model, train, fit, _require), 0)
-    model = runnable(as_classifier(model), result.X)
-    inputs.require_classifier(model)
+    model = inputs.classifier(model, result.X)
     try:
         threshold = inputs.checked_threshold(
             result.threshold, model, getattr(model, "classes_", None)
@@ -109,15 +105,12 @@ class _Audit:
         self.checker: Any = form and CHECKERS[form.method](form, subject.rules, workers)
         self.predict = subject.predictor(None if form is None else form.classes)
         self.target = subject.target(self.predict)
-        self.labels, self.witness_labels = map(self._codes, (result.label, result.witness_label))
+        self.labels = self.predict.codes(result.label)
+        self.witness_labels = self.predict.codes(result.witness_label)
         if not subject.matches(witnesses):
             raise CheckFailed(
                 "The witnesses differ from X in their columns, or in one that is text."
             )
-
-    def _codes(self, labels: np.ndarray) -> np.ndarray:
-        positions, distinct = pd.factorize(labels)
-        return np.array([*map(self.predict.code, distinct), UNKNOWN])[positions]
 
     def batch(self, index: np.ndarray) -> None:
         result, rows, form = self.result, self.subject.space.values(index), self.form

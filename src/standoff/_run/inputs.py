@@ -13,7 +13,15 @@ from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.resolve import renamed
 from standoff._core.table import Table, from_tensor
 from standoff._core.threat import Threat
-from standoff._readers.trees.boosters import column_names
+from standoff._readers.network.models import runnable
+from standoff._readers.trees.boosters import as_classifier, column_names
+
+
+def classifier(model: Any, X: Any) -> Any:
+    """Return what labels rows like these: the model, or a wrapper of a network or booster."""
+    model = runnable(as_classifier(model), X)
+    require_classifier(model)
+    return model
 
 
 def require_classifier(model: Any) -> None:

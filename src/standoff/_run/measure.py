@@ -1,31 +1,26 @@
 """`measure`: how small a change flips each prediction."""
 
+import os
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import StandoffError, Unsupported
-from standoff._core.options import checked_allowance, checked_count, checked_size
+from standoff._core.errors import Unsupported
 from standoff._core.result import Result
-from standoff._core.table import batches, part, with_part
-from standoff._core.task import UNKNOWN, Task
-from standoff._core.threat import WORDS, Threat
+from standoff._core.threat import Threat
 from standoff._core.workers import Workers
-from standoff._forms import Form
-from standoff._readers.network.models import runnable
-from standoff._readers.trees.boosters import as_classifier
 from standoff._run import inputs
-from standoff._run.batch import Batch
-from standoff._run.ledger import OPEN_BY_METHOD, OPEN_BY_TIES, Ledger
-from standoff._run.predictor import Predictor
+from standoff._run.checkpoint import Checkpoint
+from standoff._run.claims import Piece
+from standoff._run.job import Job, Request
+from standoff._run.ledger import Ledger
+from standoff._run.measurer import Measurer, most_rows
+from standoff._run.pace import Pace
 from standoff._run.progress import Progress
-from standoff._run.searching import search_by_queries, watched
-from standoff._run.starts import Source, stored_starts
-from standoff._run.subject import Subject, subject_of
-from standoff._run.text.batch import TextBatch
-from standoff._solvers import SOLVERS
 
 
 def measure(
@@ -42,6 +37,8 @@ def measure(
     n_jobs: int = -1,
     seed: int = 0,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    client: Any = None,
 ) -> Result:
     """Bracket, for each row of `X`, the smallest change that flips the model's prediction.
 
@@ -58,117 +55,91 @@ def measure(
         score, is at least this.
     n_jobs: threads; -1 for all cores.
     progress: whether to draw a bar. By default, on long work in a terminal or a notebook.
+    checkpoint: a result file that keeps the finished rows. The same call goes on from it, and one
+        with a longer timeout or more queries tries its open rows again.
+    client: a `dask.distributed.Client`, whose workers share the rows.
     """
-    model = runnable(as_classifier(model), X)
-    inputs.require_classifier(model)
-    classes = np.asarray(model.classes_) if hasattr(model, "classes_") else None
-    subject = subject_of(model, X, threat, inputs.checked_threshold(threshold, model, classes))
-    table, threat = subject.space.table, subject.threat
-    inputs.require_class(threat.target, classes)
-    unlimited = timeout is None or timeout == np.inf
-    settings = Task(
-        rows=np.empty((0, subject.space.width)),
-        labels=np.empty(0, np.int64),
-        rules=subject.rules,
-        target=UNKNOWN,
-        budget=None if budget is None else checked_size("budget", budget),
-        timeout=np.inf if unlimited else checked_size("timeout", timeout),
-        seed=checked_count("seed", seed, 0),
+    job = Job(
+        Request(
+            model=model,
+            X=X,
+            threat=threat,
+            budget=budget,
+            timeout=timeout,
+            queries=queries,
+            starts=starts,
+            threshold=threshold,
+            seed=seed,
+        )
     )
-    run = (_TextRun if threat.norm == WORDS else _Run)(
-        subject=subject,
-        y=inputs.true_labels(y, len(table), classes),
-        settings=settings,
-        classes=classes,
-        queries=checked_allowance("queries", queries),
-        starts=None if starts is None else subject.starts(starts),
-    )
-    with Workers(n_jobs) as workers, Progress(len(table), progress) as bar:
+    truth = inputs.true_labels(y, len(job), job.classes)
+    if client is not None:
+        from standoff._run.cluster import require_client
+
+        require_client(client)
+    with Workers(n_jobs) as workers, Progress(len(job), progress) as bar:
+        job.read()
+        kept = None if checkpoint is None else Checkpoint(checkpoint, job, truth)
+        run = _Run(job, workers, bar, kept, client, n_jobs)
         try:
-            run.form = subject.read()
-            if threat.norm not in run.form.norms:
-                raise Unsupported(f"the norm {threat.norm!r} on this model")
-            return run.through(None, workers, bar)
+            result = run.through(Ledger(job, truth))
         except Unsupported as cause:
-            return run.through(str(cause), workers, bar)
+            job.unsupported = str(cause)
+            if kept is not None:
+                kept.withdraw(Ledger(job, truth))
+            result = run.through(Ledger(job, truth))
+    return replace(result, X=result.X.copy())
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, eq=False)
 class _Run:
-    subject: Subject
-    y: np.ndarray | None
-    settings: Task  # with no rows
-    classes: np.ndarray | None
-    queries: int
-    starts: Source | None
-    form: Form | None = None
-    new_batch = Batch
+    job: Job
+    workers: Workers
+    bar: Progress
+    checkpoint: Checkpoint | None
+    client: Any
+    n_jobs: int
 
-    def through(self, unsupported: str | None, workers: Workers, bar: Progress) -> Result:
-        """Measure every row: with the form's solver or, if a part is unsupported, by queries."""
-        space, form, ledger = self.subject.space, self.form, Ledger(self.subject)
-        predict = self.subject.predictor(self.classes if form is None else form.classes)
-        predict.ration(self.queries, patient=self.settings.timeout == np.inf)
-        settings = replace(self.settings, target=self.subject.target(predict), advance=bar.advance)
-        form = None if unsupported else form
-        solver = None if form is None else SOLVERS[form.method](form, settings.rules, workers)
-        cells = getattr(solver, "batch_cells", 1 << 22)
-        for index in batches(np.arange(len(space)), space.width, cells):
-            points = space.values(index)
-            sound = self._set_faults_aside(points, index, predict, ledger)
-            if len(sound):
-                task = replace(
-                    settings, rows=part(points, sound), labels=np.full(len(sound), UNKNOWN)
-                )
-                batch = self.new_batch(task, index[sound], predict)
-                if form is None:
-                    batch.label()
-                else:
-                    batch.solve(solver, form)
-                faults = self._search_by_queries(batch, bar)
-                ledger.record(
-                    batch,
-                    unsupported or getattr(form, "unproven", None),
-                    OPEN_BY_TIES if form and form.closes else OPEN_BY_METHOD,
-                )
-                for row, note in faults.items():
-                    ledger.fault(row, note)
-                points = with_part(points, sound, batch.known.witness)
-            ledger.keep_witnesses(points, index)
-            bar.reach(index[-1] + 1)
-        if predict.refusals and (ledger.labels == UNKNOWN).all() and len(space) > 1:
-            refusal = next(iter(predict.refusals.values()))
-            raise StandoffError(f"The model refused every row of X. It raised {refusal}")
-        return ledger.result(predict, self.y, form)
+    def through(self, ledger: Ledger) -> Result:
+        """Measure every row that is left. Raise `Unsupported` if the model was misread."""
+        job, checkpoint = self.job, self.checkpoint
+        if checkpoint is None:
+            self._enter(np.arange(len(job)), ledger.enter)
+            ledger.require_a_label()
+            return ledger.result(job.origin())
+        try:
+            self._enter(checkpoint.start(ledger), checkpoint.enter)
+        except Unsupported:
+            raise
+        except BaseException:
+            checkpoint.save()
+            raise
+        ledger.require_a_label()
+        checkpoint.save()
+        return checkpoint.result()
 
-    def _set_faults_aside(
-        self, points: np.ndarray, index: np.ndarray, predict: Predictor, ledger: Ledger
-    ) -> np.ndarray:
-        """Enter the rows that cannot be measured. Return the places of the others."""
-        faults, sound = self.subject.faults(points, self.form), np.ones(len(index), bool)
-        for place, (note, _) in faults.items():
-            ledger.fault(index[place], note)
-            sound[place] = False
-        labelled = sorted(place for place, (_, has_label) in faults.items() if has_label)
-        ledger.labels[index[labelled]] = predict(points[labelled], index[labelled])
-        return np.flatnonzero(sound)
+    def _enter(self, rows: np.ndarray, enter: Callable[[Piece], None]) -> None:
+        done = len(self.job) - len(rows)
+        self.bar.reach(done)
+        if len(rows) == 0:
+            return
+        with closing(self._pieces(rows)) as pieces:
+            for piece in pieces:
+                enter(piece)
+                done += len(piece.index)
+                self.bar.reach(done)
 
-    @cached_property
-    def _stored_starts(self) -> Source | None:
-        return None if self.form is None else stored_starts(self.form)
+    def _pieces(self, rows: np.ndarray) -> Generator[Piece, None, None]:
+        job, most = self.job, most_rows(self.job)
+        at_once = self.checkpoint is None and self.client is None
+        pace = Pace(rows, most if at_once else 2 * self.workers.count, most, job.settings.timeout)
+        if self.client is not None:
+            from standoff._run.cluster import pieces_from
 
-    def _search_by_queries(self, batch: Batch, bar: Progress) -> dict[int, str]:
-        if self.subject.space.width == 0:
-            return {}
-        sources = [self._stored_starts, self.starts] if len(batch.unsettled()) else []
-        return search_by_queries(batch, sources, self.queries, self.form is None, bar)
-
-
-class _TextRun(_Run):
-    new_batch = TextBatch
-
-    def _search_by_queries(self, batch: Any, bar: Progress) -> dict[int, str]:
-        def search(most: int) -> None:
-            batch.search_words(self.subject, self.starts, most, self.form is None)
-
-        return watched(batch, search, self.queries, self.form is None)
+            yield from pieces_from(self.client, job, pace, self.n_jobs)
+            return
+        measurer = Measurer(job, self.workers, self.bar.advance)
+        while len(pace.left):
+            started, piece = time.perf_counter(), measurer.piece(pace.take())
+            pace.learn(len(piece.index), time.perf_counter() - started)
+            yield piece

@@ -67,6 +67,11 @@ class Predictor:
             self._codes[label], self.classes = len(self.classes), with_label(self.classes, label)
         return self._codes[label]
 
+    def codes(self, labels: np.ndarray) -> np.ndarray:
+        """Return the positions of many labels, with UNKNOWN for None."""
+        positions, distinct = pd.factorize(labels)
+        return np.array([*map(self.code, distinct), UNKNOWN])[positions]
+
     def spelled(self, codes: np.ndarray) -> np.ndarray:
         """Turn positions back into labels, with None for UNKNOWN."""
         return (with_label(self.classes, None) if (codes == UNKNOWN).any() else self.classes)[codes]

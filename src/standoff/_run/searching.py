@@ -10,7 +10,6 @@ from standoff._core.table import with_part
 from standoff._core.task import UNKNOWN, Stop, Task
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
-from standoff._run.progress import Progress
 from standoff._run.starts import Source, guessed_starts, main_directions, nearest_starts
 from standoff._solvers import queries
 
@@ -25,7 +24,7 @@ _ERRATIC = (
 
 
 def search_by_queries(
-    batch: Batch, sources: list[Source | None], most: int, opaque: bool, bar: Progress
+    batch: Batch, sources: list[Source | None], most: int, opaque: bool
 ) -> dict[int, str]:
     """Look for the missing witnesses, with at most `most` queries a row in all.
 
@@ -34,9 +33,8 @@ def search_by_queries(
     rows, known, predict = batch.unsettled(), batch.known, batch.predict
     erratic, cut_short = np.zeros(len(batch.index), bool), known.labels == UNKNOWN
     if len(rows):
-        labelled = np.flatnonzero(known.labels != UNKNOWN)[:20_000]
-        own = Source(batch.task.rows[labelled], known.labels[labelled])
-        given = [source for source in (own, *sources) if source and len(source.labels)]
+        given = [source for source in sources if source and len(source.labels)]
+        given = given or [Source(batch.task.rows[rows], known.labels[rows])]
         search = _Search(batch, given, main_directions(batch.task.rules, given), most, opaque)
         cells = queries.cells_per_row(batch.task.rows.shape[1], most)
         size = int(np.clip((1 << 22) // max(cells, *(len(s.labels) for s in given)), 1, 256))
@@ -44,7 +42,7 @@ def search_by_queries(
             if predict.failure is None:
                 erratic[group] = search.run(group)
             cut_short[group] = predict.failure is not None
-            bar.reach(batch.index[group[-1]] + 1)
+            batch.task.advance(len(group) * opaque)
     return _faults(batch, erratic, cut_short)
 
 
@@ -53,7 +51,7 @@ def watched(batch: Batch, search: Callable[[int], None], most: int, opaque: bool
     rows, known, predict = batch.unsettled(), batch.known, batch.predict
     echoes, erratic = _echoes(most) * opaque, np.zeros(len(batch.index), bool)
     search(most - echoes)
-    oracle = _Oracle(batch.task, predict, batch.index, most, opaque)
+    oracle = Oracle(batch.task, predict, batch.index, most, opaque)
     for points, labels in ((batch.task.rows, known.labels), (known.witness, batch.witness_labels)):
         asked = rows[labels[rows] != UNKNOWN]
         erratic |= _erratic(oracle, asked, points, labels, echoes // 2)
@@ -93,7 +91,7 @@ class _Search:
             task = replace(task, rules=replace(task.rules, norm="l0", image=None), budget=None)
         repeats = int(np.clip(self.most // 300, 1, 4)) if self.opaque else 1
         echoes = _echoes(self.most) * self.opaque
-        oracle = _Oracle(task, batch.predict, batch.index[rows], self.most, self.opaque)
+        oracle = Oracle(task, batch.predict, batch.index[rows], self.most, self.opaque)
         oracle.reserve = echoes + repeats * len(_STRETCHES)
         starts = [find(task, self.sources) for find in (guessed_starts, nearest_starts)]
         found = queries.search(task, oracle, np.concatenate(starts, axis=1), self.basis)
@@ -111,7 +109,7 @@ class _Search:
         return erratic
 
 
-class _Oracle:
+class Oracle:
     def __init__(
         self, task: Task, predict: Predictor, owners: np.ndarray, most: int, opaque: bool
     ) -> None:
@@ -155,7 +153,7 @@ class _Oracle:
 
 
 def _confirmed(
-    task: Task, oracle: _Oracle, found: queries.Found, repeats: int
+    task: Task, oracle: Oracle, found: queries.Found, repeats: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return points to which the model gives one new label every time, and that label."""
     points, labels = found.points.copy(), np.full(len(task.rows), UNKNOWN)
@@ -179,7 +177,7 @@ def _echoes(most: int) -> int:
 
 
 def _erratic(
-    oracle: _Oracle, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, echoes: int
+    oracle: Oracle, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, echoes: int
 ) -> np.ndarray:
     """Ask about these rows' points again, and mark the rows that get another label."""
     oracle.reserve, erratic = 0, np.zeros(len(points), bool)

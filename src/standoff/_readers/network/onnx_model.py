@@ -47,6 +47,9 @@ class OnnxModel(Runtime):
         self.head = "sigmoid" * (self._last_operator() in ("Sigmoid", "Softmax"))
         self.shape = tuple(self._sides)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxModel, (self.proto,)  # a session cannot be pickled, so a new one is made
+
     @property
     def is_sized(self) -> bool:
         """Say whether the model states the whole shape of its input."""

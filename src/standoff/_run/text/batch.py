@@ -9,7 +9,8 @@ import numpy as np
 from standoff._core.task import UNKNOWN, Brackets, Stop
 from standoff._core.texts import Texts
 from standoff._run.batch import Batch
-from standoff._run.searching import _Oracle
+from standoff._run.searching import Oracle
+from standoff._run.starts import Source
 from standoff._run.text.subject import TextSubject
 from standoff._solvers.words import queries
 from standoff._solvers.words.narrowing import GRACE
@@ -19,7 +20,7 @@ class TextBatch(Batch):
     _hints: dict[int, list[str]] | None = None
 
     def search_words(
-        self, subject: TextSubject, starts: Texts | None, most: int, opaque: bool
+        self, subject: TextSubject, peers: Source, starts: Texts | None, most: int, opaque: bool
     ) -> None:
         """Look for witnesses with at most `most` queries a row. An opaque model's time is free."""
         unsettled, labels = self.unsettled(), self.known.labels
@@ -33,7 +34,7 @@ class TextBatch(Batch):
                 # A solver may have spent all the time on its bound, and left no witness.
                 replace(task, timeout=left.clip(min(GRACE, task.timeout)).mean()),
                 self._oracle(rows, most, opaque),
-                self._candidates(subject, starts, label),
+                self._candidates(subject, peers, starts, label),
                 [(self._hints or {}).get(row, []) for row in rows.tolist()],
                 allowance,
             )
@@ -51,10 +52,12 @@ class TextBatch(Batch):
     def _probes(self, rows: np.ndarray, answer: Brackets) -> tuple[np.ndarray, np.ndarray]:
         return rows[:0], self.task.rows[:0]
 
-    def _candidates(self, subject: TextSubject, starts: Texts | None, label: int) -> list[str]:
-        rules, labels, bodies = subject.rules, self.known.labels, self.task.rows[:, 0]
+    def _candidates(
+        self, subject: TextSubject, peers: Source, starts: Texts | None, label: int
+    ) -> list[str]:
+        rules, labels, bodies = subject.rules, peers.labels, peers.points[:, 0]
         target = self.task.target
-        wanted = (labels != label) & (labels != UNKNOWN) if target == UNKNOWN else labels == target
+        wanted = labels != label if target == UNKNOWN else labels == target
         given = [] if starts is None else [body for body in starts.bodies if body]
         words = queries.candidates(
             rules.tokeniser,
@@ -76,7 +79,7 @@ class TextBatch(Batch):
             return answer
 
         task = replace(self.task, labels=self.known.labels)
-        scores = _Oracle(task, self.predict, self.index, most - 1, opaque)
+        scores = Oracle(task, self.predict, self.index, most - 1, opaque)
 
         def leads(bodies: np.ndarray, of: np.ndarray) -> np.ndarray:
             found = scores.leads(bodies, of)

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from standoff._core.certificates import NO_PROOF
 from standoff._core.task import Brackets, Task
 from standoff._core.wording import MOST_WORDS, WordRules
 from standoff._core.workers import Workers
 from standoff._forms.bag import Leeway, Tally
 from standoff._forms.word_counts import CountTable, WordCounts, in_words
 from standoff._solvers.words.spelling import Speller
-
-_NO_PROOF = np.empty(0, np.int32), np.empty(0)
 
 
 class CountSolver:
@@ -55,7 +54,7 @@ class CountSolver:
         found.lower[index], found.certified[index] = in_words(answer.lower), answer.certified
         found.stop[index], found.seconds[index] = answer.stop, answer.seconds
         for k in np.flatnonzero(answer.certified).tolist():
-            steps, weights = answer.proofs.get(k, _NO_PROOF)
+            steps, weights = answer.proofs.get(k, NO_PROOF)
             found.proofs[int(index[k])] = steps, np.append(answer.lower[k], weights)
 
     def _edited(self, body: str, tally: Tally, row: np.ndarray, point: np.ndarray) -> str:
