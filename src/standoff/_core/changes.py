@@ -19,7 +19,7 @@ class Changes:
     def __init__(self, X: Any, witness: Any, upper: np.ndarray, threat: Threat) -> None:
         self.before, self.after, self.upper = Table(X), Table(witness), upper
         columns = self.before.all_columns
-        self.names = [str(name) if isinstance(name, str) else f"x{name}" for name in columns]
+        self.names = column_names(self.before)
         self.numeric = np.intersect1d(self.before.numeric, self.after.numeric)
         self.scale = np.ones(len(columns))
         if isinstance(threat.scale, dict):
@@ -34,11 +34,13 @@ class Changes:
         """Name each witness's costliest changes, as in `hours 40 -> 47; job Sales -> Tech`."""
         words = [""] * len(self.upper)
         for index, costs in self._costs(np.flatnonzero(np.isfinite(self.upper))):
-            cells = (_cells(table, index) for table in (self.before, self.after))
-            for row, cost, old, new in zip(index, costs, *cells, strict=True):
-                changed = np.flatnonzero(cost)
-                named = np.sort(changed[np.argsort(-cost[changed], kind="stable")[:_COLUMNS_NAMED]])
-                parts = [f"{self.names[k]} {_arrow(old[k], new[k])}" for k in named]
+            both = (cells(table, index) for table in (self.before, self.after))
+            for row, cost, old, new in zip(index, costs, *both, strict=True):
+                changed = _by_cost(cost)
+                parts = [
+                    f"{self.names[k]} {' -> '.join(spelled_apart(old[k], new[k]))}"
+                    for k in np.sort(changed[:_COLUMNS_NAMED])
+                ]
                 if len(changed) > _COLUMNS_NAMED:
                     parts.append(f"and {len(changed) - _COLUMNS_NAMED} more")
                 words[row] = "; ".join(parts)
@@ -47,13 +49,22 @@ class Changes:
     def leading_columns(self, count: int) -> list[tuple[str, float]]:
         """Return the columns with the greatest mean share of a witness's cost."""
         found = np.flatnonzero(np.isfinite(self.upper) & (self.upper > 0))
-        sample, shares = found[:: 1 + len(found) * len(self.names) // _CELLS_SAMPLED], 0.0
-        for _, costs in self._costs(sample):
-            costs = np.sign(costs) if self.counts_columns else costs
-            shares += (costs / costs.sum(axis=1, keepdims=True).clip(5e-324)).sum(axis=0)
-        means = np.broadcast_to(shares, len(self.names)) / max(len(sample), 1)
+        means, _ = self.usage(found[:: 1 + len(found) * len(self.names) // _CELLS_SAMPLED])
         leaders = np.argsort(-means, kind="stable")[:count]
         return [(self.names[k], float(means[k])) for k in leaders if means[k] >= 0.005]
+
+    def usage(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's mean share of these witnesses' costs, and how often it changes."""
+        shares, changed = np.zeros((2, len(self.names)))
+        for _, costs in self._costs(rows):
+            costs = np.sign(costs) if self.counts_columns else costs
+            shares += (costs / costs.sum(axis=1, keepdims=True).clip(5e-324)).sum(axis=0)
+            changed += np.count_nonzero(costs, axis=0)
+        return shares / max(len(rows), 1), changed / max(len(rows), 1)
+
+    def costliest(self, row: int) -> np.ndarray:
+        """Return the columns that one witness changes, the costliest first."""
+        return _by_cost(next(self._costs(np.array([row])))[1][0])
 
     def _costs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for index in batches(rows, len(self.names), 1 << 20):
@@ -65,23 +76,33 @@ class Changes:
             costs[:, self.numeric] = np.nan_to_num(np.abs(new - old)) / self.scale[self.numeric]
             costs[:, self.numeric] += 5e-324 * (np.abs(new - old) > 0)
             for k in np.setdiff1d(np.arange(len(self.names)), self.numeric).tolist():
-                old, new = (_cells(table, index, k) for table in (self.before, self.after))
+                old, new = (cells(table, index, k) for table in (self.before, self.after))
                 present = pd.notna(old)
                 costs[present, k] = old[present] != new[present]
             # Numbers that stand for categories can lie far apart, though a swap costs only 1.
             yield index, np.minimum(costs, np.maximum(self.upper[index, None], 5e-324))
 
 
-def _cells(table: Table, index: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
+def column_names(table: Table) -> list[str]:
+    return [str(name) if isinstance(name, str) else f"x{name}" for name in table.all_columns]
+
+
+def _by_cost(costs: np.ndarray) -> np.ndarray:
+    changed = np.flatnonzero(costs)
+    return changed[np.argsort(-costs[changed], kind="stable")]
+
+
+def cells(table: Table, index: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
     if table.frame is None:
         return table.values(index)[:, columns]
     return table.frame.iloc[index, columns].to_numpy(object)
 
 
-def _arrow(old: Any, new: Any) -> str:
-    if not all(isinstance(value, int | float) for value in (old, new)):
-        return f"{old} -> {new}"
+def spelled_apart(old: Any, new: Any) -> tuple[str, str]:
+    """Spell two values briefly, but with enough digits to tell them apart."""
+    if not all(isinstance(value, int | float) and abs(value) < np.inf for value in (old, new)):
+        return str(old), str(new)
     if old == int(old) and new == int(new) and max(abs(old), abs(new)) < 1e15:
-        return f"{old:.0f} -> {new:.0f}"
-    digits = next(n for n in range(6, 18) if f"{old:.{n}g}" != f"{new:.{n}g}")
-    return f"{old:.{digits}g} -> {new:.{digits}g}"
+        return f"{old:.0f}", f"{new:.0f}"
+    digits = next((n for n in range(6, 17) if f"{old:.{n}g}" != f"{new:.{n}g}"), 17)
+    return f"{old:.{digits}g}", f"{new:.{digits}g}"

@@ -8,6 +8,7 @@ import numpy as np
 from standoff._core.errors import plain
 from standoff._core.result import Result
 from standoff._core.threat import WORDS
+from standoff._core.units import ADDED_ROWS, Unit
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,6 +37,9 @@ class Poisoning(Result):
         closed = self.note[(self.status == "closed") & np.isfinite(self.upper)]
         seeded = next((note[note.index("Refits") :] for note in closed if "Refits" in note), "")
         return f"{super().__repr__()}\n  {self.queries.sum():,} refits. {seeded}".rstrip(". ")
+
+    def _unit(self) -> Unit:
+        return ADDED_ROWS
 
     def _changes(self) -> Any:
         return _Additions(self.witness)

@@ -8,9 +8,12 @@ import pandas as pd
 
 from standoff._core.certificates import Certificates
 from standoff._core.changes import Changes
+from standoff._core.curve import Margins, draw
+from standoff._core.inert import inert
 from standoff._core.options import checked_size
 from standoff._core.origin import Origin
 from standoff._core.threat import WORDS, Threat, describe
+from standoff._core.units import UNITS, Unit
 from standoff._core.word_changes import WordChanges
 
 STATUSES = ("closed", "decided", "limit", "unsupported", "fault")
@@ -73,6 +76,21 @@ class Result:
         indexed = isinstance(self.X, pd.DataFrame | pd.Series)
         return pd.DataFrame(columns, self.X.index if indexed else None)
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw proven and attacked accuracy against budget on Matplotlib axes, and return them.
+
+        The true robust accuracy lies in the band between the two. Every row counts in both.
+        """
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots(layout="constrained")[1]
+        margins, budget = self._margins(), getattr(getattr(self, "_origin", None), "budget", None)
+        reach = margins.reach(budget, stopped_early=bool((self.status == "decided").any()))
+        draw(ax, margins.curve(reach), self._unit(), self.y is not None, budget)
+        ax.legend(loc="best")
+        return ax
+
     def __len__(self) -> int:
         return len(self.lower)
 
@@ -101,10 +119,17 @@ class Result:
             if (having := np.flatnonzero(self.status == status)).size:
                 first = having[0]
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
-        return "\n".join(lines)
+        return "\n".join(map(inert, lines))
 
     def _heading(self) -> str:
         return describe(self.threat)
+
+    def _unit(self) -> Unit:
+        return UNITS[self.threat.norm]
+
+    def _margins(self) -> Margins:
+        certified = self.evidence == "certificate"
+        return Margins.of(self.lower, self.upper, self._misclassified(), certified)
 
     def _changes(self) -> Changes | WordChanges:
         kind = WordChanges if self.threat.norm == WORDS else Changes

@@ -137,6 +137,14 @@ def batches(index: np.ndarray, width: int, cells: int = 1 << 22) -> list[np.ndar
     return [index[start : start + size] for start in range(0, len(index), size)]
 
 
+def sampled(index: np.ndarray, most: int) -> np.ndarray:
+    """Pick from one to `most` of these row numbers, in order, and the same each time."""
+    most = max(1, most)
+    if len(index) <= most:
+        return index
+    return np.sort(np.random.default_rng(0).choice(index, most, replace=False))
+
+
 def part(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Return `values[rows]`, for rows in rising order, with no copy where that is all of them."""
     return values if len(rows) == len(values) else values[rows]

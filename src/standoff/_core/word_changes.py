@@ -8,7 +8,7 @@ import numpy as np
 
 from standoff._core.texts import Texts
 from standoff._core.threat import Threat
-from standoff._core.wording import difference
+from standoff._core.wording import Span, difference
 
 _WORDS_NAMED = 8
 _ROWS_SAMPLED = 500
@@ -33,24 +33,47 @@ class WordChanges:
     def leading_columns(self, count: int) -> list[tuple[str, float]]:
         """Return the words with the greatest mean share of a witness's changes."""
         found = np.flatnonzero(np.isfinite(self.upper))
-        sample = found[:: 1 + len(found) // _ROWS_SAMPLED].tolist()
+        leaders = self.usage(found[:: 1 + len(found) // _ROWS_SAMPLED])[:count]
+        return [(word, share) for word, share, _ in leaders if share >= 0.005]
+
+    def usage(self, rows: np.ndarray) -> list[tuple[str, float, float]]:
+        """List the words by mean share of these witnesses' changes, with how often each is used."""
         shares: dict[str, float] = {}
-        for row in sample:
+        uses: Counter[str] = Counter()
+        for row in rows.tolist():
             deleted, appended = self._changes(row)
             changed = Counter([f"deleting {word!r}" for word in deleted] + [*map(repr, appended)])
+            uses.update(changed.keys())
+            total = changed.total()
             for word, times in changed.items():
-                shares[word] = shares.get(word, 0) + times / changed.total() / len(sample)
-        leaders = sorted(shares.items(), key=lambda share: -share[1])[:count]
-        return [(word, share) for word, share in leaders if share >= 0.005]
+                shares[word] = shares.get(word, 0) + times / total / len(rows)
+        leaders = sorted(shares.items(), key=lambda share: -share[1])
+        return [(word, share, uses[word] / len(rows)) for word, share in leaders]
+
+    def spans(self, row: int) -> tuple[str, list[Span], str, list[Span]]:
+        """Return a text and where words were deleted, then its witness and what was appended."""
+        before, after = (body_of(texts, row) for texts in (self.before, self.after))
+        if after.startswith(before):
+            start, deleted = len(after) - len(after[len(before) :].lstrip()), []
+        else:
+            new, kept, deleted = list(_PIECE.finditer(after)), 0, []
+            for piece in _PIECE.finditer(before):
+                if kept < len(new) and new[kept][0] == piece[0]:
+                    kept += 1
+                else:
+                    deleted.append(piece.span())
+            start = new[kept].start() if kept < len(new) else len(after)
+        end = len(after.rstrip())
+        return before, deleted, after, [(start, end)] * (start < end)
 
     def _changes(self, row: int) -> tuple[list[str], list[str]]:
-        before, after = (_body(texts, row) for texts in (self.before, self.after))
+        before, after = (body_of(texts, row) for texts in (self.before, self.after))
         if after.startswith(before):
             return [], after[len(before) :].split()
         return difference(_PIECE.findall(before), _PIECE.findall(after))
 
 
-def _body(texts: Texts, row: int) -> str:
+def body_of(texts: Texts, row: int) -> str:
     body = getattr(texts.letter(row), "body", "") if texts.mail else texts.bodies[row]
     return (body or "").encode("utf-8", "replace").decode().replace("\r\n", "\n")
 
