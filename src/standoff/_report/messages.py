@@ -1,0 +1,71 @@
+"""Rows of text: marked words, the words that witnesses lean on, and the lengths of the texts."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from standoff._core.table import sampled
+from standoff._core.texts import Texts
+from standoff._core.word_changes import body_of
+from standoff._core.wording import Span
+from standoff._report.columns import spread
+from standoff._report.figures import name
+from standoff._report.run import Run
+
+_CONTEXT, _LONGEST_MARK, _MOST_MARKS = 150, 600, 12  # characters, characters and marks
+_TEXTS_SAMPLED = 2000
+_LEADERS = 12
+
+Piece = tuple[str, str]  # "plain", "marked" or "gap", and the text
+
+
+def marked(text: str, spans: Sequence[Span]) -> list[Piece]:
+    """Cut a text into pieces, leaving out the middle of each long one."""
+    pieces, start = [], 0
+    for first, last in spans[:_MOST_MARKS]:
+        pieces += _shortened("plain", text[start:first], _CONTEXT)
+        pieces += _shortened("marked", text[first:last], _LONGEST_MARK // 2)
+        start = last
+    if hidden := len(spans[_MOST_MARKS:]):
+        return [*pieces, ("gap", f"{len(text) - start:,} more characters, with {hidden:,} changes")]
+    return pieces + _shortened("plain", text[start:], _CONTEXT)
+
+
+def _shortened(kind: str, text: str, end: int) -> list[Piece]:
+    if len(text) <= 3 * end:
+        return [(kind, _compact(text))] if text else []
+    gap = f"{len(text) - 2 * end:,} characters left out"
+    return [(kind, _compact(text[:end])), ("gap", gap), (kind, _compact(text[-end:]))]
+
+
+def _compact(text: str) -> str:
+    return re.sub(r"\s+", " ", text)
+
+
+def subject(texts: Texts, row: int) -> str | None:
+    headers = getattr(texts.letter(row), "rest", "") if texts.mail else ""
+    found = re.search(r"^subject: *(\S.*)", headers, re.I | re.M)
+    return found and name(found[1].strip(), 120)
+
+
+class Messages:
+    def __init__(self, run: Run) -> None:
+        self.run, self.texts = run, Texts(run.result.X, mail=run.result.threat.mail)
+
+    def leaning(self) -> dict[str, Any]:
+        rows = sampled(self.run.flipped, 0 if self.run.is_poisoning else _TEXTS_SAMPLED)
+        usage = [] if self.run.is_poisoning else self.run.changes.usage(rows)
+        lines = [(name(word), share, changed) for word, share, changed in usage[:_LEADERS]]
+        return {"sample": len(rows), "lines": lines, "touched": len(usage), "map": None}
+
+    def profile(self, size: float | None) -> dict[str, Any]:
+        rows = sampled(np.arange(self.run.rows), _TEXTS_SAMPLED)
+        lengths = []
+        for row in rows.tolist():
+            words = (body := body_of(self.texts, row)).split()
+            lengths.append((len(words), len(set(words)), len(body)))
+        names = "Words", "Different words", "Characters"
+        columns = zip(names, np.array(lengths, float).T, strict=True)
+        return {"numbers": [spread(c) | {"name": n} for n, c in columns], "sample": len(rows)}

@@ -1,0 +1,106 @@
+"""`report`: one HTML file that says what a run found."""
+
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from standoff._core.errors import StandoffError
+from standoff._core.inert import inert
+from standoff._core.options import checked_size
+from standoff._core.result import Result
+from standoff._files.reading import FilePath
+from standoff._files.writing import check_output, replacing
+from standoff._report import chart, figures
+from standoff._report.classes import Classes
+from standoff._report.columns import Columns
+from standoff._report.comparison import comparison
+from standoff._report.messages import Messages
+from standoff._report.run import Run
+from standoff._report.weakest import weakest
+
+_SPELLINGS = "about at_least at_most counted in_full name share_down share_up".split()  # noqa: SIM905
+
+
+def report(
+    result: Result, path: FilePath, *, compare: Result | None = None, budget: float | None = None
+) -> None:
+    """Write one HTML page that needs no other file and no network. It shows some of the rows.
+
+    compare: a second run under the same norm, to set beside the first.
+    budget: the size of change that the finding is about. By default the run's own, if it had one.
+    """
+    if not isinstance(result, Result):
+        raise StandoffError(
+            f"report takes a Result and then a path, but was first given a {type(result).__name__}."
+        )
+    if not isinstance(compare, Result | None):
+        raise StandoffError(
+            f"compare must be a Result, not a {type(compare).__name__}. "
+            "To read one from a file, use standoff.load."
+        )
+    others = [] if compare is None else [Run(compare, "Other run")]
+    write([Run(result, "This run"), *others], path, budget)
+
+
+def write(runs: list[Run], path: FilePath, budget: float | None) -> None:
+    """Report on the first run, and set a second beside it."""
+    budget = runs[0].stopped_at if budget is None else checked_size("budget", budget)
+    check_output(path)
+    page = _templates().get_template("page.html").render(_contents(runs, budget))
+    with replacing(path) as stream:
+        stream.write(page.encode())
+
+
+def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:
+    run = runs[0]
+    compared = comparison(*runs) if len(runs) > 1 else None
+    sources = [Messages(each) if each.is_text else Columns(each) for each in runs]
+    data, reach = sources[0], max(each.reach(budget) for each in runs)
+    classes = Classes(run, budget)
+    # The size that the profile sets against each column's spread.
+    typical = float(np.median(run.result.upper[run.flipped])) if len(run.flipped) else None
+    yardstick = None if run.unit.whole else budget or typical
+    sizes = [chart.HALF] if compared else [chart.WIDE, chart.NARROW]
+    return {
+        "run": run,
+        "runs": runs,
+        "budget": budget,
+        "compared": compared,
+        "data": data,
+        "sources": sources,
+        "charts": [[chart.chart(each, reach, budget, size) for size in sizes] for each in runs],
+        "reach": reach,
+        "budgets": chart.round_budgets(reach, budget, run.unit.whole),
+        "weakest": weakest(run, data),
+        "flips": classes.flips(),
+        "confusion": classes.confusion() if run.has_truth else None,
+        "classes": classes.each(),
+        "leaning": data.leaning(),
+        "yardstick": yardstick,
+        "profile": data.profile(yardstick),
+        "version": version("standoff"),
+    }
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("standoff._report"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {name: getattr(figures, name) for name in _SPELLINGS}
+    templates.globals["inf"] = np.inf
+    return templates
+
+
+def _shown(value: Any) -> Any:
+    """Every value passes here on its way into the page, and is escaped afterwards."""
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    return value if isinstance(value, Markup) else inert(value)

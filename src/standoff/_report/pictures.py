@@ -1,0 +1,104 @@
+"""Rows as pictures."""
+
+import base64
+import io
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+import PIL.Image
+from matplotlib import colormaps
+
+from standoff._core.image import Image
+from standoff._core.table import Table, sampled
+
+_LONGEST_SIDE = 256
+_LEAST_SIDE, _LEAST_FLAT_SIDE, _MOST_STRETCH = 4, 8, 8
+_ROUGHEST = 0.75
+
+
+class Picture(NamedTuple):
+    address: str
+    width: int
+    height: int
+
+
+def layout(table: Table, is_patch: bool) -> Image | None:
+    """Say how the rows are laid out, if they are pictures."""
+    shape = table.data.shape[1:]
+    if is_patch:
+        return Image.of(shape)
+    if table.width < len(table.all_columns) or len(shape) > 3:
+        return None
+    if len(shape) == 1:
+        return _flat_layout(table)
+    image = Image.of(shape)
+    short, long = sorted([image.height, image.width])
+    return image if short >= _LEAST_SIDE and long <= _MOST_STRETCH * short else None
+
+
+def _flat_layout(table: Table) -> Image | None:
+    """A table can have 100 columns too. In a picture, each line is like the one below it."""
+    grey, colour = isqrt(table.width), isqrt(table.width // 3)
+    shapes = [(grey, grey), (3, colour, colour), (colour, colour, 3)]
+    images = [
+        Image.of(shape)
+        for shape in shapes
+        if np.prod(shape) == table.width and shape[1] >= _LEAST_FLAT_SIDE
+    ]
+    if not images:
+        return None
+    rows = _finite(table.values(sampled(np.arange(len(table)), (1 << 18) // table.width)))
+
+    def roughness(image: Image) -> float:
+        pixels = rows[:, image.places]
+        below, across = np.roll(pixels, 1, axis=2), np.roll(pixels, image.width // 2, axis=3)
+        far = np.abs(pixels - across).sum()
+        return np.abs(pixels - below).sum() / far if far else np.inf
+
+    smoothest = min(images, key=roughness)
+    return smoothest if roughness(smoothest) < _ROUGHEST else None
+
+
+def value_range(*rows: np.ndarray) -> tuple[float, float]:
+    """Return the values to draw as black and as white."""
+    values = _finite(np.concatenate([some.ravel() for some in rows]))
+    return float(values.min()), float(values.max())
+
+
+def photograph(row: np.ndarray, image: Image, black: float, white: float) -> Picture:
+    """Draw three or four channels as red, green and blue, and any other number as their mean."""
+    levels = ((_finite(row)[image.places] - black) / (white - black or 1)).clip(0, 1)
+    levels = levels[:3].transpose(1, 2, 0) if len(levels) in (3, 4) else levels.mean(axis=0)
+    picture = PIL.Image.fromarray(np.rint(255 * levels).astype(np.uint8))
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return _encoded(picture)
+
+
+def heat_map(values: np.ndarray, image: Image) -> Picture:
+    """Draw rises in red and falls in blue, the greatest at full strength.
+
+    Of the channels and pixels that share a dot, the greatest shows, so a lone change is never lost.
+    """
+    step = -(-max(image.height, image.width) // _LONGEST_SIDE)
+    pixels = _finite(values)[image.places]
+    pixels = np.pad(pixels, [(0, 0), (0, -image.height % step), (0, -image.width % step)])
+    blocks = pixels.reshape(len(pixels), pixels.shape[1] // step, step, -1, step)
+    rise, fall = blocks.max(axis=(0, 2, 4)), blocks.min(axis=(0, 2, 4))
+    dots = np.where(rise >= -fall, rise, fall)
+    levels = np.rint(127 + 127 * (dots / (np.abs(dots).max() or 1)))
+    picture = PIL.Image.fromarray(levels.astype(np.uint8))
+    colours = colormaps["RdBu_r"](np.linspace(0.05, 0.95, 255), bytes=True)
+    picture.putpalette(colours[:, :3].tobytes())
+    return _encoded(picture)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values, posinf=0, neginf=0).clip(-1e100, 1e100)
+
+
+def _encoded(picture: PIL.Image.Image) -> Picture:
+    stream = io.BytesIO()
+    picture.save(stream, "PNG")
+    address = "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
+    return Picture(address, *picture.size)

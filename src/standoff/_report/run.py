@@ -1,0 +1,83 @@
+"""One run, counted up for the page."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from standoff._core.poisoning import Poisoning
+from standoff._core.result import STATUSES, Result
+from standoff._core.threat import WORDS
+
+_NOTES_SHOWN = 4
+
+
+class Tally(NamedTuple):
+    """Rows at one budget. `safe` includes `certified`, and `broken` includes `wrong`."""
+
+    budget: float
+    safe: int
+    certified: int
+    open: int
+    broken: int
+
+
+class Stop(NamedTuple):
+    """The rows of one status, and their commonest notes: the words, the count and a first row."""
+
+    status: str
+    rows: int
+    notes: list[tuple[str, int, int]]
+    other_notes: int
+
+
+class Run:
+    def __init__(self, result: Result, title: str) -> None:
+        self.result, self.title, self.rows = result, title, len(result)
+        self.unit, self.margins = result._unit(), result._margins()
+        self.has_truth, self.origin = result.y is not None, getattr(result, "_origin", None)
+        self.is_poisoning = isinstance(result, Poisoning)
+        self.is_text = result.threat.norm == WORDS
+        self.stopped_at = getattr(self.origin, "budget", None)
+        self.is_wrong = result._misclassified()
+        self.wrong = int(self.is_wrong.sum())
+        self.correct = int((result.label == result.y).sum()) if self.has_truth else None
+        # The rows that an attack turned from right to wrong.
+        self.flipped = np.flatnonzero(np.isfinite(result.upper) & ~self.is_wrong)
+        self.stops = {status: self._stop(status) for status in STATUSES}
+        self.exact, self.witnessed = int(result.exact.sum()), int(np.isfinite(result.upper).sum())
+        bounded = result.lower > 0
+        self.certified = int((bounded & (result.evidence == "certificate")).sum())
+        self.uncertified = int(bounded.sum()) - self.certified
+        self.unbounded = self.rows - int(bounded.sum())
+        target = result.threat.target
+        self.at_target = 0 if target is None else result.label.tolist().count(target)
+        self.unflippable = int(np.isinf(result.lower).sum())
+
+    @cached_property
+    def changes(self) -> Any:
+        return self.result._changes()
+
+    @property
+    def median(self) -> tuple[float, float]:
+        """Half the rows or more are safe below the first size, and as many broken by the second."""
+        middle = (self.rows - 1) // 2
+        return float(self.margins.proven[middle]), float(self.margins.attacked[middle])
+
+    def reach(self, budget: float | None) -> float:
+        return self.margins.reach(budget, self.stops["decided"].rows > 0)
+
+    def tally(self, budget: float) -> Tally:
+        certified, safe, unbroken = (
+            self.rows - int(np.searchsorted(ends, budget, "right"))
+            for ends in (self.margins.certified, self.margins.proven, self.margins.attacked)
+        )
+        return Tally(budget, safe, certified, unbroken - safe, self.rows - unbroken)
+
+    def _stop(self, status: str) -> Stop:
+        rows = np.flatnonzero(self.result.status == status)
+        notes = self.result.note[rows].tolist()
+        common = Counter(filter(None, notes)).most_common()
+        shown = [(note, n, int(rows[notes.index(note)])) for note, n in common[:_NOTES_SHOWN]]
+        return Stop(status, len(rows), shown, sum(n for _, n in common[_NOTES_SHOWN:]))
