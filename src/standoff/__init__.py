@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from standoff._core.result import Result
     from standoff._core.threat import Threat
     from standoff._files.results import load, save
+    from standoff._report.page import report
     from standoff._run.check import check
     from standoff._run.measure import measure
     from standoff._studies.degrading.degrade import degrade
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "measure",
     "poison",
+    "report",
     "sanitize",
     "save",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "load": "_files.results",
     "measure": "_run.measure",
     "poison": "_studies.poisoning.poison",
+    "report": "_report.page",
     "sanitize": "_studies.sanitize",
     "save": "_files.results",
 }

@@ -15,6 +15,7 @@ from standoff._cli.fit import fit
 from standoff._cli.harden import harden
 from standoff._cli.measure import measure
 from standoff._cli.poison import poison
+from standoff._cli.report import report
 from standoff._cli.sanitize import sanitize
 from standoff._cli.terminal import tell
 from standoff._cli.verify import verify
@@ -50,7 +51,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[demo, fit, measure, check, verify, extract, poison, degrade, harden, sanitize],
+    commands=[
+        *(demo, fit, measure, check, report, verify),
+        *(extract, poison, degrade, harden, sanitize),
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="standoff", message="standoff %(version)s")
