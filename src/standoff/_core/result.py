@@ -85,7 +85,7 @@ class Result:
             import matplotlib.pyplot as plt
 
             ax = plt.subplots(layout="constrained")[1]
-        margins, budget = self._margins(), getattr(getattr(self, "_origin", None), "budget", None)
+        margins, budget = self._margins(), self._origin.budget
         reach = margins.reach(budget, stopped_early=bool((self.status == "decided").any()))
         draw(ax, margins.curve(reach), self._unit(), self.y is not None, budget)
         ax.legend(loc="best")

@@ -53,10 +53,11 @@ class WordChanges:
     def spans(self, row: int) -> tuple[str, list[Span], str, list[Span]]:
         """Return a text and where words were deleted, then its witness and what was appended."""
         before, after = (body_of(texts, row) for texts in (self.before, self.after))
+        deleted: list[Span] = []
         if after.startswith(before):
-            start, deleted = len(after) - len(after[len(before) :].lstrip()), []
+            start = len(after) - len(after[len(before) :].lstrip())
         else:
-            new, kept, deleted = list(_PIECE.finditer(after)), 0, []
+            new, kept = list(_PIECE.finditer(after)), 0
             for piece in _PIECE.finditer(before):
                 if kept < len(new) and new[kept][0] == piece[0]:
                     kept += 1

@@ -52,10 +52,17 @@ class Columns:
         moving = np.setdiff1d(self.table.numeric, self.threat.frozen).tolist()
         return [(column, self.threat.scale[column]) for column in moving]
 
+    @property
+    def bounds(self) -> Any:
+        """One pair where all columns have the same, and else a pair for each bounded column."""
+        bounds = self.threat.bounds
+        is_full = isinstance(bounds, dict) and len(bounds) == self.count
+        return bounds[0] if is_full and len(set(bounds.values())) == 1 else bounds
+
     def name(self, column: int) -> str:
         if self.image is not None and not self.table.is_frame:
             channel, down, across = np.argwhere(self.image.places == column)[0]
-            return f"y {down}, x {across}" + f", channel {channel}" * (len(self.image.places) > 1)
+            return f"y {down}, x {across}" + f", ch. {channel}" * (len(self.image.places) > 1)
         return name(self._names[column])
 
     def spread(self, column: int) -> dict[str, float] | None:
@@ -99,7 +106,8 @@ class Columns:
         if self.run.is_poisoning:
             return 0, np.zeros(self.count), np.zeros(self.count)
         rows = sampled(self.run.flipped, _CELLS_SAMPLED // self.count)
-        return len(rows), *self.run.changes.usage(rows)
+        shares, changed = self.run.changes.usage(rows)
+        return len(rows), shares, changed
 
     @cached_property
     def _by_share(self) -> list[int]:

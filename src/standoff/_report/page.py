@@ -91,8 +91,6 @@ def _templates() -> jinja2.Environment:
         autoescape=True,
         finalize=_shown,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
     templates.filters |= {name: getattr(figures, name) for name in _SPELLINGS}
     templates.globals["inf"] = np.inf

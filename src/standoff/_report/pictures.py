@@ -78,17 +78,16 @@ def photograph(row: np.ndarray, image: Image, black: float, white: float) -> Pic
 def heat_map(values: np.ndarray, image: Image) -> Picture:
     """Draw rises in red and falls in blue, the greatest at full strength.
 
-    Of the channels and pixels that share a dot, the greatest shows, so a lone change is never lost.
+    A dot is as strong as the greatest value in it, so that a lone changed pixel is never lost.
     """
     step = -(-max(image.height, image.width) // _LONGEST_SIDE)
     pixels = _finite(values)[image.places]
     pixels = np.pad(pixels, [(0, 0), (0, -image.height % step), (0, -image.width % step)])
     blocks = pixels.reshape(len(pixels), pixels.shape[1] // step, step, -1, step)
-    rise, fall = blocks.max(axis=(0, 2, 4)), blocks.min(axis=(0, 2, 4))
-    dots = np.where(rise >= -fall, rise, fall)
+    dots = np.copysign(np.abs(blocks).max(axis=(0, 2, 4)), blocks.sum(axis=(0, 2, 4)))
     levels = np.rint(127 + 127 * (dots / (np.abs(dots).max() or 1)))
     picture = PIL.Image.fromarray(levels.astype(np.uint8))
-    colours = colormaps["RdBu_r"](np.linspace(0.05, 0.95, 255), bytes=True)
+    colours = colormaps["RdBu_r"](np.linspace(0.12, 0.88, 255), bytes=True)
     picture.putpalette(colours[:, :3].tobytes())
     return _encoded(picture)
 

@@ -36,10 +36,10 @@ class Run:
     def __init__(self, result: Result, title: str) -> None:
         self.result, self.title, self.rows = result, title, len(result)
         self.unit, self.margins = result._unit(), result._margins()
-        self.has_truth, self.origin = result.y is not None, getattr(result, "_origin", None)
+        self.has_truth, self.origin = result.y is not None, result._origin
         self.is_poisoning = isinstance(result, Poisoning)
         self.is_text = result.threat.norm == WORDS
-        self.stopped_at = getattr(self.origin, "budget", None)
+        self.stopped_at = self.origin.budget
         self.is_wrong = result._misclassified()
         self.wrong = int(self.is_wrong.sum())
         self.correct = int((result.label == result.y).sum()) if self.has_truth else None
@@ -79,5 +79,8 @@ class Run:
         rows = np.flatnonzero(self.result.status == status)
         notes = self.result.note[rows].tolist()
         common = Counter(filter(None, notes)).most_common()
-        shown = [(note, n, int(rows[notes.index(note)])) for note, n in common[:_NOTES_SHOWN]]
+        shown = [
+            (" ".join(note.split()), count, int(rows[notes.index(note)]))
+            for note, count in common[:_NOTES_SHOWN]
+        ]
         return Stop(status, len(rows), shown, sum(n for _, n in common[_NOTES_SHOWN:]))

@@ -22,7 +22,7 @@ Card = dict[str, Any]
 
 def weakest(run: Run, data: Columns | Messages) -> dict[str, Any]:
     upper = run.result.upper
-    rows = run.flipped[np.argsort(upper[run.flipped], kind="stable")[:_ROWS_SHOWN]].tolist()
+    rows = _weakest_rows(run)
     if isinstance(data, Messages):
         kind, details = "text", [_text(run, data, row) for row in rows]
     elif data.image is None:
@@ -38,6 +38,15 @@ def weakest(run: Run, data: Columns | Messages) -> dict[str, Any]:
         "cards": [_heading(run, row) | detail for row, detail in zip(rows, details, strict=True)],
         "doubtful": int(doubtful.sum()),
     }
+
+
+def _weakest_rows(run: Run) -> list[int]:
+    """Among rows of one size, as counts of words often are, the classes take turns."""
+    sizes = run.result.upper[run.flipped]
+    small = run.flipped[sizes <= np.sort(sizes)[:_ROWS_SHOWN].max(initial=0)]
+    rows = pd.DataFrame({"size": run.result.upper[small], "label": run.result.label[small]}, small)
+    rows["turn"] = rows.groupby(["size", "label"], sort=False, dropna=False).cumcount()
+    return list(rows.sort_values(["size", "turn"]).index[:_ROWS_SHOWN].tolist())
 
 
 def _heading(run: Run, row: int) -> Card:
