@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import plain
+from standoff._core.inert import inert
 from standoff._core.result import Result
 from standoff._core.threat import WORDS
 from standoff._core.units import ADDED_ROWS, Unit
@@ -36,7 +37,9 @@ class Poisoning(Result):
     def __repr__(self) -> str:
         closed = self.note[(self.status == "closed") & np.isfinite(self.upper)]
         seeded = next((note[note.index("Refits") :] for note in closed if "Refits" in note), "")
-        return f"{super().__repr__()}\n  {self.queries.sum():,} refits. {seeded}".rstrip(". ")
+        return f"{super().__repr__()}\n  {self.queries.sum():,} refits. {inert(seeded)}".rstrip(
+            ". "
+        )
 
     def _unit(self) -> Unit:
         return ADDED_ROWS
