@@ -23,8 +23,9 @@ class Changes:
         self.numeric = np.intersect1d(self.before.numeric, self.after.numeric)
         self.scale = np.ones(len(columns))
         if isinstance(threat.scale, dict):
+            given = threat.scale.get
             self.scale[:] = [
-                threat.scale.get(c, threat.scale.get(k, 1)) for k, c in enumerate(columns)
+                given(c, given(k, given(k - len(columns), 1))) for k, c in enumerate(columns)
             ]
         elif threat.scale is not None:
             self.scale[:] = threat.scale

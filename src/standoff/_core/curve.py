@@ -52,9 +52,9 @@ class Margins:
         return min(1.1 * last, _FARTHEST)
 
     def curve(self, reach: float) -> Curve:
-        ends = np.unique(np.concatenate([self.certified, self.proven, self.attacked]))
+        ends = np.sort(np.concatenate([self.certified, self.proven, self.attacked]))
         ends = ends[ends < reach]
-        if len(ends) > _MOST_STEPS:
+        if len(np.unique(ends)) > _MOST_STEPS:
             # Steps are kept short both across and down.
             by_rank = ends[:: 1 + 2 * len(ends) // _MOST_STEPS]
             ends = np.concatenate([by_rank, np.linspace(0, reach, _MOST_STEPS // 2)])

@@ -1,5 +1,6 @@
 """`report`: one HTML file that says what a run found."""
 
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -85,6 +86,7 @@ def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:
     }
 
 
+@cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("standoff._report"),

@@ -51,8 +51,10 @@ class Run:
         self.certified = int((bounded & (result.evidence == "certificate")).sum())
         self.uncertified = int(bounded.sum()) - self.certified
         self.unbounded = self.rows - int(bounded.sum())
+        # Rows that have the target label are safe for nothing, and could hide that no other is.
         target = result.threat.target
-        self.at_target = 0 if target is None else result.label.tolist().count(target)
+        self._is_exposed = np.full(self.rows, target is None) | (result.label != target)
+        self.at_target = self.rows - int(self._is_exposed.sum())
         self.unflippable = int(np.isinf(result.lower).sum())
 
     @cached_property
@@ -61,9 +63,17 @@ class Run:
 
     @property
     def median(self) -> tuple[float, float]:
-        """Half the rows or more are safe below the first size, and as many broken by the second."""
-        middle = (self.rows - 1) // 2
-        return float(self.margins.proven[middle]), float(self.margins.attacked[middle])
+        """Half the rows or more are safe below the first size, and as many broken by the second.
+
+        Rows that have the target label are left out, unless there are no others.
+        """
+        rows = self._is_exposed | (self.at_target == self.rows)
+        attacked = np.where(self.is_wrong, 0.0, self.result.upper)[rows]
+        proven, middle = np.minimum(self.result.lower[rows], attacked), (len(attacked) - 1) // 2
+        return float(np.sort(proven)[middle]), float(np.sort(attacked)[middle])
+
+    def exposed_but_safe(self, budget: float) -> int:
+        return int(np.sum((self.result.verdict(budget) == "safe") & self._is_exposed))
 
     def reach(self, budget: float | None) -> float:
         return self.margins.reach(budget, self.stops["decided"].rows > 0)

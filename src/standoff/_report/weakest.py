@@ -44,8 +44,9 @@ def _weakest_rows(run: Run) -> list[int]:
     """Among rows of one size, as counts of words often are, the classes take turns."""
     sizes = run.result.upper[run.flipped]
     small = run.flipped[sizes <= np.sort(sizes)[:_ROWS_SHOWN].max(initial=0)]
-    rows = pd.DataFrame({"size": run.result.upper[small], "label": run.result.label[small]}, small)
-    rows["turn"] = rows.groupby(["size", "label"], sort=False, dropna=False).cumcount()
+    labels = pd.factorize(run.result.label[small])[0]
+    rows = pd.DataFrame({"size": run.result.upper[small], "label": labels}, small)
+    rows["turn"] = rows.groupby(["size", "label"]).cumcount()
     return list(rows.sort_values(["size", "turn"]).index[:_ROWS_SHOWN].tolist())
 
 
