@@ -145,7 +145,7 @@ def test_bad_input_exits_2_and_changes_nothing(command, message):
     ],
 )
 def test_an_interruption_leaves_no_traceback(error, code, message, monkeypatch):
-    def interrupted(path):
+    def interrupted(*_):
         raise error
 
     monkeypatch.setattr("standoff._files.models.load_model", interrupted)

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from standoff._cli import main
-from standoff._files.added_rows import save_rows
+from standoff._files.export import export_rows
 from tests.studies.cases import brittle, messages
 
 FILES = "model.skops train.csv"
@@ -88,5 +88,5 @@ def test_bad_input(command, cause):
 
 
 def test_added_texts_are_no_formulas():
-    save_rows(["=1+1", "-2", "@a"], ["+x", "b", "c"], "kind", "added.csv")
+    export_rows(["=1+1", "-2", "@a"], ["+x", "b", "c"], "kind", "added.csv")
     assert Path("added.csv").read_text().split() == ["text,kind", "'=1+1,'+x", "-2,b", "'@a,c"]

@@ -10,6 +10,7 @@ import click
 from standoff._cli.check import check
 from standoff._cli.degrade import degrade
 from standoff._cli.demo import demo
+from standoff._cli.export import export
 from standoff._cli.extract import extract
 from standoff._cli.fit import fit
 from standoff._cli.harden import harden
@@ -52,7 +53,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(demo, fit, measure, check, report, verify),
+        *(demo, fit, measure, check, report, export, verify),
         *(extract, poison, degrade, harden, sanitize),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

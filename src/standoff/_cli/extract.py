@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from standoff._cli import options
 from standoff._cli.black_box import open_model, program_options
-from standoff._cli.options import encoding_option, label_option, text_option
 from standoff._cli.terminal import show, tell
 
 _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
@@ -16,9 +16,8 @@ _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("seed_path", metavar="SEED")
-@label_option
-@text_option
-@encoding_option
+@options.trust_option
+@options.reading_options
 @click.option(
     "--queries",
     default=10_000,
@@ -34,59 +33,45 @@ _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
 @click.option(
     "--norm", metavar="NORM", help="For the copy's witnesses. `words` reads SEED as messages."
 )
-@click.option(
-    "--threshold",
-    type=float,
-    metavar="T",
-    help="Two classes: the second is where its probability (else its score) is at least T.",
-)
+@options.threshold_option
 @program_options
-@click.option("--seed", default=0, metavar="N", help="The seed of random choices (default 0).")
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-@click.option("-o", "--output", metavar="FILE", help="Save the copy, as a skops file.")
+@options.seed_option
+@options.json_option
+@options.output_option("Save the copy, as a skops file.")
 def extract(
     model_path: str,
     seed_path: str,
-    label: str | None,
-    text: tuple[str, ...],
-    encoding: str | None,
+    trust_pickle: bool,
+    reading: dict[str, Any],
     queries: int,
     student: str | None,
     labels_only: bool,
     norm: str | None,
     threshold: float | None,
-    program: dict[str, Any] | None,
+    program: dict[str, Any],
     seed: int,
     as_json: bool,
     output: str | None,
 ) -> None:
     """Copy a model from its answers, and say how good the copy is.
 
-    MODEL is a skops file or, with --program, a command. SEED holds rows or messages like those
+    MODEL is a model file or, with --program, a command. SEED holds rows or messages like those
     that the model sees. They need no labels: a column named by --label is left out.
     """
     import standoff
-    from standoff._cli.texts import takes_texts, text_threat
-    from standoff._files.data import read_data
+    from standoff._cli.inputs import Inputs
     from standoff._files.models import save_model
-    from standoff._files.texts import read_texts
     from standoff._files.writing import check_output
 
-    if output is not None:
-        check_output(output, model_path, seed_path)
-    model = open_model(model_path, program)
-    threat: Any = norm
-    if takes_texts(model, seed_path, norm, None):
-        texts = read_texts(seed_path, label=label, text=text, encoding=encoding, model=model)
-        X, threat = texts.X, text_threat(model, texts, None)
-    else:
-        X = read_data(seed_path, label=label, text=text, model=model).X
+    check_output(output, model_path, seed_path)
+    model = open_model(model_path, program, trust_pickle)
+    inputs = Inputs(model, seed_path, None, reading, norm=norm)
     copy = standoff.extract(
-        _LabelsOnly(model) if labels_only and program is None else model,
-        X,
+        _LabelsOnly(model) if labels_only and hasattr(model, "predict") else model,
+        inputs.data.X,
         queries=queries,
         student=None if student is None else _student(student, seed),
-        threat=threat,
+        threat=inputs.threat(),
         threshold=threshold,
         seed=seed,
     )

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from standoff._cli import options
 from standoff._cli.confusion import confusion_text
 from standoff._cli.fit_network import NETWORKS, OWNERS, fit_network, network_options
-from standoff._cli.options import encoding_option, label_option, labels_option, text_option
 from standoff._cli.terminal import counted, show
 from standoff._core.errors import StandoffError, listing
 
@@ -21,7 +21,6 @@ _KIND_OF_SETTING = {
     "multiclass": "svm",
     "spam": "spam",
     "ham": "spam",
-    "encoding": "spam",
     **OWNERS,
 }
 
@@ -29,10 +28,8 @@ _KIND_OF_SETTING = {
 @click.command()
 @click.argument("kind", type=click.Choice(_KINDS), metavar="KIND")
 @click.argument("train", required=False)
-@label_option
-@labels_option
-@text_option
-@encoding_option
+@options.reading_options
+@options.labels_option
 @click.option("--spam", multiple=True, metavar="PATH", help="spam: an mbox or folder of spam.")
 @click.option("--ham", multiple=True, metavar="PATH", help="spam: the same for good mail.")
 @click.option(
@@ -48,30 +45,22 @@ _KIND_OF_SETTING = {
     help="svm: one machine per class (the default), or per pair of classes.",
 )
 @network_options
-@click.option(
-    "--seed",
-    type=click.IntRange(0, 2**32 - 1),
-    default=0,
-    metavar="N",
-    help="The seed of splits and training (default 0).",
-)
-@click.option(
-    "-o", "--output", required=True, metavar="FILE", help="The skops file to write; for cnn, ONNX."
-)
+@options.seed_option
+@options.output_option("The skops file to write; for cnn, ONNX.", required=True)
 def fit(
     kind: str,
     train: str | None,
-    label: str | None,
+    reading: dict[str, Any],
     labels: str | None,
-    text: tuple[str, ...],
     seed: int,
     output: str,
     **settings: Any,
 ) -> None:
     """Fit a model, for when you have only data, and print its cross-validated accuracy.
 
-    KIND is knn, svm, logistic, bayes, tree, forest, mlp or cnn. TRAIN is CSV, TSV, LIBSVM, IDX,
-    .npy or .npz. Encoding and scaling are part of the model, so measure it in the same units.
+    KIND is knn, svm, logistic, bayes, tree, forest, mlp or cnn. TRAIN is a table (CSV, TSV,
+    Excel or Parquet), a folder of images, or LIBSVM, IDX, .npy or .npz. Encoding and scaling are
+    part of the model, so measure it in the same units.
 
     KIND spam is naive Bayes on words. Its TRAIN is a table of labelled texts, or a folder that
     holds mail sorted into spam and the rest. Or give --spam and --ham, as often as needed.
@@ -79,7 +68,7 @@ def fit(
     settings = {name: value for name, value in settings.items() if value not in (None, ())}
     _check_settings(kind, settings)
     if kind == "spam":
-        return _fit_spam(train, output, seed, label=label, labels=labels, text=text, **settings)
+        return _fit_spam(train, output, seed, labels=labels, **reading, **settings)
     if train is None:
         raise click.UsageError("Missing argument 'TRAIN'.")
     from sklearn.exceptions import ConvergenceWarning
@@ -91,7 +80,7 @@ def fit(
     from standoff._files.writing import check_output
 
     check_output(output, train, labels)
-    data = read_data(train, label=label, labels=labels, text=text)
+    data = read_data(train, labels=labels, **reading)
     X, y, columns = data.X, _checked_labels(data.y, train), Columns(data.X)
     _check_columns(columns, train)
     if kind in NETWORKS:

@@ -6,21 +6,21 @@ from typing import Any
 
 import click
 
-from standoff._cli import study as shared
+from standoff._cli import options
 from standoff._cli.terminal import counted, show, tell
 
 
 @click.command()
-@shared.model_and_train
+@options.training_options
 @click.option(
     "--budget", type=float, required=True, metavar="B", help="The size of change to be safe from."
 )
-@shared.train_options
-@shared.threat_options
-@click.option("--norm", metavar="NORM", help="As for `standoff measure`.")
-@click.option("--target", metavar="LABEL", help="Count only flips to this label.")
+@options.threat_option
+@options.norm_option
+@options.bounds_option
+@options.target_option
 @click.option("--valid", metavar="FILE", help="Rows to choose by (default: a fifth of TRAIN).")
-@shared.valid_labels_option
+@options.valid_labels_option
 @click.option("--test", metavar="FILE", help="Rows for the final figures, which choose nothing.")
 @click.option("--test-labels", metavar="FILE", help="As --labels, for the test rows.")
 @click.option(
@@ -35,14 +35,19 @@ from standoff._cli.terminal import counted, show, tell
 @click.option(
     "--timeout", default=0.05, metavar="S", help="Seconds to measure a row (default 0.05), or inf."
 )
-@click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
-@shared.closing_options
-@click.option("-o", "--output", metavar="FILE", help="Save the new model, as a skops file.")
+@options.jobs_option
+@options.seed_option
+@options.json_option
+@options.output_option("Save the new model, as a skops file.")
 def harden(
     model_path: str,
     train_path: str,
+    trust_pickle: bool,
+    reading: dict[str, Any],
+    labels: str | None,
     budget: float,
     threat_path: str | None,
+    norm: str | None,
     valid: str | None,
     valid_labels: str | None,
     test: str | None,
@@ -54,32 +59,35 @@ def harden(
     seed: int,
     as_json: bool,
     output: str | None,
-    **options: Any,
+    **rules: Any,
 ) -> None:
     """Make a model that is proven safe on more rows.
 
-    MODEL is a skops file, and TRAIN holds the labelled rows that it was fitted on. Prints clean,
+    MODEL is a model file, and TRAIN holds the labelled rows that it was fitted on. Prints clean,
     proven and attacked accuracy before and after.
     """
+    from standoff._cli.study import Study
+    from standoff._files.models import load_model
+    from standoff._files.writing import check_output
     from standoff._run.refits.training import Training
     from standoff._studies.hardening.harden import Accuracy, accuracy_of, hardened
 
-    files = model_path, train_path, options["labels"], threat_path
-    shared.check_output(output, *files, valid, valid_labels, test, test_labels)
-    rules = {name: options.pop(name) for name in ("norm", "bounds", "target")}
-    study = shared.Study(model_path, train_path, **options)
-    training = Training(study.model, *study.train, None, seed)
+    files = model_path, train_path, labels, threat_path, valid, valid_labels, test, test_labels
+    check_output(output, *files)
+    model = load_model(model_path, trust_pickle)
+    study = Study(model, train_path, labels, reading, threat_path, norm)
+    training = Training(model, *study.train, None, seed)
     checks = valid and study.labelled(valid, valid_labels, "--valid-labels")
     tests = test and training.held_out(*study.labelled(test, test_labels, "--test-labels"), "test")
     work = {"timeout": None if timeout == math.inf else timeout, "n_jobs": jobs}
-    threat, limits = study.threat(threat_path, **rules), {"max_loss": max_loss, "rounds": rounds}
+    threat, limits = study.threat(**rules), {"max_loss": max_loss, "rounds": rounds}
     found = hardened(training, threat, budget, checks, tell=tell, **limits, **work)
     study.save(found.model, output)
     before, after, rows = found.before, found.after, counted(found.rows, "validation row")
     if tests:
         before, after = (
-            accuracy_of(model, tests, budget, threat=found.threat, seed=seed, **work)
-            for model in (study.model, found.model)
+            accuracy_of(version, tests, budget, threat=found.threat, seed=seed, **work)
+            for version in (model, found.model)
         )
         rows = counted(len(tests), "test row")
     if as_json:

@@ -4,25 +4,27 @@ from typing import Any
 
 import click
 
-from standoff._cli import study as shared
+from standoff._cli import options
 from standoff._cli.delivery import deliver
 from standoff._core.errors import StandoffError
 
 
 @click.command()
-@shared.model_and_train
+@options.training_options
 @click.argument("data_path", metavar="DATA")
-@shared.train_options
-@shared.planting_options
-@click.option("--target", metavar="LABEL", help="Count only flips to this label.")
+@options.planting_options
 @click.option("--budget", type=int, metavar="N", help="Add at most N rows, and count the verdicts.")
 @click.option("--refits", default=40, metavar="N", help="The most for each row (default 40).")
-@shared.closing_options
-@click.option("-o", "--output", metavar="FILE", help="Save the result, for `standoff check`.")
+@options.seed_option
+@options.json_option
+@options.output_option("Save the result, for `standoff check`.")
 def poison(
     model_path: str,
     train_path: str,
     data_path: str,
+    trust_pickle: bool,
+    reading: dict[str, Any],
+    labels: str | None,
     threat_path: str | None,
     bounds: tuple[float, float] | None,
     plant: str | None,
@@ -33,17 +35,19 @@ def poison(
     seed: int,
     as_json: bool,
     output: str | None,
-    **columns: Any,
 ) -> None:
     """Find the fewest added training rows that flip each row.
 
-    MODEL is a skops file, and TRAIN holds the labelled rows that it was fitted on. DATA holds the
+    MODEL is a model file, and TRAIN holds the labelled rows that it was fitted on. DATA holds the
     rows to flip; it needs no labels.
     """
     import standoff
+    from standoff._cli.study import Study
+    from standoff._files.models import load_model
+    from standoff._files.writing import check_output
 
-    shared.check_output(output, model_path, train_path, data_path, columns["labels"], threat_path)
-    study = shared.Study(model_path, train_path, **columns)
+    check_output(output, model_path, train_path, data_path, labels, threat_path)
+    study = Study(load_model(model_path, trust_pickle), train_path, labels, reading, threat_path)
     try:
         data = study.read(data_path)
     except StandoffError as error:
@@ -56,7 +60,7 @@ def poison(
         *study.train,
         data.X,
         data.y,
-        threat=study.threat(threat_path, bounds=bounds, target=target),
+        threat=study.threat(bounds=bounds, target=target),
         label=study.spelled(plant),
         length=length,
         budget=budget,

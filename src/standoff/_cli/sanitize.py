@@ -5,44 +5,49 @@ from typing import Any
 
 import click
 
-from standoff._cli import study as shared
+from standoff._cli import options
 from standoff._cli.terminal import show
 from standoff._core.errors import listing
 
 
 @click.command()
-@shared.model_and_train
+@options.training_options
 @click.argument("valid_path", metavar="VALID")
-@shared.train_options
-@shared.valid_labels_option
+@options.valid_labels_option
 @click.option(
     "--max-fraction",
     default=0.25,
     metavar="F",
     help="The greatest share of TRAIN that may be flagged (default 0.25).",
 )
-@shared.closing_options
-@click.option("-o", "--output", metavar="FILE", help="Save the refitted model, as a skops file.")
+@options.seed_option
+@options.json_option
+@options.output_option("Save the refitted model, as a skops file.")
 def sanitize(
     model_path: str,
     train_path: str,
     valid_path: str,
+    trust_pickle: bool,
+    reading: dict[str, Any],
+    labels: str | None,
     valid_labels: str | None,
     max_fraction: float,
     seed: int,
     as_json: bool,
     output: str | None,
-    **columns: Any,
 ) -> None:
     """Flag the training rows that hurt, and refit without them.
 
-    MODEL is a skops file, TRAIN holds the labelled rows under suspicion, and VALID holds rows whose
+    MODEL is a model file, TRAIN holds the labelled rows under suspicion, and VALID holds rows whose
     labels are trusted. Rows are counted from 0.
     """
     import standoff
+    from standoff._cli.study import Study
+    from standoff._files.models import load_model
+    from standoff._files.writing import check_output
 
-    shared.check_output(output, model_path, train_path, valid_path, columns["labels"], valid_labels)
-    study = shared.Study(model_path, train_path, **columns)
+    check_output(output, model_path, train_path, valid_path, labels, valid_labels)
+    study = Study(load_model(model_path, trust_pickle), train_path, labels, reading)
     trusted = study.labelled(valid_path, valid_labels, "--valid-labels")
     found = standoff.sanitize(
         study.model, *study.train, *trusted, max_fraction=max_fraction, seed=seed

@@ -13,9 +13,10 @@ from standoff._cli.validation import Folds
 from standoff._core.errors import StandoffError, listing
 from standoff._core.mail import MailText
 from standoff._core.word_counter import WordCounter
+from standoff._files.data import Data
 from standoff._files.labels import meaning
 from standoff._files.models import save_model
-from standoff._files.texts import TextData, labelled_mail, read_texts
+from standoff._files.texts import labelled_mail, read_texts
 
 _WORDS_SHOWN = 10
 _MOST_PLAIN_WORDS = 10_000  # a smaller model keeps to scikit-learn's own types
@@ -23,7 +24,7 @@ _MOST_PLAIN_WORDS = 10_000  # a smaller model keeps to scikit-learn's own types
 
 def training_texts(
     train: str | None, ham: Sequence[str], spam: Sequence[str], **columns: Any
-) -> TextData:
+) -> Data:
     if ham or spam:
         if train is not None or not (ham and spam) or any(columns.values()):
             raise StandoffError("Give both --spam and --ham, and then no TRAIN and no columns.")
@@ -44,7 +45,7 @@ def training_texts(
     return data
 
 
-def fit_spam(data: TextData, seed: int, output: str) -> None:
+def fit_spam(data: Data, seed: int, output: str) -> None:
     assert data.y is not None
     steps, vectoriser, y = [MailText()] * data.mail, CountVectorizer(), data.y
     try:
@@ -54,8 +55,6 @@ def fit_spam(data: TextData, seed: int, output: str) -> None:
     except ValueError:
         raise StandoffError("The texts hold no words. Name their column with --text.") from None
     bayes = MultinomialNB(alpha=1.0).fit(counts, y)
-    # skops writes a file for each NumPy number, and plain text for a Python one.
-    vectoriser.vocabulary_ = {word: int(place) for word, place in vectoriser.vocabulary_.items()}
     if len(vectoriser.vocabulary_) > _MOST_PLAIN_WORDS:
         vectoriser.__class__ = WordCounter
     save_model(make_pipeline(*steps, vectoriser, bayes), output)

@@ -5,6 +5,7 @@ import time
 
 import click
 
+from standoff._cli import options
 from standoff._core.errors import StandoffError
 
 
@@ -18,7 +19,7 @@ from standoff._core.errors import StandoffError
     metavar="S",
     help="Seconds before giving up (default 60), or inf.",
 )
-@click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
+@options.jobs_option
 def verify(network_path: str, property_path: str, timeout: float, jobs: int) -> None:
     """Decide a VNN-LIB property of an ONNX network. Either file may be gzipped.
 

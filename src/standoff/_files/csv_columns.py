@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._files.csv_layout import Layout
+from standoff._files.formulas import unguarded
 
 
 def column_position(label: str, layout: Layout) -> int:
@@ -26,7 +27,7 @@ def named(name: str, names: list[str]) -> int | None:
     if name in names:
         return names.index(name)
     # LightGBM keeps its names with `_` for each space.
-    words = [text.lower().replace("_", " ").split() for text in (*names, name)]
+    words = [unguarded(text).lower().replace("_", " ").split() for text in (*names, name)]
     near = [k for k in range(len(names)) if words[k] == words[-1]]
     return near[0] if len(near) == 1 else None
 

@@ -24,6 +24,7 @@ class Data:
     y: np.ndarray | None
     first_index: int | None = None  # of a LIBSVM file's first column
     shape: tuple[int, ...] | None = None  # of one row, as the file has it
+    mail: bool = False  # X is a list of raw messages
 
 
 def read_data(

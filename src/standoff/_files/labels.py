@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError, listing
+from standoff._files.formulas import unguarded
 
 
 def natural_labels(labels: np.ndarray) -> np.ndarray:
@@ -69,7 +70,7 @@ def meaning(label: Any) -> Hashable:
     """Make 1, 1.0, "1", "+1", True and "TRUE" equal, and ignore case and a final full stop."""
     value = _number_or_text(label)
     if isinstance(value, str):
-        value = unicodedata.normalize("NFKC", value).strip().casefold().removesuffix(".")
+        value = unicodedata.normalize("NFKC", unguarded(value)).strip().casefold().removesuffix(".")
     return {"true": 1, "false": 0}.get(value, value)
 
 

@@ -20,15 +20,19 @@ from standoff._readers.trees.nodes import require_sound
 _LIBRARIES = ("xgboost", "lightgbm")
 
 
+def is_booster(content: bytes) -> bool:
+    return re.match(rb"\s*(\{|tree\s)", content) is not None
+
+
 def parse_booster(content: bytes) -> Any:
     """Return the classifier in XGBoost's JSON or binary JSON, or in LightGBM's text."""
     if re.match(rb"\{[iUIlL]", content):
         return _load_xgboost(content, ubjson.decoded(content))
-    text = "\n".join(line.rstrip() for line in content.decode("utf-8-sig").splitlines()).lstrip()
+    text = "\n".join(line.rstrip() for line in content.decode("utf-8").splitlines()).lstrip()
     if text.startswith("{"):
         return _load_xgboost(text.encode(), json.loads(text))
     if not text.startswith("tree\n"):
-        raise _not_a_model()
+        raise not_a_model()
     # The sizes are offsets in bytes, which other line ends make wrong. The library can do without.
     text = re.sub(r"\ntree_sizes=.*", "", text).rstrip() + "\n"
     _check_lightgbm(text)
@@ -61,7 +65,7 @@ def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
             waiting.extend(value)
 
 
-def _not_a_model() -> StandoffError:
+def not_a_model() -> StandoffError:
     return StandoffError(
         "It is not a model that standoff reads. Give a file from `standoff fit`, skops.io.dump, "
         "or the save_model of XGBoost or LightGBM. What dump_model writes cannot be loaded."
@@ -70,7 +74,7 @@ def _not_a_model() -> StandoffError:
 
 def _load_xgboost(content: bytes, document: dict[str, Any]) -> Any:
     if "learner" not in document:
-        raise _not_a_model()
+        raise not_a_model()
     _check_xgboost(document)
     xgboost = extra("xgboost", "xgboost")
     labelled = as_classifier(xgboost.Booster(model_file=bytearray(content)))

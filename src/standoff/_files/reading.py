@@ -1,5 +1,6 @@
 """Opening files that may be damaged, or far larger than they look."""
 
+import codecs
 import gzip
 import io
 import os
@@ -42,22 +43,22 @@ def reading(path: FilePath, kind: str) -> Iterator[None]:
 
 
 def read_bytes(path: FilePath) -> bytes:
-    """Return what a file or pipe holds, unpacked if it is gzip."""
+    """Return what a file or pipe holds, unpacked if it is gzip, less any byte-order mark."""
     with open(path, "rb") as stream:
         _check_size(os.fstat(stream.fileno()).st_size)
         content = _read_up_to(stream, MOST_BYTES)
     _check_size(len(content))
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    with gzip.GzipFile(fileobj=io.BytesIO(content)) as packed:
-        unpacked = _read_up_to(packed, _most_unpacked(len(content)))
-    _check_unpacked(len(unpacked), len(content))
-    return unpacked
+    if content.startswith(b"\x1f\x8b"):
+        size = len(content)
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as packed:
+            content = _read_up_to(packed, _most_unpacked(size))
+        check_unpacked(len(content), size)
+    return content.removeprefix(codecs.BOM_UTF8)
 
 
 def check_archive(archive: ZipFile, size: int) -> None:
     """Refuse a zip file of `size` bytes that unpacks to too much, before unpacking any."""
-    _check_unpacked(unpacked_size(archive), size)
+    check_unpacked(unpacked_size(archive), size)
 
 
 def unpacked_size(archive: ZipFile) -> int:
@@ -96,7 +97,7 @@ def _most_unpacked(size: int) -> int:
     return max(size, min(MOST_BYTES, _ALWAYS_UNPACKED + _MOST_COMPRESSION * size))
 
 
-def _check_unpacked(unpacked: int, size: int) -> None:
+def check_unpacked(unpacked: int, size: int) -> None:
     if unpacked > (most := _most_unpacked(size)):
         raise StandoffError(
             f"It unpacks to more than {most >> 20:,} MiB, the limit for a file of its size. "

@@ -4,14 +4,13 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from standoff._core.errors import StandoffError
-from standoff._files.data import as_labels, parse_labels
+from standoff._files.data import Data, as_labels, parse_labels
 from standoff._files.mail import is_mail, is_message_file, parse_mail, read_mail
 from standoff._files.reading import FilePath, read_bytes, reading
 from standoff._files.text_table import parse_text_table
@@ -19,13 +18,6 @@ from standoff._files.text_table import parse_text_table
 HAM, SPAM = "ham", "spam"
 
 _SPAM_NAME = re.compile(r"(?<!no)(?<!no[nt_ -])(?<!no[nt][_ -])spam|junk", re.IGNORECASE)
-
-
-@dataclass(frozen=True, eq=False)
-class TextData:
-    X: list[str]
-    y: np.ndarray | None
-    mail: bool  # the texts are raw messages
 
 
 def looks_like_mail(path: FilePath) -> bool:
@@ -44,7 +36,7 @@ def read_texts(
     text: Sequence[str] = (),
     encoding: str | None = None,
     model: Any = None,
-) -> TextData:
+) -> Data:
     """Read a table of texts, a file with one on each line, an mbox file, a message or a folder.
 
     label, text: the columns of a table that hold the labels and the texts.
@@ -63,17 +55,17 @@ def read_texts(
     else:
         with reading(path, "a table of texts, or mail"):
             if is_mail(content := read_bytes(path)):
-                data = TextData(parse_mail(content), None, True)
+                data = Data(parse_mail(content), None, mail=True)
             else:
                 is_plain = ".txt" in Path(path).suffixes
                 table = _decoded(content, encoding), label, text[0] if text else None
-                data = TextData(*parse_text_table(*table, known, is_plain), False)
+                data = Data(*parse_text_table(*table, known, is_plain))
     if data.mail and (label is not None or text):
         raise StandoffError(f"{path} is mail, which has no columns. Drop --label and --text.")
     with reading(labels or path, "a list of labels"):
         y = data.y if labels is None else parse_labels(read_bytes(labels), len(data.X))
-        return TextData(
-            data.X, None if y is None else as_labels(y, len(data.X), classes), data.mail
+        return Data(
+            data.X, None if y is None else as_labels(y, len(data.X), classes), mail=data.mail
         )
 
 
@@ -96,14 +88,14 @@ def _decoded(content: bytes, encoding: str | None) -> str:
     return decoded
 
 
-def _sorted_mail(folder: Path, labelled: bool) -> TextData:
+def _sorted_mail(folder: Path, labelled: bool) -> Data:
     """Read a folder. Where it holds folders or mbox files named as spam, the others are ham."""
     with reading(folder, "mail"):
         parts = sorted(part for part in folder.iterdir() if is_message_file(part.name))
         parts = [part for part in parts if not part.is_dir() or any(part.iterdir())]
     is_spam = [bool(_SPAM_NAME.search(part.name)) for part in parts]
     if not (labelled and any(is_spam) and not all(is_spam)):
-        return TextData(read_mail(folder), None, True)
+        return Data(read_mail(folder), None, mail=True)
     kept = [
         (part, spam)
         for part, spam in zip(parts, is_spam, strict=True)
@@ -112,9 +104,9 @@ def _sorted_mail(folder: Path, labelled: bool) -> TextData:
     return labelled_mail(*([part for part, spam in kept if spam == side] for side in (False, True)))
 
 
-def labelled_mail(ham: Sequence[FilePath], spam: Sequence[FilePath]) -> TextData:
+def labelled_mail(ham: Sequence[FilePath], spam: Sequence[FilePath]) -> Data:
     """Read the messages of each class."""
     good, bad = (
         [message for path in paths for message in read_mail(path)] for paths in (ham, spam)
     )
-    return TextData(good + bad, np.repeat([HAM, SPAM], [len(good), len(bad)]), True)
+    return Data(good + bad, np.repeat([HAM, SPAM], [len(good), len(bad)]), mail=True)

@@ -1,0 +1,75 @@
+"""The data files and the threat of a command, read as its model needs them."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from standoff._core.errors import StandoffError, plain
+from standoff._core.mail import MailText
+from standoff._core.threat import WORDS, Threat
+from standoff._files.data import Data, read_data
+from standoff._files.labels import matched_label
+from standoff._files.texts import looks_like_mail, read_texts
+from standoff._files.threats import names_words, read_threat
+from standoff._readers.text.tokens import first_steps
+
+
+class Inputs:
+    """A model and its first data file, `data`. Other files are read in the same way."""
+
+    def __init__(
+        self,
+        model: Any,
+        path: str,
+        labels: str | None,
+        reading: dict[str, Any],
+        threat_path: str | None = None,
+        norm: str | None = None,
+    ) -> None:
+        self.model, self._reading, self._threat_path, self._norm = model, reading, threat_path, norm
+        self._is_text = self._takes_texts(path)
+        self.data = self.read(path, labels)
+
+    def read(self, path: str, labels: str | None = None, **changes: Any) -> Data:
+        read: Any = read_texts if self._is_text else read_data
+        return read(path, labels=labels, model=self.model, **self._reading | changes)
+
+    def spelled(self, label: Any) -> Any:
+        """Return the model's class that a label on the command line stands for."""
+        classes = [plain(name) for name in getattr(self.model, "classes_", ())]
+        return None if label is None else matched_label(label, classes)
+
+    def threat(self, **options: Any) -> Threat:
+        """Return the file's threat, with the options that were given in place of its keys."""
+        X, path = self.data.X, self._threat_path
+        if self._is_text:
+            threat = Threat(WORDS) if path is None else read_threat(path, None)
+            threat = replace(threat, mail=True) if self._decodes_mail() else threat
+        else:
+            columns = list(X.columns) if hasattr(X, "columns") else range(prod(X.shape[1:]))
+            threat = Threat() if path is None else read_threat(path, columns)
+        options["norm"] = self._norm
+        threat = replace(threat, **{k: v for k, v in options.items() if v is not None})
+        return replace(threat, target=self.spelled(threat.target))
+
+    def _takes_texts(self, path: str) -> bool:
+        """Go by the model, the threat or, for a program, the data."""
+        takes_columns = hasattr(self.model, "n_features_in_")
+        worded = self._threat_path is not None and names_words(self._threat_path)
+        if worded or (self._norm or "").lower() == WORDS:
+            if takes_columns:
+                raise StandoffError(
+                    'The norm "words" needs a model that takes texts, but this one takes columns. '
+                    "Choose another norm, or fit a filter with `standoff fit spam`."
+                )
+            return True
+        if hasattr(self.model, "predict"):
+            return bool(first_steps(self.model)) and not takes_columns
+        return looks_like_mail(path)
+
+    def _decodes_mail(self) -> bool:
+        # A pipeline that reads mail raw is given words at its very end, where they can be counted.
+        return self.data.mail and (
+            not hasattr(self.model, "predict")
+            or any(type(step) is MailText for step in first_steps(self.model))
+        )
