@@ -1,43 +1,30 @@
 """`standoff measure`."""
 
 import math
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import click
 
+from standoff._cli import options
 from standoff._cli.black_box import open_model, program_options
 from standoff._cli.delivery import print_result
 from standoff._cli.gate import gate_of
 from standoff._cli.long_runs import connected, resumable
-from standoff._cli.options import encoding_option, label_option, labels_option, text_option
 from standoff._cli.terminal import counted, tell
-from standoff._core.errors import StandoffError, plain
+from standoff._core.errors import StandoffError
 
 
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data_path", metavar="DATA")
-@label_option
-@labels_option
-@text_option
-@encoding_option
-@click.option(
-    "--threat",
-    "threat_path",
-    metavar="FILE",
-    help="A TOML file of the changes allowed. The next three options replace its keys.",
-)
-@click.option("--norm", metavar="NORM", help="l2 (the default), l1, linf, l0, patch or words.")
-@click.option("--bounds", type=(float, float), metavar="LOW HIGH", help="Keep every column inside.")
-@click.option("--target", metavar="LABEL", help="Count only flips to this label.")
-@click.option(
-    "--threshold",
-    type=float,
-    metavar="T",
-    help="Two classes: predict the second where its probability (else its score) is at least T.",
-)
+@options.trust_option
+@options.reading_options
+@options.labels_option
+@options.threat_option
+@options.norm_option
+@options.bounds_option
+@options.target_option
+@options.threshold_option
 @click.option(
     "--budget",
     type=float,
@@ -67,23 +54,17 @@ from standoff._core.errors import StandoffError, plain
 )
 @click.option("--starts", metavar="FILE", help="More rows for that search to start from.")
 @program_options
-@click.option("--jobs", default=-1, metavar="N", help="Threads (default: one per core).")
+@options.jobs_option
 @click.option("--scheduler", metavar="ADDRESS", help="Share the rows out on this Dask cluster.")
-@click.option("--seed", default=0, metavar="N", help="The seed of random searches (default 0).")
-@click.option("--json", "as_json", is_flag=True, help="Print every row, as JSON.")
-@click.option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    help="Save the result as it grows. The same command goes on from that file.",
-)
+@options.seed_option
+@options.json_option
+@options.output_option("Save the result as it grows. The same command goes on from that file.")
 def measure(
     model_path: str,
     data_path: str,
-    label: str | None,
+    trust_pickle: bool,
+    reading: dict[str, Any],
     labels: str | None,
-    text: tuple[str, ...],
-    encoding: str | None,
     threat_path: str | None,
     norm: str | None,
     bounds: tuple[float, float] | None,
@@ -95,7 +76,7 @@ def measure(
     timeout: float,
     queries: int,
     starts: str | None,
-    program: dict[str, Any] | None,
+    program: dict[str, Any],
     jobs: int,
     scheduler: str | None,
     seed: int,
@@ -104,37 +85,22 @@ def measure(
 ) -> None:
     """Find the smallest change that flips each row.
 
-    MODEL is a skops, ONNX, XGBoost or LightGBM file or, with --program, a command. DATA is CSV,
-    TSV, LIBSVM, IDX, .npy or .npz, in the units that the model was fitted on; or, for a model of
-    texts, a table of them, an mbox file or a folder of mail. True labels are optional: they mark
-    misclassified rows as broken.
+    MODEL is a skops, ONNX, XGBoost or LightGBM file or, with --program, a command. DATA is a
+    table (CSV, TSV, Excel or Parquet), a folder of images, or LIBSVM, IDX, .npy or .npz, in the
+    units that the model was fitted on; or, for a model of texts, a table of them, an mbox file or
+    a folder of mail. True labels are optional: they mark misclassified rows as broken.
     """
     import standoff
-    from standoff._cli.texts import takes_texts, text_threat
-    from standoff._files.data import read_data
-    from standoff._files.labels import matched_label
-    from standoff._files.texts import read_texts
-    from standoff._files.threats import read_threat
+    from standoff._cli.inputs import Inputs
     from standoff._files.writing import check_output
     from standoff._run.searching import CUT_SHORT
 
     gate = gate_of(budget, min_safe, strict)
-    if output is not None:
-        check_output(output, model_path, data_path, labels, threat_path, starts)
-    model = open_model(model_path, program)
-    worded = takes_texts(model, data_path, norm, threat_path)
-    read: Any = partial(read_texts, encoding=encoding) if worded else read_data
-    data = read(data_path, label=label, labels=labels, text=text, model=model)
-    if worded:
-        threat = text_threat(model, data, threat_path)
-    else:
-        columns = list(data.X.columns) if hasattr(data.X, "columns") else range(data.X.shape[1])
-        threat = standoff.Threat() if threat_path is None else read_threat(threat_path, columns)
-    threat = replace(threat, **_given(norm=norm, bounds=bounds, target=target))
-    if threat.target is not None:
-        classes = [plain(name) for name in getattr(model, "classes_", ())]
-        threat = replace(threat, target=matched_label(threat.target, classes))
-    more_rows = None if starts is None else read(starts, label=label, text=text, model=model).X
+    check_output(output, model_path, data_path, labels, threat_path, starts)
+    model = open_model(model_path, program, trust_pickle)
+    inputs = Inputs(model, data_path, labels, reading, threat_path, norm)
+    data, threat = inputs.data, inputs.threat(bounds=bounds, target=target)
+    more_rows = None if starts is None else inputs.read(starts).X
     with connected(scheduler) as client, resumable(output):
         result = standoff.measure(
             model,
@@ -159,7 +125,3 @@ def measure(
         raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")
     if outcome is not None and not outcome.passed:
         click.get_current_context().exit(1)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}

@@ -17,6 +17,7 @@ from standoff._core.result import EVIDENCE, STATUSES, Result
 from standoff._core.texts import Texts
 from standoff._core.threat import WORDS, Threat
 from standoff._files.encoding import decode, encode
+from standoff._files.export import export, is_export
 from standoff._files.poisonings import kind_of, row_shaped_witness
 from standoff._files.reading import FilePath, reading, unpacked_size
 from standoff._files.writing import replacing
@@ -28,11 +29,16 @@ _RECORDS = {"threat": Threat, "_certificates": Certificates, "_origin": Origin}
 
 
 def save(result: Result, path: FilePath) -> None:
-    """Write a result, with its rows, witnesses and proofs. If that fails, `path` is untouched."""
+    """Write a result, with its rows, witnesses and proofs. If that fails, `path` is untouched.
+
+    A path that ends in .csv, .tsv, .xlsx or .parquet gets a table of the rows and witnesses.
+    """
     if not isinstance(result, Result):
         raise StandoffError(
             f"save takes a Result and then a path, but was first given a {type(result).__name__}."
         )
+    if is_export(path):
+        return export(result, path)
     with replacing(path) as stream, ZipFile(stream, "w") as archive:
         manifest = {"format": _FORMAT, "version": _VERSION, "result": _fields(result, archive)}
         # A bare ZipInfo has a fixed date, so that equal results give equal files.
@@ -41,6 +47,11 @@ def save(result: Result, path: FilePath) -> None:
 
 def load(path: FilePath) -> Result:
     """Read a result that `save` wrote. This runs nothing from the file, and proves nothing."""
+    if is_export(path):
+        raise StandoffError(
+            f"{path} is named as an export, which is no result file: it holds no threat or proofs. "
+            "Save the result under a name such as run.standoff, and give that."
+        )
     with reading(path, "a standoff result"), ZipFile(path) as archive:
         if _MANIFEST not in archive.namelist():
             raise StandoffError(

@@ -23,8 +23,10 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         os.replace(draft, target)
 
 
-def check_output(path: FilePath, *inputs: FilePath | None) -> None:
+def check_output(path: FilePath | None, *inputs: FilePath | None) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
+    if path is None:
+        return
     with _draft(path) as (_, target):
         for source in filter(None, inputs):
             if target.exists() and os.path.exists(source) and target.samefile(source):
