@@ -68,8 +68,6 @@ def test_a_table_is_measured_and_checked_under_a_threat_file():
 
 def test_folders_and_mbox_files_give_the_same_filter(monkeypatch):
     assert read_mail("mail/spam") == read_mail("spam.mbox")
-    Path("old.mbox").write_bytes(Path("spam.mbox").read_bytes().replace(b"\n", b"\r"))
-    assert read_mail("old.mbox") == read_mail("spam.mbox")
     from_folders = run("fit spam mail -o model")
     monkeypatch.setattr(spam, "_MOST_PLAIN_WORDS", 5)
     assert run("fit spam --spam spam.mbox --ham ham.mbox -o model") == from_folders
@@ -127,7 +125,7 @@ def test_a_file_with_no_columns_has_a_text_on_each_line():
 
 def test_another_encoding_is_pointed_out():
     Path("table").write_text(FRAME.to_csv(index=False), "cp1252")
-    with pytest.warns(UserWarning, match="--encoding"):
+    with pytest.raises(StandoffError, match="--encoding"):
         read_texts("table", label="kind")
     assert read_texts("table", label="kind", encoding="cp1252").X == TEXTS
     Path("table").write_text(FRAME.to_csv(index=False), "utf-16")

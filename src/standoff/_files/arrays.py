@@ -39,8 +39,7 @@ def parse_npz(content: bytes, label: str | None) -> tuple[np.ndarray, np.ndarray
         members = archive.namelist()
         if not members or not all(member.endswith(".npy") for member in members):
             raise StandoffError(
-                "It is a zip file, such as a workbook or a model, but not .npz data. "
-                "Unpack it, or save the table as CSV."
+                "It is a zip file, but neither a workbook nor .npz data. Unpack it."
             )
         names = [member.removesuffix(".npy") for member in members]
         if label is None:

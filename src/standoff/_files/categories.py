@@ -11,7 +11,7 @@ import pandas as pd
 
 from standoff._core.errors import listing
 from standoff._core.space import Categories
-from standoff._files.csv_layout import MISSING, is_number
+from standoff._files.cells import MISSING, is_number
 from standoff._files.labels import look_alikes, meaning
 
 

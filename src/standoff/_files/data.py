@@ -1,18 +1,22 @@
 """Rows and labels from a data file, whose format is told by its content and not its name."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from standoff._core.errors import StandoffError
 from standoff._files.arrays import is_array, parse_array, parse_npz
-from standoff._files.csv_table import parse_table
+from standoff._files.delimited import lines_of, number_grid
 from standoff._files.expected import Expected, expected_by
+from standoff._files.grids import stored_grid
+from standoff._files.images import holds_images, read_images
 from standoff._files.labels import matched_labels, natural_labels
 from standoff._files.libsvm import is_libsvm, parse_libsvm
-from standoff._files.reading import FilePath, check_cells, read_bytes, reading
+from standoff._files.reading import ZIP_START, FilePath, as_utf8, check_cells, read_bytes, reading
+from standoff._files.table import parse_table
 
 # `standoff fit` sets this attribute on a model, so that later files are counted as its own was.
 FIRST_INDEX_ATTRIBUTE = "libsvm_first_index_"
@@ -20,11 +24,12 @@ FIRST_INDEX_ATTRIBUTE = "libsvm_first_index_"
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    X: Any  # a float matrix; a DataFrame given names or text; CSR for a large LIBSVM file
+    X: Any  # a float matrix; a DataFrame given names or text; CSR for large LIBSVM; texts
     y: np.ndarray | None
     first_index: int | None = None  # of a LIBSVM file's first column
     shape: tuple[int, ...] | None = None  # of one row, as the file has it
     mail: bool = False  # X is a list of raw messages
+    names: list[str] | None = None  # of the files, where each holds one row
 
 
 def read_data(
@@ -33,47 +38,87 @@ def read_data(
     label: str | None = None,
     labels: FilePath | None = None,
     text: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+    pixels: tuple[float, float] | None = None,
     model: Any = None,
 ) -> Data:
-    """Read CSV, TSV, LIBSVM, IDX, .npy or .npz, with gzip or without. Values are never rescaled.
+    """Read a table, images, LIBSVM, IDX, .npy or .npz. A file may be gzipped.
 
     label: the column, or the array of an .npz file, that holds the labels.
     labels: a file that holds them instead.
     text: columns of a table that hold categories, however much they look like numbers.
+    sheet, encoding: of a workbook; of a text file, if it is not UTF-8.
+    pixels: the values of black and white in images. No other values are ever rescaled.
     model: a fitted model, whose columns and classes the rows and labels are matched to.
     """
+    check_one_source(label, labels)
+    expected, wanted = expected_by(model), [*([label] if label else []), *text]
+    with reading(path, "a table, or LIBSVM, IDX, .npy or .npz data"):
+        if os.path.isdir(path) or holds_images(path):
+            if wanted:
+                raise StandoffError("Images have no columns. Drop --label and --text.")
+            X, y, names = read_images(path, pixels, model)
+            data = Data(X, y, names=names)
+        elif pixels is not None:
+            raise StandoffError("It is no folder of images, and is not rescaled. Drop --pixels.")
+        elif grid := stored_grid(
+            content := read_bytes(path), sheet, wanted + (expected.names or [])
+        ):
+            data = Data(*parse_table(grid, label, text, expected))
+        else:
+            data = _parse(content, label, text, encoding, expected, model)
+        X, shape = expected.typed(_as_rows(data.X, expected)), data.X.shape[1:]
+        if hasattr(model, "shaped"):
+            X = model.shaped(X, shape)
+        elif hasattr(model, "forward") and len(shape) > 1:  # a PyTorch module, from a pickle
+            X = X.reshape(-1, *shape)
+    return with_labels(replace(data, X=X, shape=shape), X.shape[0], path, labels, encoding, model)
+
+
+def check_one_source(label: str | None, labels: FilePath | None) -> None:
     if label is not None and labels is not None:
         raise StandoffError("Give --label or --labels, not both.")
-    expected = expected_by(model)
-    with reading(path, "CSV, LIBSVM, IDX, .npy or .npz data"):
-        data = _parse(read_bytes(path), label, text, expected, model)
-        X = expected.typed(_as_rows(data.X, expected))
-        X = model.shaped(X, data.X.shape[1:]) if hasattr(model, "shaped") else X
+
+
+def with_labels(
+    data: Data, rows: int, path: FilePath, labels: FilePath | None, encoding: str | None, model: Any
+) -> Data:
+    """Spell the labels, which are those of the file `labels` if there is one, as the model does."""
     with reading(labels or path, "a list of labels"):
-        y = data.y if labels is None else parse_labels(read_bytes(labels), X.shape[0])
-        if y is not None:
-            y = as_labels(y, X.shape[0], getattr(model, "classes_", None))
-    return Data(X, y, data.first_index, data.X.shape[1:])
+        y = data.y if labels is None else _parse_labels(read_bytes(labels), rows, encoding)
+        if y is None:
+            return data
+        if y.shape not in ((rows,), (rows, 1)):
+            found = f"{len(y):,} labels" if y.ndim == 1 else f"labels of the shape {y.shape}"
+            raise StandoffError(f"It has {found} for {rows:,} rows. Give one label for each row.")
+        if (classes := getattr(model, "classes_", None)) is None:
+            return replace(data, y=natural_labels(y.ravel()))
+        return replace(data, y=matched_labels(y.ravel(), classes))
 
 
 def _parse(
-    content: bytes, label: str | None, text: Sequence[str], expected: Expected, model: Any
+    content: bytes,
+    label: str | None,
+    text: Sequence[str],
+    encoding: str | None,
+    expected: Expected,
+    model: Any,
 ) -> Data:
-    is_zip = content.startswith(b"PK\x03\x04")
-    if text and (is_zip or is_array(content) or is_libsvm(content)):
-        raise StandoffError("It is not CSV or TSV, so it holds only numbers. Drop --text.")
+    is_zip = content.startswith(ZIP_START)
+    if not (is_zip or is_array(content) or is_libsvm(content := as_utf8(content, encoding))):
+        return Data(*parse_table(number_grid(content), label, text, expected))
+    if text:
+        raise StandoffError("It is no table, so it holds only numbers. Drop --text.")
     if is_zip:
         return Data(*parse_npz(content, label))
     if is_array(content):
         if label is not None:
             raise StandoffError("It is one array. Give its labels as a file, with --labels.")
         return Data(parse_array(content), None)
-    if is_libsvm(content):
-        if label is not None:
-            raise StandoffError("It is LIBSVM, whose lines start with the label. Drop --label.")
-        first_index = getattr(model, FIRST_INDEX_ATTRIBUTE, None)
-        return Data(*parse_libsvm(content, expected.width, first_index))
-    return Data(*parse_table(content, label, text, expected))
+    if label is not None:
+        raise StandoffError("It is LIBSVM, whose lines start with the label. Drop --label.")
+    return Data(*parse_libsvm(content, expected.width, getattr(model, FIRST_INDEX_ATTRIBUTE, None)))
 
 
 def _as_rows(X: Any, expected: Expected) -> Any:
@@ -94,17 +139,15 @@ def _as_rows(X: Any, expected: Expected) -> Any:
     return X
 
 
-def parse_labels(content: bytes, rows: int) -> np.ndarray:
+def _parse_labels(content: bytes, rows: int, encoding: str | None) -> np.ndarray:
     if is_array(content):
         return parse_array(content)
-    lines = [line.strip(' \t"') for line in content.decode("utf-8-sig").splitlines()]
+    if (grid := stored_grid(content, None, ())) is None:
+        lines = [line.strip(' \t\n"') for line in lines_of(as_utf8(content, encoding))]
+    elif all(len(cells) == 1 for _, cells in grid.rows(())):
+        lines = [cell.strip() for _, (cell,) in grid.rows(())]
+    else:
+        raise StandoffError("It has more than one column. Give a file of the labels alone.")
     lines = [line for line in lines if line]
     has_header = len(lines) == rows + 1 and lines[0] not in lines[1:]
     return np.array(lines[has_header:], object)
-
-
-def as_labels(y: np.ndarray, rows: int, classes: np.ndarray | None) -> np.ndarray:
-    if y.shape not in ((rows,), (rows, 1)):
-        found = f"{len(y):,} labels" if y.ndim == 1 else f"labels of the shape {y.shape}"
-        raise StandoffError(f"It has {found} for {rows:,} rows. Give one label for each row.")
-    return natural_labels(y.ravel()) if classes is None else matched_labels(y.ravel(), classes)

@@ -19,7 +19,7 @@ _MOST_DENSE_CELLS = 1 << 26
 
 def is_libsvm(content: bytes) -> bool:
     """Say whether an early line starts with a label and an `index:value` pair."""
-    return _ROW.search(_without_mark(content[: 1 << 16])) is not None
+    return _ROW.search(content[: 1 << 16]) is not None
 
 
 def parse_libsvm(
@@ -31,7 +31,7 @@ def parse_libsvm(
     where they are known. Rows are dense unless that takes much memory, since a k-d or ball tree
     refuses sparse ones.
     """
-    lines = _without_mark(content).splitlines()
+    lines = content.splitlines()
     if (parsed := _parse_lines(lines)) is None:
         raise _first_fault(lines)
     rows, labels = parsed
@@ -57,10 +57,6 @@ def parse_libsvm(
     shape = (len(labels), width)
     rows = sparse.csr_matrix((rows.data, rows.indices - first_index, rows.indptr), shape)
     return rows.toarray() if len(labels) * width <= _MOST_DENSE_CELLS else rows, labels, first_index
-
-
-def _without_mark(content: bytes) -> bytes:
-    return content.removeprefix(b"\xef\xbb\xbf")
 
 
 def _parse_lines(lines: list[bytes]) -> tuple[Any, np.ndarray] | None:

@@ -6,25 +6,24 @@ from pathlib import Path
 
 from standoff._core.errors import StandoffError
 from standoff._core.mail import from_bytes
-from standoff._files.reading import MOST_BYTES, FilePath, read_bytes, reading
+from standoff._files.reading import MOST_BYTES, FilePath, is_clutter, read_bytes, reading
 
 _MOST_MESSAGES = 1_000_000
 # As `mailbox.mbox` does, which can read neither a pipe nor gzip. A date tells this line from prose.
 _SEPARATOR = re.compile(rb"^(?=From \S* .*\d:\d\d)", re.MULTILINE)
 _HEADER = re.compile(rb"[A-Za-z][\w.-]*:")
 _USUAL_HEADER = re.compile(rb"^(from|to|subject|date|received|message-id):", re.I | re.MULTILINE)
-_NOT_MAIL = re.compile(r"\..*|cmds|dovecot.*|courier.*|maildirfolder|thumbs\.db|desktop\.ini", re.I)
-_MARK = b"\xef\xbb\xbf"
+_NOT_MAIL = re.compile(r"cmds|dovecot.*|courier.*|maildirfolder", re.I)
 
 
 def is_mail(content: bytes) -> bool:
-    start = content[:8192].removeprefix(_MARK).lstrip().replace(b"\r", b"\n")
+    start = content[:8192].lstrip()
     return bool(_SEPARATOR.match(start) or (_HEADER.match(start) and _USUAL_HEADER.search(start)))
 
 
 def is_message_file(name: str) -> bool:
     """Tell mail from what mail programs and file browsers leave beside it."""
-    return not _NOT_MAIL.fullmatch(name)
+    return not (is_clutter(name) or _NOT_MAIL.fullmatch(name))
 
 
 def read_mail(path: FilePath) -> list[str]:
@@ -41,11 +40,8 @@ def read_mail(path: FilePath) -> list[str]:
 
 
 def parse_mail(content: bytes) -> list[str]:
-    if b"\n" not in content:  # Old Mac programs end lines with a carriage return.
-        content = content.replace(b"\r", b"\n")
-    start = content.removeprefix(_MARK).lstrip()
-    if not _SEPARATOR.match(start):
-        return [from_bytes(content.removeprefix(_MARK))]
+    if not _SEPARATOR.match(start := content.lstrip()):
+        return [from_bytes(content)]
     # An empty line ends each message of an mbox, and is no part of it.
     return [from_bytes(_without_last_empty_line(raw)) for raw in _SEPARATOR.split(start)[1:]]
 

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -15,10 +16,12 @@ from standoff._core.errors import StandoffError
 
 FilePath = str | os.PathLike[str]
 
+ZIP_START = b"PK\x03\x04"
 MOST_BYTES = 2 << 30
 MOST_CELLS = 1 << 27
 _ALWAYS_UNPACKED = 64 << 20
 _MOST_COMPRESSION = 250
+_CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
 @contextmanager
@@ -32,7 +35,8 @@ def reading(path: FilePath, kind: str) -> Iterator[None]:
         raise StandoffError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise StandoffError(
-            f"{path} is not {kind}, or holds text that is not UTF-8. Save it again, as UTF-8."
+            f"{path} is not {kind}, or holds text that is not UTF-8. Save it again, as UTF-8. "
+            "For a data file, you can also name its encoding: --encoding utf-16, say, or cp1252."
         ) from None
     # The parsers of zip, gzip, JSON, .npy and skops raise a dozen types on damaged bytes.
     except Exception as error:
@@ -54,6 +58,20 @@ def read_bytes(path: FilePath) -> bytes:
             content = _read_up_to(packed, _most_unpacked(size))
         check_unpacked(len(content), size)
     return content.removeprefix(codecs.BOM_UTF8)
+
+
+def as_utf8(content: bytes, encoding: str | None) -> bytes:
+    try:
+        return content if encoding is None else content.decode(encoding).lstrip("\ufeff").encode()
+    except LookupError:
+        raise StandoffError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
+    except UnicodeError:
+        raise StandoffError(f"It is not {encoding} text. Give its own --encoding.") from None
+
+
+def is_clutter(name: str) -> bool:
+    """Say whether a name is that of a hidden file, or of one that file browsers leave."""
+    return _CLUTTER.fullmatch(name) is not None
 
 
 def check_archive(archive: ZipFile, size: int) -> None:

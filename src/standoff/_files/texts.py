@@ -1,8 +1,8 @@
 """Texts and their labels, from a table, an mbox file or a folder of mail."""
 
+import codecs
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError
-from standoff._files.data import Data, as_labels, parse_labels
+from standoff._files.cells import Grid
+from standoff._files.data import Data, check_one_source, with_labels
+from standoff._files.delimited import text_grid
+from standoff._files.grids import stored_grid
+from standoff._files.images import holds_images
 from standoff._files.mail import is_mail, is_message_file, parse_mail, read_mail
-from standoff._files.reading import FilePath, read_bytes, reading
+from standoff._files.reading import ZIP_START, FilePath, as_utf8, read_bytes, reading
 from standoff._files.text_table import parse_text_table
 
 HAM, SPAM = "ham", "spam"
@@ -21,11 +25,11 @@ _SPAM_NAME = re.compile(r"(?<!no)(?<!no[nt_ -])(?<!no[nt][_ -])spam|junk", re.IG
 
 
 def looks_like_mail(path: FilePath) -> bool:
-    """Say whether a path is a folder, or a file that starts as mail does. No pipe is read."""
+    """Say whether a path is a folder with no images, or starts as mail does. No pipe is read."""
     if not os.path.isfile(path):
-        return os.path.isdir(path)
+        return os.path.isdir(path) and not holds_images(path)
     with reading(path, "data"), open(path, "rb") as stream:
-        return is_mail(stream.read(8192))
+        return is_mail(stream.read(8192).removeprefix(codecs.BOM_UTF8))
 
 
 def read_texts(
@@ -34,58 +38,44 @@ def read_texts(
     label: str | None = None,
     labels: FilePath | None = None,
     text: Sequence[str] = (),
+    sheet: str | None = None,
     encoding: str | None = None,
+    pixels: tuple[float, float] | None = None,
     model: Any = None,
 ) -> Data:
     """Read a table of texts, a file with one on each line, an mbox file, a message or a folder.
 
-    label, text: the columns of a table that hold the labels and the texts.
-    labels: a file that holds the labels instead.
-    encoding: of a table; by default UTF-8. Mail names its own.
-    model: a fitted model, whose classes the labels are matched to.
+    `text` is the column that holds the texts. Mail names its own encoding. The other options are
+    those of `read_data`.
     """
-    if label is not None and labels is not None:
-        raise StandoffError("Give --label or --labels, not both.")
+    check_one_source(label, labels)
+    if pixels is not None:
+        raise StandoffError("--pixels is for images, but the model takes texts. Drop it.")
     if len(text) > 1:
         raise StandoffError("Texts come from one column. Give --text once.")
-    classes = getattr(model, "classes_", None)
-    known = [] if classes is None else np.asarray(classes).tolist()
+    known = np.asarray(getattr(model, "classes_", ())).tolist()
     if os.path.isdir(path):
         data = _sorted_mail(Path(path), model is None or set(known) == {HAM, SPAM})
     else:
         with reading(path, "a table of texts, or mail"):
-            if is_mail(content := read_bytes(path)):
+            content, wanted = read_bytes(path), [*([label] if label else []), *text]
+            grid = stored_grid(content, sheet, wanted)
+            if grid is None and is_mail(content):
                 data = Data(parse_mail(content), None, mail=True)
             else:
-                is_plain = ".txt" in Path(path).suffixes
-                table = _decoded(content, encoding), label, text[0] if text else None
-                data = Data(*parse_text_table(*table, known, is_plain))
+                grid = grid or _split(as_utf8(content, encoding), Path(path), bool(wanted))
+                data = Data(*parse_text_table(grid, label, text[0] if text else None, known))
     if data.mail and (label is not None or text):
         raise StandoffError(f"{path} is mail, which has no columns. Drop --label and --text.")
-    with reading(labels or path, "a list of labels"):
-        y = data.y if labels is None else parse_labels(read_bytes(labels), len(data.X))
-        return Data(
-            data.X, None if y is None else as_labels(y, len(data.X), classes), mail=data.mail
-        )
+    return with_labels(data, len(data.X), path, labels, encoding, model)
 
 
-def _decoded(content: bytes, encoding: str | None) -> str:
-    try:
-        decoded = content.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
-    except LookupError:
-        raise StandoffError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
-    if decoded.count("\x00", 0, 4096) > 4:
-        raise StandoffError(
-            "It is not UTF-8 text. If it is an archive, unpack it. If it is UTF-16, give "
-            "--encoding utf-16."
-        )
-    if lost := decoded.count("\ufffd") - content.count("\ufffd".encode()):
-        warnings.warn(
-            f"{lost:,} characters are not {encoding or 'UTF-8'}, and are read as gaps between "
-            "words. To keep them, name the file's encoding, as in --encoding cp1252.",
-            stacklevel=2,
-        )
-    return decoded
+def _split(content: bytes, path: Path, has_columns: bool) -> Grid:
+    if content.startswith(ZIP_START):
+        raise StandoffError("It is a zip file, but no workbook. Unpack it.")
+    # In a .txt file, commas are those of prose unless an option speaks of columns.
+    is_plain = ".txt" in path.suffixes
+    return text_grid(content, "\t" if is_plain and not has_columns else "\t;,|", is_plain)
 
 
 def _sorted_mail(folder: Path, labelled: bool) -> Data:

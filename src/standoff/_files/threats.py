@@ -8,7 +8,7 @@ from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
 from standoff._core.threat import COLUMN_RULES, WORD_RULES, WORDS, Threat
-from standoff._files.csv_columns import named
+from standoff._files.columns import named
 from standoff._files.reading import FilePath, reading
 
 _MOST_CHARACTERS = 1 << 20

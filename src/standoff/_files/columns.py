@@ -6,8 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._files.csv_layout import Layout
+from standoff._files.cells import Row
 from standoff._files.formulas import unguarded
+from standoff._files.layout import Layout
+
+_WHOLE_WITH_COMMA = re.compile(r"^([-+]?\d+),0{1,2}$")
 
 
 def column_position(label: str, layout: Layout) -> int:
@@ -32,10 +35,19 @@ def named(name: str, names: list[str]) -> int | None:
     return near[0] if len(near) == 1 else None
 
 
+def label_in(row: Row, position: int, layout: Layout) -> str:
+    line, cells = row
+    if position >= len(cells) or (label := cells[position].strip()) in ("", "?"):
+        raise StandoffError(
+            f"{layout.place(line, position)} has no label. Fill it in, or remove the row."
+        )
+    return _WHOLE_WITH_COMMA.sub(r"\1", label)
+
+
 def feature_columns(
-    layout: Layout, label_at: int | None, wanted: Sequence[str] | None
+    layout: Layout, label_at: int | None, wanted: Sequence[str] | None, width: int | None
 ) -> tuple[list[int], list[str] | None]:
-    """Return the positions of the columns to read, and their names."""
+    """Return the positions and names of the columns for a model with these names and width."""
     header = layout.names
     # A column with no name is a margin, or the row numbers that pandas and R write.
     positions = [k for k in range(layout.width) if k != label_at and (not header or header[k])]
@@ -49,6 +61,9 @@ def feature_columns(
         warnings.warn(f"Column {listing(unnamed)} has no name, so it is left out.", stacklevel=2)
     names = [header[k] for k in positions]
     if wanted is None:
+        # An export calls columns that have no names x0, x1 and so on, and puts them last.
+        if width and names[-width - 1 :] == ["changes", *(f"x{k}" for k in range(width))]:
+            return positions[-width:], None
         return positions, names
     found = [named(name, names) for name in wanted]
     spare = [names[k] for k in sorted(set(range(len(names))).difference(found))]

@@ -1,4 +1,4 @@
-"""CSV, TSV and space-separated tables, as people and spreadsheets save them."""
+"""Tables of numbers and categories, whatever the format that their cells come from."""
 
 import math
 import re
@@ -6,7 +6,7 @@ import sys
 import warnings
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,27 +15,17 @@ import pandas as pd
 
 from standoff._core.errors import StandoffError
 from standoff._files.categories import are_numbers, category_column
-from standoff._files.csv_columns import column_position, feature_columns
-from standoff._files.csv_layout import (
-    MISSING,
-    TRUTH,
-    Layout,
-    Row,
-    find_layout,
-    fits,
-    is_number,
-    looks_numeric,
-    rows,
-)
+from standoff._files.cells import MISSING, TRUTH, Grid, Row, StoredNumber, is_number, looks_numeric
+from standoff._files.columns import column_position, feature_columns, label_in
 from standoff._files.expected import Expected
+from standoff._files.layout import Layout, find_layout, fits
 from standoff._files.reading import check_cells
 
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
-_WHOLE_WITH_COMMA = re.compile(r"^([-+]?\d+),0{1,2}$")
 
 
 def parse_table(
-    content: bytes, label: str | None, text: Sequence[str], expected: Expected
+    grid: Grid, label: str | None, text: Sequence[str], expected: Expected
 ) -> tuple[Any, np.ndarray | None]:
     """Return the rows, as a DataFrame if they have names or categories, and the labels as text.
 
@@ -44,44 +34,50 @@ def parse_table(
     """
     named = [*([label] if label else []), *text, *(expected.names or [])]
     values = {str(value).strip() for held in expected.categories.values() for value in held.known}
-    layout = find_layout(content, named, values)
+    layout = find_layout(grid, named, values)
     label_at = None if label is None else column_position(label, layout)
-    positions, names = feature_columns(layout, label_at, expected.names)
+    positions, names = feature_columns(layout, label_at, expected.names, expected.width)
     if expected.categories:
         expected.check_width(len(positions))
     known = {positions[k]: categories for k, categories in expected.categories.items()}
     worded = {*known, *(column_position(column, layout) for column in text)}
+    if expected.width is None:  # A model says for itself which columns hold categories.
+        worded.update(grid.categorical)
     try:
-        numbers, words, lines, y = _read(content, layout, positions, worded, label_at)
+        numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
     except StandoffError:
         # Tables of numbers, which are the large ones, are spared this pass.
         if not expected.takes_text:
             raise
-        worded |= _mostly_text(content, layout, positions)
-        numbers, words, lines, y = _read(content, layout, positions, worded, label_at)
+        worded |= _mostly_text(grid, layout, positions)
+        numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
     if not words:
-        return numbers if names is None else pd.DataFrame(numbers, columns=names), y
+        return numbers if names is None else pd.DataFrame(numbers, grid.index, names), y
     numeric = [k for k in positions if k not in words]
     columns: dict[int, Any] = dict(zip(numeric, numbers.T, strict=True))
     for k, cells in words.items():
         if k in known and are_numbers(known[k]):
             _check_numbers(cells, k, lines, layout)
-        columns[k] = category_column(cells, known.get(k), _column(k, layout))
-    if layout.names and len(words) == len(positions) and not set(named) & set(layout.names):
-        warnings.warn(f"Line {layout.first_line - 1:,} is read as a header.", stacklevel=2)
+        columns[k] = category_column(cells, known.get(k), layout.column(k))
+    is_guessed = layout.names and not grid.names and not set(named) & set(layout.names)
+    if is_guessed and len(words) == len(positions):
+        warnings.warn(f"{layout.line(layout.first_line - 1)} is read as a header.", stacklevel=2)
     labels = names or range(len(positions))
-    return pd.DataFrame({name: columns[k] for name, k in zip(labels, positions, strict=True)}), y
+    X = pd.DataFrame({name: columns[k] for name, k in zip(labels, positions, strict=True)})
+    return X if grid.index is None else X.set_axis(grid.index), y
 
 
 def _read(
-    content: bytes, layout: Layout, positions: list[int], worded: set[int], label_at: int | None
+    grid: Grid, layout: Layout, positions: list[int], worded: set[int], label_at: int | None
 ) -> tuple[np.ndarray, dict[int, list[str]], Sequence[int], np.ndarray | None]:
     """Return the numbers, the cells of each text column, the line of each row, and the labels."""
     numeric = [k for k in positions if k not in worded]
+    parsed = [k for k in numeric if k not in grid.numbers]
+    unused = set(range(layout.width)).difference(parsed, worded, [label_at])
     words: dict[int, list[str]] = {k: [] for k in positions if k in worded}
-    numbers, lines, labels, marks = array("d"), array("q"), [], _DecimalMarks()
-    for line, cells in _body(content, layout):
-        features = [cells[k] for k in numeric]
+    numbers, lines, labels, marks = array("d"), array("q"), [], _DecimalMarks(layout)
+    for line, cells in _body(grid, layout, unused):
+        features = [cells[k] for k in parsed]
         joined = "".join(features)
         marks.note(line, features, joined)
         try:
@@ -89,35 +85,36 @@ def _read(
                 raise ValueError
             numbers.fromlist(list(map(float, features)))
         except ValueError:
-            numbers.fromlist([_number(cells[k], k, line, layout) for k in numeric])
+            numbers.fromlist([_number(cells[k], k, line, layout) for k in parsed])
         for k, column in words.items():
             column.append(sys.intern(cells[k].strip()))
         lines.append(line)
         check_cells(len(lines) * len(positions))
         if label_at is not None:
-            labels.append(_label(cells, label_at, line, layout))
-    marks.check(layout.separator)
+            labels.append(label_in((line, cells), label_at, layout))
+    marks.check()
     y = None if label_at is None else np.array(labels, object)
-    return np.frombuffer(numbers).reshape(len(lines), len(numeric)), words, lines, y
+    table = np.frombuffer(numbers).reshape(len(lines), len(parsed))
+    if parsed != numeric:
+        columns = grid.numbers | dict(zip(parsed, table.T, strict=True))
+        table = np.column_stack([columns[k] for k in numeric])
+    return table, words, lines, y
 
 
-def _body(content: bytes, layout: Layout) -> Iterator[Row]:
-    for line, cells in rows(content, layout.separator):
-        if line < layout.first_line:
-            continue
-        if not fits(cells, layout.width):
-            raise StandoffError(
-                f"Line {line:,} has {len(cells):,} cells, but the table has {layout.width:,} "
-                "columns. Mend or remove that line, and quote any cell that holds the separator."
-            )
-        yield line, cells
+def _body(grid: Grid, layout: Layout, unused: Collection[int]) -> Iterator[Row]:
+    for line, cells in grid.rows(unused):
+        if line >= layout.first_line:
+            if not fits(cells, layout.width):
+                raise layout.misfit(line, cells)
+            yield line, cells
 
 
-def _mostly_text(content: bytes, layout: Layout, positions: list[int]) -> set[int]:
+def _mostly_text(grid: Grid, layout: Layout, positions: list[int]) -> set[int]:
     """Return the columns with more words than numbers. In any other, a word is a typo."""
     lead: Counter[int] = Counter()
     vote = lru_cache(1 << 16)(_vote)
-    for _, cells in _body(content, layout):
+    positions = [k for k in positions if k not in grid.numbers]
+    for _, cells in _body(grid, layout, set(range(layout.width)).difference(positions)):
         for k in positions:
             lead[k] += vote(cells[k])
     return {k for k in positions if lead[k] > 0}
@@ -132,20 +129,24 @@ def _vote(cell: str) -> int:
 class _DecimalMarks:
     """Watches the points and commas of a whole file, since 1,234 alone has two meanings."""
 
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
         self.examples: dict[str, str] = {}
         self.surely_decimal: set[str] = set()
 
     def note(self, line: int, cells: list[str], joined: str) -> None:
         for mark in ".,":
             if mark in joined and mark not in self.surely_decimal:
-                marked = [cell for cell in cells if mark in cell]
-                self.examples.setdefault(mark, f"{marked[0]!r} on line {line:,}")
+                marked = [c for c in cells if mark in c and type(c) is not StoredNumber]
+                if marked and mark not in self.examples:
+                    self.examples[mark] = f"{marked[0]!r} on {self.layout.line(line).lower()}"
                 if not all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
                     self.surely_decimal.add(mark)
 
-    def check(self, separator: str) -> None:
+    def check(self) -> None:
         advice = "Save it with commas between cells, decimal points and no thousands separators."
+        if (separator := self.layout.separator) is None:
+            advice = "Store those cells as numbers, not as text."
         if len(self.examples) == 2:
             raise StandoffError(f"It has both {' and '.join(self.examples.values())}. {advice}")
         for mark, example in self.examples.items():
@@ -160,7 +161,7 @@ def _number(spelled: str, position: int, line: int, layout: Layout) -> float:
         return math.nan
     if not is_number(cell):
         raise StandoffError(
-            f"{_place(line, position, layout)} holds {spelled[:60]!r}, which is not a "
+            f"{layout.place(line, position)} holds {spelled[:60]!r}, which is not a "
             "number. Mend the cell. If that column holds the labels, name it with --label; if "
             "categories, with --text."
         )
@@ -171,22 +172,6 @@ def _check_numbers(cells: list[str], position: int, lines: Sequence[int], layout
     for cell in dict.fromkeys(cells):
         if not (is_number(cell) or cell.lower() in MISSING):
             raise StandoffError(
-                f"{_place(lines[cells.index(cell)], position, layout)} holds {cell[:60]!r}, but "
+                f"{layout.place(lines[cells.index(cell)], position)} holds {cell[:60]!r}, but "
                 "the model's categories there are numbers. Mend the cell."
             )
-
-
-def _label(cells: list[str], position: int, line: int, layout: Layout) -> str:
-    if (label := cells[position].strip()) in ("", "?"):
-        raise StandoffError(
-            f"{_place(line, position, layout)} has no label. Fill it in, or remove the line."
-        )
-    return _WHOLE_WITH_COMMA.sub(r"\1", label)
-
-
-def _place(line: int, position: int, layout: Layout) -> str:
-    return f"Line {line:,}, column {_column(position, layout)}"
-
-
-def _column(position: int, layout: Layout) -> str:
-    return f"{position + 1} ({layout.names[position]!r})" if layout.names else f"{position + 1}"

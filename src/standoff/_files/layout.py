@@ -1,49 +1,63 @@
-"""Where the table is in a delimited text file: its separator, width, header and first row."""
+"""Where the table is among the rows of a file: its width, header and first row."""
 
-import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from standoff._core.errors import StandoffError
+from standoff._files.cells import MISSING, Grid, Row, is_number
 
-MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
-TRUTH = {"true": 1.0, "false": 0.0}
-_NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
-_DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥'\s]*\d[\d.,'\u2019\s]*[-)%$€£¥\s]*")
-_SAMPLED_ROWS = 100
-
-Row = tuple[int, list[str]]  # the line number, from 1, and the cells
+SAMPLED_ROWS = 100
+TITLE_ROWS = 10
 
 
 @dataclass(frozen=True)
 class Layout:
-    separator: str
+    separator: str | None  # as in the grid
     width: int
     names: list[str] | None  # None where there is no header
     first_line: int  # of the data
 
+    def line(self, number: int) -> str:
+        return f"{'Row' if self.separator is None else 'Line'} {number:,}"
 
-def find_layout(content: bytes, names: Sequence[str], values: Container[str]) -> Layout:
+    def column(self, position: int) -> str:
+        return f"{position + 1} ({self.names[position]!r})" if self.names else f"{position + 1}"
+
+    def place(self, line: int, position: int) -> str:
+        return f"{self.line(line)}, column {self.column(position)}"
+
+    def misfit(self, line: int, cells: list[str]) -> StandoffError:
+        advice = ", and quote any cell that holds the separator" if self.separator else ""
+        return StandoffError(
+            f"{self.line(line)} has {len(cells):,} cells, but the table has {self.width:,} "
+            f"columns. Mend or remove it{advice}."
+        )
+
+
+def find_layout(grid: Grid, names: Sequence[str], values: Container[str]) -> Layout:
     """Work out the layout from the first rows. Known names mark a header, and known values data."""
-    separator = _separator(content)
-    sample = list(islice(rows(content, separator), _SAMPLED_ROWS))
+    separator = grid.separator
+    if grid.names is not None:
+        return Layout(separator, len(grid.names), grid.names, 1)
+    sample = list(islice(grid.rows(()), SAMPLED_ROWS))
     if not sample:
         raise StandoffError("It is empty. Give a file with at least one row.")
-    usual = _usual_length(sample)
+    usual = usual_length(sample)
     width = max(_filled_length(cells) for _, cells in sample if len(cells) == usual)
     sample = [(line, [cell.strip() for cell in cells]) for line, cells in sample]
-    full = (
+    full = [
         k for k, (_, cells) in enumerate(sample) if fits(cells, width) and _is_full(cells, width)
-    )
-    top = next(full, 0)
+    ]
+    # A title can fill most of a narrow table's cells, but it does not hold the names.
+    naming = (k for k in full[:TITLE_ROWS] if _holds_all(sample[k][1], names))
+    top = next(naming, full[0] if full else 0)
     line, cells = sample[top]
-    if _is_header(line, cells[:width], [row for _, row in sample[top + 1 :]], names, values):
-        return Layout(separator, width, cells[:width], line + 1)
+    header = Layout(separator, width, cells[:width], line + 1)
+    if _is_header(header, cells[:width], [row for _, row in sample[top + 1 :]], names, values):
+        return header
     # With no header to end the title, any line that may be data is read as data.
     first_line = next(
         (line for line, cells in sample if _is_full(cells, width) or any(map(is_number, cells))),
@@ -52,51 +66,12 @@ def find_layout(content: bytes, names: Sequence[str], values: Container[str]) ->
     return Layout(separator, width, None, first_line)
 
 
-def rows(content: bytes, separator: str) -> Iterator[Row]:
-    """Yield the rows that are not empty."""
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
-    lines = (line.strip().expandtabs(1) for line in text) if separator == " " else text
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise StandoffError(
-            f"Line {line:,} cannot be split into cells ({error}). Check its quotation marks."
-        ) from None
-
-
 def fits(cells: list[str], width: int) -> bool:
     """Say whether a row has this many cells, and nothing but separators after them."""
     return len(cells) >= width and not any(map(str.strip, cells[width:]))
 
 
-def is_number(cell: str) -> bool:
-    """Say whether a cell is a number, with either decimal mark, or a truth value."""
-    return _NUMBER.fullmatch(cell.strip()) is not None or cell.strip().lower() in TRUTH
-
-
-def looks_numeric(cell: str) -> bool:
-    """Say whether a cell is a number, or one such as $1,200 or 12 % that is no category either."""
-    return is_number(cell) or _DRESSED_NUMBER.fullmatch(cell[:60]) is not None
-
-
-def _separator(content: bytes) -> str:
-    """Choose the separator that gives most numbers. The comma, a decimal mark too, loses ties."""
-    scores = {}
-    for separator in "\t;|,":
-        sample: list[Row] = []
-        with suppress(StandoffError):  # A wrong separator makes quotation marks look misplaced.
-            sample.extend(islice(rows(content, separator), _SAMPLED_ROWS))
-        if sample and _usual_length(sample) > 1:
-            scores[separator] = sum(sum(map(looks_numeric, cells[:50])) for _, cells in sample)
-    return max(scores, key=scores.__getitem__, default=" ")
-
-
-def _usual_length(sample: list[Row]) -> int:
+def usual_length(sample: list[Row]) -> int:
     """Return the commonest number of cells among rows that hold a number, unless few do."""
     data = [cells for _, cells in sample if any(map(is_number, cells))]
     counts = Counter(map(len, data if 10 * len(data) >= len(sample) else [c for _, c in sample]))
@@ -112,8 +87,17 @@ def _is_full(cells: list[str], width: int) -> bool:
     return 2 * sum(map(bool, cells)) > width
 
 
+def _holds_all(cells: list[str], names: Sequence[str]) -> bool:
+    wanted = {name.strip().casefold() for name in names if not is_number(name)}
+    return bool(wanted) and wanted <= {*map(str.casefold, cells)} and not any(map(is_number, cells))
+
+
 def _is_header(
-    line: int, cells: list[str], body: list[list[str]], names: Sequence[str], values: Container[str]
+    layout: Layout,
+    cells: list[str],
+    body: list[list[str]],
+    names: Sequence[str],
+    values: Container[str],
 ) -> bool:
     spelled = {cell.casefold() for cell in cells}
     found = [name for name in names if name.strip().casefold() in spelled]
@@ -134,6 +118,6 @@ def _is_header(
     if any(is_number(cell) and re.search("[.,]", cell) for row in body for cell in row):
         return True
     raise StandoffError(
-        f"Line {line:,} counts 0, 1 and so on, so it may be a header or a row of data. "
-        "Give the file a header of names that are not numbers."
+        f"{layout.line(layout.first_line - 1)} counts 0, 1 and so on, so it may be a header or a "
+        "row of data. Give the file a header of names that are not numbers."
     )

@@ -1,0 +1,95 @@
+"""A sheet of an Excel or OpenDocument workbook."""
+
+import io
+import re
+from itertools import compress
+from zipfile import ZipFile
+
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._files.cells import Grid, spelled
+from standoff._files.columns import named
+from standoff._files.reading import ZIP_START, check_archive
+
+_XLS_START = b"\xd0\xcf\x11\xe0"
+_MAIN_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+# The library reads an error, and a formula with no stored value, as an empty cell. An imputer would
+# fill that in silence, so these edits turn them into text. Each has bytes to look for first.
+_EDITS = (
+    (b't="e"', rb'(<(?:\w+:)?c\s[^<>]*?\bt=)"e"', rb'\1"str"'),
+    (
+        b"</f>",
+        rb'<c( r="\w+")(?: s="\d+"| t="n")*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>',
+        rb'<c\1 t="str"><v>#FORMULA never calculated</v></c>',
+    ),
+    (b'value-type="error"', rb' office:string-value="" calcext:value-type="error"', b""),
+)
+
+
+def is_workbook(content: bytes) -> bool:
+    if not content.startswith(ZIP_START):
+        return content.startswith(_XLS_START)
+    with ZipFile(io.BytesIO(content)) as archive:
+        return not _MAIN_PARTS.isdisjoint(archive.namelist())
+
+
+def sheet_grid(content: bytes, sheet: str | None) -> Grid:
+    """Read the sheet of this name or position, or else the only visible one that holds anything."""
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(_with_errors_as_text(content)))
+        found = _only_sheet(book) if sheet is None else _chosen_sheet(book, sheet)
+    except CalamineError as error:
+        raise StandoffError(
+            f"It cannot be read as a workbook ({str(error)[:200]}). It is damaged, has a password, "
+            "or has a sheet that spans over 100,000,000 cells. Save the table alone in a new one."
+        ) from None
+    every = enumerate(found.iter_rows() if found.start else (), 1)
+    rows = [(row, cells) for row, cells in every if cells.count("") < len(cells)]
+    used = [column.count("") < len(column) for column in zip(*(c for _, c in rows), strict=True)]
+    texts = ((row, list(map(spelled, compress(cells, used)))) for row, cells in rows)
+    filled = [(row, cells) for row, cells in texts if any(map(str.strip, cells))]
+    return Grid(lambda _: iter(filled))
+
+
+def _only_sheet(book: CalamineWorkbook) -> CalamineSheet:
+    shown = [
+        about.name
+        for about in book.sheets_metadata
+        if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
+    ]
+    filled = (sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.start is not None)
+    if (first := next(filled, None)) is None:
+        raise StandoffError("Its visible sheets are empty. Give a workbook with at least one row.")
+    if next(filled, None) is not None:
+        raise StandoffError(f"It has the sheets {listing(shown)}. Choose one with --sheet.")
+    return first
+
+
+def _chosen_sheet(book: CalamineWorkbook, sheet: str) -> CalamineSheet:
+    names = book.sheet_names
+    if (position := named(sheet, names)) is None:
+        position = named(sheet, [str(k + 1) for k in range(len(names))])
+    if position is None:
+        raise StandoffError(f"It has no sheet {sheet!r}. {suggestion(sheet, names)}")
+    return book.get_sheet_by_index(position)
+
+
+def _with_errors_as_text(content: bytes) -> bytes:
+    if not content.startswith(ZIP_START):
+        return content
+    edited = io.BytesIO()
+    with ZipFile(io.BytesIO(content)) as archive, ZipFile(edited, "w") as copy:
+        check_archive(archive, len(content))
+        for name in dict.fromkeys(archive.namelist()):
+            part = archive.read(name)
+            for sign, pattern, replacement in _EDITS if name.endswith(".xml") else ():
+                part = re.sub(pattern, replacement, part) if sign in part else part
+            copy.writestr(name, part)
+    return edited.getvalue()
