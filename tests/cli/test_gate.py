@@ -2,6 +2,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -71,6 +72,28 @@ def test_strict_counts_only_what_is_proved_again():
     ],
 )
 def test_a_gate_that_makes_no_sense_is_bad_input(options, advice):
+    done = run(options)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert advice in done.stderr
+
+
+def test_one_command_gives_the_page_the_table_and_the_verdict():
+    done = run("--budget 0.5 --min-safe 0.9 --report page.html --export rows.csv")
+    assert done.exit_code == 1
+    assert "KNeighborsClassifier" in Path("page.html").read_text("utf-8")
+    assert pd.read_csv("rows.csv").lower[:2].tolist() == pytest.approx([2, 1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ("-o rows.xlsx", "use --export"),
+        ("-o same --report ./same", "same name"),
+        ("--report test.csv", "overwrite the input"),
+        ("--export rows.doc", "End its name"),
+    ],
+)
+def test_an_output_that_would_go_wrong_is_refused_first(options, advice):
     done = run(options)
     assert (done.exit_code, done.stdout) == (2, "")
     assert advice in done.stderr

@@ -1,26 +1,70 @@
-"""Handing over a result: its file, and its summary or JSON."""
+"""Handing over a result: its files, and its summary or JSON."""
 
 import json
 import math
-from dataclasses import asdict
+import os
+from dataclasses import asdict, astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import standoff
+from standoff._cli import options
 from standoff._cli.gate import Outcome
 from standoff._cli.terminal import show, tell, verdict_line
-from standoff._core.errors import plain
+from standoff._core.errors import StandoffError, plain
 
 if TYPE_CHECKING:
     from standoff._core.result import Result
 
 
-def deliver(result: "Result", budget: float | None, as_json: bool, output: str | None) -> None:
-    if output is not None:
-        standoff.save(result, output)
-        tell(f"Saved {output}")
-    print_result(result, budget, as_json)
+file_options = options.gathered(
+    "files",
+    report={"metavar": "FILE", "help": "Write the findings as one HTML page."},
+    export={
+        "metavar": "FILE",
+        "help": "Write the rows and witnesses as a table: .csv, .tsv, .xlsx or .parquet.",
+    },
+)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files that a command is to write."""
+
+    result: str | None
+    report: str | None = None
+    export: str | None = None
+
+    def check(self, *inputs: str | None) -> None:
+        """Refuse, before any work, a file that cannot be written or that would replace another."""
+        from standoff._files.export import check_export, is_export
+        from standoff._files.writing import check_output
+
+        if self.result is not None and is_export(self.result):
+            raise StandoffError(
+                f"-o saves a result file, but {self.result} is named as a table. For a table, use "
+                "--export. Otherwise choose a name such as run.standoff."
+            )
+        paths = [os.path.realpath(path) for path in astuple(self) if path is not None]
+        if len(set(paths)) < len(paths):
+            raise StandoffError("Two outputs have the same name. Give each a file of its own.")
+        check_output(self.result, *inputs)
+        check_output(self.report, *inputs)
+        check_export(self.export, *inputs)
+
+    def write(self, result: "Result", budget: float | None, saved: bool = False) -> None:
+        """Write them all. A run with a checkpoint has `saved` its result already."""
+        if self.result is not None:
+            if not saved:
+                standoff.save(result, self.result)
+            tell(f"Saved {self.result}")
+        if self.report is not None:
+            standoff.report(result, self.report, budget=budget)
+            tell(f"Saved {self.report}")
+        if self.export is not None:
+            standoff.save(result, self.export)
+            tell(f"Saved {self.export}")
 
 
 def print_result(

@@ -7,10 +7,10 @@ import click
 
 from standoff._cli import options
 from standoff._cli.black_box import open_model, program_options
-from standoff._cli.delivery import print_result
+from standoff._cli.delivery import Outputs, file_options, print_result
 from standoff._cli.gate import gate_of
 from standoff._cli.long_runs import connected, resumable
-from standoff._cli.terminal import counted, tell
+from standoff._cli.terminal import counted
 from standoff._core.errors import StandoffError
 
 
@@ -59,6 +59,7 @@ from standoff._core.errors import StandoffError
 @options.seed_option
 @options.json_option
 @options.output_option("Save the result as it grows. The same command goes on from that file.")
+@file_options
 def measure(
     model_path: str,
     data_path: str,
@@ -82,6 +83,7 @@ def measure(
     seed: int,
     as_json: bool,
     output: str | None,
+    files: dict[str, str],
 ) -> None:
     """Find the smallest change that flips each row.
 
@@ -92,11 +94,10 @@ def measure(
     """
     import standoff
     from standoff._cli.inputs import Inputs
-    from standoff._files.writing import check_output
     from standoff._run.searching import CUT_SHORT
 
-    gate = gate_of(budget, min_safe, strict)
-    check_output(output, model_path, data_path, labels, threat_path, starts)
+    gate, outputs = gate_of(budget, min_safe, strict), Outputs(output, **files)
+    outputs.check(model_path, data_path, labels, threat_path, starts)
     model = open_model(model_path, program, trust_pickle)
     inputs = Inputs(model, data_path, labels, reading, threat_path, norm)
     data, threat = inputs.data, inputs.threat(bounds=bounds, target=target)
@@ -117,9 +118,8 @@ def measure(
             checkpoint=output,
             client=client,
         )
-    if output is not None:
-        tell(f"Saved {output}")
     outcome = None if gate is None else gate.judge(result, model)
+    outputs.write(result, budget, saved=True)
     print_result(result, budget, as_json, outcome)
     if cut_short := [note for note in result.note if note.startswith(CUT_SHORT)]:
         raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")

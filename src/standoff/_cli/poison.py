@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.delivery import deliver
+from standoff._cli.delivery import Outputs, file_options, print_result
 from standoff._core.errors import StandoffError
 
 
@@ -18,6 +18,7 @@ from standoff._core.errors import StandoffError
 @options.seed_option
 @options.json_option
 @options.output_option("Save the result, for `standoff check`.")
+@file_options
 def poison(
     model_path: str,
     train_path: str,
@@ -35,6 +36,7 @@ def poison(
     seed: int,
     as_json: bool,
     output: str | None,
+    files: dict[str, str],
 ) -> None:
     """Find the fewest added training rows that flip each row.
 
@@ -44,9 +46,9 @@ def poison(
     import standoff
     from standoff._cli.study import Study
     from standoff._files.models import load_model
-    from standoff._files.writing import check_output
 
-    check_output(output, model_path, train_path, data_path, labels, threat_path)
+    outputs = Outputs(output, **files)
+    outputs.check(model_path, train_path, data_path, labels, threat_path)
     study = Study(load_model(model_path, trust_pickle), train_path, labels, reading, threat_path)
     try:
         data = study.read(data_path)
@@ -67,4 +69,5 @@ def poison(
         refits=refits,
         seed=seed,
     )
-    deliver(result, budget, as_json, output)
+    outputs.write(result, budget)
+    print_result(result, budget, as_json)

@@ -20,6 +20,7 @@ from standoff._core.result import EVIDENCE, STATUSES, Result
 from standoff._core.table import batches
 from standoff._core.task import UNKNOWN, is_decided
 from standoff._core.threat import describe
+from standoff._files.export import is_export
 from standoff._files.results import load, save
 from standoff._files.writing import check_output
 from standoff._forms.fingerprint import exact_digest
@@ -40,6 +41,11 @@ class Checkpoint:
         """Refuse a file that cannot be written, or that holds anything but this same job."""
         if not isinstance(path, str | os.PathLike):
             raise StandoffError(f"checkpoint must be the path of a result file, not {path!r}.")
+        if is_export(path):
+            raise StandoffError(
+                f"{path} is named as a table, but a checkpoint is a result file. Choose a name "
+                "such as run.standoff."
+            )
         check_output(path)
         self.path, self.job = path, job
         self._stored = stored = _stored_result(path)
