@@ -19,7 +19,7 @@ def jobs(folder, names):
         yield "1-NN, MNIST", neighbours(split), split.X[:7000]
     if "letter" in names:
         split = load(folder, "letter")
-        forest = RandomForestClassifier(30, max_depth=10, random_state=0)
+        forest = RandomForestClassifier(60, max_depth=12, random_state=0)
         yield "Forest, Letter", forest.fit(split.X_train, split.y_train), split.X[:4000]
 
 

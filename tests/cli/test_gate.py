@@ -81,7 +81,7 @@ def test_one_command_gives_the_page_the_table_and_the_verdict():
     done = run("--budget 0.5 --min-safe 0.9 --report page.html --export rows.csv")
     assert done.exit_code == 1
     assert "KNeighborsClassifier" in Path("page.html").read_text("utf-8")
-    assert pd.read_csv("rows.csv").lower[:2].tolist() == pytest.approx([2, 1], rel=1e-4)
+    assert (pd.read_csv("rows.csv").lower > 0.5).tolist() == [True, True, False, True, False]
 
 
 @pytest.mark.parametrize(

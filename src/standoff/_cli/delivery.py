@@ -41,6 +41,7 @@ class Outputs:
         from standoff._files.export import check_export, is_export
         from standoff._files.writing import check_output
 
+        check_output(self.result, *inputs)
         if self.result is not None and is_export(self.result):
             raise StandoffError(
                 f"-o saves a result file, but {self.result} is named as a table. For a table, use "
@@ -49,7 +50,6 @@ class Outputs:
         paths = [os.path.realpath(path) for path in astuple(self) if path is not None]
         if len(set(paths)) < len(paths):
             raise StandoffError("Two outputs have the same name. Give each a file of its own.")
-        check_output(self.result, *inputs)
         check_output(self.report, *inputs)
         check_export(self.export, *inputs)
 
