@@ -1,9 +1,9 @@
 """How small a change flips this prediction? A proven lower bound and a confirmed witness."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import typing as _typing
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from standoff._core.errors import StandoffError
     from standoff._core.kl_neighbors import KLNeighborsClassifier
     from standoff._core.result import Result
@@ -54,10 +54,10 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _typing.Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'standoff' has no attribute {name!r}")
-    return getattr(import_module(f"standoff.{_HOMES[name]}"), name)
+    return getattr(_importlib.import_module(f"standoff.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

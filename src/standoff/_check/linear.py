@@ -35,10 +35,8 @@ class LinearChecker:
         holds = np.zeros(len(lower), np.bool_)
 
         def block(rows: slice) -> None:
-            contest, (steps, step_starts, weights, weight_starts) = (
-                self.scores.contest(task.part(rows)),
-                joined(proofs[rows]),
-            )
+            contest = self.scores.contest(task.part(rows))
+            steps, step_starts, weights, weight_starts = joined(proofs[rows])
             path, seen = np.empty((np.diff(step_starts).max(), 5)), np.empty(contest.classes, bool)
             replay = _Replay(steps, step_starts, weights, weight_starts, path, seen)
             _replay_all(contest, replay, lower[rows].copy(), holds[rows])

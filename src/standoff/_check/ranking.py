@@ -8,6 +8,7 @@ from scipy import sparse
 from standoff._check.cases import cases_hold
 from standoff._check.replay import Claims, Replay, replay_all
 from standoff._core.certificates import Proof, joined, starts
+from standoff._core.roundoff import DOUBLE
 from standoff._core.rules import NORM_CODES, Rules
 from standoff._core.structs import read_only
 from standoff._core.task import Task
@@ -27,7 +28,7 @@ class RankingChecker:
         self.slopes = form.slopes - form.shift if form.shift.any() else form.slopes
         self.moves = self.slopes if self.moving.motion.is_plain else self.moving.slopes
         width = self.moves.shape[1]
-        error = 4 * (width + 8) * 2.0**-53
+        error = 4 * (width + 8) * DOUBLE
         self.squares = squared_lengths(self.moves, np.zeros(width)) * (1 + error) + 1e-300
         self.block_size = form.block_size(8, workers.count)
 

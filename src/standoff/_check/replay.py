@@ -107,13 +107,11 @@ def _lead(r: Replay, ahead: int, behind: int) -> float:
 @kernel
 def _screen(r: Replay, anchors: np.ndarray, cross: np.ndarray) -> None:
     """Go through every stored row. One that stays behind all the anchors has no seat in a flip."""
-    scores, intercepts, squares, errors, near = (
-        r.scores,
-        r.intercepts,
-        r.squares,
-        r.row_errors,
-        r.near,
-    )
+    scores = r.scores
+    intercepts = r.intercepts
+    squares = r.squares
+    errors = r.row_errors
+    near = r.near
     for i in range(len(scores)):
         scores[i] += intercepts[i]
         near[i] = len(anchors) == 0

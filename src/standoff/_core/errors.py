@@ -12,6 +12,9 @@ class Unsupported(Exception):
     """We cannot reason about part of a model. The message names that part."""
 
 
+MISREAD = "a model that does not predict as its stored parameters say"
+
+
 class CheckFailed(StandoffError):
     """A claim in a result does not hold for the model."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from standoff._core.image import Image
 from standoff._core.jit import add, entry, larger
+from standoff._core.roundoff import inward
 from standoff._core.structs import read_only
 
 L2, L1, LINF, L0 = 0, 1, 2, 3
@@ -66,10 +67,8 @@ class Rules:
                 room = room * (ranks >= ranks[own.argmax(axis=1)][:, None])
             others = (room * (1 - own)).any(axis=1, keepdims=True)
             stuck = low[:, members].any(axis=1, keepdims=True) | ~others
-            low[:, members], high[:, members] = (
-                own * stuck,
-                np.where(stuck, own, np.maximum(room, own)),
-            )
+            low[:, members] = own * stuck
+            high[:, members] = np.where(stuck, own, np.maximum(room, own))
         return low, high
 
     def allowed(self, points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -78,10 +77,8 @@ class Rules:
             points = np.where(self.whole & ~self.grouped & (low < high), np.rint(points), points)
         if self.dtype != np.float64:
             with np.errstate(over="ignore"):
-                inner_low, inner_high = low.astype(self.dtype), high.astype(self.dtype)
                 points = points.astype(self.dtype)
-            low = np.where(inner_low < low, np.nextafter(inner_low, inner_high), inner_low)
-            high = np.where(inner_high > high, np.nextafter(inner_high, inner_low), inner_high)
+            low, high = inward(low, high, self.dtype)
         kept = not self.groups and all_within(points, low, high)
         clipped = (points if kept else np.clip(points, low, high)).astype(float, copy=False)
         for members, _ in self.groups:

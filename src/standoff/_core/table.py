@@ -126,6 +126,10 @@ def from_tensor(value: Any) -> Any:
     return value.numpy(force=True) if is_tensor(value) else value
 
 
+def dense(rows: Any) -> np.ndarray:
+    return rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
+
+
 def like_given(rows: Any, given: Any) -> Any:
     """Return finished rows as a tensor on the caller's device, if that is what they gave."""
     return sys.modules["torch"].from_numpy(rows).to(given.device) if is_tensor(given) else rows

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,12 @@ from standoff._core.certificates import Proof, ProofRoom
 from standoff._core.rules import Rules
 
 UNKNOWN = -1  # in place of a class's position: no label yet, or no target
+
+
+def is_flip(labels: Any, own: Any, target: int) -> Any:
+    """Say which labels count as a flip from a row's own."""
+    wanted = labels != UNKNOWN if target == UNKNOWN else labels == target
+    return wanted & (labels != own) & (own != UNKNOWN)
 
 
 def is_decided(lower: np.ndarray, upper: np.ndarray, budget: float | None) -> np.ndarray:
@@ -55,6 +62,11 @@ class Task:
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest allowed values: (m, width), or (1, width) for all rows alike."""
         return self.rules.limits(self.rows)
+
+    @property
+    def bounds_show_labels(self) -> bool:
+        """Whether a bound above zero says that the label is right. Under a target, it does not."""
+        return self.target == UNKNOWN and not self.rules.discrete
 
     def box(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """Return the limits of some rows."""

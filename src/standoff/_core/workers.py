@@ -1,13 +1,14 @@
 """Our threads. Each runs BLAS on one core, so that the two kinds of thread do not multiply."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import cache
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -60,6 +61,17 @@ class Workers:
         rounds = -(-length // (max(1, most) * self.count))
         ends = np.linspace(0, length, min(length, rounds * self.count) + 1).astype(int).tolist()
         return [slice(start, stop) for start, stop in pairwise(ends)]
+
+
+class PerThread(threading.local, Generic[_Item]):
+    """A search's working memory, which each thread makes once and then reuses."""
+
+    _own: _Item | None = None
+
+    def get(self, make: Callable[[], _Item]) -> _Item:
+        if self._own is None:
+            self._own = make()
+        return self._own
 
 
 def _cores() -> int:

@@ -80,10 +80,8 @@ def open_box(c: Contest) -> None:
     values, at = c.rows[c.row], min(c.row, len(c.rows_low) - 1)
     least, most, low, high, columns = c.rows_low[at], c.rows_high[at], c.low, c.high, c.columns
     for k in range(len(columns)):
-        low[k], high[k] = (
-            least[columns[k]] - values[columns[k]],
-            most[columns[k]] - values[columns[k]],
-        )
+        low[k] = least[columns[k]] - values[columns[k]]
+        high[k] = most[columns[k]] - values[columns[k]]
     for k in range(len(columns), len(low)):
         low[k], high[k] = 0.0, 1.0 if c.all_costs[c.row, k - len(columns)] < np.inf else 0.0
     for duel in range(len(c.winners)):

@@ -74,10 +74,8 @@ class Tangents:
     def __init__(self, form: Curved, rules: Rules, safety: float) -> None:
         self.form, self.motion, self.safety = form, Motion(form.inputs, rules), safety
         self._ones = np.ones(form.inputs.matrix.shape[1])
-        self._speed, self._drift_rate = (
-            self.motion.speed(self._ones),
-            self.motion.drift_rate(self._ones),
-        )
+        self._speed = self.motion.speed(self._ones)
+        self._drift_rate = self.motion.drift_rate(self._ones)
         if not self.motion.is_plain and max(self.motion.directions.shape) <= 1000:
             longest = np.linalg.norm(self.motion.directions.toarray(), 2)
             self._speed = self.motion.stretch * longest * (1 + 1e-9)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from standoff._core.roundoff import DOUBLE
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Election:
@@ -35,7 +37,7 @@ class Election:
     @property
     def squash(self) -> float:
         """Times `(1 + |score|)^2`, the lead in rank that may be lost beside the count of votes."""
-        return 16 * self.classes * 2.0**-53 if self.ranked and len(self.duels) else 0.0
+        return 16 * self.classes * DOUBLE if self.ranked and len(self.duels) else 0.0
 
     @property
     def settings(self) -> tuple[object, ...]:

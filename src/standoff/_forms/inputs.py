@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from standoff._core.errors import Unsupported
+from standoff._core.table import dense
 from standoff._core.task import Task
 
 
@@ -39,8 +39,7 @@ class InputMap:
         """Return coordinates that come near these features, unless the map is too large."""
         if max(self.matrix.shape) > 3000:
             return None
-        features = features.toarray() if sparse.issparse(features) else features
-        return (features - self.offset) @ np.linalg.pinv(self.matrix.toarray())
+        return (dense(features) - self.offset) @ np.linalg.pinv(self.matrix.toarray())
 
     @property
     def clips(self) -> bool:

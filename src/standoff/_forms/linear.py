@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from standoff._core.task import UNKNOWN, Task
+from standoff._core.task import Task
 from standoff._forms.election import Election
 from standoff._forms.fingerprint import fingerprint
 from standoff._forms.inputs import InputMap
@@ -53,8 +53,7 @@ class Linear:
     fingerprint: str = ""
 
     def proves_labels(self, task: Task) -> bool:
-        # Under a target, a bound says only that the label is not the target.
-        return task.target == UNKNOWN and not (task.rules.discrete or len(self.cells.columns))
+        return task.bounds_show_labels and not len(self.cells.columns)
 
     def named(self) -> "Linear":
         # Products may round another way on another machine, so they count as float32.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from standoff._core.roundoff import DOUBLE
 from standoff._core.rules import Rules
 from standoff._core.task import Task
 from standoff._forms.inputs import InputMap
@@ -90,7 +91,7 @@ class Motion:
         """Bound what a change of size 1 adds to that, with our own products by `directions`."""
         if self.is_plain:
             return 0.0
-        ours = (sum(self.directions.shape) + 8) * 2.0**-53 * abs(self.directions)
+        ours = (sum(self.directions.shape) + 8) * DOUBLE * abs(self.directions)
         return self.stretch * _norm_bound(self._of_columns(self.inputs.errors) + ours, units)
 
     def _of_columns(self, matrix: Any) -> Any:

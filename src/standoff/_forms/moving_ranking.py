@@ -35,10 +35,8 @@ class MovingRanking:
         if sparse.issparse(form.slopes):
             return sparse.csr_array(form.slopes @ across)
         across = across.toarray() if across.nnz > 8 * sum(across.shape) else across
-        slopes, step = (
-            np.empty((len(form.slopes), across.shape[1])),
-            1 + (1 << 18) // across.shape[0],
-        )
+        slopes = np.empty((len(form.slopes), across.shape[1]))
+        step = 1 + (1 << 18) // across.shape[0]
         for start in range(0, len(slopes), step):
             slopes[start : start + step] = (form.slopes[start : start + step] - form.shift) @ across
         return slopes

@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from standoff._core.task import UNKNOWN, Task
+from standoff._core.task import Task
 from standoff._forms.inputs import InputMap
 from standoff._forms.stored import Stored, stored
 
@@ -82,8 +82,7 @@ class Ranking:
     examples: Any  # features of each row's class, from which a search by queries can start
 
     def proves_labels(self, task: Task) -> bool:
-        # Under a target, a bound says only that the label is not the target.
-        return task.target == UNKNOWN and not task.rules.discrete
+        return task.bounds_show_labels
 
     @property
     def is_constant(self) -> bool:

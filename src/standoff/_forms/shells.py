@@ -14,7 +14,9 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from standoff._core.jit import entry, kernel
+from standoff._core.roundoff import DOUBLE
 from standoff._core.structs import pointer_to, struct
+from standoff._core.table import dense
 from standoff._core.task import UNKNOWN, Task
 from standoff._core.threat import NORM_ORDERS
 from standoff._forms.inputs import InputMap
@@ -65,7 +67,7 @@ class Shells:
         order = np.argsort(distances, kind="stable")
         # Under cosine these are sines of angles. Tiny inputs are not normalised.
         unit = 1.0 if self.order else length if length > 1e-5 else 0.0
-        expansion = 2 * (len(point) + 8) * 2.0**-53 if self.expands else 0.0
+        expansion = 2 * (len(point) + 8) * DOUBLE if self.expands else 0.0
         return Surroundings(
             distances=distances[order],
             labels=self.labels[order].astype(np.int64),
@@ -91,8 +93,7 @@ class Shells:
     def _distances(self, point: np.ndarray) -> np.ndarray:
         parts, rows = [], max(1, (1 << 18) // len(point))
         for start in range(0, len(self.labels), rows):
-            part = self.examples[start : start + rows]
-            part = part.toarray() if sparse.issparse(part) else part
+            part = dense(self.examples[start : start + rows])
             if self.order == 0:
                 lengths = np.linalg.norm(part, axis=1) * np.linalg.norm(point)
                 cosines = np.divide(part @ point, lengths, np.zeros(len(part)), where=lengths > 0)

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from standoff._core.roundoff import DOUBLE
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Gaussians:
@@ -134,7 +136,7 @@ class Kernels:
 
     def _rounding(self, length: Any) -> Any:
         """Bound the error of a kernel value, or of its tangent, at inputs up to this length."""
-        unit = 8 * (sum(self.vectors.shape) + 8) * 2.0**-53
+        unit = 8 * (sum(self.vectors.shape) + 8) * DOUBLE
         if self.degree:
             base = self.gamma * length * self._longest + abs(self.constant)
             return unit * (self.degree + 1) ** 2 * base**self.degree

@@ -29,13 +29,21 @@ def categories_of(model: Any, table: Table | None = None) -> dict[int, Categorie
     """
     trace = _Trace(table)
     try:
-        trace.through_model(model, np.arange(getattr(model, "n_features_in_", 0)))
+        trace.through_model(model, np.arange(_width(model, table)))
     except Unsupported:
         return {}
     return {
         column: Categories(np.concatenate(known), tuple(trace.marks.get(column, ())))
         for column, known in trace.known.items()
     }
+
+
+def _width(model: Any, table: Table | None) -> int:
+    """A pipeline that starts with "passthrough" does not tell its width, but a later part does."""
+    steps, classifier = unwrapped(model)
+    first = next(flattened(steps), classifier)
+    width = getattr(model, "n_features_in_", getattr(first, "n_features_in_", 0))
+    return width if table is None or width == len(table.all_columns) else 0
 
 
 def _as_objects(known: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from standoff._core.errors import Unsupported
+from standoff._core.table import dense
 from standoff._readers.pipeline import Front
 
 NO_NUMBER = -1
@@ -60,7 +60,7 @@ class ColumnWise:
         real = (front or self.front).real_features(points)
         if real.dtype == object:  # a DataFrame with bool or nullable columns beside others
             return np.where(pd.isna(real), np.nan, real).astype(float)
-        return real.toarray() if sparse.issparse(real) else real
+        return dense(real)
 
     def at(self, features: np.ndarray, coordinates: np.ndarray, values: Any) -> np.ndarray:
         """Return each feature where one coordinate has a value: a number, or 1 for an indicator."""

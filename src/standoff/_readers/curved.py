@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.errors import Unsupported
+from standoff._core.table import dense
 from standoff._forms import Form
 from standoff._forms.curved import Curved
 from standoff._forms.election import Election
@@ -14,7 +15,7 @@ from standoff._forms.fingerprint import fingerprint
 from standoff._forms.surfaces import Gaussians, Kernels
 from standoff._readers.linear import pair_duals, pair_election, pair_scores, read_linear_kernel
 from standoff._readers.pipeline import Front
-from standoff._readers.weights import dense, real_scores, require_agreement, require_no_half
+from standoff._readers.weights import real_scores, require_agreement, require_no_half
 
 
 def read_gaussian_bayes(model: Any, front: Front) -> Form:
@@ -28,10 +29,8 @@ def read_gaussian_bayes(model: Any, front: Front) -> Form:
 
 
 def read_quadratic(model: Any, front: Front) -> Form:
-    variances, priors = (
-        [np.asarray(s, float) for s in model.scalings_],
-        np.asarray(model.priors_, float),
-    )
+    variances = [np.asarray(s, float) for s in model.scalings_]
+    priors = np.asarray(model.priors_, float)
     _require_spread(np.concatenate(variances), priors)
     whitenings = [axes * row**-0.5 for axes, row in zip(model.rotations_, variances, strict=True)]
     logs = [np.log(row) / 2 for row in variances]

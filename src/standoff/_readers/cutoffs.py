@@ -16,6 +16,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._forms import Form
 from standoff._forms.fingerprint import fingerprint
 from standoff._forms.ranking import Ranking
@@ -125,7 +126,7 @@ def at_threshold(
     ):
         raise Unsupported(f"a threshold on the {method} of {kind.__name__}")
     # A cast of the threshold, and the few steps from a score to a probability, are all rounded.
-    unit = 2.0**-24 if form.single else 2.0**-53
+    unit = SINGLE if form.single else DOUBLE
     if link is None:
         cut, slack = threshold if for_second else -threshold, form.single * unit * abs(threshold)
         return form.cut_at(cut, slack, ties_to_last, 1.0)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import SINGLE
 from standoff._core.space import Space
 from standoff._forms.inputs import InputMap
 
@@ -146,8 +147,8 @@ class Features:
             raise Unsupported("a step with an infinite parameter")
         single = own.single or dtype == np.float32
         # Our own products round as often as the pipeline's, in float64. A cast is one more.
-        errors = sizes * (own.roundings * (2.0**-24 * single + 2.0**-51) * 1.01)
-        errors = errors + sizes * (2.0**-24 * (single and not _fits_single(own, matrix)))
+        errors = sizes * (own.roundings * (SINGLE * single + 2.0**-51) * 1.01)
+        errors = errors + sizes * (SINGLE * (single and not _fits_single(own, matrix)))
         errors.eliminate_zeros()
         square = matrix.shape[0] - 1 == own.count
         same = square and (matrix != sparse.eye_array(*matrix.shape)).nnz == 0

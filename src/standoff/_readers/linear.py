@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from standoff._core.errors import StandoffError
+from standoff._core.table import dense
 from standoff._forms.election import Election
 from standoff._forms.linear import Linear, grain_of
 from standoff._readers.pipeline import Front
-from standoff._readers.weights import Weights, behind, confirmed, dense, mixed, require_no_half
+from standoff._readers.weights import Weights, behind, confirmed, mixed, require_no_half
 
 ONE_SCORE = [[0], [1]]  # for two classes: the first scores 0
 
@@ -34,14 +36,15 @@ def read_counts(model: Any, front: Front) -> Linear:
 
 
 def read_linear_kernel(model: Any, front: Front) -> Linear:
-    duals, vectors = pair_duals(model), dense(model.support_vectors_)
+    duals, vectors = pair_duals(model), model.support_vectors_
+    entries = vectors.data if sparse.issparse(vectors) else vectors
     weights = Weights.of(duals @ vectors, model.intercept_)
     # The library goes through the support vectors, not through their sum.
     weights = replace(
         weights,
         sizes=abs(duals) @ abs(vectors),
         terms=2 * sum(vectors.shape),
-        grain=min(grain_of(duals) * grain_of(vectors), grain_of(model.intercept_)),
+        grain=min(grain_of(duals) * grain_of(entries), grain_of(model.intercept_)),
     )
     form = confirmed(behind(front, weights, model.classes_), front, pair_scores(model))
     return mixed(form, *pair_election(model))

@@ -7,6 +7,7 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.labels import with_label
+from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._core.task import UNKNOWN
 from standoff._forms import Form
 from standoff._forms.fingerprint import fingerprint
@@ -173,11 +174,11 @@ def _shells(
     width, mixing = points.shape[1], metric.units
     if not max(points.max(), -points.min()) < LARGEST:
         raise Unsupported(f"training values beyond {LARGEST:g}")
-    precision = 4 * (width + 8) * 2.0**-53 + metric.single * 2.0**-22
+    precision = 4 * (width + 8) * DOUBLE + metric.single * 2.0**-22
     if metric.power not in (1, 2):
         precision += 2.0**-43  # `1 / p` is rounded, and a root multiplies that by a logarithm
     if metric.sums_single:
-        precision += np.expm1(width * 2.0**-24)
+        precision += np.expm1(width * SINGLE)
     if metric.order == COSINE:
         row_lengths(points)
         precision = sum(cosine_errors(points, metric.single))

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from standoff._core.errors import Unsupported
 from standoff._core.space import Space
+from standoff._core.table import dense
 from standoff._forms.inputs import InputMap
 from standoff._readers.features import Features
 from standoff._readers.steps import flattened
@@ -27,7 +28,7 @@ class Front:
         self.steps, self.space, self._as_given = list(flattened(steps)), space, as_given
 
     def then(self, steps: list[Any]) -> "Front":
-        return Front([*self.steps, *steps], self.space, self._as_given) if steps else self
+        return type(self)([*self.steps, *steps], self.space, self._as_given) if steps else self
 
     def given(self, change: Callable[[Any], Any]) -> "Front":
         """Return the same steps, for rows whose container is first changed."""
@@ -65,7 +66,7 @@ class Front:
         points = self.probes(inputs.unreadable)
         real = self.real_features(points)
         inputs = features.finished(real.dtype, sparse.issparse(real))
-        real = (real.toarray() if sparse.issparse(real) else real).astype(float)
+        real = dense(real).astype(float)
         points = inputs.clip(points, self.space.gaps, self.space.flags)
         ours, allowed = inputs.features(points), abs(points) @ inputs.errors + inputs.error_offset
         if real.shape != ours.shape or not (abs(real - ours) <= allowed).all():

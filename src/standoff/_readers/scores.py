@@ -6,11 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._forms.ranking import Rounding
 from standoff._forms.stored import squared_lengths
 from standoff._readers.metrics import COSINE, LARGEST, Metric
-
-_DOUBLE, _SINGLE = 2.0**-53, 2.0**-24
 
 
 class Scores(TypedDict):
@@ -45,7 +44,7 @@ def affine_scores(points: Any, metric: Metric, bonus: np.ndarray | float = 0.0) 
         squares = squared_lengths(centred * metric.units, zero)
 
     mixing = float(np.abs(metric.correlation).sum(axis=1).max())
-    unit = (width + 8) * _DOUBLE * mixing
+    unit = (width + 8) * DOUBLE * mixing
     centred_share = (5 if plain else 10) * unit  # three for us; the rest for a sum of differences
     rows, constant, quadratic = centred_share * squares, 0.0, centred_share
     if metric.search == "ball_tree":
@@ -59,7 +58,7 @@ def affine_scores(points: Any, metric: Metric, bonus: np.ndarray | float = 0.0) 
         constant=constant + unit * offset**2,
         linear=2 * unit * offset,
         quadratic=quadratic + metric.expands * unit,
-        relative=metric.single * 5 * _SINGLE,
+        relative=metric.single * 5 * SINGLE,
         metric=metric.matrix,
         single=metric.single,
     )
@@ -80,13 +79,13 @@ def cosine_errors(points: Any, single: bool) -> tuple[float, float]:
     The first is from the row's length, the product and the subtraction from 1. Zeros add up
     exactly, so only the row's other entries count. The second is from the input's length.
     """
-    width, unit = points.shape[1], _SINGLE if single else _DOUBLE
+    width, unit = points.shape[1], SINGLE if single else DOUBLE
     entries = np.diff(points.indptr) if sparse.issparse(points) else np.count_nonzero(points, 1)
     compounding = (2 * width + 16) * unit
     if compounding > 0.5:
         raise Unsupported(f"the metric 'cosine' on {width} columns of float32 (pass X as float64)")
     unit *= 1.01 / (1 - compounding)
-    ours = 4 * (width + 8) * _DOUBLE
+    ours = 4 * (width + 8) * DOUBLE
     return float((1.5 * entries.max() + 12) * unit + ours), (width / 2 + 4) * unit
 
 
@@ -112,7 +111,7 @@ def _cosine_scores(points: Any, metric: Metric) -> Scores:
         rows=np.zeros(count),
         units=metric.units,
         # An input under ten ulps long is not normalised, so its cosines vanish beside the 1.
-        constant=4 * (_SINGLE if metric.single else _DOUBLE),
+        constant=4 * (SINGLE if metric.single else DOUBLE),
         linear=precision,
         single=metric.single,
     )

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import MISREAD, Unsupported
+from standoff._core.roundoff import DOUBLE, SINGLE
+from standoff._core.table import dense
 from standoff._forms.contest import MOST_WALLS
 from standoff._forms.election import Election
 from standoff._forms.linear import Linear, grain_of
@@ -42,13 +44,9 @@ class Weights:
         )
 
 
-def dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
-
-
 def own_rounding(terms: int) -> float:
     """Bound the relative error of our sums over this many columns, and then over walls."""
-    return 2 * (terms + MOST_WALLS + 16) * 2.0**-53
+    return 2 * (terms + MOST_WALLS + 16) * DOUBLE
 
 
 def is_single(front: Front, narrow: bool) -> bool:
@@ -66,7 +64,7 @@ def behind(front: Front, weights: Weights, classes: np.ndarray) -> Linear:
     """Return one score for each row of weights. The caller says how they elect."""
     inputs, table = front.inputs, front.space.table
     single = is_single(front, weights.narrow)
-    relative = (weights.terms + 8) * (2.0**-24 if single else 2.0**-53)
+    relative = (weights.terms + 8) * (SINGLE if single else DOUBLE)
     if relative > 0.01:
         raise Unsupported("float32 weights on so many features")
     relative = 1.02 * relative + own_rounding(sum(inputs.matrix.shape))
@@ -115,7 +113,7 @@ def real_scores(features: Any, method: Callable[[Any], Any]) -> np.ndarray:
 
 def require_agreement(ours: np.ndarray, real: np.ndarray, allowed: np.ndarray) -> None:
     if ours.shape != real.shape or not (abs(ours - real) <= allowed).all():
-        raise Unsupported("a model that does not predict as its stored parameters say")
+        raise Unsupported(MISREAD)
 
 
 def confirmed(form: Linear, front: Front, method: Callable[[Any], Any]) -> Linear:

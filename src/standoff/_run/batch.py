@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.result import is_exact
 from standoff._core.table import part, with_part
-from standoff._core.task import UNKNOWN, Brackets, Task, is_decided
+from standoff._core.task import UNKNOWN, Brackets, Task, is_decided, is_flip
 from standoff._forms import Form
 from standoff._run.predictor import Predictor
 
 _PROBES = 4  # rows whose proofs are put to the model itself
-MISREAD = "a model that does not predict as its stored parameters say"
 
 
 class Batch:
@@ -100,8 +99,7 @@ class Batch:
         return self._flips(self.predict(points, self.index[rows]), self.known.labels[rows])
 
     def _flips(self, labels: np.ndarray, own: np.ndarray) -> np.ndarray:
-        wanted = labels != UNKNOWN if self.task.target == UNKNOWN else labels == self.task.target
-        return wanted & (labels != own) & (own != UNKNOWN)
+        return is_flip(labels, own, self.task.target)
 
     def _allowed(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         low, high = (side if len(side) == 1 else part(side, rows) for side in self.task.limits)
@@ -159,10 +157,8 @@ class Batch:
         known = self.known
         is_higher = answer.lower > known.lower[rows]
         raised = rows[is_higher]
-        known.lower[raised], known.certified[raised] = (
-            answer.lower[is_higher],
-            answer.certified[is_higher],
-        )
+        known.lower[raised] = answer.lower[is_higher]
+        known.certified[raised] = answer.certified[is_higher]
         for row in raised.tolist() if known.proofs else ():
             known.proofs.pop(row, None)
         for place, proof in answer.proofs.items():

@@ -9,12 +9,13 @@ from standoff._core.errors import CheckFailed, StandoffError, Unsupported
 from standoff._core.poisoning import Poisoning
 from standoff._core.result import Result
 from standoff._core.table import Table, batches
-from standoff._core.task import UNKNOWN, Task
+from standoff._core.task import UNKNOWN, Task, is_flip
 from standoff._core.workers import Workers
 from standoff._forms import Form
 from standoff._run import inputs
+from standoff._run.job import subject_of
 from standoff._run.refits.check import check_poisoning
-from standoff._run.subject import Subject, subject_of
+from standoff._run.subject import Subject
 
 
 class Checked(NamedTuple):
@@ -147,8 +148,10 @@ class _Audit:
             "its witness is not at the distance `upper`",
         )
         answers = self.predict(points, index)
-        flips = (answers != task.labels) & (answers != UNKNOWN) & (task.labels != UNKNOWN)
-        flips &= (self.target == UNKNOWN) | (answers == self.target)
+        refused = index[answers == UNKNOWN]
+        cause = self.predict.refusals.get(refused[0], "no label") if len(refused) else ""
+        _require(index, answers != UNKNOWN, f"the model refuses its witness ({cause})")
+        flips = is_flip(answers, task.labels, self.target)
         _require(index, flips, "the model does not flip on its witness")
         _require(
             index,

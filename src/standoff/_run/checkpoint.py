@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from standoff._core.errors import CheckFailed, StandoffError, Unsupported
+from standoff._core.errors import MISREAD, CheckFailed, StandoffError, Unsupported
 from standoff._core.origin import library_versions
 from standoff._core.poisoning import Poisoning
 from standoff._core.result import EVIDENCE, STATUSES, Result
@@ -25,7 +25,6 @@ from standoff._files.results import load, save
 from standoff._files.writing import check_output
 from standoff._forms.fingerprint import exact_digest
 from standoff._forms.network.form import Network
-from standoff._run.batch import MISREAD
 from standoff._run.check import check
 from standoff._run.claims import Claims, Piece
 from standoff._run.job import Job

@@ -14,7 +14,16 @@ from standoff._forms import Form
 from standoff._readers.names import model_in_words
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
-from standoff._run.subject import subject_of
+from standoff._run.subject import Subject
+from standoff._run.table_subject import TableSubject
+from standoff._run.text.subject import TextSubject, is_about_texts
+
+
+def subject_of(model: Any, X: Any, threat: Any, threshold: float | None) -> Subject:
+    if is_about_texts(threat, X):
+        return TextSubject(model, X, threat, threshold)
+    table = inputs.aligned(model, X)
+    return TableSubject(model, table, inputs.threat_for(threat, X, table), threshold)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

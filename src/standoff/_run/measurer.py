@@ -88,7 +88,7 @@ class Measurer:
 
             def search(most: int) -> None:
                 if peers is not None:
-                    batch.search_words(job.subject, peers, job.starts, most, opaque)
+                    batch.search_words(peers, job.starts, most, opaque)
 
             return watched(batch, search, job.queries, opaque)
         sources = [] if peers is None else [peers, self._stored_starts, job.starts]

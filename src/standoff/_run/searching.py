@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from standoff._core.table import with_part
-from standoff._core.task import UNKNOWN, Stop, Task
+from standoff._core.task import UNKNOWN, Stop, Task, is_flip
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
 from standoff._run.starts import Source, guessed_starts, main_directions, nearest_starts
-from standoff._solvers import queries
+from standoff._solvers.queries import race
 
 # A search ends a hair past the boundary, where the model's rounding can depend on the rest of the
 # batch. So a witness is offered a little further out, then as found, then well out.
@@ -36,7 +36,7 @@ def search_by_queries(
         given = [source for source in sources if source and len(source.labels)]
         given = given or [Source(batch.task.rows[rows], known.labels[rows])]
         search = _Search(batch, given, main_directions(batch.task.rules, given), most, opaque)
-        cells = queries.cells_per_row(batch.task.rows.shape[1], most)
+        cells = race.cells_per_row(batch.task.rows.shape[1], most)
         size = int(np.clip((1 << 22) // max(cells, *(len(s.labels) for s in given)), 1, 256))
         for group in np.array_split(rows, -(-len(rows) // size)):
             if predict.failure is None:
@@ -94,7 +94,7 @@ class _Search:
         oracle = Oracle(task, batch.predict, batch.index[rows], self.most, self.opaque)
         oracle.reserve = echoes + repeats * len(_STRETCHES)
         starts = [find(task, self.sources) for find in (guessed_starts, nearest_starts)]
-        found = queries.search(task, oracle, np.concatenate(starts, axis=1), self.basis)
+        found = race.search(task, oracle, np.concatenate(starts, axis=1), self.basis)
         points, labels = _confirmed(task, oracle, found, repeats)
         erratic = np.zeros(len(rows), bool)
         if batch.predict.failure is not None:  # it flipped them once, and cannot be asked again
@@ -128,9 +128,8 @@ class Oracle:
         return labels
 
     def flips(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        labels, target = self.labels(points, rows), self.task.target
-        flipped = (labels != self.task.labels[rows]) & ((labels == target) | (target == UNKNOWN))
-        return np.where(flipped, labels, UNKNOWN)
+        labels = self.labels(points, rows)
+        return np.where(is_flip(labels, self.task.labels[rows], self.task.target), labels, UNKNOWN)
 
     def offers_scores(self) -> bool:
         return self.predict.offers_scores()
@@ -153,7 +152,7 @@ class Oracle:
 
 
 def _confirmed(
-    task: Task, oracle: Oracle, found: queries.Found, repeats: int
+    task: Task, oracle: Oracle, found: race.Found, repeats: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return points to which the model gives one new label every time, and that label."""
     points, labels = found.points.copy(), np.full(len(task.rows), UNKNOWN)

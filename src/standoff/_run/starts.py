@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from standoff._core.errors import StandoffError
 from standoff._core.rules import Rules
 from standoff._core.space import Space
-from standoff._core.table import Table
+from standoff._core.table import Table, dense
 from standoff._core.task import UNKNOWN, Task
 from standoff._forms import Form
 from standoff._readers.metrics import LARGEST
@@ -87,8 +87,7 @@ def _sample(sources: list[Source], most: int) -> tuple[np.ndarray, np.ndarray]:
     picks = [slice(None, None, 1 + len(source.labels) // most) for source in sources]
     parts = [source.points[pick] for source, pick in zip(sources, picks, strict=True)]
     labels = [source.labels[pick] for source, pick in zip(sources, picks, strict=True)]
-    dense = [part.toarray() if sparse.issparse(part) else part for part in parts]
-    return np.concatenate(dense), np.concatenate(labels)
+    return np.concatenate([dense(part) for part in parts]), np.concatenate(labels)
 
 
 def nearest_starts(task: Task, sources: list[Source]) -> np.ndarray:
@@ -115,8 +114,7 @@ def nearest_starts(task: Task, sources: list[Source]) -> np.ndarray:
         near = np.take_along_axis(distances, nearest, axis=1)
         turn = near * (1 + 0.1 * repeats.clip(max=3))
         order = np.argsort(turn, axis=1)[:, :count]
-        points = source.points[np.take_along_axis(nearest, order, axis=1).ravel()]
-        points = points.toarray() if sparse.issparse(points) else points
+        points = dense(source.points[np.take_along_axis(nearest, order, axis=1).ravel()])
         found.append(points.reshape(*order.shape, -1))
         turns.append(np.take_along_axis(turn, order, axis=1))
     points, turn = np.concatenate(found, axis=1), np.concatenate(turns, axis=1)

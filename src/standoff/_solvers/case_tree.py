@@ -10,6 +10,7 @@ from standoff._core.task import Stop
 from standoff._core.threat import NORM_ORDERS
 from standoff._forms.cases import LEAF, Swaps, all_swaps, total_size
 from standoff._forms.motion import Motion
+from standoff._solvers.stopping import PAST_BUDGET, kernel_budget
 
 # Where a tie keeps a case open, whole numbers are tried one by one. This many splits go to that.
 _BLIND_SPLITS = 2000
@@ -58,8 +59,8 @@ class CaseTree:
         self.row, self.box, self.witness, self.upper = row, np.stack([low, high]), point, np.inf
         self._norm, self._scale = motion.rules.norm, motion.scale
         self._whole = motion.rules.whole[motion.columns]
-        self._budget = -1.0 if budget is None else budget
-        self.cutoff = np.inf if budget is None else budget * (1 + 1e-3) + 1e-100
+        self._budget = kernel_budget(budget)
+        self.cutoff = np.inf if budget is None else budget * PAST_BUDGET + 1e-100
         self.stop, self._pushes, self._blind_splits = Stop.FINISHED, 0, 0
         self._swaps = all_swaps(motion.rules, point, reachable)
         self._waiting = next(self._swaps, None)

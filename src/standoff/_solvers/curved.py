@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from standoff._core.rules import Rules
-from standoff._core.task import UNKNOWN, Brackets, Stop, Task
+from standoff._core.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
 from standoff._core.workers import Workers
 from standoff._forms.contest import Contest
 from standoff._forms.curved import Curved, Tangents
@@ -76,9 +76,9 @@ class _Descent:
 
     def run(self, start: np.ndarray) -> None:
         task, points = self.task, start.copy()
-        rows, budget = np.arange(len(points)), np.nan if task.budget is None else task.budget
+        rows = np.arange(len(points))
         for turn, stride in enumerate(_STRIDES):
-            decided = (self._lower > budget) | (self.upper <= budget) | (self.upper <= self._lower)
+            decided = is_decided(self._lower, self.upper, task.budget) | (self.upper <= self._lower)
             rows = rows[~decided[rows]]
             if len(rows) == 0 or (turn > 0 and self.out_of_time()):
                 return
@@ -131,11 +131,7 @@ class _Descent:
 
         def probe(some: np.ndarray, stretch: np.ndarray) -> None:
             labels = self.form.election.winners(self.form.scores(at(some, stretch)))
-            flips = (
-                labels != task.labels[rows[some]]
-                if task.target == UNKNOWN
-                else labels == task.target
-            )
+            flips = is_flip(labels, task.labels[rows[some]], task.target)
             far[some[flips]], near[some[~flips]] = stretch[flips], stretch[~flips]
 
         for stretch in _STRETCHES:
@@ -150,8 +146,6 @@ class _Descent:
         ends[found] = at(found, far[found] * (1 + (1e-3 if task.cautious else 1e-6)))
         sizes = task.rules.sizes(task.rows[rows[found]], ends[found])
         better = sizes < self.upper[rows[found]]
-        self.best[rows[found[better]]], self.upper[rows[found[better]]] = (
-            ends[found[better]],
-            sizes[better],
-        )
+        self.best[rows[found[better]]] = ends[found[better]]
+        self.upper[rows[found[better]]] = sizes[better]
         return ends

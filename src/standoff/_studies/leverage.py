@@ -13,7 +13,7 @@ from scipy.linalg import solve
 from standoff._core.errors import Unsupported
 from standoff._core.space import Space
 from standoff._forms.linear import Linear
-from standoff._readers import read
+from standoff._readers.registry import read
 
 _MOST_CELLS, _MOST_COLUMNS = 1 << 22, 1500
 

@@ -15,6 +15,7 @@ from sklearn.naive_bayes import BernoulliNB
 
 from standoff._core.errors import Unsupported
 from standoff._core.mail import MailText
+from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._core.space import Space
 from standoff._core.table import Table
 from standoff._core.threat import Threat
@@ -25,8 +26,9 @@ from standoff._forms.inputs import InputMap
 from standoff._forms.linear import Linear
 from standoff._forms.word_counts import WordCounts
 from standoff._forms.word_scores import TextForm, WordScores
-from standoff._readers import _READERS, _WRAPPERS, _read, cutoffs, linear, tables
+from standoff._readers import cutoffs, linear, tables
 from standoff._readers.pipeline import Front
+from standoff._readers.registry import READERS, WRAPPERS, read_behind
 from standoff._readers.steps import flattened, selected, unwrapped
 from standoff._readers.text.tokens import VECTORISERS
 from standoff._readers.text.vectorisers import above, read_bag
@@ -95,8 +97,8 @@ class _Reader:
     def read(self, model: Any, front: Any) -> Any:
         steps, classifier = unwrapped(model)
         kind, front = type(classifier), front.then(steps)
-        if kind in _WRAPPERS:
-            return _WRAPPERS[kind](classifier, front, self.read)
+        if kind in WRAPPERS:
+            return WRAPPERS[kind](classifier, front, self.read)
         if front is self or self.bag is None:
             raise Unsupported(kind.__name__ if hasattr(classifier, "predict") else "a function")
         if kind is BernoulliNB and classifier.binarize is not None:
@@ -105,17 +107,17 @@ class _Reader:
             if self.indicators is not None:
                 classifier = copy(classifier)
                 classifier.binarize = None
-        is_linear = _READERS.get(kind) in _LINEAR or getattr(classifier, "kernel", "") == "linear"
+        is_linear = READERS.get(kind) in _LINEAR or getattr(classifier, "kernel", "") == "linear"
         if not (is_linear or self.bag.is_counts):
             raise Unsupported(f"{kind.__name__} behind anything but counts of single words")
-        return _read(classifier, front)
+        return read_behind(classifier, front)
 
     def blurred(self, form: Linear) -> Linear:
         """Add the rounding of the features: a few steps on each, and a float64 sum for a norm."""
         assert self.bag is not None
         if self.bag.is_counts:
             return form
-        relative = 32 * 2.0**-24 * self.single + (2 * self.bag.width + 64) * 2.0**-53
+        relative = 32 * SINGLE * self.single + (2 * self.bag.width + 64) * DOUBLE
         return replace(form, errors=form.errors + relative * (abs(form.slopes) + form.errors))
 
 
@@ -145,9 +147,6 @@ def _compared(bag: Bag, steps: list[Any]) -> tuple[np.dtype, bool]:
 
 class _FeatureFront(Front):
     """Texts have very many features, so its probes are few."""
-
-    def then(self, steps: list[Any]) -> "Front":
-        return type(self)([*self.steps, *steps], self.space, self._as_given) if steps else self
 
     @cached_property
     def inputs(self) -> InputMap:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import MISREAD, Unsupported
 from standoff._readers.trees.nodes import Nodes
 from standoff._readers.trees.probing import goes_right
 from standoff._readers.trees.tallies import Tally
@@ -29,7 +29,7 @@ def require_agreement(
     else:
         errors = abs(chances - real)
     if not (errors <= _TOLERANCE).all():
-        raise Unsupported("a model that does not predict as its stored parameters say")
+        raise Unsupported(MISREAD)
 
 
 def _leaves(nodes: Nodes, features: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn import ensemble, tree
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import SINGLE
 from standoff._forms.fingerprint import fingerprint
 from standoff._forms.trees import Trees
 from standoff._readers.columns import ColumnWise
@@ -26,7 +27,7 @@ from standoff._readers.trees.cells import on_cells
 from standoff._readers.trees.dtypes import require_cells_hold_in_own_dtypes
 from standoff._readers.trees.entries import require_plain_entries
 from standoff._readers.trees.nodes import Nodes
-from standoff._readers.trees.tallies import SINGLE, Cutoff, Tally
+from standoff._readers.trees.tallies import Cutoff, Tally
 
 _PROBES = 16
 

@@ -33,9 +33,7 @@ def require_plain_entries(model: Any, front: Front, given: Any) -> None:
             "X.eliminate_zeros(), or pass a dense array with NaN for each absent entry."
         )
     points = front.probes(np.zeros(space.width, bool))[:3]
-    points[:, : space.table.width], points[:, space.flags] = (
-        [[_TINY], [-_TINY], [1]],
-        [[0], [0], [1]],
-    )
+    points[:, : space.table.width] = [[_TINY], [-_TINY], [1]]
+    points[:, space.flags] = [[0], [0], [1]]
     if not front.transformed(points).data.all():
         raise Unsupported("a step that stores zeros in sparse rows, in front of XGBoost")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import DOUBLE
 from standoff._readers.trees.nodes import Nodes, Tree, joined, last_cast_to_at_most, set_bits
-from standoff._readers.trees.tallies import DOUBLE, Sum, Tally, boosted
+from standoff._readers.trees.tallies import Sum, Tally, boosted
 
 OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
 

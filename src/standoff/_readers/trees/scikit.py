@@ -12,10 +12,11 @@ from sklearn.tree import (
 )
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import DOUBLE
 from standoff._forms.trees import EVERY_CLASS
 from standoff._readers.steps import require_unchanged
 from standoff._readers.trees.nodes import Nodes, Tree, joined, last_cast_to_at_most, set_bits
-from standoff._readers.trees.tallies import DOUBLE, Mean, Sum, Tally, boosted
+from standoff._readers.trees.tallies import Mean, Sum, Tally, boosted
 
 _TREES = (DecisionTreeClassifier, ExtraTreeClassifier, DecisionTreeRegressor)
 

@@ -8,10 +8,9 @@ import numpy as np
 from scipy.special import softmax
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import DOUBLE
 from standoff._forms.trees import EVERY_CLASS, LARGEST_VALUE, Scores
 from standoff._readers.trees.nodes import Nodes
-
-DOUBLE, SINGLE = 2.0**-53, 2.0**-24
 
 Answers = tuple[np.ndarray, np.ndarray | None]  # some rows' scores, and probabilities if known
 
@@ -39,9 +38,8 @@ class Mean:
             raise Unsupported("leaves that do not hold probabilities")
         if cutoff is not None and not cutoff.on_probability:
             raise Unsupported("a threshold on this model's decision function")
-        if count == 1 and not (
-            cutoff and cutoff.unsure
-        ):  # nothing is added, so each leaf has a label
+        # With one tree nothing is added, so each leaf has a label.
+        if count == 1 and not (cutoff and cutoff.unsure):
             labels = values.argmax(axis=1)
             if cutoff is not None:
                 labels = (values[:, cutoff.winner] >= cutoff.threshold) == cutoff.winner

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import SINGLE
 from standoff._readers.trees.nodes import (
     Nodes,
     Tree,
@@ -15,7 +16,7 @@ from standoff._readers.trees.nodes import (
     last_cast_to_at_most,
     last_cast_to_under,
 )
-from standoff._readers.trees.tallies import SINGLE, Sum, Tally
+from standoff._readers.trees.tallies import Sum, Tally
 from standoff._readers.trees.ubjson import decoded
 
 # For two classes: the margin above which the label is the second.

@@ -12,9 +12,9 @@ from standoff._core.texts import Texts, holds_texts
 from standoff._core.threat import WORDS, Threat
 from standoff._readers.text.tokens import first_steps
 from standoff._run import inputs
+from standoff._run.job import subject_of
 from standoff._run.refits.examples import Examples, in_container_of, row_count, stacked
 from standoff._run.refits.trainer import Fit, RefitFailed, Trainer
-from standoff._run.subject import subject_of
 
 _ROWS_COMPARED = 500
 

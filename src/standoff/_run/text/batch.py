@@ -11,7 +11,6 @@ from standoff._core.texts import Texts
 from standoff._run.batch import Batch
 from standoff._run.searching import Oracle
 from standoff._run.starts import Source
-from standoff._run.text.subject import TextSubject
 from standoff._solvers.words import queries
 from standoff._solvers.words.narrowing import GRACE
 
@@ -19,9 +18,7 @@ from standoff._solvers.words.narrowing import GRACE
 class TextBatch(Batch):
     _hints: dict[int, list[str]] | None = None
 
-    def search_words(
-        self, subject: TextSubject, peers: Source, starts: Texts | None, most: int, opaque: bool
-    ) -> None:
+    def search_words(self, peers: Source, starts: Texts | None, most: int, opaque: bool) -> None:
         """Look for witnesses with at most `most` queries a row. An opaque model's time is free."""
         unsettled, labels = self.unsettled(), self.known.labels
         for label in np.unique(labels[unsettled]).tolist():
@@ -34,7 +31,7 @@ class TextBatch(Batch):
                 # A solver may have spent all the time on its bound, and left no witness.
                 replace(task, timeout=left.clip(min(GRACE, task.timeout)).mean()),
                 self._oracle(rows, most, opaque),
-                self._candidates(subject, peers, starts, label),
+                self._candidates(peers, starts, label),
                 [(self._hints or {}).get(row, []) for row in rows.tolist()],
                 allowance,
             )
@@ -52,10 +49,10 @@ class TextBatch(Batch):
     def _probes(self, rows: np.ndarray, answer: Brackets) -> tuple[np.ndarray, np.ndarray]:
         return rows[:0], self.task.rows[:0]
 
-    def _candidates(
-        self, subject: TextSubject, peers: Source, starts: Texts | None, label: int
-    ) -> list[str]:
-        rules, labels, bodies = subject.rules, peers.labels, peers.points[:, 0]
+    def _candidates(self, peers: Source, starts: Texts | None, label: int) -> list[str]:
+        rules: Any = self.task.rules
+        texts: Any = self.predict.space
+        labels, bodies = peers.labels, peers.points[:, 0]
         target = self.task.target
         wanted = labels != label if target == UNKNOWN else labels == target
         given = [] if starts is None else [body for body in starts.bodies if body]
@@ -63,7 +60,7 @@ class TextBatch(Batch):
             rules.tokeniser,
             list(bodies[labels == label]),
             [*given, *bodies[wanted]],
-            getattr(subject.vectoriser, "vocabulary_", ()),
+            getattr(texts.vectoriser, "vocabulary_", ()),
         )
         if rules.listed is None:
             return words

@@ -8,13 +8,13 @@ import pandas as pd
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.mail import MailText
-from standoff._core.task import UNKNOWN
 from standoff._core.texts import Texts, holds_texts
 from standoff._core.threat import WORDS, Threat
 from standoff._core.wording import Tokeniser, WordRules
 from standoff._readers.text.pipeline import read_text
 from standoff._readers.text.tokens import VECTORISERS, first_steps, tokeniser_of
 from standoff._run.predictor import Predictor
+from standoff._run.subject import Faults, Subject
 
 
 def is_about_texts(threat: Any, X: Any) -> bool:
@@ -29,9 +29,7 @@ def is_about_texts(threat: Any, X: Any) -> bool:
     return False
 
 
-class TextSubject:
-    """It has the members of a `Subject`."""
-
+class TextSubject(Subject):
     def __init__(self, model: Any, X: Any, threat: Any, threshold: float | None) -> None:
         self.model, self.threshold = model, threshold
         threat, steps = Threat(threat) if isinstance(threat, str) else threat, first_steps(model)
@@ -51,8 +49,7 @@ class TextSubject:
         self.rules = WordRules(self.threat, tokeniser)
 
     def predictor(self, classes: np.ndarray | None) -> Predictor:
-        space: Any = self.space
-        return _TextPredictor(self.model, space, classes, self.threshold)
+        return _TextPredictor(self.model, self.space, classes, self.threshold)
 
     def read(self) -> Any:
         return read_text(self.model, self.rules, self.threat, self.threshold)
@@ -66,10 +63,7 @@ class TextSubject:
     def matches(self, witnesses: Texts) -> bool:
         return self.space.matches(witnesses)
 
-    def target(self, predict: Predictor) -> int:
-        return UNKNOWN if self.threat.target is None else predict.code(self.threat.target)
-
-    def faults(self, points: np.ndarray, form: Any) -> dict[int, tuple[str, bool]]:
+    def faults(self, points: np.ndarray, form: Any) -> Faults:
         cause = "cannot be read as mail" if self.threat.mail else "is not a text"
         note = f"The row is missing, or {cause}. Fill it in, or leave it out."
         return {row: (note, False) for row, body in enumerate(points[:, 0]) if body is None}

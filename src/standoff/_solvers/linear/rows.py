@@ -5,16 +5,12 @@ import numpy as np
 from standoff._core.jit import entry, kernel, now
 from standoff._core.rules import L0, LINF
 from standoff._core.structs import pointer_to, struct
-from standoff._core.task import Stop
 from standoff._forms.contest import Contest, duel_scores, gap, is_rival, load
 from standoff._solvers.drafts import NO_NEWS, has_room, keep
 from standoff._solvers.linear.state import Search
 from standoff._solvers.linear.tree import DONE, OUT_OF_WORK, must_stop, prove
 from standoff._solvers.linear.witness import CLOSE, trim
-
-_FINISHED, _DECIDED, _TIME, _MEMORY = map(
-    int, (Stop.FINISHED, Stop.DECIDED, Stop.TIME, Stop.MEMORY)
-)
+from standoff._solvers.stopping import DECIDED, FINISHED, OUT_OF_MEMORY, OUT_OF_TIME, PAST_BUDGET
 
 
 @struct
@@ -56,15 +52,15 @@ def search_rows(contest: Contest, search: Search, answers: Answers, first: int) 
 def _bracket(c: Contest, s: Search, proves: bool) -> int:
     """Look for clear wins first. Only if their proof falls short, look for ties too."""
     s.lower, s.upper, s.tie, s.work, s.crowded = 0.0, np.inf, np.inf, 0.0, False
-    s.cutoff = np.inf if s.budget < 0 else s.budget * (1 + 1e-3) + 1e-100
+    s.cutoff = np.inf if s.budget < 0 else s.budget * PAST_BUDGET + 1e-100
     if c.norm == L0 and s.budget >= 0:
         s.cutoff = np.floor(s.budget) + 1
     rivals, steps, weights = _list_rivals(c, s), s.kept.step_count, s.kept.weight_count
     for turn in range(2 if proves else 1):
         s.strict = turn == 0
         if s.lower < s.cutoff * (1 - 2 * CLOSE) and not _exhaust(c, s, rivals, steps, weights):
-            return _DECIDED if s.upper <= s.budget else _MEMORY if s.crowded else _TIME
-    return _DECIDED if s.upper <= s.budget or s.lower > s.budget >= 0 else _FINISHED
+            return DECIDED if s.upper <= s.budget else OUT_OF_MEMORY if s.crowded else OUT_OF_TIME
+    return DECIDED if s.upper <= s.budget or s.lower > s.budget >= 0 else FINISHED
 
 
 @kernel

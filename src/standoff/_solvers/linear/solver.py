@@ -1,6 +1,5 @@
 """Choosing between the closed form and the search, and sharing the rows out among threads."""
 
-import threading
 import time
 from collections.abc import Callable
 
@@ -9,7 +8,7 @@ import numpy as np
 from standoff._core.certificates import ProofRoom
 from standoff._core.rules import Rules
 from standoff._core.task import UNKNOWN, Brackets, Task
-from standoff._core.workers import Workers
+from standoff._core.workers import PerThread, Workers
 from standoff._forms.contest import Contest
 from standoff._forms.election import Election
 from standoff._forms.linear import Linear
@@ -17,7 +16,7 @@ from standoff._forms.variables import LinearScores, Variables
 from standoff._solvers.drafts import collect
 from standoff._solvers.linear.closed_form import cross_nearest_walls, new_unboxed
 from standoff._solvers.linear.rows import Answers, search_rows
-from standoff._solvers.linear.state import for_task, new_search
+from standoff._solvers.linear.state import Search, for_task, new_search
 
 
 class LinearSolver:
@@ -40,7 +39,8 @@ class LinearSolver:
 class Engine:
     def __init__(self, election: Election, variables: Variables, workers: Workers) -> None:
         self.election, self.variables, self.workers = election, variables, workers
-        self.room, self._threads = ProofRoom(), threading.local()
+        self.room = ProofRoom()
+        self._searches: PerThread[Search] = PerThread()
 
     def solve(
         self,
@@ -91,9 +91,10 @@ class Engine:
         safety: float,
         caution: float,
     ) -> None:
-        if not hasattr(self._threads, "search"):
-            self._threads.search = new_search(self.election, len(contest.low), self.workers.halt)
-        search, done = for_task(self._threads.search, task, safety, caution), 0
+        own = self._searches.get(
+            lambda: new_search(self.election, len(contest.low), self.workers.halt)
+        )
+        search, done = for_task(own, task, safety, caution), 0
         answers = Answers(
             offers_ties=not task.cautious,
             proves=safety > 0,

@@ -8,6 +8,7 @@ from standoff._forms.contest import MOST_WALLS
 from standoff._forms.election import Election
 from standoff._solvers.drafts import Draft, new_draft
 from standoff._solvers.linear.mixture import Mixture, new_mixture
+from standoff._solvers.stopping import kernel_budget
 
 FRAME = np.dtype(
     [
@@ -67,10 +68,8 @@ class Search:
 
 def new_search(election: Election, variables: int, halt: np.ndarray) -> Search:
     walls = min(election.classes + len(election.duels), MOST_WALLS)
-    per_wall, per_variable = (
-        ("needs", "spans", "asked", "weights"),
-        ("sought_low", "sought_high", "mean", "candidate", "best", "tied"),
-    )
+    per_wall = "needs", "spans", "asked", "weights"
+    per_variable = "sought_low", "sought_high", "mean", "candidate", "best", "tied"
     return Search(
         safety=0.0,
         caution=0.0,
@@ -91,5 +90,5 @@ def new_search(election: Election, variables: int, halt: np.ndarray) -> Search:
 
 
 def for_task(search: Search, task: Task, safety: float, caution: float) -> Search:
-    budget = -1.0 if task.budget is None else task.budget
+    budget = kernel_budget(task.budget)
     return search._replace(safety=safety, caution=caution, budget=budget, timeout=task.timeout)  # type: ignore[attr-defined]

@@ -119,11 +119,9 @@ def _most_mixed(c: Contest, s: Search, depth: int) -> int:
     for k in range(len(s.mean)):
         mean, mixed, value, side = s.mean[k], 0.0, np.floor(s.mean[k]), 0
         if k >= len(c.scale):
-            mixed, value, side = (
-                1e30 * min(mean, 1 - mean) * (1e-12 < mean < 1 - 1e-12),
-                0.0,
-                int(mean > 0.5),
-            )
+            mixed = 1e30 * min(mean, 1 - mean) * (1e-12 < mean < 1 - 1e-12)
+            value = 0.0
+            side = int(mean > 0.5)
         elif c.whole[k] and abs(mean - np.rint(mean)) > 1e-13 * abs(mean):
             mixed, side = abs(mean - np.rint(mean)) / c.scale[k], int(mean - value > 0.5)
         if c.norm == L0 and k < len(c.scale) and mean != 0:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-_ORDERS = {"l2": 2, "l1": 1, "linf": np.inf, "l0": 0}
+from standoff._core.threat import NORM_ORDERS
 
 
 def sizes(changes: np.ndarray, norm: str) -> np.ndarray:
     if norm == "l2":
         return np.sqrt(np.einsum("...k,...k->...", changes, changes))
-    return np.linalg.norm(changes, _ORDERS[norm], axis=-1)
+    return np.linalg.norm(changes, NORM_ORDERS[norm], axis=-1)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

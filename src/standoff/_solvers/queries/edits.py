@@ -125,10 +125,8 @@ def tighten(trials: Trials, at: Flips) -> Flips:
         tried = trials.attempt(at.row[going], start[going] * _whole_groups(trials, steps))
         flipped = np.isfinite(tried.size)
         at.put(going[flipped], tried.part(flipped))
-        holds[going[flipped]], too_many[going[~flipped]] = (
-            count[going[flipped]],
-            count[going[~flipped]],
-        )
+        holds[going[flipped]] = count[going[flipped]]
+        too_many[going[~flipped]] = count[going[~flipped]]
         count = (holds + too_many) // 2
     return at
 

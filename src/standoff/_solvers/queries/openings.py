@@ -88,11 +88,9 @@ class Openings:
 
     def _from_columns(self, rows: np.ndarray, columns: np.ndarray, most: int, first: bool) -> None:
         """Move one column at a time, each way, in sweeps of several lengths while `most` lasts."""
-        trials, grouped, is_l0 = (
-            self.trials,
-            self.trials.task.rules.grouped,
-            self.trials.task.norm == "l0",
-        )
+        trials = self.trials
+        grouped = self.trials.task.rules.grouped
+        is_l0 = self.trials.task.norm == "l0"
         moves = np.concatenate([columns + 1, -1 - columns[~grouped[columns]]])
         # A column's middle can flip a row where neither of its ends does.
         shares = trials.random.random(12 if is_l0 else 2) ** 2

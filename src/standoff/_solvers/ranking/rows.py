@@ -5,7 +5,7 @@ import numpy as np
 from standoff._core.jit import entry, kernel, now
 from standoff._core.rules import L2
 from standoff._core.structs import pointer_to, struct
-from standoff._core.task import UNKNOWN, Stop
+from standoff._core.task import UNKNOWN
 from standoff._forms.ranking import LEAF
 from standoff._forms.stored import dot, fill
 from standoff._forms.vote import defends, open_to_all, spare_seats
@@ -26,10 +26,7 @@ from standoff._solvers.ranking.proof import begin, keep_if_better
 from standoff._solvers.ranking.sketch import SAFETY, fill_reach
 from standoff._solvers.ranking.state import OPEN, Search
 from standoff._solvers.ranking.tree import prove
-
-_FINISHED, _DECIDED, _TIME, _MEMORY = map(
-    int, (Stop.FINISHED, Stop.DECIDED, Stop.TIME, Stop.MEMORY)
-)
+from standoff._solvers.stopping import DECIDED, FINISHED, OUT_OF_MEMORY, OUT_OF_TIME, PAST_BUDGET
 
 
 @struct
@@ -92,17 +89,15 @@ def _load(s: Search, b: Block, q: int) -> None:
     s.point, s.centred, s.rough = b.points[q], b.centred[q], b.rough[q]
     s.anchors, s.vote.label = b.anchors[first:last], b.labels[q]
     s.has_defenders = s.vote.target != UNKNOWN or b.labels[q] < len(s.vote.sizes)
-    s.slack_constant, s.slack_linear, s.slack_quadratic = (
-        b.slack[q, 0],
-        b.slack[q, 1],
-        b.slack[q, 2],
-    )
+    s.slack_constant = b.slack[q, 0]
+    s.slack_linear = b.slack[q, 1]
+    s.slack_quadratic = b.slack[q, 2]
     s.input_length = np.sqrt(dot(s.centred, s.centred))
     s.point_length = np.sqrt(dot(s.point, s.point))
     s.lower, s.upper, s.horizon, s.crowded = b.lower[q], np.inf, -1.0, False
     s.cutoff = s.trust = b.trust[q]
     if s.budget >= 0:
-        s.cutoff = min(s.cutoff, s.budget * (1 + 1e-3) + 1e-11 * s.trust)
+        s.cutoff = min(s.cutoff, s.budget * PAST_BUDGET + 1e-11 * s.trust)
     s.pool_size = s.hot_count = s.guard_count = s.excused_count = s.next_seed = s.moment = 0
     s.odometer = s.next_survey = p.work = 0.0
     s.random, s.newcomer_state, s.work_limit = s.seed, OPEN, s.work_cap
@@ -135,8 +130,8 @@ def _bracket(s: Search, steps: int, weights: int) -> int:
     if s.lower < s.cutoff * (1 - 1e-8) and not s.lower > s.budget >= 0:
         _choose_guards(s)
         if not _deepen(s, max(proved, s.lower), steps, weights) and not s.upper <= s.budget:
-            return _MEMORY if s.crowded else _TIME
-    return _DECIDED if s.upper <= s.budget or s.lower > s.budget >= 0 else _FINISHED
+            return OUT_OF_MEMORY if s.crowded else OUT_OF_TIME
+    return DECIDED if s.upper <= s.budget or s.lower > s.budget >= 0 else FINISHED
 
 
 @kernel

@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.jit import add, entry, kernel, larger, smaller
+from standoff._core.roundoff import SINGLE
 from standoff._core.structs import read_only, struct
 from standoff._core.workers import Workers
 from standoff._forms.moving_ranking import MovingRanking
@@ -55,13 +56,11 @@ class Screen:
             move_unit = _power_of_two(max(moving.slopes.max(), -moving.slopes.min()) or slope_unit)
             self.moves, squares = _shrunk(moving.slopes, moving.shift, move_unit, workers)
         # The sum, the casts on either side of it, and the few float32 steps in `fill_reach`.
-        terms = (width + 16) * 2.0**-24
+        terms = (width + 16) * SINGLE
         error = terms / (1 - terms) + 2 * SAFETY * form.rounding.relative
         floor, score_unit = width * _UNDERFLOW, slope_unit * self.input_unit
-        intercepts, own_errors = (
-            form.intercepts / score_unit,
-            SAFETY * form.rounding.rows / score_unit,
-        )
+        intercepts = form.intercepts / score_unit
+        own_errors = SAFETY * form.rounding.rows / score_unit
         with np.errstate(over="ignore"):
             self.sketch = Sketch(
                 slopes=np.empty((0, 0), np.float32) if sparse.issparse(self.moves) else self.moves,
@@ -148,11 +147,9 @@ def fill_reach(
         for chunk in range(len(least)):
             rows = slice(chunk * CHUNK, (chunk + 1) * CHUNK)
             scores, products, out = rough[rows], cross[a][rows], reach[rows]
-            errors, lengths, squares = (
-                sketch.errors[rows],
-                sketch.lengths[rows],
-                sketch.squares[rows],
-            )
+            errors = sketch.errors[rows]
+            lengths = sketch.lengths[rows]
+            squares = sketch.squares[rows]
             nearest = np.float32(np.inf)
             for i in range(len(out)):
                 gap = floor - (scores[i] + (errors[i] + lengths[i] * length32))

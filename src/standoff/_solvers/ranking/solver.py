@@ -1,6 +1,5 @@
 """Sharing the inputs out among threads, in blocks that suit the matrix products."""
 
-import threading
 import time
 from dataclasses import dataclass
 
@@ -9,9 +8,9 @@ from scipy import sparse
 
 from standoff._core.certificates import ProofRoom
 from standoff._core.rules import Rules
-from standoff._core.task import UNKNOWN, Brackets, Stop, Task
+from standoff._core.task import Brackets, Stop, Task, is_flip
 from standoff._core.threat import NORM_ORDERS
-from standoff._core.workers import Workers
+from standoff._core.workers import PerThread, Workers
 from standoff._forms.headroom import covered
 from standoff._forms.motion import Boxes
 from standoff._forms.moving_ranking import MovingRanking
@@ -32,7 +31,7 @@ class RankingSolver:
         self.moving = MovingRanking(form, rules)
         self.motion, self.screen = self.moving.motion, Screen(self.moving, workers)
         self.block_size = form.block_size(4, workers.count)
-        self.threads = threading.local()
+        self.scratch: PerThread[tuple[Search, np.ndarray]] = PerThread()
         # How far a change of size 1 moves the features, in the columns that move them least.
         self.pace = 1.0
         if (
@@ -59,10 +58,8 @@ class RankingSolver:
         self, task: Task, boxes: Boxes, cutoffs: np.ndarray, timeouts: np.ndarray
     ) -> Brackets:
         """Give every input a short turn in a block; then give each hard one a thread to itself."""
-        found, centred = (
-            Brackets.empty(boxes.labels, boxes.low.shape[1]),
-            self.moving.centred(boxes.points),
-        )
+        found = Brackets.empty(boxes.labels, boxes.low.shape[1])
+        centred = self.moving.centred(boxes.points)
         found.witness[:] = 0
         if task.rules.discrete:
             found.lower = np.linalg.norm(boxes.nearest(), NORM_ORDERS[task.norm], axis=1) * (
@@ -119,20 +116,17 @@ class _Run:
 
     def search(self, rows: slice, work_cap: float) -> None:
         search, room = self._scratch()
-        solver, screen, found, started = (
-            self.solver,
-            self.solver.screen,
-            self.found,
-            time.perf_counter(),
-        )
+        solver = self.solver
+        screen = self.solver.screen
+        found = self.found
+        started = time.perf_counter()
         boxes, centred = self.boxes.part(rows), self.centred[rows]
         count, scaled = len(centred), centred / screen.input_unit
         rough = products(scaled.astype(np.float32), screen.rows, room)
         anchors, anchor_starts, outcomes = self._anchors(search, centred, rough, found.labels[rows])
         if self.task.rules.discrete and not self.task.cautious:  # a swap alone may be enough
-            target, unmoved = self.task.target, found.lower[rows] == 0
-            flipped = (outcomes != boxes.labels) & ((target == UNKNOWN) | (outcomes == target))
-            self.upper[rows][flipped & unmoved] = 0
+            flipped = is_flip(outcomes, boxes.labels, self.task.target)
+            self.upper[rows][flipped & (found.lower[rows] == 0)] = 0
         trust, whole_box = self._trust(boxes, centred, self.cutoffs[rows])
         motion = solver.motion
         block = Block(
@@ -196,14 +190,14 @@ class _Run:
         return anchoring.anchors[: starts[-1]], starts, anchoring.outcomes
 
     def _scratch(self) -> tuple[Search, np.ndarray]:
-        solver, kept = self.solver, self.solver.threads
-        if not hasattr(kept, "search"):
-            kept.search = new_search(
-                solver.moving, solver.screen.sketch, self.task, solver.workers.halt
-            )
-            size = solver.block_size * solver.form.products_per_input * len(solver.form.labels)
-            kept.room = np.empty(size, np.float32)
-        return kept.search._replace(cautious=self.task.cautious), kept.room
+        search, room = self.solver.scratch.get(self._new_scratch)
+        return search._replace(cautious=self.task.cautious), room  # type: ignore[attr-defined]
+
+    def _new_scratch(self) -> tuple[Search, np.ndarray]:
+        solver = self.solver
+        search = new_search(solver.moving, solver.screen.sketch, self.task, solver.workers.halt)
+        size = solver.block_size * solver.form.products_per_input * len(solver.form.labels)
+        return search, np.empty(size, np.float32)
 
     def _trust(
         self, boxes: Boxes, centred: np.ndarray, cutoffs: np.ndarray

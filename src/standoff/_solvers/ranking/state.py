@@ -11,6 +11,7 @@ from standoff._forms.vote import Vote, new_vote
 from standoff._solvers.drafts import Draft, new_draft
 from standoff._solvers.ranking.program import Program, new_program
 from standoff._solvers.ranking.sketch import CHUNK, Sketch
+from standoff._solvers.stopping import kernel_budget
 
 # A cap on one thread's memory. A search that needs more rows stops with a wider bracket.
 MOST_ROWS = 1 << 18
@@ -147,7 +148,7 @@ def new_search(moving: MovingRanking, sketch: Sketch, task: Task, halt: np.ndarr
         labels=read_only(form.labels, np.int32),
         resolution=float(np.finfo(task.rules.dtype).eps),
         cautious=task.cautious,
-        budget=-1.0 if task.budget is None else task.budget,
+        budget=kernel_budget(task.budget),
         seed=task.seed % (1 << 31),
         halt=halt,
         point=np.empty(width),

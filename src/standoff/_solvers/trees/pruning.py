@@ -45,10 +45,8 @@ def _copy_tree(s: Search, old: Level, level: Level, source: int, slot: int, tree
                 continue
             child[slot], level.up[count], level.cut[count] = count, slot, split
             level.origin[count], level.column[count] = old.origin[split], k
-            level.toll[2 * count], level.toll[2 * count + 1] = (
-                old.toll[2 * node],
-                old.toll[2 * node + 1],
-            )
+            level.toll[2 * count] = old.toll[2 * node]
+            level.toll[2 * count + 1] = old.toll[2 * node + 1]
             stack[depth, 0], stack[depth, 1] = left, right
             paid[k] += left
             source, slot, room = 2 * node, 2 * count, room - left

@@ -1,15 +1,15 @@
 """Sharing the rows out among threads, and turning each one's cells and costs into a bracket."""
 
-import threading
 from collections import deque
 
 import numpy as np
 
 from standoff._core.certificates import Proof, ProofRoom
+from standoff._core.roundoff import inward
 from standoff._core.rules import Rules
 from standoff._core.structs import read_only
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task
-from standoff._core.workers import Workers
+from standoff._core.workers import PerThread, Workers
 from standoff._forms.grid import cost_of, grid_of, size_under
 from standoff._forms.trees import Trees
 from standoff._solvers.trees.rows import Rows, solve_rows
@@ -23,7 +23,7 @@ class TreesSolver:
 
     def __init__(self, form: Trees, rules: Rules, workers: Workers) -> None:
         self.grid, self.workers, self.room = grid_of(form, rules), workers, ProofRoom()
-        self.threads = threading.local()
+        self._searches: PerThread[Search] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
         found, rows = task.no_brackets(), self._rows(task)
@@ -68,9 +68,8 @@ class TreesSolver:
         )
 
     def _search(self, task: Task) -> Search:
-        if not hasattr(self.threads, "search"):
-            self.threads.search = new_search(self.grid, self.workers.halt)
-        return self.threads.search._replace(
+        search = self._searches.get(lambda: new_search(self.grid, self.workers.halt))
+        return search._replace(  # type: ignore[attr-defined]
             target=int(task.target),
             contested=bool(task.target != UNKNOWN and len(self.grid.base) > 2),
             hope=-1 if task.cautious else 1,
@@ -85,7 +84,7 @@ class TreesSolver:
             blur *= ~task.rules.whole[grid.coordinate]
             least, most = least * (1 + blur * np.sign(least)), most * (1 - blur * np.sign(most))
         own, values = cells[:, :numbers], task.rows[:, :numbers]
-        least, most = _inward(least, most, task.rules.dtype)
+        least, most = inward(least, most, task.rules.dtype)
         stays = (values >= grid.least[own]) & (values <= grid.most[own])
         points[:, :numbers] = np.where(stays, values, np.clip(values, least[own], most[own]))
         points[:, grid.coordinate[grid.cell_starts[numbers] :]] = 0
@@ -113,13 +112,3 @@ def _proof(search: Search, rows: Rows, row: int) -> Proof | None:
     if any(end < 0 for _, end in spans) or sum(b - a for a, b in spans) > search.proof_room:
         return None
     return np.concatenate([search.proof[a:b] for a, b in spans]), rows.units[row].copy()
-
-
-def _inward(least: np.ndarray, most: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """Round the ends of the cells inward, to values that a witness can hold."""
-    with np.errstate(over="ignore"):
-        low, high = least.astype(dtype), most.astype(dtype)
-        return (
-            np.where(low < least, np.nextafter(low, dtype.type(np.inf)), low),
-            np.where(high > most, np.nextafter(high, dtype.type(-np.inf)), high),
-        )

@@ -134,9 +134,7 @@ class Search:
     upper: float = 0.0  # the cost of `best`
     whole_costs: bool = False
     deadline: float = 0.0
-    work: int = (
-        0  # a count of inner steps. It paces the search, so that no clock changes its course
-    )
+    work: int = 0  # inner steps. They pace the search, so that no clock changes its course
     climbed: int = 0  # the part of it that went to local search
     written: int = 0  # steps of the proof
     proof_end: int = 0
@@ -244,17 +242,13 @@ def open_level(s: Search, level: Level, depth: int) -> None:
     splits, extras, trees = frames.split_room[depth], frames.extra_room[depth], s.whole.trees
     cells, columns, slots = frames.cell_room[depth], frames.column_room[depth], 2 * splits + trees
     at = frames.start[depth]
-    level.child, level.value, level.toll = (
-        signed[at:],
-        signed[at + slots :],
-        signed[at + 2 * slots :],
-    )
+    level.child = signed[at:]
+    level.value = signed[at + slots :]
+    level.toll = signed[at + 2 * slots :]
     at += 3 * slots
-    level.origin, level.column, level.cut = (
-        words[at:],
-        words[at + splits :],
-        words[at + 2 * splits :],
-    )
+    level.origin = words[at:]
+    level.column = words[at + splits :]
+    level.cut = words[at + 2 * splits :]
     level.up, level.more = words[at + 3 * splits :], words[at + 4 * splits :]
     at += 5 * splits + 1
     level.extra_cut, level.extra_edge = words[at:], words[at + extras :]

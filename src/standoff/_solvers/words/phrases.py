@@ -274,9 +274,7 @@ class _Walk:
         return state, gain, size
 
     def _sums(self, place: int, copies: int) -> tuple[float, float]:
-        value, power, terms = (
-            self._curve[self.own.get(place, 0) + copies],
-            self.bag.power,
-            self.wall.terms,
-        )
+        value = self._curve[self.own.get(place, 0) + copies]
+        power = self.bag.power
+        terms = self.wall.terms
         return terms.item(0, place) * value, terms.item(2, place) * value**power * (power > 0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.certificates import Proof, ProofRoom
-from standoff._core.task import UNKNOWN, Brackets, Stop, Task
+from standoff._core.task import Brackets, Stop, Task, is_flip
 from standoff._core.wording import MOST_WORDS, WordRules
 from standoff._core.workers import Workers
 from standoff._forms.bag import ENDLESS, PLAIN, Leeway, Tally, read
@@ -185,7 +185,7 @@ class WordSolver:
 
     def _flips(self, tally: Tally, changes: Changes, task: Task, row: int) -> bool:
         winner = self.form.behind.election.winners(self._scores(tally, changes)[None])[0]
-        return bool(winner != task.labels[row] and task.target in (UNKNOWN, winner))
+        return bool(is_flip(winner, task.labels[row], task.target))
 
     def _remixed(
         self, bid: _Bid, tally: Tally, task: Task, lean: float, deadline: float

@@ -11,14 +11,14 @@ from standoff._core.errors import StandoffError, listing
 from standoff._core.options import checked_allowance, checked_count
 from standoff._core.space import Space
 from standoff._core.table import Table
-from standoff._core.task import UNKNOWN
+from standoff._core.task import UNKNOWN, is_flip
 from standoff._core.texts import holds_texts
 from standoff._core.threat import WORDS, Threat
 from standoff._readers.metrics import LARGEST
 from standoff._run import inputs
+from standoff._run.job import subject_of
 from standoff._run.measure import measure
 from standoff._run.seen import seen_categories
-from standoff._run.subject import subject_of
 from standoff._studies.extraction import linear, words
 from standoff._studies.extraction.learning import learned
 from standoff._studies.extraction.rows import Rows
@@ -27,6 +27,7 @@ from standoff._studies.extraction.victim import Inputs, Victim
 _MOST_HELD_OUT, _MOST_WITNESSES = 1000, 50
 _HELD_OUT_IF_SOLVED = 20  # the scores have already shown the copy to be exact
 _MOST_SEED_CELLS = 1 << 25
+_BY_SCORES = "solving its scores"
 _OVERSHOOT = 1.05  # on the boundary itself, the least error in the copy would decide
 
 
@@ -112,7 +113,7 @@ def extract(
     victim = Victim(subject.predictor(classes), most, seeds[:0])
     victim.predict.ration(most, patient=False)
     model, method = _copy(victim, maker, student, seed, held + min(held // 2, _MOST_WITNESSES))
-    if method == "solving its scores" and not is_text:
+    if method == _BY_SCORES and not is_text:
         held_out = held_out[:_HELD_OUT_IF_SOLVED]
     victim.reserve = 0
     held_out = held_out[: -(-2 * victim.left // 3)]
@@ -160,7 +161,7 @@ def _copy(victim: Victim, maker: Any, student: Any, seed: int, reserve: int) -> 
     is_text, predict = isinstance(maker, words.Words), victim.predict
     victim.reserve = reserve * is_text
     if student is None and (model := _solved_by_scores(victim, maker)) is not None:
-        return model, "solving its scores"
+        return model, _BY_SCORES
     victim.reserve = reserve
     first = min(len(maker.seeds), max(victim.left // 10, min(victim.left // 2, 30), 1))
     labels = victim.teach(maker.seeds[:first])
@@ -230,10 +231,8 @@ def _transfers(
     found, everyone = np.isfinite(result.upper), np.arange(len(rows))
     if isinstance(maker, Rows):
         own = subject_of(copy, given, result.threat, None)
-        start, end = (
-            own.space.values(everyone),
-            own.space.values(everyone, own.witnesses(result.witness)),
-        )
+        start = own.space.values(everyone)
+        end = own.space.values(everyone, own.witnesses(result.witness))
         further = own.rules.allowed(start + _OVERSHOOT * (end - start), *own.rules.limits(start))
         holds = copy.predict(own.space.rebuild(further, everyone)) == result.witness_label
         witness = own.space.rebuild(np.where(holds[:, None], further, end), everyone)
@@ -241,7 +240,5 @@ def _transfers(
     else:
         points = maker.space.values(everyone, maker.space.alike(result.witness))
     answers = victim.labels(Inputs(points, rows.owners)[found])
-    flips = (answers != labels[found]) & (answers != UNKNOWN)
-    return (
-        flips if threat.target is None else flips & (answers == victim.predict.code(threat.target))
-    )
+    target = UNKNOWN if threat.target is None else victim.predict.code(threat.target)
+    return is_flip(answers, labels[found], target)

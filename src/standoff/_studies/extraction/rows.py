@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
@@ -15,6 +14,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from standoff._core.space import Space
+from standoff._core.table import dense
 from standoff._studies.extraction.victim import Inputs
 
 
@@ -50,7 +50,7 @@ class Rows:
         """Return the numbers in which a linear copy is linear."""
         rows = self.given(inputs)
         rows = rows if self.encoder is None else self.encoder.transform(rows)
-        return np.asarray(rows.toarray() if sparse.issparse(rows) else rows, float)
+        return dense(rows).astype(float)
 
     def linear(self, classifier: LogisticRegression) -> Any:
         """Return a classifier of `features` as a model of rows."""
