@@ -69,6 +69,12 @@ def test_without_a_budget_the_finding_is_about_the_median(page, lower, upper, y,
     assert finding in page(made(lower, upper, y=y)).texts("h1")[0]
 
 
+def test_a_count_that_is_proven_is_the_last_safe_one(page):
+    three, one = (page(made([n], [n], threat=Threat("l0"))).texts("h1")[0] for n in (3, 1))
+    assert three == "The one row is proven safe against every change of up to 2 columns."
+    assert one == "The one row is broken by some change of up to 1 column."
+
+
 def test_rows_that_have_the_target_label_do_not_hide_the_others(page):
     ends = [inf, inf, inf, 2]
     result = made(ends, ends, label=[1, 1, 1, 0], threat=Threat(target=1))

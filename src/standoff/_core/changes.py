@@ -19,8 +19,9 @@ class Changes:
     def __init__(self, X: Any, witness: Any, upper: np.ndarray, threat: Threat) -> None:
         self.before, self.after, self.upper = Table(X), Table(witness), upper
         columns = self.before.all_columns
-        self.names = column_names(self.before)
-        self.numeric = np.intersect1d(self.before.numeric, self.after.numeric)
+        self.width = len(columns)
+        numeric = [np.bincount(t.numeric, minlength=self.width) for t in (self.before, self.after)]
+        self.is_numeric = np.logical_and(*numeric)
         self.scale = np.ones(len(columns))
         if isinstance(threat.scale, dict):
             given = threat.scale.get
@@ -39,7 +40,7 @@ class Changes:
             for row, cost, old, new in zip(index, costs, *both, strict=True):
                 changed = _by_cost(cost)
                 parts = [
-                    f"{self.names[k]} {' -> '.join(spelled_apart(old[k], new[k]))}"
+                    f"{column_name(self.before, k)} {' -> '.join(spelled_apart(old[k], new[k]))}"
                     for k in np.sort(changed[:_COLUMNS_NAMED])
                 ]
                 if len(changed) > _COLUMNS_NAMED:
@@ -50,13 +51,15 @@ class Changes:
     def leading_columns(self, count: int) -> list[tuple[str, float]]:
         """Return the columns with the greatest mean share of a witness's cost."""
         found = np.flatnonzero(np.isfinite(self.upper) & (self.upper > 0))
-        means, _ = self.usage(found[:: 1 + len(found) * len(self.names) // _CELLS_SAMPLED])
+        means, _ = self.usage(found[:: 1 + len(found) * self.width // _CELLS_SAMPLED])
         leaders = np.argsort(-means, kind="stable")[:count]
-        return [(self.names[k], float(means[k])) for k in leaders if means[k] >= 0.005]
+        return [
+            (column_name(self.before, k), float(means[k])) for k in leaders if means[k] >= 0.005
+        ]
 
     def usage(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's mean share of these witnesses' costs, and how often it changes."""
-        shares, changed = np.zeros((2, len(self.names)))
+        shares, changed = np.zeros((2, self.width))
         for _, costs in self._costs(rows):
             costs = np.sign(costs) if self.counts_columns else costs
             shares += (costs / costs.sum(axis=1, keepdims=True).clip(5e-324)).sum(axis=0)
@@ -68,15 +71,17 @@ class Changes:
         return _by_cost(next(self._costs(np.array([row])))[1][0])
 
     def _costs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for index in batches(rows, len(self.names), 1 << 20):
+        for index in batches(rows, self.width, 1 << 20):
             old, new = (
-                table.values(index)[:, np.searchsorted(table.numeric, self.numeric)]
+                table.values(index).compress(self.is_numeric[table.numeric], axis=1)
                 for table in (self.before, self.after)
             )
-            costs = np.zeros((len(index), len(self.names)))
-            costs[:, self.numeric] = np.nan_to_num(np.abs(new - old)) / self.scale[self.numeric]
-            costs[:, self.numeric] += 5e-324 * (np.abs(new - old) > 0)
-            for k in np.setdiff1d(np.arange(len(self.names)), self.numeric).tolist():
+            costs = np.zeros((len(index), self.width))
+            with np.errstate(invalid="ignore", over="ignore"):
+                moves = np.fmax(np.abs(new - old), 0)
+                sizes = moves / self.scale[self.is_numeric]
+            costs[:, self.is_numeric] = np.where((sizes == 0) & (moves > 0), 5e-324, sizes)
+            for k in np.flatnonzero(~self.is_numeric).tolist():
                 old, new = (cells(table, index, k) for table in (self.before, self.after))
                 present = pd.notna(old)
                 costs[present, k] = old[present] != new[present]
@@ -84,8 +89,9 @@ class Changes:
             yield index, np.minimum(costs, np.maximum(self.upper[index, None], 5e-324))
 
 
-def column_names(table: Table) -> list[str]:
-    return [str(name) if isinstance(name, str) else f"x{name}" for name in table.all_columns]
+def column_name(table: Table, position: int) -> str:
+    name = table.all_columns[position]
+    return str(name) if isinstance(name, str) else f"x{name}"
 
 
 def _by_cost(costs: np.ndarray) -> np.ndarray:

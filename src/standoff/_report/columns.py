@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from standoff._core.changes import column_names
+from standoff._core.changes import column_name
 from standoff._core.resolve import renamed
 from standoff._core.table import Table, sampled
 from standoff._report.figures import name
@@ -43,7 +43,6 @@ class Columns:
         self.image = layout(self.table, result.threat.norm == "patch" and not run.is_poisoning)
         # The same threat, with every column given by its position.
         self.threat = renamed(result.threat, self.table.all_columns, range(self.count))
-        self._names = column_names(self.table)
         self._spreads: dict[int, dict[str, float]] = {}
 
     @property
@@ -63,7 +62,7 @@ class Columns:
         if self.image is not None and not self.table.is_frame:
             channel, down, across = np.argwhere(self.image.places == column)[0]
             return f"y {down}, x {across}" + f", ch. {channel}" * (len(self.image.places) > 1)
-        return name(self._names[column])
+        return name(column_name(self.table, column))
 
     def spread(self, column: int) -> dict[str, float] | None:
         """Describe a column, if it holds numbers."""
