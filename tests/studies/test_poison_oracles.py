@@ -3,17 +3,19 @@
 from itertools import combinations_with_replacement, product
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import Binarizer, MinMaxScaler, StandardScaler
 
 import standoff
-from standoff import KLNeighborsClassifier, Threat
+from standoff import KLNeighborsClassifier, StandoffError, Threat
 from tests.oracles.poisoning import fewest_rows, refitted
 from tests.oracles.seeds import FEW_SEEDS, SEEDS
+from tests.studies.cases import clouds
 
 
 def confirmed(result, model, X_train, y_train):
@@ -157,3 +159,61 @@ def test_a_vocabulary_that_added_rows_can_shrink_or_shift_gets_no_bound(setting)
     result = standoff.poison(model, train, y, ["ee cc dd " * 5], length=1)
     assert result.lower[0] == 1
     assert result.upper[0] == 1 or "vocabulary" in result.note[0]
+
+
+def test_far_rows_that_upset_a_ball_tree_are_not_ruled_out():
+    X_train, y_train = clouds(17, width=2)
+    model = KNeighborsClassifier(1, algorithm="ball_tree", leaf_size=1).fit(X_train, y_train)
+    X = X_train[y_train == 0][:2] + 1e-3
+    free = standoff.poison(model, X_train, y_train, X, label=0, refits=1)
+    assert (free.lower.tolist(), "ball tree" in free.note[0]) == ([1, 1], True)
+    for end, lower in [(10, np.inf), (1e16, 1)]:
+        threat = Threat(bounds=(-end, end))
+        result = standoff.poison(model, X_train, y_train, X, threat=threat, label=0, budget=0)
+        assert (result.lower == lower).all()
+
+
+def test_a_tiny_alpha_lets_rounding_flip_bernoulli_naive_bayes():
+    X_train, y_train, X = np.ones((6000, 1)), np.arange(6000) % 2, np.zeros((1, 1))
+    model = BernoulliNB(alpha=1e-10, class_prior=[0.505, 0.495]).fit(X_train, y_train)
+    fewest = fewest_rows(model, X_train, y_train, X, [([1.0], 0)], 61)
+    assert standoff.poison(model, X_train, y_train, X, label=0, budget=0).lower <= fewest
+
+
+@pytest.mark.parametrize(
+    "model",
+    [BernoulliNB(binarize=0.1), make_pipeline(Binarizer(threshold=0.1), KNeighborsClassifier(5))],
+    ids=str,
+)
+def test_one_row_of_float64_moves_float32_rows_across_a_threshold(model):
+    X_train = np.repeat([[0.1, 0.1], [1, 0]], 20, axis=0).astype("f")
+    y_train, X = np.repeat([0, 1], 20), np.zeros((1, 2))
+    model.fit(X_train, y_train)
+    assert fewest_rows(model, X_train, y_train, X, [([1.0, 0.0], 1)], 1) == 1
+    assert standoff.poison(model, X_train, y_train, X).lower == 1
+
+
+def test_an_empty_text_still_holds_an_n_gram_of_no_words():
+    train, y, X = ["aa", "bb cc dd ee", "bb cc dd ee"], np.array([0, 1, 1]), [""]
+    model = make_pipeline(CountVectorizer(ngram_range=(0, 2)), ComplementNB()).fit(train, y)
+    fewest = fewest_rows(model, train, y, X, [("", 0), ("", 1)], 4)
+    assert standoff.poison(model, train, y, X, length=0).lower <= fewest < np.inf
+
+
+@pytest.mark.parametrize("model", [KNeighborsClassifier(), MultinomialNB(), BernoulliNB()], ids=str)
+def test_no_bound_comes_from_rows_that_the_model_was_not_fitted_on(model):
+    X_train, y_train = clouds(300)
+    X_train = X_train.clip(0)
+    model.fit(X_train, y_train)
+    standoff.poison(model, X_train[::-1], y_train[::-1], X_train[:1], budget=0)
+    with pytest.raises(StandoffError, match="other rows or counts"):
+        standoff.poison(model, X_train, np.append(y_train[1::-1], y_train[2:]), X_train[:1])
+
+
+def test_counts_in_a_frame_of_mixed_dtypes():
+    random, y = np.random.default_rng(0), np.arange(40) % 2
+    X = pd.DataFrame({"a": random.poisson(1 + 3 * y), "b": random.poisson(4 - 3 * y), "c": y > 0})
+    model = MultinomialNB().fit(X, y)
+    assert (standoff.poison(model, X, y, X[:2], length=2).lower > 1).all()
+    X["a"] = X["a"].astype("category")
+    assert (standoff.poison(model, X, y, X[:2], length=2).lower == 1).all()

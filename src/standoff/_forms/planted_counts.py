@@ -54,6 +54,10 @@ class PlantedCounts:
     grows: bool  # a refit takes new words into the vocabulary
     length: float  # the most terms in an added message
 
+    def tally(self) -> np.ndarray:
+        """Return numbers that stand for the labelled rows, in whatever order those come."""
+        return np.append(self.seen, self.sizes)
+
 
 @dataclass(frozen=True, eq=False)
 class Contest:

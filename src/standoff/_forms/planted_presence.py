@@ -40,7 +40,22 @@ class PresenceContest(Contest):
         lead += new_words * max(lacking(0, own + for_rival) - calm[-1], 0)
         terms = form.seen.shape[1] + len(x.counts) + new_words + 64
         slack = 2.0**-50 * terms**2 * (64 + abs(np.log(alpha)))
+        slack += self._cancellation(self.rival, for_rival, in_own, own_words)
+        slack += self._cancellation(self.holder, most, in_held, held_words)
         return Plan(lead + slack, room, False)
+
+    def _cancellation(self, code: int, added: int, seen: np.ndarray, words: np.ndarray) -> float:
+        """Bound a class's error in its sum of `log(1 - exp(log(p)))`. It grows as `p` nears 1.
+
+        The input lacks so many `words` with each of these counts. For those that it holds, the
+        error cancels, unless it is infinite.
+        """
+        alpha, size = self.form.alpha, self.form.sizes[code]
+        total = size + added + 2 * alpha
+        error = 2.0**-50 * (2 + abs(np.log(total))) * total
+        if error >= size - max(seen[0], self.message.seen[code].max(initial=0)) + alpha:
+            return np.inf
+        return float(-words @ np.log1p(-error / (size - seen + alpha)))
 
     @cached_property
     def _other_words(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -28,7 +28,8 @@ class PlantedVotes:
     quorum: int
     order: float  # of the distance; 0 for cosine
     unit: float  # the rounding of one operation in the model's search
-    by_centres: bool  # a tree also measures distances to its nodes, which may lie far out
+    # A ball tree also measures distances to its nodes, which lie as far out as any row may.
+    outermost: float
 
     def fewest(self, row: Any, label: int, target: int, allowed: np.ndarray) -> tuple[float, int]:
         """Bound the added rows that flip one row of features. Name the label that comes closest."""
@@ -48,6 +49,12 @@ class PlantedVotes:
                     return max(added, 1), code
         return np.inf, int(allowed[0])
 
+    def tally(self) -> np.ndarray:
+        """Return numbers that stand for the labelled rows, in whatever order those come."""
+        weights = np.random.default_rng(0).uniform(1, 2, self.points.shape[1])
+        sums = self.points @ weights, abs(self.points) @ weights
+        return np.concatenate([own[np.lexsort((own, self.labels))] for own in sums])
+
     def _distances(self, row: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return a range for each distance, or its square, that holds the model's and ours."""
         error = 16 * (self.points.shape[1] + 64) * self.unit
@@ -57,8 +64,7 @@ class PlantedVotes:
             is_zero = np.minimum(self._lengths, _lengths(row, 2)) == 0
             error += 2.0 * (is_tiny & ~is_zero)
             return distances - error, distances + error
-        lengths = self._lengths.max() if self.by_centres else self._lengths
-        reach = lengths + _lengths(row, self.order)
+        reach = self._lengths.clip(self.outermost) + _lengths(row, self.order)
         floor = self.points.shape[1] * (1e-36 if self.unit > 1e-9 else 1e-300)  # for underflow
         if self.order == 2:
             distances = pairwise_distances(row, self.points, "euclidean")[0] ** 2

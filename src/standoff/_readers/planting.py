@@ -16,6 +16,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils import check_array
 
 from standoff._core.errors import Unsupported
 from standoff._core.kl_neighbors import KLNeighborsClassifier
@@ -24,7 +25,7 @@ from standoff._core.space import Space
 from standoff._core.table import Table
 from standoff._forms.planted_counts import Message, PlantedCounts
 from standoff._forms.planted_votes import PlantedVotes
-from standoff._readers.metrics import read_metric
+from standoff._readers.metrics import Metric, read_metric
 from standoff._readers.pipeline import Front
 from standoff._readers.settings import seats_of
 from standoff._readers.sparse_rows import stored_rows
@@ -63,11 +64,10 @@ class Bayes:
         """Return a row's terms and, where rows can be built from them, their columns or words."""
         if self.steps and type(self.steps[-1]) is CountVectorizer:
             return self._words(next(iter(_through(self.steps[:-1], row))))
-        features = sparse.csr_array(_through(self.steps, row))
-        features.sum_duplicates()
-        features = sparse.csr_array(
-            features if self.cut is None else features > self.cut, dtype=float
-        )
+        features = check_array(_through(self.steps, row), accept_sparse="csr")
+        if self.cut is not None:
+            features = preprocessing.binarize(features, threshold=self.cut)
+        features = sparse.csr_array(stored_rows(features, any_order=True), copy=True)
         features.eliminate_zeros()
         if not (features.data > 0).all():
             raise Unsupported("a negative count")
@@ -90,14 +90,18 @@ class Bayes:
         return Message(own, seen, known, most, whole, at[known]), terms
 
 
-def read_planting(model: Any, rules: Any, length: float | None) -> Neighbours | Bayes:
-    """Read a plain refit, or raise `Unsupported`."""
+def read_planting(model: Any, space: Any, rules: Any, length: float | None) -> Neighbours | Bayes:
+    """Read a fitted model, or raise `Unsupported`."""
     *steps, classifier = _parts(model)
+    # Only then do the rules on a coordinate hold for the model's column in the same place.
+    all_numbers = isinstance(space, Space) and space.table.width == len(space.table.all_columns)
     if type(classifier) in (KNeighborsClassifier, KLNeighborsClassifier):
         for place, step in enumerate(steps):
-            if not (place == 0 and _spans_the_bounds(step, rules)):
+            if not (place == 0 and all_numbers and _spans_the_bounds(step, rules)):
                 _require_fixed(step)
-        return _neighbours(classifier, steps)
+        return _neighbours(classifier, steps, rules if all_numbers and not steps else None)
+    if not (steps or all_numbers):
+        raise Unsupported(f"a refit of {type(classifier).__name__} on columns that are not numbers")
     if type(classifier) is BernoulliNB:
         length = classifier.n_features_in_ if length is None else length
     if type(classifier) in (MultinomialNB, ComplementNB, BernoulliNB) and length is not None:
@@ -140,9 +144,10 @@ def _scaled(rows: Any, units: np.ndarray) -> Any:
     return rows if (units == 1).all() else rows @ sparse.diags_array(units)
 
 
-def _neighbours(classifier: Any, steps: list[Any]) -> Neighbours:
+def _neighbours(classifier: Any, steps: list[Any], rules: Any) -> Neighbours:
+    """rules: those on the model's own columns, if there are any."""
     model = getattr(classifier, "neighbors_", classifier)
-    if model.weights != "uniform" and seats_of(model) > 1:
+    if callable(model.weights) or (model.weights == "distance" and seats_of(model) > 1):
         raise Unsupported("votes that are weighted by distance")
     space = Space(Table(model._fit_X[:1]), {})
     metric = read_metric(model, Front([], space, space.rebuild).inputs)
@@ -160,9 +165,29 @@ def _neighbours(classifier: Any, steps: list[Any]) -> Neighbours:
         quorum=int(getattr(classifier, "l", 1)),
         order=metric.order,
         unit=2.0**-24 if single else 2.0**-53,
-        by_centres=model.algorithm == "ball_tree" or metric.search == "ball_tree",
+        outermost=_outermost(points, metric, rules) if _may_use_balls(model) else 0.0,
     )
     return Neighbours(form, steps, metric.units, metric.any_order, metric.limit)
+
+
+def _may_use_balls(model: Any) -> bool:
+    """With more rows, "auto" can turn from brute force to a tree."""
+    if sparse.issparse(model._fit_X):
+        return False
+    may_turn = model.algorithm == "auto" and model.n_features_in_ <= 15
+    return bool(model._fit_method == "ball_tree" or (may_turn and model.metric == "seuclidean"))
+
+
+def _outermost(points: Any, metric: Metric, rules: Any) -> float:
+    """Return a length that no stored row passes, nor any that may be added."""
+    width = points.shape[1]
+    ends = np.inf if rules is None else np.maximum(abs(rules.low), abs(rules.high))[:width]
+    if not np.max(ends) < metric.limit:
+        raise Unsupported(
+            "a ball tree, in which far rows can hide near ones (give bounds, or use brute force)"
+        )
+    corner = np.maximum(ends * metric.units, abs(points).max(axis=0))
+    return float(np.linalg.norm(corner, metric.order))
 
 
 def _bayes(model: Any, steps: list[Any], rules: Any, length: float) -> Bayes:
@@ -199,6 +224,8 @@ def _counter(steps: list[Any]) -> Any:
     if len(steps) > 1 or type(step) not in (CountVectorizer, HashingVectorizer):
         raise Unsupported(f"how added rows change the {type(step).__name__}")
     tokeniser_of(step)
+    if not 1 <= step.ngram_range[0] <= step.ngram_range[1]:
+        raise Unsupported(f"the ngram_range {step.ngram_range!r}")
     if type(step) is HashingVectorizer:
         if step.norm is not None or step.alternate_sign:
             raise Unsupported("hashed counts that are signed or normalised")

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.task import UNKNOWN
 from standoff._forms.planted_counts import Contest
 from standoff._forms.planted_presence import PresenceContest
 from standoff._readers.planting import Bayes, Neighbours, read_planting
+from standoff._run.refits.examples import Examples, widened
 from standoff._run.refits.planting import Plot
 
 
@@ -29,9 +30,27 @@ class Prover:
         try:
             if plot.training.trainer.fit is not None:
                 raise Unsupported("what fit= does")
-            self.reading = read_planting(refit, plot.rules, plot.length)
+            self.reading = self._checked(self._read(refit))
         except Unsupported as cause:
             self.unsupported = str(cause)
+
+    def _read(self, model: Any) -> Neighbours | Bayes:
+        return read_planting(model, self.plot.space, self.plot.rules, self.plot.length)
+
+    def _checked(self, reading: Neighbours | Bayes) -> Neighbours | Bayes:
+        """A bound from the wrong rows says nothing of the model. These models keep a record."""
+        trainer, examples = self.plot.training.trainer, self.plot.training.examples
+        if not _agree(reading, self._read(trainer.model)):
+            raise StandoffError(
+                "The model holds other rows or counts than a refit on X_train and y_train does. "
+                "Pass the rows and labels that it was fitted on. If fit had weights, pass fit=."
+            )
+        # One added row of float64 widens them all, and a value can then cross a threshold.
+        if (X := widened(examples.X)) is not examples.X:
+            wide = trainer.refit(Examples(X, examples.y))
+            if not _agree(reading, self._read(wide)):
+                raise Unsupported("training rows that the model reads differently as float64")
+        return reading
 
     def bound(self, row: Any, label: int, target: int) -> Bound:
         """Bound one row, in its container, to which the plain refit gives this label."""
@@ -60,3 +79,10 @@ class Prover:
         totals = [sum(contest.fewest()) for contest in contests]
         at = int(np.argmin(totals) if target == UNKNOWN else np.argmax(totals))
         return Bound(max(totals[at], 1), contests[at].rival, contests[at], terms)
+
+
+def _agree(one: Neighbours | Bayes, other: Neighbours | Bayes) -> bool:
+    """Say whether two models were fitted on the same rows, but for rounding as in float32."""
+    first, second = one.form.tally(), other.form.tally()
+    noise = 1e-6 * np.median(abs(first))
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=noise)

@@ -47,6 +47,15 @@ def stacked(first: Any, second: Any) -> Any:
     return np.concatenate([first, second])
 
 
+def widened(X: Any) -> Any:
+    """Return the rows with their short floats as float64; the same object, if they have none."""
+    short = (np.float16, np.float32)
+    if isinstance(X, pd.DataFrame):
+        names = [name for name, kind in X.dtypes.items() if kind in short]
+        return X.astype(dict.fromkeys(names, float)) if names else X
+    return X.astype(float) if getattr(X, "dtype", None) in short else X
+
+
 def in_container_of(like: Any, X: Any) -> Any:
     """Return rows of the same columns, or texts, in the kind of container that `like` is."""
     if isinstance(like, list):
