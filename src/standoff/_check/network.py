@@ -9,6 +9,8 @@ is a flag for whether bounds are refined, with the radius; then lemmas and cases
     REFRESH               bound all neurons again
     SHRINK                with a smaller radius, which is all that the part claims from here on
     LEAF count neurons    with a weight for each wall, and a push for each neuron
+
+Or a part is the flag ROOFED, with the radius that its roofs are built for; for a patch, their side.
 """
 
 import numpy as np
@@ -19,6 +21,7 @@ from standoff._core.rules import Rules
 from standoff._core.structs import pointer_to, read_only, struct
 from standoff._core.task import Task
 from standoff._core.workers import Workers
+from standoff._forms.network.descent import aim_at, bound
 from standoff._forms.network.envelope import (
     CASE,
     GIVEN,
@@ -26,23 +29,22 @@ from standoff._forms.network.envelope import (
     LEMMA,
     MOST_DEPTH,
     REFRESH,
+    ROOFED,
     SHRINK,
     SPLIT,
     USUAL,
     Envelope,
-    aim_at,
-    bound,
     new_envelope,
-    refresh,
     split,
-    surround,
     tighten,
     undo,
 )
 from standoff._forms.network.form import Network
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import IDENTITY
+from standoff._forms.network.reach import Reach
 from standoff._forms.network.region import confine, new_region
+from standoff._forms.network.sweep import refresh, surround
 from standoff._forms.network.windows import Windows
 
 
@@ -90,10 +92,22 @@ class NetworkChecker:
         region.row[:], region.floor[:], region.ceiling[:] = task.rows[row], low, high
         if task.norm != "patch":
             claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
+            if reader.steps[:1].tolist() == [ROOFED] and len(reader.weights):
+                radius = reader.weights[0]
+                return (
+                    task.norm != "linf"
+                    and claim <= radius
+                    and claim <= Reach(e).radius(goals, radius, np.inf)
+                )
             return bool(_replay(e, goals, reader) >= claim)
         windows = Windows(self.rules.image)
         while len(window := reader.steps[reader.at[0] :][:3]) == 3 and window.min() >= 0:
             reader.at[0] += 3
+            if reader.steps[reader.at[0] :][:1].tolist() == [ROOFED]:
+                reader.at[0], side = reader.at[0] + 1, int(window[2])
+                windows.open(region, low, high, 0, 0, windows.longest)
+                windows.add(Reach(e).places(goals, windows.image, side, np.inf), side)
+                continue
             windows.open(region, low, high, *window)
             if _replay(e, goals, reader) < np.inf:
                 return False

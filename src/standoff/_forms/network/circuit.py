@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from standoff._core.jit import add, kernel
 from standoff._core.structs import struct
 from standoff._forms.network.graph import IDENTITY, RELU, Activation, Filter, Graph, Largest, Mix
 
@@ -29,6 +30,8 @@ class Circuit:
 
     inputs: int
     kinds: np.ndarray
+    rivals: np.ndarray  # (neurons, 2): `a` and `b` where `z[i]` is `max(a, b)`, else -1
+    is_excess: np.ndarray  # marks each `relu(a - b)` that serves such a neuron
     bias: np.ndarray
     first_run: np.ndarray
     last_run: np.ndarray  # one past it
@@ -45,6 +48,18 @@ class Circuit:
     curve_error: float  # of a sigmoid or tanh
     largest: float  # no sum below this can overflow
     outputs: np.ndarray  # neurons with no activation
+
+
+@kernel
+def sum_at(net: Circuit, i: int, h: np.ndarray) -> float:
+    """Return `z[i]`, given the earlier neurons."""
+    total, weights = net.bias[i], net.weights
+    for run in range(net.first_run[i], net.last_run[i]):
+        source = np.uint64(net.run_source[run])
+        start = np.uint64(net.base[i]) + np.uint64(net.run_weight[run])
+        for k in range(np.uint64(net.run_length[run])):
+            total = add(total, weights[start + k] * h[source + k])
+    return total
 
 
 def neuron_count(graph: Graph) -> int:
@@ -82,6 +97,7 @@ class _Wiring:
         self.graph, self.count, self.runs, self.stored = graph, 0, 0, 0
         self.parts: dict[str, list[np.ndarray]] = {}
         self.activations: list[tuple[np.ndarray, int]] = []
+        self.contests: list[tuple[np.ndarray, ...]] = []
         self._neurons(graph.width, bias=0.0, first_run=0, last_run=0, base=0, absolute=0.0)
 
     def filter(self, layer: Filter, given: np.ndarray) -> np.ndarray:
@@ -126,13 +142,16 @@ class _Wiring:
         return self._signed(given[:, None], [1 + 2j * self.graph.unit])
 
     def largest(self, windows: np.ndarray) -> np.ndarray:
+        order = np.argsort(windows[:, 0], kind="stable")  # channels side by side
+        windows = windows[order]
         while (count := windows.shape[1]) > 1:
             first, second = windows[:, : count - 1 : 2].ravel(), windows[:, 1::2].ravel()
             excess = self._signed(np.column_stack([first, second]), [1, -1])
             self.activations.append((excess, RELU))
             winners = self._signed(np.column_stack([second, excess]), [1, 1])
+            self.contests.append((winners, excess, np.column_stack([first, second])))
             windows = np.hstack([winners.reshape(len(windows), -1), windows[:, count // 2 * 2 :]])
-        return windows[:, 0]
+        return windows[np.argsort(order), 0]
 
     def finished(self, outputs: np.ndarray) -> Circuit:
         arrays: dict[str, Any] = {}
@@ -144,12 +163,17 @@ class _Wiring:
         kinds = np.full(self.count, IDENTITY, np.int8)
         for neurons, kind in self.activations:
             kinds[neurons] = kind
+        rivals, is_excess = np.full((self.count, 2), -1, np.int32), np.zeros(self.count, bool)
+        for winners, excess, pairs in self.contests:
+            rivals[winners], is_excess[excess] = pairs, True
         single, own = self.graph.single, 8 * (self.count + 16) * 2.0**-53
         underflow = (1e-37 if single else 1e-300) * (self.count + abs(arrays["weights"]).sum())
         arrays["absolute"] += own * abs(arrays["bias"]) + underflow
         return Circuit(
             inputs=self.graph.width,
             kinds=kinds,
+            rivals=rivals,
+            is_excess=is_excess,
             own=own,
             curve_error=32 * self.graph.unit + 2.0**-46,
             largest=1e37 if single else 1e150,

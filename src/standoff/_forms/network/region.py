@@ -11,7 +11,7 @@ from standoff._core.rules import L0, L2, LINF, NORM_CODES, Rules
 from standoff._core.structs import struct
 
 BLOCK = 32  # neurons that share a mark of whether any has a coefficient
-_OUTWARD = 1 + 1e-10
+OUTWARD = 1 + 1e-10
 
 
 @struct
@@ -53,7 +53,7 @@ def new_region(width: int, rules: Rules | None = None) -> Region:
 @kernel
 def confine(r: Region, low: np.ndarray, high: np.ndarray) -> None:
     """Cut the box down to what the radius lets each column reach."""
-    radius, forced, empty = r.radius * _OUTWARD, 0.0, False
+    radius, forced, empty = r.radius * OUTWARD, 0.0, False
     for k in range(len(r.row)):
         x, reach = r.row[k], radius * r.scale[k]
         if r.norm == L0 or r.grouped[k]:
@@ -151,7 +151,7 @@ def least(
             count += 1
     if count == 0 or r.spare == 0:
         return total
-    total -= _round_gain(r, count) if r.norm == L2 else _greedy_gain(r, count)
+    total -= most_gain(r, count)
     for at in range(count if place else 0):
         k, share = r.items[at], r.rooms[at]
         if r.grouped[k]:
@@ -168,6 +168,12 @@ def least(
         for k in members:
             r.point[k] -= excess * r.row[k]
     return total
+
+
+@kernel
+def most_gain(r: Region, count: int) -> float:
+    """Bound what the first items can gain with the spare cost."""
+    return _round_gain(r, count) if r.norm == L2 else _greedy_gain(r, count)
 
 
 @kernel

@@ -22,6 +22,10 @@ class Windows:
         region.floor[:] = region.ceiling[:] = region.row
         region.floor[inside], region.ceiling[inside] = low[inside], high[inside]
 
+    def add(self, places: np.ndarray, side: int) -> None:
+        """Take up proven windows of one side, given their tops and lefts."""
+        self.proven += [(top, left, side) for top, left in places.tolist()]
+
     def uncovered(self, side: int) -> np.ndarray:
         """Mark each top and left at which a patch of this side lies in no proven window."""
         height, width = min(side, self.image.height), min(side, self.image.width)

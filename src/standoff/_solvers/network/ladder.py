@@ -6,7 +6,9 @@ import numpy as np
 
 from standoff._core.certificates import NO_PROOF, Proof
 from standoff._core.task import Stop, Task
+from standoff._forms.network.envelope import ROOFED
 from standoff._forms.network.goals import Goals
+from standoff._forms.network.reach import Reach
 from standoff._forms.network.windows import Windows
 from standoff._solvers.network.state import Search
 from standoff._solvers.network.tree import (
@@ -24,6 +26,7 @@ from standoff._solvers.network.tree import (
 
 _CLOSE = 3e-5  # a proof stops short of a witness by this share, which still counts as exact
 _FARTHEST = 1e9  # with no witness and no bounds, the radius grows no further
+_REPEATABLE = 1 - 1e-7  # another machine may round a replay of the roofs another way
 _MANY_NEURONS = 20_000
 
 
@@ -31,8 +34,16 @@ class Ladder:
     """One row's bracket. `lower` always has its proof, or None for one too long to keep."""
 
     def __init__(
-        self, search: Search, goals: Goals, task: Task, row: int, margin: float, seconds: float
+        self,
+        search: Search,
+        reach: Reach | None,
+        goals: Goals,
+        task: Task,
+        row: int,
+        margin: float,
+        seconds: float,
     ) -> None:
+        self.reach = reach
         self.search, self.goals, self.task, self.margin = search, goals, task, margin
         self.deadline, self.stop = time.perf_counter() + float(seconds), Stop.FINISHED
         self.lower = 1.0 if task.norm in ("l0", "patch") else 0.0
@@ -48,6 +59,8 @@ class Ladder:
     def screen(self) -> None:
         """Try for a quick proof at the budget."""
         assert self.task.budget is not None
+        if self.task.norm != "patch" and self.reach and not self._is_done():
+            self._try_roofs(self._past_budget())
         if self.task.norm != "patch" and not self._is_done():
             self._try(self._past_budget(), TUNING, self._left())
 
@@ -55,6 +68,7 @@ class Ladder:
         if self.task.norm == "patch":
             self._climb_sides()
         elif self.task.norm == "l0":
+            self._climb_roofs()
             while not self._is_done():
                 # With a budget, the answer at the budget comes first.
                 radius = (
@@ -75,12 +89,13 @@ class Ladder:
         at_row = self._start()
         if at_row <= 0:
             return
+        if len(self.search.z) > _MANY_NEURONS:
+            self._probe(at_row, INTERVALS)
+        self._climb_roofs()
         if self.task.budget is not None and not self._is_done():
             self._try(self._past_budget(), self._effort(), 0.85 * self._left())
         if self.task.budget is not None and self._is_done():
             return
-        if len(self.search.z) > _MANY_NEURONS:
-            self._probe(at_row, INTERVALS)
         self._probe(at_row, REFINED)
         if self.lower == 0:
             self._probe(at_row, INTERVALS)
@@ -114,32 +129,50 @@ class Ladder:
         self.gap = _CLOSE + min(0.05, (rounding + 2 * self.margin) / max(self.value, 1e-300))
         return self.value
 
+    def _climb_roofs(self) -> None:
+        """Find about the largest radius whose roofs reach as far as itself."""
+        is_count, until = self.task.norm == "l0", time.perf_counter() + 0.9 * self._left()
+        radius, ceiling, tried = min(self._top(), self._diameter()) / 5, np.inf, []
+        for _ in range(5):
+            radius = max(np.rint(radius), self.lower) if is_count else radius
+            if not self.reach or self._is_done() or radius >= ceiling:
+                return
+            if (reached := self._try_roofs(radius)) in (0, np.inf):
+                return
+            ceiling = radius if reached < radius else ceiling
+            tried.append((radius, radius / reached))
+            radius = min(0.995 * _crossing(tried, 1.9), self._top())
+            if time.perf_counter() + self.took > until or radius < 1.01 * (self.lower - is_count):
+                return
+
     def _probe(self, at_row: float, effort: int) -> None:
-        """Find about where bounds with no search give out, by false position."""
-        near, above, far, below = self.lower, at_row, self._top(), np.nan
-        radius, until = far / 2, time.perf_counter() + 0.4 * self._left()
+        """Find about where bounds with no search give out."""
+        near, far, tried = self.lower, self._top(), []
+        until = time.perf_counter() + 0.4 * self._left()
         # A large network may have time for only one bound, which had better hold.
         is_large = len(self.search.z) > _MANY_NEURONS // 4
-        if effort == INTERVALS or is_large:
-            radius = min(far / 2, max(2 * near, far / (10 if effort else 32)))
+        radius = far / (32 if effort == INTERVALS else 8 if is_large else 2)
+        if self.proof and self.proof[0][:1].tolist() == [ROOFED]:
+            radius = min(1.1 * near, far)
+        elif near:
+            radius = max(radius, min(2 * near, (near + far) / 2))
         for _ in range(12):
             outcome = self._try(radius, effort, self._left() * (0.5 if self.lower else 1))
-            if outcome == PROVEN:
-                near, above, below = self.lower, self.value, below / 2
-            else:
-                far, below = radius, self.value if self.value > -np.inf else np.nan
+            near, far = (self.lower, far) if outcome == PROVEN else (near, radius)
             # Intervals are cheap enough to go on with until there is some bound.
-            late = time.perf_counter() + self.took > (until if self.lower else self.deadline)
+            late = time.perf_counter() + self.took > (
+                until if self.lower and (outcome != PROVEN or not effort) else self.deadline
+            )
             if near > 0.9 * far or (late and (self.lower or effort != INTERVALS)):
                 return
-            # Bounds fall ever faster, so the line through the two ends gives out too soon.
-            share = above / (above - below) if below == below else 0.5 if near else 0.1
-            radius = near + (far - near) * np.clip(share**0.7, 0.05, 0.8)
-            radius = (
-                min(radius, (1.7 if is_large and effort else 4) * near)
-                if near
-                else min(radius, far / (4 if effort else 16))
-            )
+            if -np.inf < self.value < at_row:
+                tried.append((radius, 1 - self.value / at_row))
+                radius = 0.97 * _crossing(tried, 2.2 if effort else 1.5)
+            else:
+                radius = 4 * near if outcome == PROVEN else far / 16
+            if outcome == PROVEN and radius < 1.05 * near:
+                return
+            radius = np.clip(radius, near + (far - near) * 1e-3, near + (far - near) * 0.9)
 
     def _next_radius(self, known: list[tuple[float, float]], top: float, ceiling: float) -> float:
         """Choose a radius that should take a few times as long as the last, if time allows."""
@@ -148,7 +181,11 @@ class Ladder:
         radius, took = known[-1]
         growth = np.log(max(min(0.5 * self._left() / took, 12.0), 1.1))
         if len(known) == 1:
-            step = (top - radius) * 0.4 if took * 2000 < self._left() else radius * 0.06 * growth
+            step = (
+                (top - radius) * 0.4
+                if took * 2000 < self._left()
+                else radius * 0.06 * max(growth, 1)
+            )
         else:
             earlier, before = known[-2]
             step = (radius - earlier) * min(growth / max(np.log(took / before), 0.3), 1.5)
@@ -160,6 +197,10 @@ class Ladder:
         windows, proofs = Windows(self.task.rules.image), list[Proof | None]()
         while not self._is_done():
             side, extra = int(self.lower), 1
+            if self.reach and windows.uncovered(side).any():
+                windows.open(self.search.e.region, self.low, self.high, 0, 0, windows.longest)
+                windows.add(self.reach.places(self.goals, windows.image, side, self._left()), side)
+                proofs.append((np.array([0, 0, side, ROOFED], np.int32), np.empty(0)))
             places = windows.uncovered(side)
             while places.any():
                 top, left = map(int, np.unravel_index(places.argmax(), places.shape))
@@ -193,6 +234,17 @@ class Ladder:
         if outcome == PROVEN and self.radius + counts > self.lower:
             self.lower, self.proof = self.radius + counts, proof
         return outcome
+
+    def _try_roofs(self, radius: float) -> float:
+        """Return how far the roofs for this radius reach."""
+        assert self.reach is not None
+        started, counts = time.perf_counter(), self.task.norm == "l0"
+        reached = self.reach.radius(self.goals, radius, self._left())
+        self.took = time.perf_counter() - started
+        lower = min(radius, reached * _REPEATABLE)
+        if (lower := np.floor(lower) + 1 if counts else lower) > self.lower:
+            self.lower, self.proof = lower, (np.array([ROOFED], np.int32), np.array([radius]))
+        return reached
 
     def _decide(self, radius: float, effort: int, seconds: float) -> tuple[int, Proof | None]:
         s, started = self.search, time.perf_counter()
@@ -241,3 +293,10 @@ class Ladder:
         if self.lower >= self.upper * (1 - self.gap) or self.lower > budget or self.upper <= budget:
             return True
         return bool(self.search.halt[0])
+
+
+def _crossing(tried: list[tuple[float, float]], usual_power: float) -> float:
+    """Given radii and the shares of the margin that they used up, guess which uses all of it."""
+    (before, used_before), (radius, used) = np.log([tried[-2:][0], tried[-1]])
+    power = (used - used_before) / (radius - before) if radius != before else usual_power
+    return float(np.exp(radius - np.clip(used / np.clip(power, 1, 6), -2, 3)))

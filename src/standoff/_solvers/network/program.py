@@ -9,7 +9,8 @@ import numpy as np
 
 from standoff._core.jit import kernel, now
 from standoff._core.rules import L1, LINF
-from standoff._forms.network.envelope import GIVEN, add_walls, bound, clear, descend, expand
+from standoff._forms.network.descent import add_walls, bound, clear, descend, expand
+from standoff._forms.network.envelope import GIVEN
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import RELU
 from standoff._solvers.network.simplex import (
@@ -141,7 +142,7 @@ def _set_ends(s: Search) -> None:
 
 @kernel
 def optimise(s: Search, goals: Goals, cutoff: float, is_lemma: bool) -> float:
-    """Return a bound above the cutoff, from `envelope.bound`; or else the program's least value."""
+    """Return a bound above the cutoff, from `descent.bound`; or else the program's least value."""
     e, p, bent = s.e, s.lp, s.bent[: s.bent_count]
     unit, wanted = s.row_unit[2 * len(bent)], cutoff + 1.1 * s.noise
     _set_ends(s)

@@ -3,7 +3,7 @@
 With boxes, any basis is dual feasible once each other variable sits at the right end. So one basis
 serves a whole tree of splits, each of which only moves some ends. The ratio test flips as many
 variables as pays, and rows are chosen by exact steepest edge. Nothing here needs to be accurate:
-the duals go through `envelope.bound`.
+the duals go through `descent.bound`.
 """
 
 import numpy as np

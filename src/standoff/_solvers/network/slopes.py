@@ -7,10 +7,12 @@ network's forward pass from the input at which the bound is reached.
 import numpy as np
 
 from standoff._core.jit import kernel
-from standoff._forms.network.envelope import TUNED, activated, bound, usual_slope
+from standoff._forms.network.circuit import sum_at
+from standoff._forms.network.descent import bound, usual_slope
+from standoff._forms.network.envelope import TUNED, activated
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import IDENTITY, RELU
-from standoff._solvers.network.state import Search, sum_at, wall_at
+from standoff._solvers.network.state import Search, wall_at
 
 
 @kernel

@@ -11,6 +11,7 @@ from standoff._core.rules import Rules
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task
 from standoff._core.workers import Workers
 from standoff._forms.network.form import Network
+from standoff._forms.network.reach import Reach
 from standoff._solvers.network.attack import Rivalry, attack
 from standoff._solvers.network.ladder import Ladder
 from standoff._solvers.network.patch_attack import attack_with_patches
@@ -39,7 +40,7 @@ class NetworkSolver:
         def prove(row: int, share: float, screening: bool) -> None:
             started, goals = time.perf_counter(), self.form.goals(task.labels[row], task.target)
             seconds = share * max(task.timeout - found.seconds[row], 0.3 * task.timeout)
-            ladder = Ladder(self._search(), goals, task, row, margins[row], seconds)
+            ladder = Ladder(*self._workspace(), goals, task, row, margins[row], seconds)
             ladder.upper = upper[row]
             ladder.screen() if screening else ladder.climb()
             if ladder.upper < upper[row] and not screening:
@@ -97,14 +98,19 @@ class NetworkSolver:
                 new_stride(task, np.empty(0, np.int64)), np.empty((0, 0)), np.empty(0), 0.0, True
             )
         if self.form.circuit is not None:
-            decide(self._search(), self.form.goals(0, UNKNOWN), 0.0, INTERVALS, 0.0, 0.0, 0.0)
+            (search, reach), goals = self._workspace(), self.form.goals(0, UNKNOWN)
+            decide(search, goals, 0.0, INTERVALS, 0.0, 0.0, 0.0)
+            if reach:
+                reach.radius(goals, 1.0, 0.0)
 
-    def _search(self) -> Search:
+    def _workspace(self) -> tuple[Search, Reach | None]:
         if not hasattr(self._own, "search"):
             assert self.form.circuit is not None
             walls = len(self.form.classes)
             self._own.search = new_search(self.form.circuit, self.rules, walls, self.workers.halt)
-        return self._own.search
+            is_shared = self.rules.norm != "linf" and not self.rules.groups
+            self._own.reach = Reach(self._own.search.e) if is_shared else None
+        return self._own.search, self._own.reach
 
     def _confirm(self, task: Task, found: Brackets) -> None:
         """Push each witness out until it flips alone and in a batch, which round differently."""

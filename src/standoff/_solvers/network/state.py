@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from standoff._core.jit import add, kernel
+from standoff._core.jit import kernel
 from standoff._core.rules import Rules
 from standoff._core.structs import struct
-from standoff._forms.network.circuit import Circuit
+from standoff._forms.network.circuit import Circuit, sum_at
 from standoff._forms.network.envelope import MOST_DEPTH, Envelope, activated, new_envelope
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import RELU
@@ -89,18 +89,6 @@ def new_search(net: Circuit, rules: Rules | None, walls: int, halt: np.ndarray) 
         row_unit=np.zeros(MOST_ROWS),
         rounding=np.zeros(1),
     )
-
-
-@kernel
-def sum_at(net: Circuit, i: int, h: np.ndarray) -> float:
-    """Return `z[i]`, given the earlier neurons."""
-    total, weights = net.bias[i], net.weights
-    for run in range(net.first_run[i], net.last_run[i]):
-        source = np.uint64(net.run_source[run])
-        start = np.uint64(net.base[i]) + np.uint64(net.run_weight[run])
-        for k in range(np.uint64(net.run_length[run])):
-            total = add(total, weights[start + k] * h[source + k])
-    return total
 
 
 @kernel

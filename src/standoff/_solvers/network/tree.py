@@ -9,6 +9,7 @@ import numpy as np
 from standoff._core.jit import entry, kernel, now
 from standoff._core.rules import LINF
 from standoff._core.structs import pointer_to
+from standoff._forms.network.descent import aim_at, bound
 from standoff._forms.network.envelope import (
     CASE,
     LEAF,
@@ -19,18 +20,15 @@ from standoff._forms.network.envelope import (
     SPLIT,
     USUAL,
     activated,
-    aim_at,
-    bound,
     is_bent,
-    refresh,
     split,
-    surround,
     tighten,
     undo,
 )
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import RELU
 from standoff._forms.network.region import confine, size_of
+from standoff._forms.network.sweep import refresh, surround
 from standoff._solvers.drafts import write, write_weight
 from standoff._solvers.network.program import build, fits, optimise
 from standoff._solvers.network.slopes import ascend, reset, save
