@@ -180,3 +180,16 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Usage: standoff measure" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_names_and_labels_stay_text_in_the_terminal():
+    name, label = "[red]=x\x1b]0;t\x07", "[/b]\x1b[2J"
+    Path("odd.csv").write_text(f"{name},side\n0,{label}\n4,=1+1\n1,{label}\n5,=1+1\n")
+    for command, shown in (
+        ("fit knn odd.csv --label side -o odd", "[/b]\\x1b[2J"),
+        ("measure odd odd.csv --label side", "[red]=x\\x1b]0;t\\x07"),
+        ("measure odd test.csv --label side", "[red]=x\\x1b]0;t\\x07"),
+    ):
+        printed = CliRunner().invoke(main, command, color=True).output
+        assert shown in printed
+        assert "\x1b" not in printed

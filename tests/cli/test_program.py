@@ -129,3 +129,9 @@ def test_bogofilter_is_driven(tmp_path):
         filter, [spam], threat=threat, starts=[ham], queries=200, timeout=None
     )
     assert (result.label[0], result.upper[0]) == ("S", 1)
+
+
+def test_a_result_is_checked_against_its_program():
+    assert run("measure", LABELS, "--queries 60 -o run").exit_code == 0
+    for program, code in ((LABELS, 0), (LABELS.replace("> 5", "> 7"), 1)):
+        assert CliRunner().invoke(main, ["check", "run", program, "--program"]).exit_code == code

@@ -23,6 +23,7 @@ import standoff
 from standoff import StandoffError
 from standoff._cli import main
 from standoff._files import export, table_writers
+from standoff._files.texts import read_texts
 
 READERS = {
     "rows.csv": lambda path: pd.read_csv(path, engine="pyarrow"),
@@ -98,6 +99,7 @@ def test_texts(name):
     model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(texts, ["spam", "ham"])
     result = standoff.measure(model, texts, threat="words")
     assert exported(result, name)["text"].tolist() == result.witness
+    assert result.witness == read_texts(name).X
 
 
 @every_format

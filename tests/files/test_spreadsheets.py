@@ -86,11 +86,13 @@ SPELLINGS = {
     "wide title": "Loans,made by,Ann,\n" + CSV,
     "empty rows": CSV.replace("\n", "\n,,,\n\n"),
     "header case": TABLE.rename(columns=str.upper).to_csv(index=False, sep="\t"),
+    "minus sign": CSV.replace("-", "\u2212"),
     "fence": f"```csv\n{CSV}```\n",
     "xlsx": xlsx([HEADER, *BODY]),
     "xlsx, dressed": xlsx(
         Data=[["Loans", 2024], [], *([None, *r[:2], None, *r[2:]] for r in [HEADER, *BODY])],
         Empty=[],
+        Notes=[["risk"], ["1 is bad"]],
         Lookup=[[1]],
         hidden=["Lookup"],
     ),
@@ -154,7 +156,7 @@ def test_an_export_can_be_measured_again(name, fitted, blobs):
 
 def test_sheets_are_chosen_and_never_guessed():
     saved(xlsx(Notes=[["a"], [1]], Loans=[HEADER, *BODY]))
-    for sheet in ("loans", "2"):
+    for sheet in ("loans", "2", None):
         assert read_data("data", label="risk", sheet=sheet).y.tolist() == TABLE["risk"].tolist()
     for sheet, message in (
         (None, "'Notes', 'Loans'. Choose one with --sheet"),

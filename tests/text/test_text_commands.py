@@ -68,6 +68,8 @@ def test_a_table_is_measured_and_checked_under_a_threat_file():
 
 def test_folders_and_mbox_files_give_the_same_filter(monkeypatch):
     assert read_mail("mail/spam") == read_mail("spam.mbox")
+    Path("old.mbox").write_bytes(Path("spam.mbox").read_bytes().replace(b"\n", b"\r"))
+    assert len(read_mail("old.mbox")) == 30
     from_folders = run("fit spam mail -o model")
     monkeypatch.setattr(spam, "_MOST_PLAIN_WORDS", 5)
     assert run("fit spam --spam spam.mbox --ham ham.mbox -o model") == from_folders
@@ -101,6 +103,7 @@ def test_bad_input_is_explained(command, told):
         (FRAME.to_csv(index=False), "1"),
         (FRAME.to_csv(), "KIND"),
         (FRAME.to_csv(index=False, header=False), "1"),
+        ("# By Ann\n# In June\n" + FRAME.to_csv(index=False, header=False), "1"),
         (FRAME[["text", "kind"]].to_csv(index=False, sep=";", lineterminator="\r\n"), "-1"),
         ("\ufeffMy messages\n\n" + FRAME.to_csv(index=False, sep="\t"), "kind"),
         ("".join(f"{label}\t{text}\n" for label, text in zip(LABELS, TEXTS, strict=True)), "1"),

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from standoff._core.inert import inert
+
 if TYPE_CHECKING:
     from standoff._core.result import Result
 
@@ -41,6 +43,6 @@ def check_line(proved: int, skipped: int) -> str:
 
 
 def _inert(text: str, encoding: str | None) -> str:
-    """Spell out control characters, so that a label or a name cannot steer the terminal."""
-    spelled = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    return spelled.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")
+    """Keep a label or a name from steering the terminal, or from failing to print on it."""
+    encoding = encoding or "utf-8"
+    return inert(text, "\n").encode(encoding, "backslashreplace").decode(encoding)

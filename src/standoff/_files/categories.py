@@ -42,7 +42,9 @@ def _matched(spellings: Iterable[str], model: Categories, column: str) -> list[A
     numeric = are_numbers(model)
     values, unknown = [], []
     for cell in spellings:
-        sense = meaning(cell.replace(",", ".") if numeric and is_number(cell) else cell)
+        sense = meaning(
+            cell.replace(",", ".").replace("\u2212", "-") if numeric and is_number(cell) else cell
+        )
         if cell in by_spelling:
             values.append(by_spelling[cell])
         elif cell.lower() in MISSING:

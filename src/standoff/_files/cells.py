@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
-TRUTH = {"true": 1.0, "false": 0.0}
-_NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(
+    r"[-+\u2212]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE
+)
 _DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥'\s]*\d[\d.,'\u2019\s]*[-)%$€£¥\s]*")
 
 Row = tuple[int, list[str]]  # the number of the line or row, from 1, and the cells
@@ -48,7 +50,13 @@ def spelled(value: Any) -> str:
 
 def is_number(cell: str) -> bool:
     """Say whether a cell is a number, with either decimal mark, or a truth value."""
-    return _NUMBER.fullmatch(cell.strip()) is not None or cell.strip().lower() in TRUTH
+    return _NUMBER.fullmatch(cell.strip()) is not None or cell.strip().lower() in _TRUTH
+
+
+def as_number(cell: str) -> float:
+    """Read a cell that `is_number`."""
+    cell = cell.strip().lower()
+    return _TRUTH[cell] if cell in _TRUTH else float(cell.replace(",", ".").replace("\u2212", "-"))
 
 
 def looks_numeric(cell: str) -> bool:

@@ -8,9 +8,12 @@ from standoff._files.workbooks import is_workbook, sheet_grid
 
 
 def stored_grid(content: bytes, sheet: str | None, wanted: Sequence[str]) -> Grid | None:
-    """Return the table of a workbook or a Parquet file, or None for any other format."""
+    """Return the table of a workbook or a Parquet file, or None for any other format.
+
+    `wanted` names the columns that are asked for.
+    """
     if is_workbook(content):
-        return sheet_grid(content, sheet)
+        return sheet_grid(content, sheet, wanted)
     if sheet is not None:  # No error, since another file of the same command may be a workbook.
         warnings.warn("--sheet is not used for a file that is no workbook.", stacklevel=2)
     if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":

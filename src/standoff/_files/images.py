@@ -23,7 +23,7 @@ _KINDS = {1: "grey", 3: "RGB", 4: "RGBA"}  # by the number of channels
 def holds_images(path: FilePath) -> bool:
     """Say whether a path is an image, or a folder with one in it or in a subfolder."""
     if not os.path.isdir(path):
-        return _is_image(Path(path))
+        return _is_image(Path(path)) and os.path.isfile(path)
     return any(_is_image(file) for pattern in ("*", "*/*") for file in Path(path).glob(pattern))
 
 

@@ -10,7 +10,7 @@ from standoff._files.reading import MOST_BYTES, FilePath, is_clutter, read_bytes
 
 _MOST_MESSAGES = 1_000_000
 # As `mailbox.mbox` does, which can read neither a pipe nor gzip. A date tells this line from prose.
-_SEPARATOR = re.compile(rb"^(?=From \S* .*\d:\d\d)", re.MULTILINE)
+_SEPARATOR = re.compile(rb"(?<![^\r\n])(?=From \S* [^\r\n]*\d:\d\d)")
 _HEADER = re.compile(rb"[A-Za-z][\w.-]*:")
 _USUAL_HEADER = re.compile(rb"^(from|to|subject|date|received|message-id):", re.I | re.MULTILINE)
 _NOT_MAIL = re.compile(r"cmds|dovecot.*|courier.*|maildirfolder", re.I)

@@ -15,13 +15,21 @@ import pandas as pd
 
 from standoff._core.errors import StandoffError
 from standoff._files.categories import are_numbers, category_column
-from standoff._files.cells import MISSING, TRUTH, Grid, Row, StoredNumber, is_number, looks_numeric
+from standoff._files.cells import (
+    MISSING,
+    Grid,
+    Row,
+    StoredNumber,
+    as_number,
+    is_number,
+    looks_numeric,
+)
 from standoff._files.columns import column_position, feature_columns, label_in
 from standoff._files.expected import Expected
 from standoff._files.layout import Layout, find_layout, fits
 from standoff._files.reading import check_cells
 
-_MAYBE_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
+_MAYBE_THOUSANDS = re.compile(r"\s*[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
 def parse_table(
@@ -165,7 +173,7 @@ def _number(spelled: str, position: int, line: int, layout: Layout) -> float:
             "number. Mend the cell. If that column holds the labels, name it with --label; if "
             "categories, with --text."
         )
-    return TRUTH[cell] if cell in TRUTH else float(cell.replace(",", "."))
+    return as_number(cell)
 
 
 def _check_numbers(cells: list[str], position: int, lines: Sequence[int], layout: Layout) -> None:

@@ -26,6 +26,7 @@ def parse_text_table(
     wanted = [column for column in (label, text) if column is not None]
     if names is None and (top := _header_row(rows, wanted, width, classes)) is not None:
         names, rows = [cell.strip() for cell in rows[top][1]], rows[top + 1 :]
+        names = None if len(names) == 1 < width else names  # a title, and no header
     if not rows:
         raise StandoffError("It has a header, and no texts. Give a file with at least one.")
     layout = Layout(grid.separator, len(names) if names else width, names, rows[0][0])
@@ -35,7 +36,11 @@ def parse_text_table(
         raise StandoffError("--text and --label name the same column. Give two different ones.")
     labels = None if label_at is None else [label_in(row, label_at, layout) for row in rows]
     y = None if labels is None else np.array(labels, object)
-    return _texts(rows, layout, text_at, label_at), y
+    if not any(texts := _texts(rows, layout, text_at, label_at)):
+        raise StandoffError(
+            f"Column {layout.column(text_at)} is empty. Name the texts with --text."
+        )
+    return texts, y
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -62,6 +67,7 @@ def _header_row(
             return row
         if not (labels or names):
             if width > 1 == sum(map(bool, cells)):  # a title
+                top = row if len(cells) == 1 else top
                 continue
             break
         top = row if labels or top is None else top
@@ -69,6 +75,8 @@ def _header_row(
 
 
 def _longest(rows: list[Row], layout: Layout, label_at: int | None) -> int:
+    if layout.names and layout.names[-3:-1] == ["note", "changes"]:  # an export
+        return layout.width - 1
     sizes: Counter[int] = Counter()
     for _, cells in rows[:2000]:
         sizes.update(

@@ -2,7 +2,8 @@
 
 import io
 import re
-from itertools import compress
+from collections.abc import Sequence
+from itertools import compress, islice
 from zipfile import ZipFile
 
 from python_calamine import (
@@ -14,8 +15,9 @@ from python_calamine import (
 )
 
 from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._files.cells import Grid, spelled
+from standoff._files.cells import Grid, is_number, spelled
 from standoff._files.columns import named
+from standoff._files.layout import SAMPLED_ROWS
 from standoff._files.reading import ZIP_START, check_archive
 
 _XLS_START = b"\xd0\xcf\x11\xe0"
@@ -40,12 +42,15 @@ def is_workbook(content: bytes) -> bool:
         return not _MAIN_PARTS.isdisjoint(archive.namelist())
 
 
-def sheet_grid(content: bytes, sheet: str | None) -> Grid:
-    """Read the sheet of this name or position, or else the only visible one that holds anything."""
+def sheet_grid(content: bytes, sheet: str | None, wanted: Sequence[str]) -> Grid:
+    """Read the sheet of this name or position, or else the only one that can be meant."""
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(_with_errors_as_text(content)))
-        found = _only_sheet(book) if sheet is None else _chosen_sheet(book, sheet)
-    except CalamineError as error:
+        found = _only_sheet(book, wanted) if sheet is None else _chosen_sheet(book, sheet)
+    except BaseException as error:
+        # Some damage makes the library panic, which Python sees as a class that it cannot import.
+        if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
+            raise
         raise StandoffError(
             f"It cannot be read as a workbook ({str(error)[:200]}). It is damaged, has a password, "
             "or has a sheet that spans over 100,000,000 cells. Save the table alone in a new one."
@@ -58,18 +63,33 @@ def sheet_grid(content: bytes, sheet: str | None) -> Grid:
     return Grid(lambda _: iter(filled))
 
 
-def _only_sheet(book: CalamineWorkbook) -> CalamineSheet:
+def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str]) -> CalamineSheet:
+    """Return the only visible sheet that is filled, or that has all the `wanted` columns."""
     shown = [
         about.name
         for about in book.sheets_metadata
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
-    filled = (sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.start is not None)
-    if (first := next(filled, None)) is None:
+    names = [name for name in wanted if not is_number(name)]
+    filled, found, matches = 0, None, 0
+    # One at a time, since even a small file can hold many sheets that each fill the memory.
+    for sheet in map(book.get_sheet_by_name, shown):
+        if sheet.start is not None:
+            filled, is_match = filled + 1, _has_columns(sheet, names)
+            matches += is_match
+            found = sheet if is_match or found is None else found
+        if matches > 1:
+            break
+    if found is None:
         raise StandoffError("Its visible sheets are empty. Give a workbook with at least one row.")
-    if next(filled, None) is not None:
+    if filled > 1 and matches != 1:
         raise StandoffError(f"It has the sheets {listing(shown)}. Choose one with --sheet.")
-    return first
+    return found
+
+
+def _has_columns(sheet: CalamineSheet, names: list[str]) -> bool:
+    rows = ([spelled(cell) for cell in row] for row in islice(sheet.iter_rows(), SAMPLED_ROWS))
+    return any(all(named(name, row) is not None for name in names) for row in rows)
 
 
 def _chosen_sheet(book: CalamineWorkbook, sheet: str) -> CalamineSheet:
