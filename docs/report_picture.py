@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 
 import standoff
 
-WIDTH, HEIGHT = 760, 1000
+WIDTH, HEIGHT = 920, 1150
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --hide-scrollbars --disable-lcd-text"
@@ -36,5 +36,5 @@ with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
     command += [f"--window-size={2 * WIDTH},{HEIGHT + 200}", f"--screenshot={folder / 'both.png'}"]
     subprocess.run([*command, (folder / "both.html").as_uri()], check=True, capture_output=True)
     picture = Image.open(folder / "both.png").convert("RGB").crop((0, 0, 2 * WIDTH, HEIGHT))
-    picture = picture.quantize(128, Image.Quantize.MAXCOVERAGE)
+    picture = picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
     picture.save(Path(__file__).with_name("report.png"), optimize=True)

@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["README.md", "docs/credit.md", "docs/text.md"]
+RUNNABLE = ["README.md", "docs/report.md", "docs/credit.md", "docs/text.md"]
 
 
 @pytest.mark.parametrize("name", RUNNABLE)

@@ -88,7 +88,7 @@ def draw(ax: Any, curve: Curve, unit: Unit, has_truth: bool, budget: float | Non
         ax.axvline(budget, color="0.35", linewidth=1, linestyle="--", label="budget")
     ax.set(xlim=(0, curve.edges[-1]), ylim=(-0.01, 1.02), xlabel=f"Budget: {unit.axis}")
     ax.set_ylabel("Accuracy" if has_truth else "Rows that keep their label")
-    ticks = "auto" if 0.02 < curve.edges[-1] < 2000 else 4  # long numbers need room
+    ticks: Any = "auto" if 0.02 < curve.edges[-1] < 2000 else 4  # long numbers need room
     ax.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=unit.whole))
     ax.xaxis.set_major_formatter("{x:,g}")
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
