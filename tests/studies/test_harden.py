@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import standoff
 from standoff import Threat
-from standoff._run.subject import subject_of
+from standoff._run.job import subject_of
 from standoff._studies.hardening.pruning import cover
 from standoff._studies.steepest import steepest
 from tests.oracles.seeds import SEEDS
