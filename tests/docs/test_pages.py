@@ -1,21 +1,83 @@
-"""The manual's Python examples run, in order, and its links lead somewhere."""
+"""The manual's examples run, its flags exist, and its links lead somewhere.
+
+A `python` block is a whole example. A `py` block is a fragment, and is only compiled.
+"""
 
 import re
+import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+from click.testing import CliRunner
+
+from standoff._cli import main
+from standoff._readers.registry import READERS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["README.md", "docs/report.md", "docs/credit.md", "docs/text.md"]
+PAGES = {
+    page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
+# Their commands on model.skops are run too. The others need mail, images or a cluster.
+WORKED = ["README.md", "command-line.md", "gate.md", "trees.md"]
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
-def test_the_examples_run(name, tmp_path, monkeypatch):
-    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / name).read_text("utf-8"), re.M | re.S)
-    assert blocks
+def blocks(name, *languages):
+    return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", PAGES[name], re.M | re.S)
+
+
+def commands(name):
+    lines = "".join(blocks(name, "sh", "yaml")).replace("\\\n", "").splitlines()
+    split = (shlex.split(line, comments=True) for line in lines if line.lstrip()[:9] == "standoff ")
+    return [words[1:] for words in split]
+
+
+def write_tables(label):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(0, 0.3, (60, 2)), columns=["a", "b"])
+    rows["a"] += np.arange(60) % 2 * 3
+    rows[label] = ["no", "yes"] * 30
+    rows[:40].to_csv("train.csv", index=False)
+    rows[40:].to_csv("test.csv", index=False)
+    rows[40:].to_excel("test.xlsx", index=False, engine="xlsxwriter")
+
+
+@pytest.mark.parametrize("name", sorted(n for n in PAGES if blocks(n, "python") or n in WORKED))
+def test_the_examples_run(name, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks), name, "exec"), {})
+    known = dict(READERS)
+    request.addfinalizer(lambda: [READERS.pop(kind) for kind in READERS.keys() - known.keys()])
+    defined = {}
+    exec(compile("\n".join(blocks(name, "python")), name, "exec"), defined)
+    for test in [test for word, test in defined.items() if word.startswith("test_")]:
+        test()
+    if name not in WORKED:
+        return
+    Path("rules.toml").write_text("".join(blocks(name, "toml")))
+    if not Path("test.csv").exists():
+        write_tables(re.search(r"--label (\w+)", PAGES[name])[1])
+    for words in commands(name):
+        if "model.skops" in words:
+            done = CliRunner().invoke(main, words)
+            assert done.exit_code == 0, done.output
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_fragments_and_commands_are_well_formed(name):
+    for fragment in blocks(name, "py"):
+        compile(fragment, name, "exec")
+    for command, *words in commands(name):
+        main.commands[command].make_context(command, words)
+
+
+def flags():
+    options = (option for command in main.commands.values() for option in command.params)
+    return {flag for option in options for flag in option.opts if flag.startswith("--")}
+
+
+def test_every_flag_is_described():
+    described = set(re.findall(r"--[a-z][a-z-]*", "".join(PAGES.values())))
+    assert flags() - described == set()
 
 
 def anchors(page):
@@ -23,9 +85,10 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
-        target = page.parent / name if name else page
-        assert target.exists(), name
-        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_links_lead_somewhere(name):
+    page = ROOT / name if name == "README.md" else ROOT / "docs" / name
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", PAGES[name]):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
