@@ -113,9 +113,9 @@ def fitted(model, X):
 
 
 def test_every_line_and_every_reader_has_an_example():
-    assert [
-        start for line in table() for start in EXAMPLES if line.startswith(start)
-    ] == list(EXAMPLES)
+    assert [start for line in table() for start in EXAMPLES if line.startswith(start)] == list(
+        EXAMPLES
+    )
     assert len(table()) == len(EXAMPLES)
     shown = {type(model) for models in EXAMPLES.values() for model in models}
     missing = {kind.__name__ for kind in {*READERS, *_LAYOUTS} - shown}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from standoff._cli.terminal import check_line, show, tell, verdict_line
+from standoff._core.figures import at_least, at_most
 
 if TYPE_CHECKING:
     import numpy as np
@@ -46,8 +47,8 @@ def _example(result: "Result") -> str:
     before = [f"read as {result.label[row]}", *_picture(result.X[row])]
     after = [f"read as {result.witness_label[row]}", *_picture(result.witness[row])]
     heading = (
-        f"Row {row} flips with a change of {result.upper[row]:.4f}, "
-        f"and provably with none below {result.lower[row]:.4f}:"
+        f"Row {row} flips with a change of {at_most(result.upper[row])}, "
+        f"and provably with none below {at_least(result.lower[row])}:"
     )
     pairs = zip(before, after, strict=True)
     return "\n".join([heading, *(f"  {left:^16}    {right:^16}".rstrip() for left, right in pairs)])

@@ -8,8 +8,9 @@ import click
 from standoff._cli import options
 from standoff._cli.confusion import confusion_text
 from standoff._cli.fit_network import NETWORKS, OWNERS, fit_network, network_options
-from standoff._cli.terminal import counted, show
+from standoff._cli.terminal import show
 from standoff._core.errors import StandoffError, listing
+from standoff._core.figures import counted
 
 if TYPE_CHECKING:
     from standoff._cli.recipes import Columns

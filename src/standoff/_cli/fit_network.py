@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 from standoff._cli.confusion import confusion_text
-from standoff._cli.terminal import counted, show, tell
+from standoff._cli.terminal import show, tell
 from standoff._core.errors import StandoffError, listing
 from standoff._core.extras import extra
+from standoff._core.figures import counted
 
 NETWORKS = ("mlp", "cnn")
 _SHARED = (

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.terminal import counted, show, tell
+from standoff._cli.terminal import show, tell
+from standoff._core.figures import counted
 
 
 @click.command()

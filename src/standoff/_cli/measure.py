@@ -10,8 +10,8 @@ from standoff._cli.black_box import open_model, program_options
 from standoff._cli.delivery import Outputs, file_options, print_result
 from standoff._cli.gate import gate_of
 from standoff._cli.long_runs import connected, resumable
-from standoff._cli.terminal import counted
 from standoff._core.errors import StandoffError
+from standoff._core.figures import counted
 
 
 @click.command()
@@ -118,8 +118,8 @@ def measure(
             checkpoint=output,
             client=client,
         )
-    outcome = None if gate is None else gate.judge(result, model)
     outputs.write(result, budget, saved=True)
+    outcome = None if gate is None else gate.judge(result, model)
     print_result(result, budget, as_json, outcome)
     if cut_short := [note for note in result.note if note.startswith(CUT_SHORT)]:
         raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")

@@ -8,9 +8,10 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
-from standoff._cli.terminal import counted, show
+from standoff._cli.terminal import show
 from standoff._cli.validation import Folds
 from standoff._core.errors import StandoffError, listing
+from standoff._core.figures import counted
 from standoff._core.mail import MailText
 from standoff._core.word_counter import WordCounter
 from standoff._files.data import Data

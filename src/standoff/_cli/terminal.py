@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from standoff._core.figures import counted, share_down, share_up
 from standoff._core.inert import inert
 
 if TYPE_CHECKING:
@@ -21,17 +22,13 @@ def tell(text: str) -> None:
     click.echo(_inert(text, sys.stderr.encoding), err=True)
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    """Say `1 row` or `2,000 rows`."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def verdict_line(result: "Result", budget: float) -> str:
     """Say how the rows fare at a budget."""
     verdict = result.verdict(budget)
-    counts = ", ".join(f"{(verdict == word).sum():,} {word}" for word in ("safe", "broken", "open"))
-    least, most = (f"{share:.1%}" for share in result.robust_accuracy(budget))
-    share = least if least == most else f"{least} to {most}"
+    safe, broken, undecided = ((verdict == word).sum() for word in ("safe", "broken", "open"))
+    share = share_down(safe, len(result))
+    share += f" to {share_up(safe + undecided, len(result))}" if undecided else ""
+    counts = f"{safe:,} safe, {broken:,} broken, {undecided:,} open"
     name = "Share of rows safe" if result.y is None else "Robust accuracy"
     return f"{name} at budget {budget:g}: {share} ({counts})"
 

@@ -9,6 +9,7 @@ import pandas as pd
 from standoff._core.certificates import Certificates
 from standoff._core.changes import Changes
 from standoff._core.curve import Margins, draw
+from standoff._core.figures import at_least, at_most, counted
 from standoff._core.inert import inert
 from standoff._core.options import checked_size
 from standoff._core.origin import Origin
@@ -95,19 +96,20 @@ class Result:
         return len(self.lower)
 
     def __repr__(self) -> str:
-        rows = len(self)
         lines = [
-            f"{rows:,} row{'s' * (rows != 1)} under {self._heading()}: "
+            f"{counted(len(self), 'row')} under {self._heading()}: "
             f"{self.exact.sum():,} exact, {np.sum(self.evidence == 'certificate'):,} with a "
             f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
         ]
         measured = self.status != "fault"
         if measured.any():
             lines.append(f"{'':19}{'least':>11}{'median':>11}{'greatest':>11}")
-            for name, ends in (("lower (proven)", self.lower), ("upper (witnessed)", self.upper)):
-                ends = ends[measured]
-                figures = (ends.min(), np.median(ends), ends.max())
-                lines.append(f"  {name:17}" + "".join(f"{figure:11.4g}" for figure in figures))
+            for name, ends, spelled in (
+                ("lower (proven)", self.lower[measured], at_least),
+                ("upper (witnessed)", self.upper[measured], at_most),
+            ):
+                figures = map(spelled, (ends.min(), np.median(ends), ends.max()))
+                lines.append(f"  {name:17}" + "".join(f" {figure:>10}" for figure in figures))
         if leaders := self._changes().leading_columns(4):
             shares = ", ".join(f"{name} ({share:.0%})" for name, share in leaders)
             lines.append(f"  witnesses lean most on {shares}")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from standoff._report.figures import name
+from standoff._report.names import name
 from standoff._report.run import Run
 
 _MOST_IN_MATRIX = 26

@@ -9,7 +9,7 @@ import pandas as pd
 from standoff._core.changes import column_name
 from standoff._core.resolve import renamed
 from standoff._core.table import Table, sampled
-from standoff._report.figures import name
+from standoff._report.names import name
 from standoff._report.pictures import heat_map, layout
 from standoff._report.run import Run
 

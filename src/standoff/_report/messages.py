@@ -11,7 +11,7 @@ from standoff._core.texts import Texts
 from standoff._core.word_changes import body_of
 from standoff._core.wording import Span
 from standoff._report.columns import spread
-from standoff._report.figures import name
+from standoff._report.names import name
 from standoff._report.run import Run
 
 _CONTEXT, _LONGEST_MARK, _MOST_MARKS = 150, 600, 12  # characters, characters and marks

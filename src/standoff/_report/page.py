@@ -8,21 +8,23 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
+from standoff._core import figures
 from standoff._core.errors import StandoffError
 from standoff._core.inert import inert
 from standoff._core.options import checked_size
 from standoff._core.result import Result
 from standoff._files.reading import FilePath
 from standoff._files.writing import check_output, replacing
-from standoff._report import chart, figures
+from standoff._report import chart
 from standoff._report.classes import Classes
 from standoff._report.columns import Columns
 from standoff._report.comparison import comparison
 from standoff._report.messages import Messages
+from standoff._report.names import name
 from standoff._report.run import Run
 from standoff._report.weakest import weakest
 
-_SPELLINGS = "about at_least at_most counted in_full name share_down share_up".split()  # noqa: SIM905
+_SPELLINGS = ("about", "at_least", "at_most", "counted", "in_full", "share_down", "share_up")
 
 
 def report(
@@ -94,7 +96,7 @@ def _templates() -> jinja2.Environment:
         finalize=_shown,
         undefined=jinja2.StrictUndefined,
     )
-    templates.filters |= {name: getattr(figures, name) for name in _SPELLINGS}
+    templates.filters |= {"name": name} | {how: getattr(figures, how) for how in _SPELLINGS}
     templates.globals["inf"] = np.inf
     return templates
 

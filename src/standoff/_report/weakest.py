@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.changes import cells, spelled_apart
+from standoff._core.figures import about
 from standoff._core.table import Table
 from standoff._core.word_changes import body_of
 from standoff._report.columns import Columns
-from standoff._report.figures import about, name
 from standoff._report.messages import Messages, marked, subject
+from standoff._report.names import name
 from standoff._report.pictures import heat_map, photograph, value_range
 from standoff._report.run import Run
 

@@ -1,13 +1,7 @@
-"""Numbers and names as the page spells them. A claim is always rounded toward caution."""
+"""Numbers as people read them. A claim is always rounded toward caution."""
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import Any
-
-import pandas as pd
-
-from standoff._core.errors import plain
-from standoff._core.inert import inert
 
 _DIGITS = 4
 
@@ -52,14 +46,5 @@ def _tenths(tenths: int) -> str:
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """Say `1 row` or `2,000 rows`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def name(value: Any, longest: int = 60) -> str:
-    """Spell a label, a column or a cell on one line. A long one keeps both its ends."""
-    if value is None or pd.isna(value) is True:
-        return "(missing)"
-    text = str(plain(value))
-    if len(text) > longest:
-        text = f"{text[: longest * 2 // 3]}…{text[-(longest // 3) :]}"
-    return inert(text) if text.strip() else repr(text)
