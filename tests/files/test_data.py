@@ -60,6 +60,15 @@ def test_every_spelling_of_a_table_reads_the_same(content, file):
     assert (data.X.to_numpy().tolist(), data.y.tolist()) == (ROWS, KINDS)
 
 
+@pytest.mark.parametrize("header", ["a;b\n", ""])
+@pytest.mark.parametrize(("group", "mark"), [",.", ".,", "\xa0,", " .", "'."])
+def test_one_sure_cell_settles_how_thousands_are_grouped(header, group, mark, file):
+    body = "1_234;-2_000_000\n5_678^25;0^125\n9;12^500\n"
+    for lines in (body, "".join(body.splitlines(True)[::-1])):
+        X = read_data(file(header + lines.replace("_", group).replace("^", mark))).X
+        assert sorted(np.asarray(X).tolist()) == [[9, 12.5], [1234, -2e6], [5678.25, 0.125]]
+
+
 @pytest.mark.parametrize("label", ["3", "-1"])
 @pytest.mark.parametrize("title", ["", "Pets\n"])
 def test_without_a_header_the_label_is_a_position(label, title, file):
@@ -100,6 +109,9 @@ def test_columns_that_the_model_does_not_use_are_named(file):
         ("a,a,kind\n" + BODY, "kind", "more than one column named 'a'"),
         ("a;b\n1,234;5\n", None, "'1,234' on line 2 may be decimal or thousands"),
         ("a;b\n1.234;5\n", None, "'1.234' on line 2 may be decimal or thousands"),
+        ("a;b\n1,234,567;0,5\n", None, "both '1,234,567' on line 2 and '0,5'"),
+        ("a;b\n1,234.5;1.234,5\n", None, "Line 2, column 2 .* holds '1.234,5'"),
+        ("a;b\n1;2\n3;4\n12,34.5;6\n", None, "Line 4, column 1 .* holds '12,34.5'"),
         ("a;b\n1.234;0,5\n", None, "both '1.234' on line 2 and '0,5'"),
         ("0,1,2\n5,6,7\n", None, "may be a header or a row"),
         ("a,b\n", None, "no rows"),

@@ -65,7 +65,7 @@ def test_a_table_of_text_alone_may_have_no_header(read):
         (["l", "2", "?", "?"], "Line 2, column 2 .* holds 'l'"),
         (["$1,200", "$30"], "Line 2, column 2"),
         (["12 %", "3.5 %"], "Line 2, column 2"),
-        (["1,200.5", "3 400"], "Line 2, column 2"),
+        (["1,200.5", "3 400"], "Line 3, column 2"),
     ],
 )
 def test_numbers_that_are_misspelt_are_no_categories(cells, place, read):

@@ -12,6 +12,7 @@ from typing import Any
 from standoff._core.errors import StandoffError
 from standoff._files.cells import Grid, Row, looks_numeric
 from standoff._files.layout import SAMPLED_ROWS, TITLE_ROWS, usual_length
+from standoff._files.marks import grouping_of
 
 _OPENING_FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 
@@ -76,8 +77,13 @@ def _number_separator(content: bytes) -> str:
         with suppress(StandoffError):  # A wrong separator makes quotation marks look misplaced.
             sample.extend(islice(_number_rows(content, separator), SAMPLED_ROWS))
         if sample and usual_length(sample) > 1:
-            scores[separator] = sum(sum(map(looks_numeric, cells[:50])) for _, cells in sample)
+            scores[separator] = sum(sum(map(_numeric_weight, cells[:50])) for _, cells in sample)
     return max(scores, key=scores.__getitem__, default=" ")
+
+
+def _numeric_weight(cell: str) -> int:
+    """Count a grouped number as the pieces that a split at its commas would give."""
+    return 1 + cell.count(",") if grouping_of(cell) else looks_numeric(cell)
 
 
 def _text_cells(content: bytes, separator: str, quoted: bool) -> Iterator[Row]:

@@ -8,6 +8,7 @@ from itertools import islice
 
 from standoff._core.errors import StandoffError
 from standoff._files.cells import MISSING, Grid, Row, is_number
+from standoff._files.marks import ungrouped
 
 SAMPLED_ROWS = 100
 TITLE_ROWS = 10
@@ -47,7 +48,7 @@ def find_layout(grid: Grid, names: Sequence[str], values: Container[str]) -> Lay
         raise StandoffError("It is empty. Give a file with at least one row.")
     usual = usual_length(sample)
     width = max(_filled_length(cells) for _, cells in sample if len(cells) == usual)
-    sample = [(line, [cell.strip() for cell in cells]) for line, cells in sample]
+    sample = [(line, [ungrouped(cell.strip()) for cell in cells]) for line, cells in sample]
     full = [
         k for k, (_, cells) in enumerate(sample) if fits(cells, width) and _is_full(cells, width)
     ]

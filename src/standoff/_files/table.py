@@ -1,7 +1,6 @@
 """Tables of numbers and categories, whatever the format that their cells come from."""
 
 import math
-import re
 import sys
 import warnings
 from array import array
@@ -19,7 +18,6 @@ from standoff._files.cells import (
     MISSING,
     Grid,
     Row,
-    StoredNumber,
     as_number,
     is_number,
     looks_numeric,
@@ -27,9 +25,8 @@ from standoff._files.cells import (
 from standoff._files.columns import column_position, feature_columns, label_in
 from standoff._files.expected import Expected
 from standoff._files.layout import Layout, find_layout, fits
+from standoff._files.marks import DecimalMarks, Grouping, grouping_of
 from standoff._files.reading import check_cells
-
-_MAYBE_THOUSANDS = re.compile(r"\s*[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
 def parse_table(
@@ -76,24 +73,42 @@ def parse_table(
 
 
 def _read(
-    grid: Grid, layout: Layout, positions: list[int], worded: set[int], label_at: int | None
+    grid: Grid,
+    layout: Layout,
+    positions: list[int],
+    worded: set[int],
+    label_at: int | None,
+    grouped: tuple[Grouping, str, str] | None = None,
 ) -> tuple[np.ndarray, dict[int, list[str]], Sequence[int], np.ndarray | None]:
-    """Return the numbers, the cells of each text column, the line of each row, and the labels."""
+    """Return the numbers, the cells of each text column, the line of each row, and the labels.
+
+    `grouped` is the way that the file groups thousands, a cell that shows it, and that cell's line.
+    """
     numeric = [k for k in positions if k not in worded]
     parsed = [k for k in numeric if k not in grid.numbers]
     unused = set(range(layout.width)).difference(parsed, worded, [label_at])
     words: dict[int, list[str]] = {k: [] for k in positions if k in worded}
-    numbers, lines, labels, marks = array("d"), array("q"), [], _DecimalMarks(layout)
+    numbers, lines, labels, marks = array("d"), array("q"), [], DecimalMarks(layout.separator)
+    if grouped:
+        marks.settle(*grouped)
     for line, cells in _body(grid, layout, unused):
         features = [cells[k] for k in parsed]
+        if grouped:
+            features = list(map(grouped[0].removed, features))
         joined = "".join(features)
-        marks.note(line, features, joined)
+        marks.note(features, joined, line)
         try:
             if "_" in joined:  # Python would read 1_0 as ten.
                 raise ValueError
             numbers.fromlist(list(map(float, features)))
         except ValueError:
-            numbers.fromlist([_number(cells[k], k, line, layout) for k in parsed])
+            for cell in () if grouped else features:
+                if not is_number(cell) and (way := grouping_of(cell)):
+                    # This settles what 1,234 meant on the lines above, so those are read again.
+                    grouped = way, cell, layout.line(line)
+                    return _read(grid, layout, positions, worded, label_at, grouped)
+            placed = zip(features, parsed, strict=True)
+            numbers.fromlist([_number(cell, k, line, layout) for cell, k in placed])
         for k, column in words.items():
             column.append(sys.intern(cells[k].strip()))
         lines.append(line)
@@ -132,35 +147,6 @@ def _vote(cell: str) -> int:
     if cell.strip().lower() in MISSING:
         return 0
     return -1 if looks_numeric(cell) else 1
-
-
-class _DecimalMarks:
-    """Watches the points and commas of a whole file, since 1,234 alone has two meanings."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.examples: dict[str, str] = {}
-        self.surely_decimal: set[str] = set()
-
-    def note(self, line: int, cells: list[str], joined: str) -> None:
-        for mark in ".,":
-            if mark in joined and mark not in self.surely_decimal:
-                marked = [c for c in cells if mark in c and type(c) is not StoredNumber]
-                if marked and mark not in self.examples:
-                    self.examples[mark] = f"{marked[0]!r} on {self.layout.line(line).lower()}"
-                if not all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
-                    self.surely_decimal.add(mark)
-
-    def check(self) -> None:
-        advice = "Save it with commas between cells, decimal points and no thousands separators."
-        if (separator := self.layout.separator) is None:
-            advice = "Store those cells as numbers, not as text."
-        if len(self.examples) == 2:
-            raise StandoffError(f"It has both {' and '.join(self.examples.values())}. {advice}")
-        for mark, example in self.examples.items():
-            # Semicolons come from the countries where a point groups thousands.
-            if mark not in self.surely_decimal and (mark == "," or separator == ";"):
-                raise StandoffError(f"The mark in {example} may be decimal or thousands. {advice}")
 
 
 def _number(spelled: str, position: int, line: int, layout: Layout) -> float:
