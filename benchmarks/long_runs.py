@@ -16,11 +16,11 @@ def jobs(folder, names):
     """Yield runs of about a minute on one thread: one with a large model, one with uneven rows."""
     if "mnist" in names:
         split = load(folder, "mnist")
-        yield "1-NN, MNIST", neighbours(split), split.X[:7000]
+        yield "1-NN, MNIST", neighbours(split), split.X
     if "letter" in names:
         split = load(folder, "letter")
-        forest = RandomForestClassifier(60, max_depth=12, random_state=0)
-        yield "Forest, Letter", forest.fit(split.X_train, split.y_train), split.X[:4000]
+        forest = RandomForestClassifier(100, max_depth=12, random_state=0)
+        yield "Forest, Letter", forest.fit(split.X_train, split.y_train), split.X
 
 
 def saving(model, X):
