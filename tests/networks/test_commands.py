@@ -18,7 +18,8 @@ from standoff._cli import main
 from standoff._files.onnx_files import load_onnx
 from standoff._files.vnnlib import read_property
 from standoff._run.verify import _Verifier
-from standoff._solvers.network import tree
+from standoff._solvers.network.cases import BRANCHING, LEMMAS
+from standoff._solvers.network.state import new_findings
 from tests.oracles.networks import distance
 from tests.oracles.seeds import SEEDS
 
@@ -93,9 +94,9 @@ def test_verdicts_change_where_the_mixed_integer_optimum_is(seed):
         assert given.argmax() != label
 
 
-@pytest.mark.parametrize("effort", [tree.BRANCHING, tree.LEMMAS, tree.DEEP_LEMMAS])
+@pytest.mark.parametrize("depths", [None, [], [2, 5], [30]])
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_each_search_alone_finds_both_verdicts(effort, seed):
+def test_each_search_alone_finds_both_verdicts(depths, seed):
     """The attack usually finds a counterexample first, and would hide a wrong proof."""
     steps, x = write_network([14, 6, 6, 5, 2], seed), np.zeros(14)
     label = int(outputs_at(x).argmax())
@@ -108,8 +109,30 @@ def test_each_search_alone_finds_both_verdicts(effort, seed):
         verifier = _Verifier(
             load_onnx("net.onnx"), boxes := read_property("p", 14, 2), np.inf, _Idle()
         )
-        assert verifier.prove(boxes[0], effort)
+        found = new_findings(len(verifier.net.kinds), 1)
+        for depth in depths or ():
+            verifier.prove(boxes[0], LEMMAS + depth, np.inf, found)
+        assert verifier.prove(boxes[0], BRANCHING if depths is None else LEMMAS, np.inf, found)
         assert (verifier.found is not None) == (radius > reach)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_narrowed_ranges_hold_over_a_fine_grid_and_meet_it(seed):
+    steps = write_network([2, 8, 8, 8, 2], seed)
+    Path("p").write_text(property_text([-2, -2], [2, 2], 2, "(assert (<= Y_0 1e6))"))
+    verifier = _Verifier(load_onnx("net.onnx"), boxes := read_property("p", 2, 2), np.inf, _Idle())
+    found = new_findings(len(verifier.net.kinds), 1)
+    for depth in (1, 4, 40):
+        verifier.prove(boxes[0], LEMMAS + depth, np.inf, found)
+    h, sums = np.mgrid[-2:2:401j, -2:2:401j].reshape(2, -1).T, []
+    for weights, bias in steps[:-1:2]:
+        sums.append(h @ weights.T + bias)
+        h = sums[-1].clip(0)
+    z = np.hstack(sums)
+    least, proven = np.column_stack([z.min(axis=0), -z.max(axis=0)]), found.ranges[2:26]
+    assert (proven <= least).all()
+    bent = (least < 0).all(axis=1) & (np.arange(24) >= 8)
+    np.testing.assert_allclose(proven[bent], least[bent], atol=0.3)
 
 
 class _Idle:

@@ -250,6 +250,18 @@ def test_a_layer_that_cannot_be_bounded_is_named_and_still_attacked(forward, nam
     assert (result.upper < 3).all()
 
 
+def test_a_huge_module_is_attacked_unread_and_told_from_another():
+    X = images(1, (1, 64, 64))
+    make = lambda: ending(nn.Conv2d(1, 300, 1), nn.ReLU(), nn.AvgPool2d(32))  # noqa: E731
+    result = standoff.measure(module := made(make, X), X, timeout=0.1)
+    assert_confirmed(result, module, module)
+    assert "more than 1,048,576 neurons" in result.note[0]
+    assert result.lower[0] == 0 < result.upper[0] < np.inf
+    module[0].bias.data[0] += 1e-3
+    with pytest.raises(StandoffError, match="model"):
+        standoff.check(result, module)
+
+
 def test_an_unknown_onnx_operator_is_named():
     X = images(6, (4,))
     module = made(lambda: ending(nn.Softplus()), X)

@@ -18,8 +18,9 @@ from standoff._forms.network.goals import goals_of
 from standoff._forms.network.region import new_region
 from standoff._forms.network.roofs import cover, new_roofs
 from standoff._readers.network.torch_module import TorchModule
-from standoff._solvers.network import ladder
-from standoff._solvers.network.tree import INTERVALS, OPEN, decide
+from standoff._solvers.network import rungs
+from standoff._solvers.network.cases import INTERVALS, decide
+from standoff._solvers.network.tree import OPEN
 from tests.networks.test_modules import MODULES, assert_confirmed, ending, images, made
 from tests.oracles.networks import distance, steps_of_sequential
 from tests.oracles.seeds import SEEDS
@@ -83,7 +84,7 @@ def by_roofs_alone(module, X, threat):
         outcome, *others = decide(search, goals, 0.0, INTERVALS, *rest)
         return OPEN if radius else outcome, *others
 
-    with mock.patch.object(ladder, "decide", at_the_row_only):
+    with mock.patch.object(rungs, "decide", at_the_row_only):
         return standoff.measure(module, X, threat=threat, timeout=None)
 
 

@@ -1,7 +1,7 @@
 """Replaying the proof of a network's bound.
 
 A proof is one part, or for a patch one part for each window, after its top, left and side. A part
-is a flag for whether bounds are refined, with the radius; then lemmas and cases, each with a tree:
+says how the neurons are first bounded, with the radius; then lemmas and cases, each with a tree:
 
     LEMMA neuron side     the least of the tree's leaves bounds that neuron
     CASE case             every leaf must be above 0; the part ends with its last case
@@ -10,7 +10,7 @@ is a flag for whether bounds are refined, with the radius; then lemmas and cases
     SHRINK                with a smaller radius, which is all that the part claims from here on
     LEAF count neurons    with a weight for each wall, and a push for each neuron
 
-Or a part is the flag ROOFED, with the radius that its roofs are built for; for a patch, their side.
+Or a part is BY_ROOFS alone, with the radius that its roofs are built for; for a patch, their side.
 """
 
 import numpy as np
@@ -23,13 +23,13 @@ from standoff._core.task import Task
 from standoff._core.workers import Workers
 from standoff._forms.network.descent import aim_at, bound
 from standoff._forms.network.envelope import (
+    BY_ROOFS,
     CASE,
     GIVEN,
     LEAF,
     LEMMA,
     MOST_DEPTH,
     REFRESH,
-    ROOFED,
     SHRINK,
     SPLIT,
     USUAL,
@@ -92,7 +92,7 @@ class NetworkChecker:
         region.row[:], region.floor[:], region.ceiling[:] = task.rows[row], low, high
         if task.norm != "patch":
             claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
-            if reader.steps[:1].tolist() == [ROOFED] and len(reader.weights):
+            if reader.steps[:1].tolist() == [BY_ROOFS] and len(reader.weights):
                 radius = reader.weights[0]
                 return (
                     task.norm != "linf"
@@ -103,7 +103,7 @@ class NetworkChecker:
         windows = Windows(self.rules.image)
         while len(window := reader.steps[reader.at[0] :][:3]) == 3 and window.min() >= 0:
             reader.at[0] += 3
-            if reader.steps[reader.at[0] :][:1].tolist() == [ROOFED]:
+            if reader.steps[reader.at[0] :][:1].tolist() == [BY_ROOFS]:
                 reader.at[0], side = reader.at[0] + 1, int(window[2])
                 windows.open(region, low, high, 0, 0, windows.longest)
                 windows.add(Reach(e).places(goals, windows.image, side, np.inf), side)
@@ -119,8 +119,8 @@ class NetworkChecker:
 def _replay(envelope: Envelope, goals_given: Goals, reader: _Reader) -> float:
     """Return the radius within which the next part of a proof rules out every case, or -1."""
     e, goals, r = pointer_to(envelope), pointer_to(goals_given), pointer_to(reader)
-    refined, radius = _step(r), _weight(r)
-    if not (radius >= 0 and surround(e, radius, refined > 0, np.inf)):
+    opening, radius = _step(r), _weight(r)
+    if not (radius >= 0 and surround(e, radius, opening, np.inf)):
         return -1.0
     for case in range(len(r.done)):
         r.done[case] = False

@@ -1,6 +1,8 @@
 """Deciding a property of an ONNX network, as the VNN-COMP competitions pose it."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -14,20 +16,14 @@ from standoff._forms.network.goals import goals_of
 from standoff._forms.network.ties import on_scores
 from standoff._readers.network.onnx_model import OnnxModel
 from standoff._readers.network.runtime import require_same_outputs
+from standoff._solvers.network.cases import BRANCHING, LEMMAS, REFINED, compile_search, decide
 from standoff._solvers.network.counterexamples import suspects
-from standoff._solvers.network.state import new_search
-from standoff._solvers.network.tree import (
-    BRANCHING,
-    BREACHED,
-    DEEP_LEMMAS,
-    LEMMAS,
-    PROVEN,
-    REFINED,
-    decide,
-)
+from standoff._solvers.network.state import Findings, new_findings, new_search
+from standoff._solvers.network.tree import BREACHED, PROVEN
 
 _FIRST_STEPS = 80  # of the attack, before any proof
 _FEW_NEURONS = 4000  # up to which each neuron can afford a search of its own
+_MOST_DEPTH = 200  # of such a search
 
 
 class Verdict(NamedTuple):
@@ -88,23 +84,45 @@ class _Verifier:
         self.searched = self.graph.as_single()
 
     def settle(self, box: Unsafe) -> bool:
-        """After a short search, race a long one against an attack and then a heavier search."""
-        self.workers.halt[0] = False
-        if self.prove(box, BRANCHING, min(1.0, self._left() / 4)):
+        """Take turns at attacking, narrowing the neurons' ranges, and searching, ever longer.
+
+        The threads share what they have proved, so a later turn starts from there.
+        """
+        if self.net is None:
+            return self.attack(box, None)
+        found = new_findings(len(self.net.kinds), len(self._on_scores(box).case_sizes))
+        is_small, seconds = len(self.net.kinds) <= _FEW_NEURONS, 0.5
+        if self._on_every_thread(partial(self.prove, box, BRANCHING, seconds, found)):
             return True
+        depth = 0
+        while self._left() > 0:
+            started = time.perf_counter()
+            if self._on_every_thread(partial(self.attack, box, None, seconds / 4)):
+                return True
+            # Narrow ranges save a search far more time than they cost, so they get most of it.
+            while is_small and depth < _MOST_DEPTH and time.perf_counter() < started + 3 * seconds:
+                depth += 2 + depth // 4
+                narrow = partial(self.prove, box, LEMMAS + depth, self._left() / 2, found)
+                if self._on_every_thread(narrow):
+                    return True
+            seconds = max(2 * seconds, (time.perf_counter() - started) / 3)
+            # A search that is cut off is lost, so the last one gets all the time that is left.
+            seconds = np.inf if 4 * seconds > self._left() else seconds
+            if self._on_every_thread(partial(self.prove, box, LEMMAS, seconds, found)):
+                return True
+        return False
 
-        is_small = self.net is not None and len(self.net.kinds) <= _FEW_NEURONS
-        efforts = [LEMMAS, DEEP_LEMMAS] if is_small else [BRANCHING, LEMMAS]
-        efforts = efforts[: self.workers.count]
+    def _on_every_thread(self, job: Callable[[], bool]) -> bool:
+        """Return whether any thread settles the box, which halts the others."""
 
-        def race(effort: int) -> bool:
-            attack_time = min(5.0, self._left() / 10) if self.net else np.inf
-            settled = effort == efforts[-1] and self.attack(box, None, attack_time)
-            settled = settled or self.prove(box, effort)
-            self.workers.halt[0] |= settled
+        def run(_: int) -> bool:
+            if settled := job():
+                self.workers.halt[0] = True
             return settled
 
-        return any(self.workers.map(race, efforts))
+        settled = any(self.workers.map(run, range(self.workers.count)))
+        self.workers.halt[0] = False
+        return settled
 
     def attack(self, box: Unsafe, steps: int | None, seconds: float = np.inf) -> bool:
         until = min(time.perf_counter() + seconds, self.deadline)
@@ -116,12 +134,15 @@ class _Verifier:
                     break
         return False
 
-    def prove(self, box: Unsafe, effort: int, seconds: float = np.inf) -> bool:
+    def prove(
+        self, box: Unsafe, effort: int, seconds: float = np.inf, found: Findings | None = None
+    ) -> bool:
         """Return whether the box is settled, by a proof or by a counterexample."""
         if self.net is None:
             return False
         _, _, walls, constants, case_sizes = self._on_scores(box)
         search = new_search(self.net, None, len(constants), self.workers.halt)
+        search = search._replace(findings=found or search.findings)  # type: ignore[attr-defined]
         goals = goals_of(self.net.outputs, walls, constants, case_sizes)
         region = search.e.region
         region.floor[:], region.ceiling[:], region.row[:] = (
@@ -132,13 +153,15 @@ class _Verifier:
         if not self.compiled:
             # The first call ever compiles the search, which is not the property's time.
             started, self.compiled = time.perf_counter(), True
-            decide(search, goals, 0.0, 0, 0.0, 0.0, 0.0)
+            compile_search(search, goals)
             self.deadline += time.perf_counter() - started
         until = time.perf_counter() + seconds
         for margin in (0.0, 1e-6, 1e-4):
             left = min(until - time.perf_counter(), self._left())
             outcome = (
-                decide(search, goals, np.inf, effort, left, margin, 0.0)[0] if left > 0 else None
+                decide(search, goals, np.inf, effort, effort == REFINED, left, margin, 0.0)[0]
+                if left > 0
+                else None
             )
             if outcome != BREACHED or self._confirms(box, search.witness):
                 return outcome in (PROVEN, BREACHED)

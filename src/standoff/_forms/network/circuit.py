@@ -13,10 +13,14 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.jit import add, kernel
+from standoff._core.roundoff import DOUBLE
 from standoff._core.structs import struct
 from standoff._forms.network.graph import IDENTITY, RELU, Activation, Filter, Graph, Largest, Mix
 
 MOST_NEURONS = 1 << 20
+
+# Flags: in a window of a max pool; one of the pool's `relu(a - b)`; one of its `max(a, b)`.
+MEMBER, EXCESS, WINNER = 1, 2, 4
 
 
 @struct
@@ -31,7 +35,10 @@ class Circuit:
     inputs: int
     kinds: np.ndarray
     rivals: np.ndarray  # (neurons, 2): `a` and `b` where `z[i]` is `max(a, b)`, else -1
-    is_excess: np.ndarray  # marks each `relu(a - b)` that serves such a neuron
+    roles: np.ndarray  # in a max pool
+    member_starts: np.ndarray  # one more than there are neurons; only a pool's output has members
+    members: np.ndarray  # its whole window
+    layer_starts: np.ndarray  # a neuron's sources all lie in earlier layers; the inputs are layer 0
     bias: np.ndarray
     first_run: np.ndarray
     last_run: np.ndarray  # one past it
@@ -77,7 +84,9 @@ def circuit_of(graph: Graph) -> Circuit:
         if isinstance(layer, Activation):
             # Neurons that nothing else reads take the activation themselves.
             alone = fresh[layer.sources[0]] and readers[layer.sources[0]] == 1
-            made = given if alone else wiring.copy(given)
+            # Planes over a pool take in a ReLU, but no curve.
+            is_pool = alone and isinstance(graph.layers[layer.sources[0] - 1], Largest)
+            made = given if alone and (layer.kind == RELU or not is_pool) else wiring.copy(given)
             wiring.activations.append((made, layer.kind))
         elif isinstance(layer, Filter):
             made = wiring.filter(layer, given)
@@ -98,6 +107,8 @@ class _Wiring:
         self.parts: dict[str, list[np.ndarray]] = {}
         self.activations: list[tuple[np.ndarray, int]] = []
         self.contests: list[tuple[np.ndarray, ...]] = []
+        self.pools: list[tuple[np.ndarray, np.ndarray]] = []
+        self.layer_starts = [0]
         self._neurons(graph.width, bias=0.0, first_run=0, last_run=0, base=0, absolute=0.0)
 
     def filter(self, layer: Filter, given: np.ndarray) -> np.ndarray:
@@ -143,7 +154,7 @@ class _Wiring:
 
     def largest(self, windows: np.ndarray) -> np.ndarray:
         order = np.argsort(windows[:, 0], kind="stable")  # channels side by side
-        windows = windows[order]
+        members = windows = windows[order]
         while (count := windows.shape[1]) > 1:
             first, second = windows[:, : count - 1 : 2].ravel(), windows[:, 1::2].ravel()
             excess = self._signed(np.column_stack([first, second]), [1, -1])
@@ -151,6 +162,7 @@ class _Wiring:
             winners = self._signed(np.column_stack([second, excess]), [1, 1])
             self.contests.append((winners, excess, np.column_stack([first, second])))
             windows = np.hstack([winners.reshape(len(windows), -1), windows[:, count // 2 * 2 :]])
+        self.pools += [(windows[:, 0], members)] * (members.shape[1] > 1)
         return windows[np.argsort(order), 0]
 
     def finished(self, outputs: np.ndarray) -> Circuit:
@@ -163,17 +175,24 @@ class _Wiring:
         kinds = np.full(self.count, IDENTITY, np.int8)
         for neurons, kind in self.activations:
             kinds[neurons] = kind
-        rivals, is_excess = np.full((self.count, 2), -1, np.int32), np.zeros(self.count, bool)
+        rivals, roles = np.full((self.count, 2), -1, np.int32), np.zeros(self.count, np.int8)
         for winners, excess, pairs in self.contests:
-            rivals[winners], is_excess[excess] = pairs, True
-        single, own = self.graph.single, 8 * (self.count + 16) * 2.0**-53
+            rivals[winners], roles[excess], roles[winners] = pairs, EXCESS, WINNER
+        member_counts = np.zeros(self.count + 1, np.int64)
+        for neurons, members in self.pools:
+            member_counts[neurons + 1] = members.shape[1]
+            roles[members] |= MEMBER
+        single, own = self.graph.single, 8 * (self.count + 16) * DOUBLE
         underflow = (1e-37 if single else 1e-300) * (self.count + abs(arrays["weights"]).sum())
         arrays["absolute"] += own * abs(arrays["bias"]) + underflow
         return Circuit(
             inputs=self.graph.width,
             kinds=kinds,
             rivals=rivals,
-            is_excess=is_excess,
+            roles=roles,
+            member_starts=member_counts.cumsum(),
+            members=np.concatenate([np.empty(0, np.int64), *(m.ravel() for _, m in self.pools)]),
+            layer_starts=np.array(self.layer_starts, np.int64),
             own=own,
             curve_error=32 * self.graph.unit + 2.0**-46,
             largest=1e37 if single else 1e150,
@@ -217,6 +236,7 @@ class _Wiring:
     def _neurons(self, count: int, **fields: Any) -> np.ndarray:
         self._append(count, **{"per_term": 0.0, "relative": 1.0, **fields})
         self.count += count
+        self.layer_starts.append(self.count)
         return np.arange(self.count - count, self.count)
 
     def _append(self, count: int, **fields: Any) -> None:

@@ -13,7 +13,7 @@ and the duals of a linear program are all just ways to choose them. docs/network
 import numpy as np
 
 from standoff._core.jit import kernel
-from standoff._forms.network.envelope import GIVEN, TUNED, USUAL, Envelope, activated
+from standoff._forms.network.envelope import GIVEN, TUNED, USUAL, Envelope, activated, has_planes
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import IDENTITY, RELU, SIGMOID
 from standoff._forms.network.region import BLOCK, least
@@ -89,6 +89,9 @@ def descend(e: Envelope, top: int, tuned: bool) -> float:
             if not e.moved[i]:
                 total += pull * e.middle[i] - abs(pull) * e.spread[i]
                 continue
+            if rule == USUAL and has_planes(e, i):
+                total += _take_plane(e, i, pull)
+                continue
             if rule == USUAL and (kind == IDENTITY or (kind == RELU and low >= 0)):
                 push = pull
             elif rule == USUAL and kind == RELU and high <= 0:
@@ -108,6 +111,16 @@ def descend(e: Envelope, top: int, tuned: bool) -> float:
                 total += expand(e, i, push)
         e.marks[block] = block * BLOCK < net.inputs
     return total
+
+
+@kernel
+def _take_plane(e: Envelope, i: int, pull: float) -> float:
+    """Put a pool's members in the place of `pull * h[i]`. Return the constant."""
+    net, side, e.pull[i] = e.net, int(pull < 0), pull
+    for at in range(net.member_starts[i], net.member_starts[i + 1]):
+        e.slopes[net.members[at]] += pull * e.shares[at, side]
+        e.marks[net.members[at] // BLOCK] = True
+    return pull * e.offsets[i, side]
 
 
 @kernel

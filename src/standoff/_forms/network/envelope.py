@@ -4,8 +4,9 @@ import numpy as np
 
 from standoff._core.jit import kernel
 from standoff._core.structs import struct
-from standoff._forms.network.circuit import Circuit
+from standoff._forms.network.circuit import EXCESS, WINNER, Circuit
 from standoff._forms.network.graph import IDENTITY, RELU, SIGMOID
+from standoff._forms.network.lanes import LANES, new_table
 from standoff._forms.network.region import BLOCK, Region, confine
 
 # How a neuron's push is chosen: as CROWN does; as `pull * slope + shift`; or as `shift`.
@@ -13,16 +14,34 @@ USUAL, TUNED, GIVEN = range(3)
 
 # The steps of a proof. See `_check/network.py`.
 CASE, LEMMA, SPLIT, REFRESH, SHRINK, LEAF = range(6)
-ROOFED = 2  # in the place of the flag that opens a part
+# How a part of a proof opens: with intervals alone, with descents, with roofs, or with descents
+# that take a max pool's planes.
+BY_INTERVALS, BY_CHORDS, BY_ROOFS, BY_PLANES = range(4)
 
 MOST_DEPTH = 4096
+HELD = 4  # neurons of a bundle that are expanded together
 _MOST_TRAIL = 1 << 19
+
+
+@struct
+class Bundle:
+    """Room for `bundles.py`."""
+
+    slopes: np.ndarray  # lanes for each neuron, all 0 between bundles
+    marks: np.ndarray
+    totals: np.ndarray
+    neurons: np.ndarray  # by lane: what its sum bounds
+    sides: np.ndarray
+    pushes: np.ndarray  # of the neurons that are held
+    bases: np.ndarray
+    count: int = 0
 
 
 @struct
 class Envelope:
     net: Circuit
     region: Region
+    bundle: Bundle
     low: np.ndarray  # of z; for an input, of itself
     high: np.ndarray
     noise: np.ndarray  # the most that rounding adds to z
@@ -41,9 +60,14 @@ class Envelope:
     push: np.ndarray
     touch: np.ndarray  # the z at which the minimum was
     influence: np.ndarray  # of each input on the looseness of the bounds; only a hint
+    # Each pool's plane from below and from above. Only `surround` sets them, so they hold for every
+    # part of the region.
+    shares: np.ndarray  # (members, 2)
+    offsets: np.ndarray  # (neurons, 2)
     trail_neurons: np.ndarray
     trail: np.ndarray  # (entries, 3): the low, high and noise to go back to
     trailed: int = 0
+    by_planes: bool = False
     allowance: float = 0.0  # what the last descent gave up for rounding
 
 
@@ -53,6 +77,17 @@ def new_envelope(net: Circuit, region: Region) -> Envelope:
     return Envelope(
         net=net,
         region=region,
+        bundle=Bundle(
+            slopes=new_table(count),
+            marks=np.zeros(count // BLOCK + 1, bool),
+            totals=new_table(1),
+            neurons=np.zeros(LANES, np.int64),
+            sides=np.zeros(LANES, np.int64),
+            pushes=new_table(HELD),
+            bases=np.zeros(HELD, np.uint64),
+        ),
+        shares=np.zeros((len(net.members), 2)),
+        offsets=np.zeros((count, 2)),
         moving=np.zeros(count + 1, np.int32),
         stale=np.zeros(count + 1, np.int32),
         moved=np.ones(count, bool),
@@ -79,7 +114,15 @@ def activated(kind: int, z: float) -> float:
 def is_bent(e: Envelope, i: int) -> bool:
     """Say whether the input moves the neuron over a range in which it is not linear."""
     kind = e.net.kinds[i]
+    if e.by_planes and e.net.roles[i] & (EXCESS | WINNER):
+        return False
     return kind != IDENTITY and e.moved[i] and (kind != RELU or e.low[i] < 0 < e.high[i])
+
+
+@kernel
+def has_planes(e: Envelope, i: int) -> bool:
+    """Say whether a neuron that moves is a pool's output, which its planes stand in for."""
+    return bool(e.by_planes and e.net.member_starts[i] < e.net.member_starts[i + 1])
 
 
 @kernel

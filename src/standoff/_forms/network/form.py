@@ -32,6 +32,7 @@ class Network:
     inputs: InputMap  # the graph includes its matrix
     graph: Graph | None
     unproven: str | None = None  # the part that there is no graph for
+    weights_name: str = ""  # stands in for the missing graph in the fingerprint
     # The model's own way to outputs and their gradients, if it has one.
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
     contrast: np.ndarray | None = None
@@ -52,7 +53,7 @@ class Network:
                     layer.bias,
                     layer.weights if isinstance(layer, Filter) else layer.matrix.data,
                 ]
-        settings = self.classes.tolist(), self.graph and self.graph.sizes
+        settings = self.classes.tolist(), self.graph.sizes if self.graph else self.weights_name
         # Products may round another way on another machine, so they count as float32.
         with np.errstate(over="ignore"):
             name = fingerprint(settings, *(array.astype(np.float32) for array in arrays))

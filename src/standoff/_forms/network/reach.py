@@ -38,7 +38,7 @@ class Reach:
         if not margins.any():
             return np.empty((0, 2), int)
         by_pixel = np.maximum(losses[:, ::2], losses[:, 1::2])[:, image.places].sum(axis=1)
-        by_place = sliding_window_view(by_pixel, window, (1, 2)).sum(axis=(3, 4))  # type: ignore[call-overload]
+        by_place = sliding_window_view(by_pixel, (1, *window)).sum(axis=(3, 4, 5))
         return np.argwhere(_of_cases(goals, by_place < margins[:, None, None]))
 
     def _walls(self, goals: Goals, radius: float, seconds: float) -> tuple[np.ndarray, np.ndarray]:

@@ -98,6 +98,11 @@ def size_of(r: Region, point: np.ndarray) -> float:
 
 
 @kernel
+def is_box(r: Region) -> bool:
+    return r.spare == np.inf and len(r.members) == 0
+
+
+@kernel
 def least(
     r: Region, low: np.ndarray, high: np.ndarray, slopes: np.ndarray, marks: np.ndarray, place: bool
 ) -> float:
@@ -112,7 +117,7 @@ def least(
         if not marks[block]:
             continue
         start, end = np.uint64(block * BLOCK), np.uint64(min(width, (block + 1) * BLOCK))
-        if boxed and not place and len(r.members) == 0:
+        if is_box(r) and not place:
             for j in range(start, end):
                 total = add(total, smaller(slopes[j] * low[j], slopes[j] * high[j]))
             continue

@@ -16,9 +16,9 @@ import numpy as np
 from standoff._core.jit import add, entry, kernel, larger, now
 from standoff._core.rules import L1, L2
 from standoff._core.structs import pointer_to, struct
-from standoff._forms.network.circuit import sum_at
+from standoff._forms.network.circuit import EXCESS, sum_at
 from standoff._forms.network.descent import add_walls, clear, expand, gap, usual_slope
-from standoff._forms.network.envelope import Envelope, activated, is_bent, tighten
+from standoff._forms.network.envelope import BY_INTERVALS, Envelope, activated, is_bent, tighten
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import IDENTITY, RELU
 from standoff._forms.network.region import BLOCK, OUTWARD, Region, most_gain, new_region
@@ -89,7 +89,7 @@ def cover(
         if e.moved[i] and (net.kinds[i] != RELU or e.high[i] > 0):
             if not add_ranges(e, i) or (i % 32 == 0 and now() > deadline):
                 return
-            if not net.is_excess[i]:
+            if not net.roles[i] & EXCESS:
                 _roof(f, i, z)
             note_range(e, i)
     for wall in range(len(margins)):
@@ -104,7 +104,7 @@ def cover(
 def _set_moves(f: Roofs, radius: float, deadline: float) -> bool:
     e, r = f.e, f.e.region
     is_scaled = r.norm == L1 or r.norm == L2
-    if len(r.members) or not surround(e, radius if is_scaled else np.inf, False, deadline):
+    if len(r.members) or not surround(e, radius if is_scaled else np.inf, BY_INTERVALS, deadline):
         return False
     for k in range(e.net.inputs):
         if r.home[k] != r.row[k]:
@@ -216,7 +216,7 @@ def _gather(f: Roofs) -> int:
                 moves[count], rises[count], other[count] = move, first[move], second[move]
                 first[move] = second[move] = 0.0
                 count += np.uint64(1)
-    return np.int64(count)
+    return np.int64(count)  # type: ignore[return-value]
 
 
 @kernel

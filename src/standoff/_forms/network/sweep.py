@@ -3,24 +3,29 @@
 import numpy as np
 
 from standoff._core.jit import add, kernel, now
-from standoff._forms.network.descent import clear, descend, expand
+from standoff._forms.network.bundles import add_term, end_sum, settle
+from standoff._forms.network.circuit import MEMBER
 from standoff._forms.network.envelope import (
+    BY_INTERVALS,
+    BY_PLANES,
     MOST_DEPTH,
     Envelope,
     activated,
+    has_planes,
     is_bent,
     remember,
     tighten,
 )
 from standoff._forms.network.graph import RELU
-from standoff._forms.network.region import confine, least
+from standoff._forms.network.planes import fit_planes
+from standoff._forms.network.region import confine, is_box
 
 
 @kernel
-def surround(e: Envelope, radius: float, refined: bool, deadline: float) -> bool:
+def surround(e: Envelope, radius: float, opening: int, deadline: float) -> bool:
     """Bound every neuron over the region. Return False if time ran out, or a sum may overflow."""
     r = e.region
-    r.radius, e.trailed = radius, 0
+    r.radius, e.trailed, e.by_planes = radius, 0, opening == BY_PLANES
     for k in range(e.net.inputs):
         e.low[k], e.high[k] = r.floor[k], r.ceiling[k]
     confine(r, e.low, e.high)
@@ -31,7 +36,7 @@ def surround(e: Envelope, radius: float, refined: bool, deadline: float) -> bool
         e.moved[k], e.moving[k + 1] = moves, e.moving[k] + moves
         e.stale[k + 1] = e.stale[k] + (moves or e.low[k] != e.known_row[k])
         e.known_row[k] = np.nan if moves else e.low[k]
-    if in_range and _sweep(e, True, refined, deadline):
+    if in_range and _sweep(e, True, opening != BY_INTERVALS, deadline):
         return True
     for k in range(e.net.inputs):
         e.known_row[k] = np.nan
@@ -51,46 +56,65 @@ def refresh(e: Envelope) -> bool:
 
 @kernel
 def _sweep(e: Envelope, anew: bool, refined: bool, deadline: float) -> bool:
-    net, descents, moves, stale = e.net, 0, False, False
+    net, in_order = e.net, True
     for k in range(net.inputs):
         note_range(e, k)
         e.influence[k] = 0.0
-    for i in range(net.inputs, len(e.low)):
+    for layer in range(1, len(net.layer_starts) - 1):
+        start, end = net.layer_starts[layer], net.layer_starts[layer + 1]
         if anew:
-            # The channels at one position share their runs.
-            if net.first_run[i] != net.first_run[i - 1] or net.last_run[i] != net.last_run[i - 1]:
-                moves = stale = False
-                for run in range(net.first_run[i], net.last_run[i]):
-                    start, end = net.run_source[run], net.run_source[run] + net.run_length[run]
-                    moves |= e.moving[end] > e.moving[start]
-                    stale |= e.stale[end] > e.stale[start]
-            again = stale or e.moved[i]
-            e.moved[i], e.moving[i + 1], e.stale[i + 1] = (
-                moves,
-                e.moving[i] + moves,
-                e.stale[i] + again,
-            )
-            if not again:
+            _mark_stale(e, start, end)
+        # Over a box, the intervals of the first layer are exact.
+        descends = refined and not (layer == 1 and is_box(e.region))
+        for i in range(start, end):
+            if not (in_order and _is_due(e, i, anew)):
                 continue
-            e.low[i], e.high[i] = -np.inf, np.inf
-        elif not e.moved[i]:
-            continue
-        if (net.kinds[i] != RELU or e.high[i] > 0) and not add_ranges(e, i):
+            in_order = (net.kinds[i] == RELU and e.high[i] <= 0) or add_ranges(e, i)
+            if in_order and descends and (is_bent(e, i) or (anew and _is_member(e, i))):
+                for side in range(2):
+                    add_term(e, i, 1.0 - 2 * side)
+                    end_sum(e, layer, i, side)
+                in_order = e.bundle.count > 0 or now() <= deadline
+            if in_order and anew and e.moved[i] and has_planes(e, i):
+                fit_planes(e, layer, i)
+                in_order = i % 16 > 0 or now() <= deadline
+        settle(e, layer)
+        if not in_order:
             return False
-        likelier = 1 if e.low[i] + e.high[i] < 0 else 0  # to settle a ReLU on its own
-        for side in (likelier, 1 - likelier):
-            if refined and is_bent(e, i):
-                clear(e)
-                total = expand(e, i, 1.0 - 2 * side) + descend(e, i, False)
-                total += least(e.region, e.low, e.high, e.slopes, e.marks, False)
-                tighten(e, i, side, total - e.allowance)
-                for k in range(0 if anew else net.inputs):
-                    e.influence[k] += abs(e.slopes[k] * e.pull[i])
-                descents += 1
-                if descents % 32 == 0 and now() > deadline:
-                    return False
-        note_range(e, i)
+        for i in range(start, end):
+            if _is_due(e, i, anew):
+                note_range(e, i)
     return True
+
+
+@kernel
+def _mark_stale(e: Envelope, start: int, end: int) -> None:
+    """Find the neurons of a layer that move, and drop the ranges that no longer hold."""
+    net, moves, stale = e.net, False, False
+    for i in range(start, end):
+        first, last = net.first_run[i], net.last_run[i]
+        # The channels at one position share their runs.
+        if i == start or first != net.first_run[i - 1] or last != net.last_run[i - 1]:
+            moves = stale = False
+            for run in range(first, last):
+                source, past = net.run_source[run], net.run_source[run] + net.run_length[run]
+                moves |= e.moving[past] > e.moving[source]
+                stale |= e.stale[past] > e.stale[source]
+        again = stale or e.moved[i]
+        e.moved[i], e.moving[i + 1], e.stale[i + 1] = moves, e.moving[i] + moves, e.stale[i] + again
+        if again:
+            e.low[i], e.high[i] = -np.inf, np.inf
+
+
+@kernel
+def _is_due(e: Envelope, i: int, anew: bool) -> bool:
+    return bool(e.stale[i + 1] > e.stale[i] if anew else e.moved[i])
+
+
+@kernel
+def _is_member(e: Envelope, i: int) -> bool:
+    """Say whether a pool's planes will be chosen by this neuron's range."""
+    return bool(e.by_planes and e.net.roles[i] == MEMBER and e.moved[i])
 
 
 @kernel

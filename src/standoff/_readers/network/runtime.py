@@ -44,6 +44,10 @@ class Runtime(ABC):
     def traced(self) -> tuple[Builder, Tensor]:
         """Return the layers, or raise `Unsupported`."""
 
+    def weights_name(self) -> str:
+        """Return a fingerprint of the stored numbers, for a network that cannot be read."""
+        return ""
+
     def decision_function(self, X: Any) -> np.ndarray:
         rows = X.toarray() if sparse.issparse(X) else np.asarray(X)
         return self.outputs(rows.reshape(len(rows), *self.shape))
@@ -81,7 +85,7 @@ def read_runtime(model: Runtime, front: Front, threshold: float | None) -> Netwo
         if model.differentiate is None:
             raise
         rule = _rule(model.head, count, threshold, 0.0)
-        return replace(form, unproven=str(cause), **rule).named()
+        return replace(form, unproven=str(cause), weights_name=model.weights_name(), **rule).named()
 
 
 def require_same_outputs(model: Runtime, graph: Graph, head: str, rows: np.ndarray) -> None:

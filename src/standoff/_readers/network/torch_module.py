@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from standoff._core.errors import StandoffError
+from standoff._forms.fingerprint import fingerprint
 from standoff._forms.network.graph import Pullback
 from standoff._readers.network.builder import Builder, Tensor
 from standoff._readers.network.runtime import Runtime, wrong_shape
@@ -39,6 +40,11 @@ class TorchModule(Runtime):
 
     def traced(self) -> tuple[Builder, Tensor]:
         return self._trace.result()
+
+    def weights_name(self) -> str:
+        stored = chain(self.module.parameters(), self.module.buffers())
+        floats = (t for t in stored if t.is_floating_point() and t.layout == torch.strided)
+        return fingerprint([fingerprint(None, _array(tensor)) for tensor in floats])
 
     def _differentiate(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
         """Return the scores from before the head, up to a shift, and the way to gradients."""

@@ -4,58 +4,19 @@ import time
 
 import numpy as np
 
-from standoff._core.certificates import NO_PROOF, Proof
-from standoff._core.task import Stop, Task
-from standoff._forms.network.envelope import ROOFED
-from standoff._forms.network.goals import Goals
-from standoff._forms.network.reach import Reach
+from standoff._core.certificates import Proof
+from standoff._core.task import Stop
+from standoff._forms.network.envelope import BY_ROOFS
 from standoff._forms.network.windows import Windows
-from standoff._solvers.network.state import Search
-from standoff._solvers.network.tree import (
-    BRANCHING,
-    BREACHED,
-    INTERVALS,
-    LEMMAS,
-    OUT_OF_RANGE,
-    PROVEN,
-    REFINED,
-    STOPPED,
-    TUNING,
-    decide,
-)
+from standoff._solvers.network.cases import BRANCHING, INTERVALS, LEMMAS, REFINED, TUNING
+from standoff._solvers.network.rungs import CLOSE, Rungs
+from standoff._solvers.network.tree import BREACHED, PROVEN, STOPPED
 
-_CLOSE = 3e-5  # a proof stops short of a witness by this share, which still counts as exact
 _FARTHEST = 1e9  # with no witness and no bounds, the radius grows no further
-_REPEATABLE = 1 - 1e-7  # another machine may round a replay of the roofs another way
 _MANY_NEURONS = 20_000
 
 
-class Ladder:
-    """One row's bracket. `lower` always has its proof, or None for one too long to keep."""
-
-    def __init__(
-        self,
-        search: Search,
-        reach: Reach | None,
-        goals: Goals,
-        task: Task,
-        row: int,
-        margin: float,
-        seconds: float,
-    ) -> None:
-        self.reach = reach
-        self.search, self.goals, self.task, self.margin = search, goals, task, margin
-        self.deadline, self.stop = time.perf_counter() + float(seconds), Stop.FINISHED
-        self.lower = 1.0 if task.norm in ("l0", "patch") else 0.0
-        self.proof: Proof | None = NO_PROOF
-        self.upper, self.witness = np.inf, task.rows[row]
-        self.low, self.high = (side[0] for side in task.box(slice(row, row + 1)))
-        region = search.e.region
-        region.row[:], region.floor[:], region.ceiling[:] = task.rows[row], self.low, self.high
-        search.gains[:] = 0
-        self.gap, self.value, self.radius = _CLOSE, 0.0, 0.0
-        self.took = self.plain_time = 0.0
-
+class Ladder(Rungs):
     def screen(self) -> None:
         """Try for a quick proof at the budget."""
         assert self.task.budget is not None
@@ -104,8 +65,11 @@ class Ladder:
         while not self._is_done() and self._left() > known[-1][1] / 2:
             top = self._top()
             radius = self._next_radius(known, top, ceiling)
-            if radius <= self.lower * (1 + _CLOSE) + 1e-300 and ceiling < np.inf:
-                return
+            if radius <= self.lower * (1 + CLOSE) + 1e-300 and ceiling < np.inf:
+                if not self.by_planes:
+                    return
+                self.by_planes, ceiling = False, np.inf
+                continue
             outcome = self._try(
                 radius, self._effort(), self._left() * (0.9 if radius == top else 0.7)
             )
@@ -126,7 +90,7 @@ class Ladder:
         """Return the proven margin of the row itself. Its rounding tells how close a proof gets."""
         self._try(0.0, INTERVALS, np.inf)
         rounding = float(self.search.rounding[0])
-        self.gap = _CLOSE + min(0.05, (rounding + 2 * self.margin) / max(self.value, 1e-300))
+        self.gap = CLOSE + min(0.05, (rounding + 2 * self.margin) / max(self.value, 1e-300))
         return self.value
 
     def _climb_roofs(self) -> None:
@@ -152,7 +116,7 @@ class Ladder:
         # A large network may have time for only one bound, which had better hold.
         is_large = len(self.search.z) > _MANY_NEURONS // 4
         radius = far / (32 if effort == INTERVALS else 8 if is_large else 2)
-        if self.proof and self.proof[0][:1].tolist() == [ROOFED]:
+        if self.proof and self.proof[0][:1].tolist() == [BY_ROOFS]:
             radius = min(1.1 * near, far)
         elif near:
             radius = max(radius, min(2 * near, (near + far) / 2))
@@ -200,7 +164,7 @@ class Ladder:
             if self.reach and windows.uncovered(side).any():
                 windows.open(self.search.e.region, self.low, self.high, 0, 0, windows.longest)
                 windows.add(self.reach.places(self.goals, windows.image, side, self._left()), side)
-                proofs.append((np.array([0, 0, side, ROOFED], np.int32), np.empty(0)))
+                proofs.append((np.array([0, 0, side, BY_ROOFS], np.int32), np.empty(0)))
             places = windows.uncovered(side)
             while places.any():
                 top, left = map(int, np.unravel_index(places.argmax(), places.shape))
@@ -223,58 +187,10 @@ class Ladder:
             parts = [] if any(proof is None for proof in proofs) else zip(*proofs, strict=True)
             self.proof = tuple(map(np.concatenate, parts)) or None  # type: ignore[assignment]
 
-    def _try(self, radius: float, effort: int, seconds: float) -> int:
-        rules, counts = self.task.rules, self.task.norm == "l0"
-        if self.task.norm == "linf" and radius > 0 and rules.whole[rules.movable].all():
-            scales = rules.scale[rules.movable]
-            radius = max(radius, ((np.floor(radius * scales) + 1) / scales).min() * (1 - 1e-9))
-        outcome, proof = self._decide(
-            np.inf if radius >= self._diameter() else radius, effort, seconds
-        )
-        if outcome == PROVEN and self.radius + counts > self.lower:
-            self.lower, self.proof = self.radius + counts, proof
-        return outcome
-
-    def _try_roofs(self, radius: float) -> float:
-        """Return how far the roofs for this radius reach."""
-        assert self.reach is not None
-        started, counts = time.perf_counter(), self.task.norm == "l0"
-        reached = self.reach.radius(self.goals, radius, self._left())
-        self.took = time.perf_counter() - started
-        lower = min(radius, reached * _REPEATABLE)
-        if (lower := np.floor(lower) + 1 if counts else lower) > self.lower:
-            self.lower, self.proof = lower, (np.array([ROOFED], np.int32), np.array([radius]))
-        return reached
-
-    def _decide(self, radius: float, effort: int, seconds: float) -> tuple[int, Proof | None]:
-        s, started = self.search, time.perf_counter()
-        gap = 0.0 if self.task.norm in ("l0", "patch") or self.task.budget else self.gap
-        outcome, self.radius, self.value, nearest, steps, weights = decide(
-            s, self.goals, float(radius), effort, seconds, self.margin, gap
-        )
-        self.took = time.perf_counter() - started
-        if nearest < np.inf:
-            size = self.task.rules.sizes(s.e.region.row[None], s.witness[None])[0]
-            if size < self.upper:
-                self.upper, self.witness = size, s.witness.copy()
-        if outcome in (STOPPED, OUT_OF_RANGE) and self.task.norm in ("l0", "patch"):
-            self.stop = Stop.TIME if outcome == STOPPED else Stop.FINISHED
-        if outcome != PROVEN or steps > len(s.draft.steps) or weights > len(s.draft.weights):
-            return outcome, None
-        return outcome, (s.draft.steps[:steps].copy(), s.draft.weights[:weights].copy())
-
     def _effort(self) -> int:
         """Lemmas cost about twenty plain bounds, and pay once a search takes far longer."""
         is_small = len(self.search.z) <= _MANY_NEURONS // 4
         return LEMMAS if is_small and self.took > 40 * self.plain_time > 0 else BRANCHING
-
-    def _diameter(self) -> float:
-        """Return a radius that takes in every allowed input."""
-        row, rules = self.search.e.region.row, self.task.rules
-        reach = np.maximum(row - self.low, self.high - row) / rules.scale
-        if not np.isfinite(reach).all():
-            return np.inf
-        return float(np.linalg.norm(reach, {"l2": 2, "l1": 1, "l0": 0}.get(rules.norm, np.inf)))
 
     def _top(self) -> float:
         if self.upper < np.inf:
@@ -284,15 +200,6 @@ class Ladder:
     def _past_budget(self) -> float:
         budget = self.task.budget or 0.0
         return np.floor(budget) if self.task.norm == "l0" else budget * (1 + 1e-9) + 1e-300
-
-    def _left(self) -> float:
-        return self.deadline - time.perf_counter()
-
-    def _is_done(self) -> bool:
-        budget = np.nan if self.task.budget is None else self.task.budget
-        if self.lower >= self.upper * (1 - self.gap) or self.lower > budget or self.upper <= budget:
-            return True
-        return bool(self.search.halt[0])
 
 
 def _crossing(tried: list[tuple[float, float]], usual_power: float) -> float:

@@ -36,7 +36,7 @@ def fits(s: Search) -> bool:
     rows = 2 * s.bent_count + s.last - s.first + len(r.group_starts)
     columns = 1 + s.bent_count + e.moving[e.net.inputs] * (2 if r.norm == L1 else 1)
     is_linear = r.norm in (L1, LINF) or r.spare == np.inf
-    return is_linear and rows <= MOST_ROWS and rows * columns <= MOST_CELLS
+    return is_linear and not e.by_planes and rows <= MOST_ROWS and rows * columns <= MOST_CELLS
 
 
 @kernel
@@ -160,10 +160,10 @@ def optimise(s: Search, goals: Goals, cutoff: float, is_lemma: bool) -> float:
         s.noise = e.allowance if value > wanted else s.noise  # a ray's is far larger
         if proven > cutoff + 0.02 * e.allowance:
             return proven
-        if status != ABOVE or p.x[0] * unit <= wanted:
-            value = proven
+        reached, value = value, proven
+        if status != ABOVE or reached <= wanted:
             break
-        wanted = value + 2 * (cutoff - proven + 0.02 * e.allowance)
+        wanted = reached + 2 * (cutoff - proven + 0.02 * e.allowance)
     for k in range(e.net.inputs):
         e.region.point[k] = s.z[k]
     for c in range(s.input_columns):

@@ -9,7 +9,7 @@ import numpy as np
 from standoff._core.jit import kernel
 from standoff._forms.network.circuit import sum_at
 from standoff._forms.network.descent import bound, usual_slope
-from standoff._forms.network.envelope import TUNED, activated
+from standoff._forms.network.envelope import TUNED, activated, has_planes
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import IDENTITY, RELU
 from standoff._solvers.network.state import Search, wall_at
@@ -63,6 +63,11 @@ def _forward(s: Search, goals: Goals) -> None:
         kind = net.kinds[i]
         if not e.moved[i]:
             h[i] = e.middle[i]
+        elif has_planes(e, i):
+            side = int(e.pull[i] < 0)
+            h[i] = e.offsets[i, side]
+            for at in range(net.member_starts[i], net.member_starts[i + 1]):
+                h[i] += e.shares[at, side] * h[net.members[at]]
         elif e.rule[i] != TUNED:
             h[i] = 0.0 if kind != IDENTITY and e.high[i] <= 0 else sum_at(net, i, h)
         else:

@@ -13,11 +13,11 @@ from standoff._core.workers import Workers
 from standoff._forms.network.form import Network
 from standoff._forms.network.reach import Reach
 from standoff._solvers.network.attack import Rivalry, attack
+from standoff._solvers.network.cases import compile_search
 from standoff._solvers.network.ladder import Ladder
 from standoff._solvers.network.patch_attack import attack_with_patches
 from standoff._solvers.network.state import Search, new_search
 from standoff._solvers.network.stride import advance, new_stride
-from standoff._solvers.network.tree import INTERVALS, decide
 
 _ATTACKED_CELLS = 1 << 15  # of the rows that are attacked together
 _NUDGES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2)
@@ -99,7 +99,7 @@ class NetworkSolver:
             )
         if self.form.circuit is not None:
             (search, reach), goals = self._workspace(), self.form.goals(0, UNKNOWN)
-            decide(search, goals, 0.0, INTERVALS, 0.0, 0.0, 0.0)
+            compile_search(search, goals)
             if reach:
                 reach.radius(goals, 1.0, 0.0)
 

@@ -6,14 +6,32 @@ from standoff._core.jit import kernel
 from standoff._core.rules import Rules
 from standoff._core.structs import struct
 from standoff._forms.network.circuit import Circuit, sum_at
-from standoff._forms.network.envelope import MOST_DEPTH, Envelope, activated, new_envelope
+from standoff._forms.network.envelope import MOST_DEPTH, Envelope, new_envelope
 from standoff._forms.network.goals import Goals
-from standoff._forms.network.graph import RELU
 from standoff._forms.network.region import new_region
 from standoff._solvers.drafts import Draft, new_draft
 from standoff._solvers.network.simplex import MOST_CELLS, MOST_ROWS, Simplex, new_simplex
 
+FREE, TAKEN, RULED_OUT = range(3)
+
 _MOST_SAVED = 1 << 21
+
+
+@struct
+class Findings:
+    """What the searches of one region have proved so far, where no certificate is wanted.
+
+    Threads share it with no lock. Each range or verdict that one writes is true by itself, so a
+    race can only lose or repeat some work.
+    """
+
+    ranges: np.ndarray  # (neurons, 2): the least that z and -z can be
+    depths: np.ndarray  # of the last lemma that was begun for each of those
+    cases: np.ndarray
+
+
+def new_findings(neurons: int, cases: int) -> Findings:
+    return Findings(np.full((neurons, 2), -np.inf), np.full((neurons, 2), -1), np.full(cases, FREE))
 
 
 @struct
@@ -34,6 +52,7 @@ class Search:
     lp: Simplex
     draft: Draft
     path: Level
+    findings: Findings  # empty if a certificate is being written
     halt: np.ndarray
     bent: np.ndarray  # the neurons that are not linear over the region, in order
     z: np.ndarray  # at the relaxation's best point
@@ -71,6 +90,7 @@ def new_search(net: Circuit, rules: Rules | None, walls: int, halt: np.ndarray) 
         lp=new_simplex(columns),
         draft=new_draft(1),
         path=Level(*np.zeros((3, MOST_DEPTH), np.int64), *np.zeros((3, MOST_DEPTH))),
+        findings=new_findings(0, 0),
         halt=halt,
         bent=np.zeros(count, np.int64),
         z=np.zeros(count),
@@ -97,32 +117,3 @@ def wall_at(net: Circuit, goals: Goals, wall: int, h: np.ndarray) -> float:
     for term in range(goals.wall_starts[wall], goals.wall_starts[wall + 1]):
         total += goals.factors[term] * sum_at(net, goals.neurons[term], h)
     return total
-
-
-@kernel
-def clearance(s: Search, goals: Goals, point: np.ndarray) -> float:
-    """Return how far a point of the region is from breaching all the walls of some case."""
-    e, net, h = s.e, s.e.net, s.exact
-    for k in range(net.inputs):
-        h[k] = point[k]
-    for i in range(net.inputs, len(h)):
-        if not e.moved[i]:
-            h[i] = e.middle[i]
-        else:
-            h[i] = activated(net.kinds[i], sum_at(net, i, h))
-    least = np.inf
-    for case in range(len(goals.case_starts) - 1):
-        most = -np.inf
-        for wall in range(goals.case_starts[case], goals.case_starts[case + 1]):
-            most = max(most, wall_at(net, goals, wall, h))
-        least = min(least, most)
-    return least
-
-
-@kernel
-def is_open(s: Search, i: int) -> bool:
-    """Say whether splitting a bent neuron can still help."""
-    e = s.e
-    if e.net.kinds[i] == RELU:
-        return bool(e.low[i] < 0 < e.high[i])
-    return bool(e.high[i] - e.low[i] > 1e-4)
