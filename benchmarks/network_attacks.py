@@ -60,7 +60,7 @@ def witnessed(module, X, norm):
 
 
 def main():
-    given = arguments(__doc__, ["dense", "cnn"], 30)
+    given = arguments(__doc__, ["dense", "cnn"], 200)
     warnings.simplefilter("ignore")
     heading("network", "norm", "attack", "median", "seconds", "rows where ours is no larger")
     for chosen in given.sets:

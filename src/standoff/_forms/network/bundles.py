@@ -7,8 +7,9 @@ the network once, and each weight that is read serves all of them.
 import numpy as np
 
 from standoff._core.jit import kernel
+from standoff._forms.network.circuit import Circuit, shares_runs
 from standoff._forms.network.descent import clear, gap, usual_slope
-from standoff._forms.network.envelope import HELD, Envelope, has_planes, is_bent, tighten
+from standoff._forms.network.envelope import HELD, Bundle, Envelope, has_planes, is_bent, tighten
 from standoff._forms.network.graph import IDENTITY, RELU
 from standoff._forms.network.lanes import (
     LANES,
@@ -75,7 +76,7 @@ def settle(e: Envelope, layer: int) -> None:
 def _substitute(e: Envelope, start: int, end: int, is_top: bool) -> None:
     """Put the sources of a layer's neurons in their place."""
     b, net, slopes = e.bundle, e.net, e.bundle.slopes
-    total, held, last = load(b.totals, 0), 0, start
+    total = load(b.totals, 0)
     for block in range(start // BLOCK, (end + BLOCK - 1) // BLOCK):
         if not b.marks[block]:
             continue
@@ -108,16 +109,9 @@ def _substitute(e: Envelope, start: int, end: int, is_top: bool) -> None:
                     continue
             total = plus_product(total, push, net.bias[i])
             total = plus_product(total, greater(times(push, -1.0), push), -e.noise[i])
-            # Neurons that share their runs wait for each other, to share the trip to memory.
-            same = net.first_run[i] == net.first_run[last] and net.last_run[i] == net.last_run[last]
-            if held == HELD or (held and not same):
-                _expand(e, last, held)
-                held = 0
-            store(b.pushes, held, push)
-            b.bases[held], held, last = net.base[i], held + 1, i
+            hold(b, net, i, push)
         b.marks[block] = block * BLOCK < start
-    if held:
-        _expand(e, last, held)
+    release(b, net)
     store(b.totals, 0, total)
 
 
@@ -132,9 +126,20 @@ def _share_out(e: Envelope, i: int, up: Lanes, down: Lanes) -> None:
 
 
 @kernel
-def _expand(e: Envelope, i: int, held: int) -> None:
-    """Add the held pushes times their weights, on the runs of this neuron."""
-    b, net, slopes, weights = e.bundle, e.net, e.bundle.slopes, e.net.weights
+def hold(b: Bundle, net: Circuit, i: int, push: Lanes) -> None:
+    """Add `push * z[i]`, by `release` at the latest. Channels share one trip to memory."""
+    if b.held == HELD or not shares_runs(net, i, b.last_held):
+        release(b, net)
+    store(b.pushes, b.held, push)
+    b.bases[b.held], b.held, b.last_held = net.base[i], b.held + 1, i
+
+
+@kernel
+def release(b: Bundle, net: Circuit) -> None:
+    """Add the held pushes times their weights."""
+    slopes, weights, i, held, b.held = b.slopes, net.weights, b.last_held, b.held, 0
+    if held == 0:
+        return
     for place in range(held, HELD if held > 1 else 0):
         store(b.pushes, place, filled(0.0))
         b.bases[place] = b.bases[0]

@@ -69,6 +69,13 @@ def sum_at(net: Circuit, i: int, h: np.ndarray) -> float:
     return total
 
 
+@kernel
+def shares_runs(net: Circuit, i: int, j: int) -> bool:
+    """Say whether two neurons are channels at one position, which have the same sources."""
+    first, last = net.first_run[i], net.last_run[i]
+    return bool(first < last and first == net.first_run[j] and last == net.last_run[j])
+
+
 def neuron_count(graph: Graph) -> int:
     """Return a bound on the size of the graph's circuit."""
     pools = (2 * layer.windows.size for layer in graph.layers if isinstance(layer, Largest))

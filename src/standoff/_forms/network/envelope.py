@@ -35,6 +35,20 @@ class Bundle:
     pushes: np.ndarray  # of the neurons that are held
     bases: np.ndarray
     count: int = 0
+    held: int = 0
+    last_held: int = 0
+
+
+def new_bundle(count: int) -> Bundle:
+    return Bundle(
+        slopes=new_table(count),
+        marks=np.zeros(count // BLOCK + 1, bool),
+        totals=new_table(1),
+        neurons=np.zeros(LANES, np.int64),
+        sides=np.zeros(LANES, np.int64),
+        pushes=new_table(HELD),
+        bases=np.zeros(HELD, np.uint64),
+    )
 
 
 @struct
@@ -77,15 +91,7 @@ def new_envelope(net: Circuit, region: Region) -> Envelope:
     return Envelope(
         net=net,
         region=region,
-        bundle=Bundle(
-            slopes=new_table(count),
-            marks=np.zeros(count // BLOCK + 1, bool),
-            totals=new_table(1),
-            neurons=np.zeros(LANES, np.int64),
-            sides=np.zeros(LANES, np.int64),
-            pushes=new_table(HELD),
-            bases=np.zeros(HELD, np.uint64),
-        ),
+        bundle=new_bundle(count),
         shares=np.zeros((len(net.members), 2)),
         offsets=np.zeros((count, 2)),
         moving=np.zeros(count + 1, np.int32),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from standoff._forms.inputs import InputMap
 from standoff._forms.network.circuit import MOST_NEURONS, Circuit, circuit_of, neuron_count
 from standoff._forms.network.goals import Goals, goals_of
 from standoff._forms.network.graph import Filter, Graph, Mix, Pullback
+from standoff._forms.network.passes import FEW_NEURONS, run
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,6 +36,7 @@ class Network:
     weights_name: str = ""  # stands in for the missing graph in the fingerprint
     # The model's own way to outputs and their gradients, if it has one.
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
+    on_device: bool = False  # the model is not on the CPU
     contrast: np.ndarray | None = None
     cut: float = 0.0
     slack: float = 0.0
@@ -70,9 +72,20 @@ class Network:
             return None
         return circuit_of(self.graph)
 
+    @cached_property
+    def is_small(self) -> bool:
+        """Say whether our own kernels give the gradients, on any thread."""
+        return (
+            not self.on_device
+            and self.circuit is not None
+            and len(self.circuit.kinds) <= FEW_NEURONS
+        )
+
     def run(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
         """Return the class scores, and the way from weights on them to gradients."""
-        if self.differentiate is not None:
+        if self.is_small:
+            outputs, pullback = run(cast(Circuit, self.circuit), points)
+        elif self.differentiate is not None:
             outputs, pullback = self.differentiate(points)
         else:
             outputs, pullback = self._searched.run(points.astype("f" if self.single else "d"))
@@ -82,7 +95,17 @@ class Network:
         return scores, lambda weights: pullback(weights[:, 1:] * contrast)
 
     def goals(self, label: int, target: int) -> Goals:
-        """Return the ways for a row with this label to flip."""
+        """Return the ways for a row with this label to flip, with weights of the caller's own."""
+        if (label, target) not in self._goals:
+            self._goals[label, target] = self._new_goals(label, target)
+        goals: Any = self._goals[label, target]
+        return goals._replace(weights=np.zeros_like(goals.weights))
+
+    @cached_property
+    def _goals(self) -> dict[tuple[int, int], Goals]:
+        return {}
+
+    def _new_goals(self, label: int, target: int) -> Goals:
         assert self.circuit is not None
         everyone = np.arange(len(self.classes))
         if target == UNKNOWN:

@@ -27,9 +27,9 @@ _TYPE = _LanesType("lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def new_table(lines: int) -> np.ndarray:
-    """Return zeros that start on a cache line, without which each access would touch one more."""
-    room = np.zeros(lines * LANES + _CACHE_LINE // 8)
+def new_table(lines: int, make: Callable[[int], np.ndarray] = np.zeros) -> np.ndarray:
+    """Return lines that start on a cache line, without which each access would touch one more."""
+    room = make(lines * LANES + _CACHE_LINE // 8)
     return room[-room.ctypes.data % _CACHE_LINE // 8 :][: lines * LANES]
 
 
@@ -75,6 +75,16 @@ def _extreme(comparison: str) -> Any:
 
 
 lesser, greater = _extreme("<"), _extreme(">")
+
+
+@intrinsic
+def where_at_least(_: Any, first: Any, second: Any, value: Any) -> Any:
+    """Return the value in the lanes where `first >= second`, and 0 in the others."""
+
+    def operation(builder: Any, a: Any, b: Any, value: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">=", a, b), value, _VECTOR(None))
+
+    return _lanewise(operation, first, second, value)
 
 
 @intrinsic

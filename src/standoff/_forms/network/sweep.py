@@ -4,7 +4,7 @@ import numpy as np
 
 from standoff._core.jit import add, kernel, now
 from standoff._forms.network.bundles import add_term, end_sum, settle
-from standoff._forms.network.circuit import MEMBER
+from standoff._forms.network.circuit import MEMBER, shares_runs
 from standoff._forms.network.envelope import (
     BY_INTERVALS,
     BY_PLANES,
@@ -92,11 +92,9 @@ def _mark_stale(e: Envelope, start: int, end: int) -> None:
     """Find the neurons of a layer that move, and drop the ranges that no longer hold."""
     net, moves, stale = e.net, False, False
     for i in range(start, end):
-        first, last = net.first_run[i], net.last_run[i]
-        # The channels at one position share their runs.
-        if i == start or first != net.first_run[i - 1] or last != net.last_run[i - 1]:
+        if i == start or not shares_runs(net, i, i - 1):
             moves = stale = False
-            for run in range(first, last):
+            for run in range(net.first_run[i], net.last_run[i]):
                 source, past = net.run_source[run], net.run_source[run] + net.run_length[run]
                 moves |= e.moving[past] > e.moving[source]
                 stale |= e.stale[past] > e.stale[source]

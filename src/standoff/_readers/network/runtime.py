@@ -33,6 +33,7 @@ class Runtime(ABC):
     shape: tuple[int, ...]  # of one row
     single: bool
     classes_: np.ndarray
+    on_device = False
     head = ""  # the last step, if it is a softmax, its logarithm, or a single output's sigmoid
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
 
@@ -69,6 +70,7 @@ def read_runtime(model: Runtime, front: Front, threshold: float | None) -> Netwo
         inputs=front.inputs,
         graph=None,
         differentiate=model.differentiate,
+        on_device=model.on_device,
         single=model.single or front.inputs.dtype == np.float32,
         classes=model.classes_,
     )

@@ -67,8 +67,10 @@ class Rivalry:
                 weights[at, leaders], weights[at, rivals[part]] = 1, -1
                 gradients[part] = pullback(weights)
         self.pace = (time.perf_counter() - started) / len(points)
-        self.offer(points[flips], owners[flips])
-        return margins, np.nan_to_num(gradients, copy=False, posinf=0.0, neginf=0.0)
+        if flips.any():
+            self.offer(points[flips], owners[flips])
+        gradients[~np.isfinite(gradients)] = 0.0
+        return margins, gradients
 
     def offer(self, points: np.ndarray, owners: np.ndarray) -> None:
         sizes = self.task.rules.sizes(self.task.rows[owners], points)
@@ -158,7 +160,8 @@ class _Trials:
             self.first_margins = margins
             return
         with np.errstate(all="ignore"):
-            used = np.nan_to_num(1 - margins / self.first_margins, nan=1.0).clip(0.05, 2)
+            used = 1 - margins / self.first_margins
+        used = np.where(np.isnan(used), 1.0, used.clip(0.05, 2))
         guesses = np.where(self.stride.sizes > 0, self.stride.sizes / used, np.inf)
         self.estimates = np.minimum(self.estimates * 1.01, guesses)
 

@@ -19,7 +19,7 @@ from standoff._solvers.network.patch_attack import attack_with_patches
 from standoff._solvers.network.state import Search, new_search
 from standoff._solvers.network.stride import advance, new_stride
 
-_ATTACKED_CELLS = 1 << 15  # of the rows that are attacked together
+_ATTACKED_CELLS = 1 << 16  # of the rows that are attacked together
 _NUDGES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2)
 
 
@@ -75,7 +75,7 @@ class NetworkSolver:
             rows = rows[found.lower[rows] <= task.budget]
         most = min(256, _ATTACKED_CELLS // task.rows.shape[1])
         parts = [rows[part] for part in self.workers.slices(len(rows), most)] if len(rows) else []
-        if self.form.differentiate is None:
+        if self.form.differentiate is None or self.form.is_small:
             self.workers.map(assail, parts)
         elif parts:
             # A module has threads of its own, or a device, and is not ours to share.
@@ -93,6 +93,9 @@ class NetworkSolver:
 
     def _compile(self, task: Task) -> None:
         """Load or compile the kernels, so that no row's time goes on that."""
+        if self.form.is_small:
+            scores, pullback = self.form.run(task.rows[:0])
+            pullback(scores)
         if task.norm != "patch":
             advance(
                 new_stride(task, np.empty(0, np.int64)), np.empty((0, 0)), np.empty(0), 0.0, True
