@@ -68,6 +68,7 @@ def main():
         module, X, y = trained(given.data, name)
         X, y = X[: given.rows], y[: given.rows]
         module.requires_grad_(False)
+        witnessed(module, X[:1], "l2")  # loads the kernels
         for norm in slow[1:] or ORDERS:
             peers = (SLOW if slow else QUICK)[norm]
             jobs = [partial(witnessed, module, X, norm)]

@@ -53,7 +53,7 @@ def main():
         else:
             model, X, _ = trained(given.data, name)
             X = X[: given.rows]
-        standoff.check(standoff.measure(model, X[:1], timeout=0.01), model)
+        standoff.check(standoff.measure(model, X[:1], timeout=0.05), model)
         for norm in ("linf", "l2", "l1", "l0", "patch"):
             threat = standoff.Threat(norm, bounds=(0, 1))
             seconds, result = timed(lambda: standoff.measure(model, X, threat=threat))  # noqa: B023

@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
+import pyarrow
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.extras import extra
@@ -135,8 +136,9 @@ class _Station(distributed.WorkerPlugin):  # type: ignore[name-defined]
     def __init__(
         self, request: bytes, identity: tuple[str, str], unsupported: str | None, n_jobs: int
     ) -> None:
-        self.request, self.identity, self.unsupported = request, identity, unsupported
-        self.n_jobs = n_jobs
+        # Dask copies a plugin several times on its way, which takes longer than packing it.
+        self.packed, self.size = pyarrow.compress(request, "zstd", asbytes=True), len(request)
+        self.identity, self.unsupported, self.n_jobs = identity, unsupported, n_jobs
 
     def setup(self, worker: Any) -> None:
         self._turn, self._open = threading.Lock(), ExitStack()
@@ -154,7 +156,7 @@ class _Station(distributed.WorkerPlugin):  # type: ignore[name-defined]
     def _unpacked(self, threads: int) -> Measurer:
         count = min(self.n_jobs, threads) if self.n_jobs > 0 else max(1, threads + 1 + self.n_jobs)
         workers = self._open.enter_context(Workers(count))
-        job = Job(pickle.loads(self.request))
+        job = Job(pickle.loads(pyarrow.decompress(self.packed, self.size, "zstd")))
         job.read()
         if _identity(job) != self.identity:
             raise StandoffError(

@@ -19,7 +19,9 @@ class Pace:
 
     def take(self, sharers: int = 1) -> np.ndarray:
         """Return the next rows. Several sharers get small last pieces, to end together."""
-        size = self._size if sharers == 1 else min(self._size, -(-len(self.left) // (2 * sharers)))
+        # Below half a second, a piece's own cost would outweigh the wait that it saves.
+        last = max(-(-len(self.left) // (2 * sharers)), int(0.5 / self._seconds_per_row))
+        size = self._size if sharers == 1 else min(self._size, last)
         taken, self.left = self.left[:size], self.left[size:]
         return taken
 
@@ -28,4 +30,4 @@ class Pace:
             return
         if seconds < self._enough or seconds / rows < 0.9 * self._seconds_per_row:
             self._size = min(self._most, rows * (4 if seconds < _QUICK_SECONDS else 2))
-            self._seconds_per_row = seconds / rows
+            self._seconds_per_row = max(seconds / rows, 1e-9)

@@ -36,7 +36,7 @@ class Network:
     weights_name: str = ""  # stands in for the missing graph in the fingerprint
     # The model's own way to outputs and their gradients, if it has one.
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
-    on_device: bool = False  # the model is not on the CPU
+    runs_itself: bool = False  # take the gradients from `differentiate`, however small it is
     contrast: np.ndarray | None = None
     cut: float = 0.0
     slack: float = 0.0
@@ -76,7 +76,7 @@ class Network:
     def is_small(self) -> bool:
         """Say whether our own kernels give the gradients, on any thread."""
         return (
-            not self.on_device
+            not self.runs_itself
             and self.circuit is not None
             and len(self.circuit.kinds) <= FEW_NEURONS
         )

@@ -33,7 +33,7 @@ class Runtime(ABC):
     shape: tuple[int, ...]  # of one row
     single: bool
     classes_: np.ndarray
-    on_device = False
+    runs_itself = False
     head = ""  # the last step, if it is a softmax, its logarithm, or a single output's sigmoid
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
 
@@ -70,7 +70,7 @@ def read_runtime(model: Runtime, front: Front, threshold: float | None) -> Netwo
         inputs=front.inputs,
         graph=None,
         differentiate=model.differentiate,
-        on_device=model.on_device,
+        runs_itself=model.runs_itself,
         single=model.single or front.inputs.dtype == np.float32,
         classes=model.classes_,
     )
@@ -98,7 +98,8 @@ def require_same_outputs(model: Runtime, graph: Graph, head: str, rows: np.ndarr
     near = rows[: max(2, _PROBED_CELLS // prod(model.shape))]
     far = near[: len(_STRETCHES)] * _STRETCHES[: len(near)]
     # Far rows round more coarsely, and say nothing once they overflow.
-    for some, leeway in ((near, 1), (far, 30)):
+    # A branch on the batch's first row shows only when that row is far, so each also goes alone.
+    for some, leeway in ((near, 1), (far, 30), *((row[None], 30) for row in far)):
         with np.errstate(all="ignore"):
             scores, real = graph.run(some)[0], model.decision_function(some)
             ours = _HEADS[head](scores)

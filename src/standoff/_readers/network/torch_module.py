@@ -24,7 +24,7 @@ class TorchModule(Runtime):
         stored = (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
         like = next(stored, torch.zeros(0))
         self.dtype, self.device, self.single = like.dtype, like.device, like.dtype != torch.float64
-        self.on_device, count = self.device.type != "cpu", self._output_count()
+        self.runs_itself, count = self.device.type != "cpu", self._output_count()
         self.classes_ = np.arange(max(count, 2))
         with self._evaluating(), torch.no_grad():
             self._trace = Trace(module, self._tensor(np.zeros((1, *shape))))

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,8 +58,8 @@ class NetworkSolver:
             found.seconds[row] += time.perf_counter() - started
             task.advance(not screening)
 
-        def assail(some: np.ndarray) -> None:
-            started, rivalry = time.perf_counter(), Rivalry(self.form, task.part(some))
+        def assail(form: Network, some: np.ndarray) -> None:
+            started, rivalry = time.perf_counter(), Rivalry(form, task.part(some))
             search: Callable[..., None] = attack_with_patches if task.norm == "patch" else attack
             search(rivalry, task.timeout * (0.4 if bounded else 0.9), lambda: self.workers.halt[0])
             upper[some], found.witness[some], margins[some] = (
@@ -74,13 +75,16 @@ class NetworkSolver:
             self.workers.map(lambda row: prove(row, 0.25, True), rows.tolist())
             rows = rows[found.lower[rows] <= task.budget]
         most = min(256, _ATTACKED_CELLS // task.rows.shape[1])
-        parts = [rows[part] for part in self.workers.slices(len(rows), most)] if len(rows) else []
-        if self.form.differentiate is None or self.form.is_small:
-            self.workers.map(assail, parts)
-        elif parts:
+        left = rows
+        if len(rows) and (self.form.differentiate is None or self.form.is_small):
+            parts = self.workers.slices(len(rows), most)
+            self.workers.map(lambda part: assail(self.form, rows[part]), parts)
+            # Where the reading shows no way to flip, the module itself may show that it is misread.
+            left = rows[np.isinf(upper[rows])]
+        if len(left) and self.form.differentiate is not None:
             # A module has threads of its own, or a device, and is not ours to share.
-            for part in np.array_split(rows, -(-len(rows) // max(most, 1))):
-                assail(part)
+            for part in np.array_split(left, -(-len(left) // max(most, 1))):
+                assail(replace(self.form, runs_itself=True), part)
         if bounded:
             self.workers.map(lambda row: prove(row, 1.0, False), rows.tolist())
         elif self.form.graph is not None:

@@ -10,8 +10,10 @@ from standoff._core.certificates import Certificates
 from standoff._core.errors import plain
 from standoff._core.labels import with_label
 from standoff._core.options import checked_allowance, checked_count
+from standoff._core.origin import Origin
 from standoff._core.poisoning import Poisoning
 from standoff._core.threat import Threat
+from standoff._readers.names import model_in_words
 from standoff._run import inputs
 from standoff._run.progress import Progress
 from standoff._run.refits.bounds import Bound
@@ -87,6 +89,7 @@ def poison(
         planted_label=plain(label),
         length=plot.length,
         seed=training.trainer.seed,
+        _origin=Origin(model=model_in_words(model), budget=budget, seed=training.trainer.seed),
         _certificates=Certificates("", "", none, np.empty(0, np.int32), none, np.empty(0)),
     )
 
