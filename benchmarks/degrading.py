@@ -8,7 +8,7 @@ from study_models import chosen_cases, fitted, joined
 import standoff
 from standoff._run.refits.examples import Examples
 
-KINDS = ("svm", "logistic", "5-nn", "1-nn", "bayes", "network", "tree", "forest")
+KINDS = ("svm", "logistic", "5-nn", "1-nn", "bayes", "rbf", "network", "tree", "forest", "boosting")
 # Model and data; for texts also the most words in a message, where 0 is the default.
 CASES = [f"{kind}:spambase" for kind in KINDS]
 CASES += ["filter:spamassassin:0"]

@@ -24,14 +24,15 @@ def jobs(folder, names):
 
 
 def saving(model, X):
-    """Return the seconds without a file, with one, of its saves on the way, and of the last."""
+    """Return the seconds with one save at the end, with a checkpoint, and of its earlier saves."""
     saves, save = [], Checkpoint.save
     Checkpoint.save = lambda self: saves.append(timed(lambda: save(self))[0])
     with tempfile.TemporaryDirectory() as folder:
-        plain, _ = timed(lambda: standoff.measure(model, X))
-        kept, _ = timed(lambda: standoff.measure(model, X, checkpoint=Path(folder, "run")))
+        once, often = Path(folder, "once"), Path(folder, "often")
+        plain, _ = timed(lambda: standoff.save(standoff.measure(model, X, n_jobs=1), once))
+        kept, _ = timed(lambda: standoff.measure(model, X, n_jobs=1, checkpoint=often))
     Checkpoint.save = save
-    return plain, kept, sum(saves[:-1]), saves[-1]
+    return plain, kept, sum(saves[:-1])
 
 
 def on_workers(count, model, X):
@@ -45,11 +46,11 @@ def on_workers(count, model, X):
 if __name__ == "__main__":
     given = arguments(__doc__, ["mnist", "letter"], None)
     cases = [(name, model, X[: given.rows]) for name, model, X in jobs(given.data, given.sets)]
-    heading("Run", "No file, s", "With a file, s", "Cost", "Saves on the way, s", "Last save, s")
+    heading("Run", "Saved once, s", "With a checkpoint, s", "Cost", "Saves on the way, s")
     for name, model, X in cases:
         standoff.measure(model, X[:8])
-        plain, kept, on_the_way, last = saving(model, X)
-        line(name, plain, kept, f"{kept / plain - 1:.1%}", on_the_way, last)
+        plain, kept, on_the_way = saving(model, X)
+        line(name, plain, kept, f"{kept / plain - 1:.1%}", on_the_way)
     heading("Run", "One worker, s", "Two workers, s", "Gain", "Closed brackets that agree")
     for name, model, X in cases:
         (one, alone), (two, shared) = (on_workers(count, model, X) for count in (1, 2))
