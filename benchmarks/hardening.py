@@ -14,8 +14,9 @@ from standoff._studies.hardening.harden import accuracy_of, hardened
 
 # Model, data and norm; for texts also the label that the attacker wants.
 CASES = [
-    *("1-nn:diabetes:l2", "svm:spambase:linf", "forest:spambase:linf"),
-    *("filter:sms:words:ham", "filter:sms:words", "network:satimage:linf"),
+    *("1-nn:diabetes:l2", "1-nn:pendigits:l2", "svm:spambase:linf", "forest:spambase:linf"),
+    *("filter:sms:words:ham", "filter:sms:words"),
+    *("network:spambase:linf", "network:pendigits:linf", "network:satimage:linf"),
 ]
 DEFAULTS = {"max_loss": 0.02, "rounds": 12, "timeout": 0.05, "n_jobs": -1}
 

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from distributed import Client, LocalCluster
+from torch import nn
 
 import standoff
 from standoff import StandoffError, measure
 from standoff._cli import main
 from standoff._run import cluster as clusters
+from tests.networks.test_modules import assert_confirmed, ending, exported, images, made
 from tests.run.families import NAMES, assert_same_brackets, job
 
 LINE = np.linspace([0, 0], [1, 1], 40)
@@ -33,6 +35,26 @@ def test_closed_brackets_equal_a_local_run(name, client):
     expected = measure(model, X, threat=threat, timeout=None)
     shared = measure(model, X, threat=threat, timeout=None, client=client)
     assert_same_brackets(shared, expected, model)
+
+
+@pytest.mark.parametrize("as_onnx", [False, True])
+def test_a_network_travels_and_its_checkpoint_knows_it(as_onnx, client, tmp_path):
+    X, path = images(6, (1, 3, 3)), tmp_path / "run"
+    module = made(lambda: ending(nn.Conv2d(1, 2, 2), nn.ReLU(), nn.MaxPool2d(2)), X)
+    model, threat = (
+        exported(module, X) if as_onnx else module,
+        standoff.Threat("linf", bounds=(-9, 9)),
+    )
+    local = measure(model, X, threat=threat)
+    shared = measure(model, X, threat=threat, client=client, checkpoint=path)
+    assert_confirmed(shared, model, module)
+    assert (shared.lower <= local.upper).all()
+    np.testing.assert_allclose(shared.lower, local.lower, rtol=0.01)
+    again = measure(model, X, threat=threat, checkpoint=path)
+    assert again.seconds.tolist() == shared.seconds.tolist()
+    module[-1].bias.data[0] += 1e-3
+    with pytest.raises(StandoffError, match="model"):
+        measure(exported(module, X) if as_onnx else module, X, threat=threat, checkpoint=path)
 
 
 def test_the_command_line_saves_what_a_cluster_measured(client, tmp_path, monkeypatch):
