@@ -15,6 +15,9 @@ from torch.nn import functional
 
 import standoff
 from standoff import StandoffError, Threat
+from standoff._solvers.network import rungs
+from standoff._solvers.network.cases import LEMMAS, decide
+from standoff._solvers.network.ladder import Ladder
 from tests.oracles.networks import distance, steps_of_sequential
 from tests.oracles.seeds import SEEDS
 
@@ -260,6 +263,35 @@ def test_a_huge_module_is_attacked_unread_and_told_from_another():
     module[0].bias.data[0] += 1e-3
     with pytest.raises(StandoffError, match="model"):
         standoff.check(result, module)
+
+
+def test_a_module_that_cannot_be_bounded_claims_nothing_for_a_row_at_the_target():
+    module, X = Custom(lambda p, x: x * x), np.array([[1.0, 0], [0, 1]])
+    result = standoff.measure(module, X, threat=Threat(target=0), queries=10)
+    assert (list(result.lower), list(result.upper < 2)) == ([0, 0], [False, True])
+    assert standoff.check(result, module).proved == 0
+
+
+def test_a_pool_may_be_larger_than_its_image():
+    X = images(2, (2, 2, 5))
+    module = made(lambda: ending(nn.MaxPool2d(3, 2, ceil_mode=True)), X)
+    result = standoff.measure(module, X, threat="linf", timeout=0.1)
+    assert_confirmed(result, module, module)
+    assert (result.lower > 0).all()
+
+
+def test_threads_on_one_label_write_their_lemmas_apart(monkeypatch):
+    """A lemma aims a spare wall at its neuron. One that threads shared would bound another."""
+    X, seen = images(1).repeat(4, axis=0), []
+    module = made(MODULES["pooled"], X)
+    monkeypatch.setattr(rungs, "decide", lambda *given: seen.append(given[1]) or decide(*given))
+    monkeypatch.setattr(Ladder, "_effort", lambda self: LEMMAS)
+    result = standoff.measure(module, X, threat="l1", timeout=0.1, n_jobs=2)
+    assert_confirmed(result, module, module)
+    by_row = list({id(goals): goals for goals in seen}.values())
+    assert len(by_row) == 4
+    for one, other in itertools.combinations(by_row, 2):
+        assert not any(map(np.shares_memory, one, other))
 
 
 def test_an_unknown_onnx_operator_is_named():

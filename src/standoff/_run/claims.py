@@ -67,6 +67,7 @@ class Claims:
         else:
             note = f"Nothing is proven, since standoff cannot reason about {unsupported}."
             self._mark(at, "unsupported", note)
+            self.lower[at] = 0.0
         for place in np.flatnonzero(known.labels == UNKNOWN):
             refusal = batch.predict.refusals.get(batch.index[place], "it returned no label")
             self.fault(rows[place], REFUSED + refusal)

@@ -1,9 +1,10 @@
 """A neural network's decision rule."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import ClassVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -95,11 +96,10 @@ class Network:
         return scores, lambda weights: pullback(weights[:, 1:] * contrast)
 
     def goals(self, label: int, target: int) -> Goals:
-        """Return the ways for a row with this label to flip, with weights of the caller's own."""
+        """Return the ways for a row with this label to flip, as a copy: searches write to it."""
         if (label, target) not in self._goals:
             self._goals[label, target] = self._new_goals(label, target)
-        goals: Any = self._goals[label, target]
-        return goals._replace(weights=np.zeros_like(goals.weights))
+        return deepcopy(self._goals[label, target])
 
     @cached_property
     def _goals(self) -> dict[tuple[int, int], Goals]:

@@ -264,9 +264,10 @@ class Builder:
         count, kept = len(w.sizes), [(0, 0)] * (len(x.shape) - len(w.sizes))
         spans = (np.array(w.sizes) - 1) * w.dilations + 1
         lengths = np.array(x.shape[-count:]) + w.before + w.after
-        if min(*w.strides, *w.dilations, *w.sizes) < 1 or (lengths < spans).any():
+        travel = lengths - spans + (np.array(w.strides) - 1) * w.ceiling
+        if min(*w.strides, *w.dilations, *w.sizes) < 1 or (travel < 0).any():
             raise ValueError(f"a window of {tuple(w.sizes)} does not fit the shape {x.shape}")
-        sides = (lengths - spans + (np.array(w.strides) - 1) * w.ceiling) // w.strides + 1
+        sides = travel // w.strides + 1
         sides -= w.ceiling & ((sides - 1) * w.strides >= lengths - w.after)
         leading = prod(x.shape[:-count])
         self._count(leading * max(prod(lengths.tolist()), prod(sides.tolist()) * prod(w.sizes)))
