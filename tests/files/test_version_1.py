@@ -1,23 +1,53 @@
-"""A stored version-1 result must load and check in every later release.
+"""Stored version-1 results must load and check in every later release.
 
-`python tests/files/test_version_1.py` writes it again. Once version 1 is released, never do that.
+`python tests/files/test_version_1.py` writes them again. Once version 1 is released, never do that.
 """
 
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+import torch
 from numpy.testing import assert_allclose
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
+from torch import nn
 
 import standoff
 
-PATH = Path(__file__).with_name("version-1.standoff")
+FOLDER = Path(__file__).with_name("version-1")
+PATH = FOLDER / "neighbours.standoff"
 TRAIN = pd.DataFrame({"x": [0.0, 4.0, 0.0], "z": [0.0, 0.0, 6.0]})
 MODEL = KNeighborsClassifier(1).fit(TRAIN, ["home", "east", "north"])
 X = pd.DataFrame({"x": [0.5, 1.0, np.nan], "z": [1.0, 5.0, 0.0]}, ["a", "b", "c"])
 LABELS = ["home", "east", "home"]
 THREAT = standoff.Threat(bounds={"z": (0, None)})
+
+# These fits involve no chance, so any later version of a library gives the same models.
+COUNTS, KINDS = np.array([[3.0, 0], [4, 2], [0, 5], [2, 1.5], [1, 3]]), [0, 0, 1, 0, 1]
+FILTER = make_pipeline(CountVectorizer(), MultinomialNB())
+FILTER.fit(["win cash now", "see you at lunch", "lunch now"], ["spam", "ham", "ham"])
+NETWORK = nn.Sequential(
+    nn.Conv2d(1, 2, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2)
+).double()
+for weights in NETWORK.parameters():
+    weights.data = (torch.arange(weights.numel()).double() * 5 % 7 - 2).reshape(weights.shape) / 4
+IMAGE = (np.arange(25) * 3 % 5).reshape(1, 1, 5, 5) / 4
+JOBS = {
+    "linear": (MultinomialNB().fit(COUNTS, KINDS), COUNTS[:2], "l1"),
+    "curved": (GaussianNB().fit(COUNTS, KINDS), COUNTS[:2], "l2"),
+    "tree": (DecisionTreeClassifier().fit(COUNTS[:, :1], KINDS), COUNTS[:2, :1], "linf"),
+    "words": (FILTER, ["win cash"], "words"),
+    **{
+        f"network-{norm}": (NETWORK, IMAGE, standoff.Threat(norm, bounds=(0, 1)))
+        for norm in ("linf", "l2", "patch")
+    },
+}
+VOTERS = KNeighborsClassifier(3).fit(COUNTS, KINDS)
 
 
 def test_it_loads_with_its_values():
@@ -38,5 +68,22 @@ def test_its_proofs_still_hold():
     assert standoff.check(standoff.load(PATH), MODEL, strict=True) == (2, 0)
 
 
+@pytest.mark.parametrize("name", JOBS)
+def test_the_proofs_of_each_family_still_hold(name):
+    (model, rows, _), result = JOBS[name], standoff.load(FOLDER / f"{name}.standoff")
+    np.testing.assert_array_equal(result.X, rows)
+    assert (result.lower > 0).all()
+    assert standoff.check(result, model, strict=True) == (len(rows), 0)
+
+
+def test_a_poisoning_still_holds():
+    result = standoff.load(FOLDER / "poison.standoff")
+    assert (result.upper.tolist(), result.witness[0][1].tolist()) == ([2], [1, 1])
+    assert standoff.check(result, VOTERS, train=(COUNTS, KINDS), strict=True) == (1, 0)
+
+
 if __name__ == "__main__":
+    for name, (model, rows, threat) in JOBS.items():
+        standoff.save(standoff.measure(model, rows, threat=threat), FOLDER / f"{name}.standoff")
+    standoff.save(standoff.poison(VOTERS, COUNTS, KINDS, COUNTS[:1]), FOLDER / "poison.standoff")
     standoff.save(standoff.measure(MODEL, X, LABELS, threat=THREAT), PATH)
