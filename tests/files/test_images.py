@@ -37,6 +37,12 @@ def network(*shape):
     return SimpleNamespace(shape=shape, shaped=lambda X, own: X.reshape(-1, *own))
 
 
+def test_images_in_a_deeper_folder_are_not_left_out():
+    put("cat/1.png"), put("cat/more/2.png")
+    with pytest.raises(StandoffError, match="more images in 'cat/more'"):
+        read()
+
+
 def test_every_way_to_save_a_grey_image_reads_the_same():
     turned = Image.Exif()
     turned[0x0112] = 6

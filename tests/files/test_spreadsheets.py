@@ -183,6 +183,27 @@ def test_parquet_keeps_what_it_states():
     X = read_data(saved(frame.astype({"zip": "category"}).to_parquet())).X
     assert (X["zip"].to_dict(), X["a"].dtype) == ({"p": "01", "q": "02"}, np.float32)
     assert_array_equal(X["a"], frame["a"])
+    for mixed in (frame.assign(n=[0.1, 2]), frame[["a"]].assign(n=[0.1, 2])):
+        X = read_data(saved(mixed.to_parquet())).X
+        assert (X["a"].dtype, X["n"].tolist()) == (np.float32, [0.1, 2])
+
+
+def test_one_column_does_not_stand_for_two():
+    model = LogisticRegression().fit(pd.DataFrame({"t": [0, 1], "T": [1, 0]}), [0, 1])
+    assert read_data(saved(b"T,t\n1,2\n"), model=model).X.to_numpy().tolist() == [[2, 1]]
+    with pytest.raises(StandoffError, match="needs the column 'T'"):
+        read_data(saved(b"t,y\n2,1\n"), label="y", model=model)
+
+
+def test_a_first_line_of_years_is_a_row_with_a_warning():
+    with pytest.warns(UserWarning, match="Line 1 is read as a row"):
+        assert len(read_data(saved(b"2023,2024\n" + b"0.5,1\n" * 4)).X) == 5
+
+
+def test_labels_that_count_from_one_are_not_matched_to_classes_from_zero():
+    model = LogisticRegression().fit([[0], [1]], [0, 1])
+    with pytest.raises(StandoffError, match="Subtract 1"):
+        read_data(saved(b"a,y\n0,1\n1,2\n"), label="y", model=model)
 
 
 @pytest.mark.parametrize(
@@ -190,6 +211,9 @@ def test_parquet_keeps_what_it_states():
     [
         (xlsx([[], ["a", "y"], [1, 0], [("#DIV/0!",), 1]]), r"Row 4, column 1 .* '#DIV/0!'"),
         (xlsx([["a", "y"], [1, 0], [("",), 1]]), "Row 3, .* never calculated"),
+        (xlsx([["a", "y"], [1, 0], [(0,), 1]]), "Row 3, .* never calculated"),
+        (b"0.1,1\na,y\n3,1\n4,0\n", "Line 1 looks like a row of data"),
+        (b"0.1,no\na,y\n3,yes\n", "Line 1 looks like a row of data"),
         (ods([["a", "y"], [1, 0], ["#REF!", 1]]), "Row 3, .* '#REF!'"),
         (xlsx([["a", "y"], ["1,234", 0]]), "'1,234' on row 2 .* Store those cells as numbers"),
         (xlsx([["a", "y"], [1, None], [2, 0]]), "Row 2, column 2 .* has no label"),

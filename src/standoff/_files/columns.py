@@ -66,6 +66,12 @@ def feature_columns(
             return positions[-width:], None
         return positions, names
     found = [named(name, names) for name in wanted]
+    # One column cannot stand for two, such as `t` and `T`. Only its exact name keeps it.
+    claims = Counter(found)
+    found = [
+        k if k is None or claims[k] == 1 or names[k] == name else None
+        for name, k in zip(wanted, found, strict=True)
+    ]
     spare = [names[k] for k in sorted(set(range(len(names))).difference(found))]
     if absent := [name for name, k in zip(wanted, found, strict=True) if k is None]:
         others = f" Its other columns are {listing(spare)}." if spare else ""

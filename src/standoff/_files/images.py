@@ -93,7 +93,13 @@ def _files(root: Path) -> list[Path]:
         raise StandoffError(
             f"{loose} has no label, since it lies beside the folders of the others. Move it."
         )
-    if others := sorted(file.as_posix() for file in {*found} - {*files}):
+    others = sorted(file.as_posix() for file in {*found} - {*files})
+    if nested := [name for name in others if any(map(_is_image, (root / name).rglob("*")))]:
+        raise StandoffError(
+            f"It has more images in {listing(nested, 3)}, which is too deep to be a label. Move "
+            "them up into their label's folder."
+        )
+    if others:
         warnings.warn(f"These are no images, and are left out: {listing(others, 3)}.", stacklevel=2)
     return files
 

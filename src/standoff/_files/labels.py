@@ -36,6 +36,11 @@ def matched_labels(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
             f"None of its labels ({listing(spellings)}) is a class of the model "
             f"({listing(known)}). Check which column or file holds the labels."
         )
+    if known == list(range(len(known))) and unknown == [len(known)] and 0 not in matched:
+        raise StandoffError(
+            f"Its labels go up to {len(known)}, but the model's classes count from 0, as those of "
+            "a network or of a booster's own file do. Subtract 1 from each label."
+        )
     if unknown:
         message = f"The model has no class {listing(unknown)}. Such rows count as misclassified."
         warnings.warn(message, stacklevel=2)

@@ -1,6 +1,7 @@
 """Where the table is among the rows of a file: its width, header and first row."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from standoff._files.marks import ungrouped
 
 SAMPLED_ROWS = 100
 TITLE_ROWS = 10
+_TELLING_ROWS = 4  # that show what the rows of a table look like
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,16 @@ def find_layout(grid: Grid, names: Sequence[str], values: Container[str]) -> Lay
     top = next(naming, full[0] if full else 0)
     line, cells = sample[top]
     header = Layout(separator, width, cells[:width], line + 1)
-    if _is_header(header, cells[:width], [row for _, row in sample[top + 1 :]], names, values):
+    body = [row for _, row in sample[top + 1 :]]
+    if _is_header(header, cells[:width], body, names, values):
+        _require_titles(header, [sample[k] for k in full if k < top], body)
         return header
+    if _may_be_names(cells, body):
+        warnings.warn(
+            f"{header.line(line)} is read as a row, though it alone holds only whole numbers. If "
+            "it is a header, give it names that are not numbers.",
+            stacklevel=2,
+        )
     # With no header to end the title, any line that may be data is read as data.
     first_line = next(
         (line for line, cells in sample if _is_full(cells, width) or any(map(is_number, cells))),
@@ -86,6 +96,24 @@ def _filled_length(cells: list[str]) -> int:
 def _is_full(cells: list[str], width: int) -> bool:
     """Tell a row of the table from a title, which a spreadsheet pads with empty cells."""
     return 2 * sum(map(bool, cells)) > width
+
+
+def _may_be_names(cells: list[str], body: list[list[str]]) -> bool:
+    """Say whether distinct whole numbers, such as years, stand above rows that are unlike them."""
+    is_whole = [all(map(str.isdigit, row)) for row in (cells, *body)]
+    is_alone = is_whole[0] and not any(is_whole[1:]) and len(body) >= _TELLING_ROWS
+    return is_alone and len(set(cells)) == len(cells) > 1
+
+
+def _require_titles(layout: Layout, above: list[Row], body: list[list[str]]) -> None:
+    """Refuse to skip a line that has numbers just where the rows do, as after a sort."""
+    shapes = {tuple(map(is_number, cells[: layout.width])) for cells in body}
+    for line, cells in above:
+        if any(shape := tuple(map(is_number, cells[: layout.width]))) and shape in shapes:
+            raise StandoffError(
+                f"{layout.line(line)} looks like a row of data, but stands above the header. Move "
+                "the header to the top, or remove that line."
+            )
 
 
 def _holds_all(cells: list[str], names: Sequence[str]) -> bool:

@@ -22,17 +22,17 @@ from standoff._files.reading import ZIP_START, check_archive
 
 _XLS_START = b"\xd0\xcf\x11\xe0"
 _MAIN_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_FORMULA = rb'<c( r="\w+")(?: s="\d+"| cm="\d+"| t="n")*><f(?: [^<>]*)?>[^<]*</f>'
+_UNCALCULATED = rb'<c\1 t="str"><v>#FORMULA never calculated</v></c>'
 # The library reads an error, and a formula with no stored value, as an empty cell. An imputer would
 # fill that in silence, so these edits turn them into text. Each has bytes to look for first.
 _EDITS = (
     (b't="e"', rb'(<(?:\w+:)?c\s[^<>]*?\bt=)"e"', rb'\1"str"'),
-    (
-        b"</f>",
-        rb'<c( r="\w+")(?: s="\d+"| t="n")*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>',
-        rb'<c\1 t="str"><v>#FORMULA never calculated</v></c>',
-    ),
+    (b"</f>", _FORMULA + rb"(?:<v ?/>|<v></v>)?</c>", _UNCALCULATED),
     (b'value-type="error"', rb' office:string-value="" calcext:value-type="error"', b""),
 )
+# A program that cannot calculate may store 0 for each formula, and ask Excel to do so on opening.
+_PLACEHOLDER = (b"</f>", _FORMULA + rb"<v>0</v></c>", _UNCALCULATED)
 
 
 def is_workbook(content: bytes) -> bool:
@@ -107,9 +107,12 @@ def _with_errors_as_text(content: bytes) -> bytes:
     edited = io.BytesIO()
     with ZipFile(io.BytesIO(content)) as archive, ZipFile(edited, "w") as copy:
         check_archive(archive, len(content))
-        for name in dict.fromkeys(archive.namelist()):
+        names = dict.fromkeys(archive.namelist())
+        settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in names else b""
+        edits = [*_EDITS, *[_PLACEHOLDER] * (b'fullCalcOnLoad="1"' in settings)]
+        for name in names:
             part = archive.read(name)
-            for sign, pattern, replacement in _EDITS if name.endswith(".xml") else ():
+            for sign, pattern, replacement in edits if name.endswith(".xml") else ():
                 part = re.sub(pattern, replacement, part) if sign in part else part
             copy.writestr(name, part)
     return edited.getvalue()
