@@ -107,9 +107,12 @@ def _may_be_names(cells: list[str], body: list[list[str]]) -> bool:
 
 def _require_titles(layout: Layout, above: list[Row], body: list[list[str]]) -> None:
     """Refuse to skip a line that has numbers just where the rows do, as after a sort."""
-    shapes = {tuple(map(is_number, cells[: layout.width])) for cells in body}
+
+    def shape(cells: list[str]) -> list[bool]:
+        return [is_number(cell) for cell in cells[: layout.width]]
+
     for line, cells in above:
-        if any(shape := tuple(map(is_number, cells[: layout.width]))) and shape in shapes:
+        if any(own := shape(cells)) and own in map(shape, body):
             raise StandoffError(
                 f"{layout.line(line)} looks like a row of data, but stands above the header. Move "
                 "the header to the top, or remove that line."

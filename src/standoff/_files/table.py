@@ -56,20 +56,13 @@ def parse_table(
             raise
         worded |= _mostly_text(grid, layout, positions)
         numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
-    if not words and names is None:
-        return numbers, y
-    labels = names or range(len(positions))
-    # A model may compute a float32 column in float32, even beside wider ones.
-    single = {
-        name: np.float32
-        for name, k in zip(labels, positions, strict=True)
-        if k in grid.numbers and k not in words and grid.numbers[k].dtype == np.float32
-    }
-    if not words:
-        X = pd.DataFrame(numbers, grid.index, names)
-        return X.astype(single) if single and numbers.dtype != np.float32 else X, y
     numeric = [k for k in positions if k not in words]
-    columns: dict[int, Any] = dict(zip(numeric, numbers.T, strict=True))
+    # A model may compute a float32 column in float32, even beside wider ones.
+    stored = {k: grid.numbers[k] for k in numeric if k in grid.numbers}
+    is_widened = any(column.dtype != numbers.dtype for column in stored.values())
+    if not words and not (names and is_widened):
+        return numbers if names is None else pd.DataFrame(numbers, grid.index, names), y
+    columns: dict[int, Any] = dict(zip(numeric, numbers.T, strict=True)) | stored
     for k, cells in words.items():
         if k in known and are_numbers(known[k]):
             _check_numbers(cells, k, lines, layout)
@@ -77,8 +70,8 @@ def parse_table(
     is_guessed = layout.names and not grid.names and not set(named) & set(layout.names)
     if is_guessed and len(words) == len(positions):
         warnings.warn(f"{layout.line(layout.first_line - 1)} is read as a header.", stacklevel=2)
+    labels = names or range(len(positions))
     X = pd.DataFrame({name: columns[k] for name, k in zip(labels, positions, strict=True)})
-    X = X.astype(single)
     return X if grid.index is None else X.set_axis(grid.index), y
 
 

@@ -70,6 +70,12 @@ def sum_at(net: Circuit, i: int, h: np.ndarray) -> float:
 
 
 @kernel
+def is_pool(net: Circuit, i: int) -> bool:
+    """Say whether a neuron is the output of a max pool."""
+    return bool(net.member_starts[i] < net.member_starts[i + 1])
+
+
+@kernel
 def shares_runs(net: Circuit, i: int, j: int) -> bool:
     """Say whether two neurons are channels at one position, which have the same sources."""
     first, last = net.first_run[i], net.last_run[i]
@@ -92,8 +98,8 @@ def circuit_of(graph: Graph) -> Circuit:
             # Neurons that nothing else reads take the activation themselves.
             alone = fresh[layer.sources[0]] and readers[layer.sources[0]] == 1
             # Planes over a pool take in a ReLU, but no curve.
-            is_pool = alone and isinstance(graph.layers[layer.sources[0] - 1], Largest)
-            made = given if alone and (layer.kind == RELU or not is_pool) else wiring.copy(given)
+            pooled = alone and isinstance(graph.layers[layer.sources[0] - 1], Largest)
+            made = given if alone and (layer.kind == RELU or not pooled) else wiring.copy(given)
             wiring.activations.append((made, layer.kind))
         elif isinstance(layer, Filter):
             made = wiring.filter(layer, given)

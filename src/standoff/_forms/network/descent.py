@@ -75,14 +75,14 @@ def expand(e: Envelope, i: int, push: float) -> float:
 
 
 @kernel
-def descend(e: Envelope, top: int, tuned: bool) -> float:
+def descend(e: Envelope, top: int) -> float:
     """Substitute every neuron below `top`. Return the constant; the inputs' slopes remain."""
     net, slopes, total = e.net, e.slopes, 0.0
     for block in range((top - 1) // BLOCK, net.inputs // BLOCK - 1, -1):
         if not e.marks[block]:
             continue
         for i in range(min(top, (block + 1) * BLOCK) - 1, max(net.inputs, block * BLOCK) - 1, -1):
-            pull, rule = slopes[i], e.rule[i] if tuned else USUAL
+            pull, rule = slopes[i], e.rule[i]
             if pull == 0 and rule == USUAL:
                 continue
             kind, low, high, slopes[i] = net.kinds[i], e.low[i], e.high[i], 0.0
@@ -105,8 +105,7 @@ def descend(e: Envelope, top: int, tuned: bool) -> float:
                     push = pull * usual_slope(kind, pull, low, high)
                     push += e.shift[i] if rule == TUNED else 0.0
                 total += gap(e, i, pull, push)
-                if tuned:
-                    e.pull[i], e.push[i] = pull, push
+                e.pull[i], e.push[i] = pull, push
             if push != 0:
                 total += expand(e, i, push)
         e.marks[block] = block * BLOCK < net.inputs
@@ -155,7 +154,7 @@ def bound(e: Envelope, goals: Goals, first: int, last: int, chosen: np.ndarray) 
     total, top = add_walls(e, goals, first, last)
     for i in chosen:
         e.marks[i // BLOCK] |= i < top
-    total += descend(e, top, True)
+    total += descend(e, top)
     total += least(e.region, e.low, e.high, e.slopes, e.marks, True) - e.allowance
     return total if total == total and e.allowance < 1e290 else -np.inf
 

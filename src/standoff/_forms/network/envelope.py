@@ -4,7 +4,7 @@ import numpy as np
 
 from standoff._core.jit import kernel
 from standoff._core.structs import struct
-from standoff._forms.network.circuit import EXCESS, WINNER, Circuit
+from standoff._forms.network.circuit import EXCESS, WINNER, Circuit, is_pool
 from standoff._forms.network.graph import IDENTITY, RELU, SIGMOID
 from standoff._forms.network.lanes import LANES, new_table
 from standoff._forms.network.region import BLOCK, Region, confine
@@ -128,7 +128,7 @@ def is_bent(e: Envelope, i: int) -> bool:
 @kernel
 def has_planes(e: Envelope, i: int) -> bool:
     """Say whether a neuron that moves is a pool's output, which its planes stand in for."""
-    return bool(e.by_planes and e.net.member_starts[i] < e.net.member_starts[i + 1])
+    return bool(e.by_planes and is_pool(e.net, i))
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 from standoff._core.jit import entry, kernel
 from standoff._core.structs import pointer_to, read_only
 from standoff._forms.network.bundles import hold, release
-from standoff._forms.network.circuit import EXCESS, WINNER, Circuit, shares_runs
+from standoff._forms.network.circuit import EXCESS, WINNER, Circuit, is_pool, shares_runs
 from standoff._forms.network.envelope import HELD, Bundle, activated, new_bundle
 from standoff._forms.network.graph import IDENTITY, RELU, SIGMOID, Pullback
 from standoff._forms.network.lanes import (
@@ -57,7 +57,7 @@ def _forward(circuit: Circuit, points: np.ndarray, tables: np.ndarray, outputs: 
             if not net.roles[i] & (EXCESS | WINNER):
                 i += _sums(net, h, i)
                 continue
-            if net.member_starts[i] < net.member_starts[i + 1]:
+            if is_pool(net, i):
                 largest = filled(-np.inf)
                 for at in range(net.member_starts[i], net.member_starts[i + 1]):
                     largest = greater(largest, load(h, net.members[at]))
@@ -113,8 +113,7 @@ def _backward(
                 slopes[net.outputs[k] * LANES + lane] += weights[first + lane, k]
         for layer in range(len(net.layer_starts) - 2, 0, -1):
             for i in range(net.layer_starts[layer], net.layer_starts[layer + 1]):
-                is_pool = net.member_starts[i] < net.member_starts[i + 1]
-                if is_pool or not net.roles[i] & (EXCESS | WINNER):
+                if is_pool(net, i) or not net.roles[i] & (EXCESS | WINNER):
                     _pull_back(net, b, h, i)
             release(b, net)
         for lane in range(used):

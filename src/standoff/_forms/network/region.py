@@ -117,10 +117,6 @@ def least(
         if not marks[block]:
             continue
         start, end = np.uint64(block * BLOCK), np.uint64(min(width, (block + 1) * BLOCK))
-        if is_box(r) and not place:
-            for j in range(start, end):
-                total = add(total, smaller(slopes[j] * low[j], slopes[j] * high[j]))
-            continue
         for j in range(start, end):
             slope = slopes[j]
             if slope == 0 or r.grouped[j]:

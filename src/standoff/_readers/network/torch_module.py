@@ -21,8 +21,7 @@ _CELLS_PER_CALL = 1 << 18
 class TorchModule(Runtime):
     def __init__(self, module: torch.nn.Module, shape: tuple[int, ...]) -> None:
         self.module, self.shape = module, shape
-        stored = (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
-        like = next(stored, torch.zeros(0))
+        like = next(_stored_floats(module), torch.zeros(0))
         self.dtype, self.device, self.single = like.dtype, like.device, like.dtype != torch.float64
         self.runs_itself, count = self.device.type != "cpu", self._output_count()
         self.classes_ = np.arange(max(count, 2))
@@ -42,9 +41,8 @@ class TorchModule(Runtime):
         return self._trace.result()
 
     def weights_name(self) -> str:
-        stored = chain(self.module.parameters(), self.module.buffers())
-        floats = (t for t in stored if t.is_floating_point() and t.layout == torch.strided)
-        return fingerprint([fingerprint(None, _array(tensor)) for tensor in floats])
+        dense = (t for t in _stored_floats(self.module) if t.layout == torch.strided)
+        return fingerprint([fingerprint(None, _array(tensor)) for tensor in dense])
 
     def _differentiate(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
         """Return the scores from before the head, up to a shift, and the way to gradients."""
@@ -120,6 +118,10 @@ class TorchModule(Runtime):
         finally:
             for part in training:
                 part.training = True
+
+
+def _stored_floats(module: torch.nn.Module) -> Iterator[torch.Tensor]:
+    return (t for t in chain(module.parameters(), module.buffers()) if t.is_floating_point())
 
 
 def _array(values: torch.Tensor) -> np.ndarray:

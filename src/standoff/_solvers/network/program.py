@@ -105,7 +105,7 @@ def _fill(s: Search, row: int, constant: float, top: int) -> float:
     e, line, bent = s.e, s.lp.matrix[row * s.lp.columns :], s.bent[: s.bent_count]
     for i in bent:
         e.pull[i] = 0.0
-    constant += descend(e, top, True)
+    constant += descend(e, top)
     for at in range(len(bent)):
         i = bent[at]
         line[1 + s.input_columns + at] = e.pull[i] * (e.high[i] - e.low[i])

@@ -1,6 +1,5 @@
 """Brackets for a network: gradient attacks on the batch, then proofs row by row."""
 
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +9,7 @@ import numpy as np
 from standoff._core.certificates import ProofRoom
 from standoff._core.rules import Rules
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task
-from standoff._core.workers import Workers
+from standoff._core.workers import PerThread, Workers
 from standoff._forms.network.form import Network
 from standoff._forms.network.reach import Reach
 from standoff._solvers.network.attack import Rivalry, attack
@@ -29,7 +28,7 @@ class NetworkSolver:
 
     def __init__(self, form: Network, rules: Rules, workers: Workers) -> None:
         self.form, self.rules, self.workers, self.room = form, rules, workers, ProofRoom()
-        self._own = threading.local()
+        self._workspaces: PerThread[tuple[Search, Reach | None]] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
         found, count = task.no_brackets(), len(task.rows)
@@ -111,13 +110,14 @@ class NetworkSolver:
                 reach.radius(goals, 1.0, 0.0)
 
     def _workspace(self) -> tuple[Search, Reach | None]:
-        if not hasattr(self._own, "search"):
-            assert self.form.circuit is not None
-            walls = len(self.form.classes)
-            self._own.search = new_search(self.form.circuit, self.rules, walls, self.workers.halt)
-            is_shared = self.rules.norm != "linf" and not self.rules.groups
-            self._own.reach = Reach(self._own.search.e) if is_shared else None
-        return self._own.search, self._own.reach
+        return self._workspaces.get(self._new_workspace)
+
+    def _new_workspace(self) -> tuple[Search, Reach | None]:
+        assert self.form.circuit is not None
+        walls = len(self.form.classes)
+        search = new_search(self.form.circuit, self.rules, walls, self.workers.halt)
+        is_shared = self.rules.norm != "linf" and not self.rules.groups
+        return search, Reach(search.e) if is_shared else None
 
     def _confirm(self, task: Task, found: Brackets) -> None:
         """Push each witness out until it flips alone and in a batch, which round differently."""
