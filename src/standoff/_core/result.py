@@ -50,6 +50,7 @@ class Result:
     seconds: np.ndarray
     queries: np.ndarray
     threshold: float | None = None
+    output: str | int | None = None
     _certificates: Certificates
     _origin: Origin = field(default_factory=Origin)
 

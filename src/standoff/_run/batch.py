@@ -1,11 +1,11 @@
 """One batch of rows, from the solver's proposals to brackets that the model has confirmed."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.result import is_exact
 from standoff._core.table import part, with_part
@@ -27,9 +27,9 @@ class Batch:
 
     def label(self) -> None:
         """Ask the model for every label that is not known."""
-        started, new = time.perf_counter(), np.flatnonzero(self.known.labels == UNKNOWN)
+        started, new = clock(), np.flatnonzero(self.known.labels == UNKNOWN)
         self.known.labels[new] = self.predict(part(self.task.rows, new), part(self.index, new))
-        self.known.seconds += (time.perf_counter() - started) / len(self.index)
+        self.known.seconds += (clock() - started) / len(self.index)
 
     def solve(self, solver: Any, form: Form) -> None:
         """Solve the rows; again where the label was not as guessed, or the witness refused."""
@@ -123,7 +123,7 @@ class Batch:
 
         Return the rows whose witness the model refused, and the labels of the asked rows.
         """
-        known, task, started = self.known, self.task, time.perf_counter()
+        known, task, started = self.known, self.task, clock()
         found = np.flatnonzero(answer.found)
         proposed, asked_rows = rows[found], rows[:0] if asked is None else rows[asked]
         points = self._allowed(part(answer.witness, found), proposed)
@@ -146,7 +146,7 @@ class Batch:
         self.upper[chosen], self.witness_labels[chosen] = sizes[better], labels[better]
         self._take_bounds(rows, answer)
         known.stop[rows] = answer.stop
-        known.seconds[rows] += answer.seconds + (time.perf_counter() - started) / len(rows)
+        known.seconds[rows] += answer.seconds + (clock() - started) / len(rows)
         if (known.lower > self.upper).any() or self._flips(
             probe_labels, known.labels[probed]
         ).any():

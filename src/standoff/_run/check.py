@@ -39,7 +39,7 @@ def check(
         )
     if isinstance(result, Poisoning):
         return Checked(check_poisoning(result, model, train, fit, _require), 0)
-    model = inputs.classifier(model, result.X)
+    model = inputs.classifier(model, result.X, result.output, result.threshold)
     try:
         threshold = inputs.checked_threshold(
             result.threshold, model, getattr(model, "classes_", None)

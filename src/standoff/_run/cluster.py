@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow
 
+from standoff._core.clock import clock
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.extras import extra
 from standoff._core.origin import library_versions
@@ -150,8 +151,8 @@ class _Station(distributed.WorkerPlugin):  # type: ignore[name-defined]
     def measure(self, index: np.ndarray, threads: int) -> tuple[Piece, float]:
         with self._turn:
             self._measurer = self._measurer or self._unpacked(threads)
-            started = time.perf_counter()
-            return self._measurer.piece(index), time.perf_counter() - started
+            started = clock()
+            return self._measurer.piece(index), clock() - started
 
     def _unpacked(self, threads: int) -> Measurer:
         count = min(self.n_jobs, threads) if self.n_jobs > 0 else max(1, threads + 1 + self.n_jobs)

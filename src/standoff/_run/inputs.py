@@ -17,9 +17,9 @@ from standoff._readers.network.models import runnable
 from standoff._readers.trees.boosters import as_classifier, column_names
 
 
-def classifier(model: Any, X: Any) -> Any:
+def classifier(model: Any, X: Any, output: Any = None, threshold: Any = None) -> Any:
     """Return what labels rows like these: the model, or a wrapper of a network or booster."""
-    model = runnable(as_classifier(model), X)
+    model = runnable(as_classifier(model), X, output, threshold)
     require_classifier(model)
     return model
 

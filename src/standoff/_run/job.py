@@ -38,13 +38,14 @@ class Request:
     queries: int
     starts: Any
     threshold: float | None
+    output: str | int | None
     seed: int
 
 
 class Job:
     def __init__(self, request: Request) -> None:
         self.request = request
-        model = inputs.classifier(request.model, request.X)
+        model = inputs.classifier(request.model, request.X, request.output, request.threshold)
         self.classes = np.asarray(model.classes_) if hasattr(model, "classes_") else None
         threshold = inputs.checked_threshold(request.threshold, model, self.classes)
         self.subject = subject = subject_of(model, request.X, request.threat, threshold)

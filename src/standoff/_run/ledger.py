@@ -56,6 +56,7 @@ class Ledger:
             y=self.y,
             threat=subject.threat,
             threshold=subject.threshold,
+            output=self.job.request.output,
             seconds=claims.seconds,
             queries=claims.queries,
             _certificates=Certificates.gathered(method, name, claims.proofs, len(self.job)),

@@ -1,7 +1,6 @@
 """`measure`: how small a change flips each prediction."""
 
 import os
-import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.errors import Unsupported
 from standoff._core.result import Result
 from standoff._core.threat import Threat
@@ -34,6 +34,7 @@ def measure(
     queries: int = 10_000,
     starts: Any = None,
     threshold: float | None = None,
+    output: str | int | None = None,
     n_jobs: int = -1,
     seed: int = 0,
     progress: bool | None = None,
@@ -53,6 +54,7 @@ def measure(
         extra rows to start from.
     threshold: for two classes, label a row with the second where its probability, or else its
         score, is at least this.
+    output: which of a network's outputs is the prediction, by name or position.
     n_jobs: threads; -1 for all cores.
     progress: whether to draw a bar. By default, on long work in a terminal or a notebook.
     checkpoint: a result file that keeps the finished rows. The same call goes on from it, and one
@@ -69,6 +71,7 @@ def measure(
             queries=queries,
             starts=starts,
             threshold=threshold,
+            output=output,
             seed=seed,
         )
     )
@@ -140,6 +143,6 @@ class _Run:
             return
         measurer = Measurer(job, self.workers, self.bar.advance)
         while len(pace.left):
-            started, piece = time.perf_counter(), measurer.piece(pace.take())
-            pace.learn(len(piece.index), time.perf_counter() - started)
+            started, piece = clock(), measurer.piece(pace.take())
+            pace.learn(len(piece.index), clock() - started)
             yield piece

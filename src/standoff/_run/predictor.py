@@ -1,6 +1,5 @@
 """The one place that calls the user's model."""
 
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
+from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.failures import ModelFailed, patience
 from standoff._core.labels import with_label
@@ -146,7 +146,7 @@ class Predictor:
         while done < len(values) and self.failure is None:
             calls_left = -(-(len(values) - done) // self._rows_per_call)
             part = slice(done, done - (done - len(values)) // calls_left)
-            places, started = np.arange(part.start, part.stop), time.perf_counter()
+            places, started = np.arange(part.start, part.stop), clock()
             try:
                 if not self._attempt(job, values[part], places, owners):
                     self._one_part_at_a_time(job, np.concatenate(parts), places, owners)
@@ -156,7 +156,7 @@ class Predictor:
                 if not self._rationed or self._accepted is None:
                     raise
                 self.failure = str(failure)
-            pace = len(places) / max(time.perf_counter() - started, 1e-6)
+            pace = len(places) / max(clock() - started, 1e-6)
             if pace * seconds > self._rows_per_call or calls_left > 1:
                 self._rows_per_call = max(16, int(pace * seconds))
             done = part.stop
@@ -212,7 +212,7 @@ class Predictor:
         return True
 
     def _call(self, method: Any, values: np.ndarray, owners: np.ndarray) -> Any:
-        started = time.perf_counter()
+        started = clock()
         try:
             with patience(self._patience):
                 answer = method(self.as_given(values, owners))
@@ -221,7 +221,7 @@ class Predictor:
         except (Exception, SystemExit) as error:
             raise _Refusal(f"{type(error).__name__}: {error}") from None
         if self._patience < np.inf:
-            self._slowest = max(self._slowest, time.perf_counter() - started)
+            self._slowest = max(self._slowest, clock() - started)
             self._patience = max(_LEAST_PATIENCE, 100 * self._slowest)
         return answer
 

@@ -1,11 +1,11 @@
 """A search by queries for a batch's open rows, and the checks on a model that we cannot read."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.table import with_part
 from standoff._core.task import UNKNOWN, Stop, Task, is_flip
 from standoff._run.batch import Batch
@@ -82,7 +82,7 @@ class _Search:
 
     def run(self, rows: np.ndarray) -> np.ndarray:
         """Search these rows, and keep their witnesses. Mark those with erratic answers."""
-        started, batch, known = time.perf_counter(), self.batch, self.batch.known
+        started, batch, known = clock(), self.batch, self.batch.known
         left = batch.task.timeout - known.seconds[rows] * (not self.opaque)
         task = replace(
             batch.task.part(rows), labels=known.labels[rows], timeout=left.clip(0).mean()
@@ -105,7 +105,7 @@ class _Search:
         kept = (labels != UNKNOWN) & ~erratic
         batch.keep_flips(rows[kept], points[kept], labels[kept])
         known.stop[rows] = np.where(known.stop[rows] == Stop.FINISHED, found.stop, known.stop[rows])
-        known.seconds[rows] += (time.perf_counter() - started) / len(rows)
+        known.seconds[rows] += (clock() - started) / len(rows)
         return erratic
 
 
@@ -122,9 +122,9 @@ class Oracle:
         return most - self.predict.queries[self.owners]
 
     def labels(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        started = time.perf_counter()
+        started = clock()
         labels = self.predict(points, self.owners[rows], self.most - self.reserve)
-        self.free_seconds += (time.perf_counter() - started) * self.opaque
+        self.free_seconds += (clock() - started) * self.opaque
         return labels
 
     def flips(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -135,9 +135,9 @@ class Oracle:
         return self.predict.offers_scores()
 
     def leads(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
-        started = time.perf_counter()
+        started = clock()
         scores = self.predict.score(points, self.owners[rows], self.most - self.reserve)
-        self.free_seconds += (time.perf_counter() - started) * self.opaque
+        self.free_seconds += (clock() - started) * self.opaque
         own = self.predict.columns(self.task.labels)[rows]
         if scores is None or own.max() >= scores.shape[1]:
             return None

@@ -1,6 +1,5 @@
 """Deciding a property of an ONNX network, as the VNN-COMP competitions pose it."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.unsafe import Unsafe
 from standoff._core.workers import Workers
@@ -60,7 +60,7 @@ class _Verifier:
     def __init__(
         self, model: OnnxModel, boxes: list[Unsafe], seconds: float, workers: Workers
     ) -> None:
-        self.model, self.workers, self.deadline = model, workers, time.perf_counter() + seconds
+        self.model, self.workers, self.deadline = model, workers, clock() + seconds
         self.found: Verdict | None = None
         self.random, self.compiled = np.random.default_rng(0), False
         try:
@@ -96,16 +96,16 @@ class _Verifier:
             return True
         depth = 0
         while self._left() > 0:
-            started = time.perf_counter()
+            started = clock()
             if self._on_every_thread(partial(self.attack, box, None, seconds / 4)):
                 return True
             # Narrow ranges save a search far more time than they cost, so they get most of it.
-            while is_small and depth < _MOST_DEPTH and time.perf_counter() < started + 3 * seconds:
+            while is_small and depth < _MOST_DEPTH and clock() < started + 3 * seconds:
                 depth += 2 + depth // 4
                 narrow = partial(self.prove, box, LEMMAS + depth, self._left() / 2, found)
                 if self._on_every_thread(narrow):
                     return True
-            seconds = max(2 * seconds, (time.perf_counter() - started) / 3)
+            seconds = max(2 * seconds, (clock() - started) / 3)
             # A search that is cut off is lost, so the last one gets all the time that is left.
             seconds = np.inf if 4 * seconds > self._left() else seconds
             if self._on_every_thread(partial(self.prove, box, LEMMAS, seconds, found)):
@@ -125,12 +125,12 @@ class _Verifier:
         return settled
 
     def attack(self, box: Unsafe, steps: int | None, seconds: float = np.inf) -> bool:
-        until = min(time.perf_counter() + seconds, self.deadline)
+        until = min(clock() + seconds, self.deadline)
         with np.errstate(all="ignore"):
             for points in islice(suspects(self.searched, self._on_scores(box), self.random), steps):
                 if self.found or any(self._confirms(box, point) for point in points):
                     return True
-                if time.perf_counter() > until or self.workers.halt[0]:
+                if clock() > until or self.workers.halt[0]:
                     break
         return False
 
@@ -152,12 +152,12 @@ class _Verifier:
         )
         if not self.compiled:
             # The first call ever compiles the search, which is not the property's time.
-            started, self.compiled = time.perf_counter(), True
+            started, self.compiled = clock(), True
             compile_search(search, goals)
-            self.deadline += time.perf_counter() - started
-        until = time.perf_counter() + seconds
+            self.deadline += clock() - started
+        until = clock() + seconds
         for margin in (0.0, 1e-6, 1e-4):
-            left = min(until - time.perf_counter(), self._left())
+            left = min(until - clock(), self._left())
             outcome = (
                 decide(search, goals, np.inf, effort, effort == REFINED, left, margin, 0.0)[0]
                 if left > 0
@@ -182,4 +182,4 @@ class _Verifier:
         return self.found is not None
 
     def _left(self) -> float:
-        return self.deadline - time.perf_counter()
+        return self.deadline - clock()

@@ -4,13 +4,13 @@ Each row opens its cases (see `_forms/cases.py`) in the order of their bounds. A
 step, so that the inner solver and the model each see large batches.
 """
 
-import time
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from standoff._core.certificates import NO_PROOF, ProofRoom
+from standoff._core.clock import clock
 from standoff._core.task import Brackets, Stop, Task
 from standoff._forms.cases import size_left, swapped, total_size
 from standoff._forms.motion import Boxes, Motion
@@ -54,13 +54,13 @@ class _InStep:
     def run(self) -> None:
         most = 2
         while self.trees:
-            started = time.perf_counter()
+            started = clock()
             share = max(1, _CELLS_PER_ROUND // (self.task.rows.shape[1] * 8 * len(self.trees)))
             cases = [case for tree in self.trees for case in tree.next_cases(min(most, share))]
             spent = np.zeros(len(self.task.rows))
             for cautious in (False, True):
                 self._solve([case for case in cases if case.cautious == cautious], cautious, spent)
-            rest = max(0.0, time.perf_counter() - started - spent.sum()) / max(len(cases), 1)
+            rest = max(0.0, clock() - started - spent.sum()) / max(len(cases), 1)
             np.add.at(spent, [case.tree.row for case in cases], rest)
             self.found.seconds += spent
             self._retire()

@@ -1,10 +1,10 @@
 """Curved scores: a bound by bisection, and a witness by solving one tangent model after another."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.rules import Rules
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
 from standoff._core.workers import Workers
@@ -32,7 +32,7 @@ class CurvedSolver:
     def solve(self, task: Task) -> Brackets:
         found = task.no_brackets()
         for start in range(0, len(task.rows), self.tangents.block_size):
-            rows, started = slice(start, start + self.tangents.block_size), time.perf_counter()
+            rows, started = slice(start, start + self.tangents.block_size), clock()
             part = task.part(rows)
             found.lower[rows] = self._bounds(part)
             descent = _Descent(self, part, found.lower[rows])
@@ -41,7 +41,7 @@ class CurvedSolver:
                 descent.run(descent.toward(self._nearest_examples(part)))
             found.witness[rows], found.found[rows] = descent.best, descent.upper < np.inf
             found.stop[rows] = Stop.TIME if descent.out_of_time() else Stop.FINISHED
-            found.seconds[rows] = (time.perf_counter() - started) / len(part.rows)
+            found.seconds[rows] = (clock() - started) / len(part.rows)
             task.advance(len(part.rows))
         return found
 
@@ -69,10 +69,10 @@ class _Descent:
     def __init__(self, solver: CurvedSolver, task: Task, lower: np.ndarray) -> None:
         self.form, self.engine, self.task = solver.form, solver.engine, task
         self.best, self.upper = task.rows.copy(), np.full(len(lower), np.inf)
-        self._lower, self._deadline = lower, time.perf_counter() + task.timeout * len(lower)
+        self._lower, self._deadline = lower, clock() + task.timeout * len(lower)
 
     def out_of_time(self) -> bool:
-        return time.perf_counter() > self._deadline
+        return clock() > self._deadline
 
     def run(self, start: np.ndarray) -> None:
         task, points = self.task, start.copy()

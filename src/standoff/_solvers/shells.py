@@ -1,9 +1,8 @@
 """The largest size at which `Shells` rules out a flip, by bisection."""
 
-import time
-
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.rules import Rules
 from standoff._core.task import Brackets, Stop, Task
 from standoff._core.workers import Workers
@@ -23,12 +22,12 @@ class ShellsSolver:
         found, room = task.no_brackets(), self.headroom.sizes(task.rows) * (1 - 1e-6)
 
         def bound(row: int) -> None:
-            started = time.perf_counter()
+            started = clock()
             around = self.form.around(
                 task.rows[row], task.labels[row], task.target, self.motion, self.speed
             )
             found.lower[row] = _largest_safe_size(around)
-            found.seconds[row] = time.perf_counter() - started
+            found.seconds[row] = clock() - started
 
         self.workers.map(bound, np.flatnonzero(room > 0).tolist())
         cut = (room == 0) | ~covered(found.lower, room)

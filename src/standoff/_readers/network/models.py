@@ -7,7 +7,7 @@ from standoff._core.table import Table
 from standoff._readers.network.onnx_model import OnnxModel, of_session
 
 
-def runnable(model: Any, X: Any) -> Any:
+def runnable(model: Any, X: Any, output: str | int | None, threshold: float | None) -> Any:
     """Return a module or an ONNX model as a classifier of rows like these; any other as it is."""
     if _is_a(model, "onnx", "ModelProto"):
         model = OnnxModel(model)

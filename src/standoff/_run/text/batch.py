@@ -1,11 +1,11 @@
 """A batch of texts. Its witnesses are confirmed as any others are; its search is for words."""
 
-import time
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.task import UNKNOWN, Brackets, Stop
 from standoff._core.texts import Texts
 from standoff._run.batch import Batch
@@ -70,8 +70,8 @@ class TextBatch(Batch):
     def _oracle(self, rows: np.ndarray, most: int, opaque: bool) -> queries.Oracle:
         def timed(ask: Any) -> Any:
             def answer(bodies: np.ndarray, of: np.ndarray) -> tuple[np.ndarray, float]:
-                started = time.perf_counter()
-                return ask(bodies, rows[of]), (time.perf_counter() - started) * opaque
+                started = clock()
+                return ask(bodies, rows[of]), (clock() - started) * opaque
 
             return answer
 

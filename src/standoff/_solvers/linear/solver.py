@@ -1,11 +1,11 @@
 """Choosing between the closed form and the search, and sharing the rows out among threads."""
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 
 from standoff._core.certificates import ProofRoom
+from standoff._core.clock import clock
 from standoff._core.rules import Rules
 from standoff._core.task import UNKNOWN, Brackets, Task
 from standoff._core.workers import PerThread, Workers
@@ -55,7 +55,7 @@ class Engine:
         is_closed_form = one_wall and self.variables.continuous and not len(election.duels)
 
         def solve_part(rows: slice) -> None:
-            started, part = time.perf_counter(), task.part(rows)
+            started, part = clock(), task.part(rows)
             contest = contest_for(part, rows)
             found.labels[rows] = contest.labels
             in_place = len(self.variables.numbers) == part.rows.shape[1]
@@ -72,7 +72,7 @@ class Engine:
             points = self.variables.changed(part, choices)
             if not in_place:
                 found.witness[rows] = points
-            rest = time.perf_counter() - started - found.seconds[rows].sum()
+            rest = clock() - started - found.seconds[rows].sum()
             found.seconds[rows] += rest / len(points)
             task.advance(len(points))
 

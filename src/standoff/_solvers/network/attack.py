@@ -4,11 +4,11 @@ Each row starts with a trial for each of its likeliest rival classes. After each
 nearest trials go on, for more steps. `stride.py` has the step.
 """
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.task import UNKNOWN, Task
 from standoff._forms.network.form import Network
 from standoff._solvers.network.stride import advance, new_stride
@@ -27,9 +27,9 @@ class Rivalry:
         cells = sum(form.graph.sizes) if form.graph else 64 * task.rows.shape[1]
         self._per_call = max(1, _CELLS_PER_CALL // cells)
         self.witness, self.upper = task.rows.copy(), np.full(count, np.inf)
-        started = time.perf_counter()
+        started = clock()
         self.scores = np.concatenate([form.run(task.rows[part])[0] for part in self._parts(count)])
-        self.pace = 2.5 * (time.perf_counter() - started) / count  # seconds for one gradient
+        self.pace = 2.5 * (clock() - started) / count  # seconds for one gradient
         # A witness must win by more than another order of summation could take back.
         share = (1e-5 if form.single else 1e-9) * (30 if task.cautious else 1)
         sizes = np.nan_to_num(abs(self.scores).max(axis=1), posinf=0.0) + abs(form.cut)
@@ -48,7 +48,7 @@ class Rivalry:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return by how much each point's rival trails, and the gradients. Keep any witness."""
         margins, gradients = np.empty(len(points)), np.empty(points.shape)
-        flips, started = np.empty(len(points), bool), time.perf_counter()
+        flips, started = np.empty(len(points), bool), clock()
         if self.task.rules.dtype != np.float64:
             low, high = self.task.box(owners)
             points = self.task.rules.allowed(points, low, high)
@@ -66,7 +66,7 @@ class Rivalry:
                 weights = np.zeros(scores.shape)
                 weights[at, leaders], weights[at, rivals[part]] = 1, -1
                 gradients[part] = pullback(weights)
-        self.pace = (time.perf_counter() - started) / len(points)
+        self.pace = (clock() - started) / len(points)
         if flips.any():
             self.offer(points[flips], owners[flips])
         gradients[~np.isfinite(gradients)] = 0.0

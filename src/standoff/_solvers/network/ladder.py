@@ -1,10 +1,9 @@
 """From yes-or-no proofs at single radii to the largest bound that there is time for."""
 
-import time
-
 import numpy as np
 
 from standoff._core.certificates import Proof
+from standoff._core.clock import clock
 from standoff._core.task import Stop
 from standoff._forms.network.envelope import BY_ROOFS
 from standoff._forms.network.windows import Windows
@@ -95,7 +94,7 @@ class Ladder(Rungs):
 
     def _climb_roofs(self) -> None:
         """Find about the largest radius whose roofs reach as far as itself."""
-        is_count, until = self.task.norm == "l0", time.perf_counter() + 0.9 * self._left()
+        is_count, until = self.task.norm == "l0", clock() + 0.9 * self._left()
         radius, ceiling, tried = min(self._top(), self._diameter()) / 5, np.inf, []
         for _ in range(5):
             radius = max(np.rint(radius), self.lower) if is_count else radius
@@ -106,13 +105,13 @@ class Ladder(Rungs):
             ceiling = radius if reached < radius else ceiling
             tried.append((radius, radius / reached))
             radius = min(0.995 * _crossing(tried, 1.9), self._top())
-            if time.perf_counter() + self.took > until or radius < 1.01 * (self.lower - is_count):
+            if clock() + self.took > until or radius < 1.01 * (self.lower - is_count):
                 return
 
     def _probe(self, at_row: float, effort: int) -> None:
         """Find about where bounds with no search give out."""
         near, far, tried = self.lower, self._top(), []
-        until = time.perf_counter() + 0.4 * self._left()
+        until = clock() + 0.4 * self._left()
         # A large network may have time for only one bound, which had better hold.
         is_large = len(self.search.z) > _MANY_NEURONS // 4
         radius = far / (32 if effort == INTERVALS else 8 if is_large else 2)
@@ -124,7 +123,7 @@ class Ladder(Rungs):
             outcome = self._try(radius, effort, self._left() * (0.5 if self.lower else 1))
             near, far = (self.lower, far) if outcome == PROVEN else (near, radius)
             # Intervals are cheap enough to go on with until there is some bound.
-            late = time.perf_counter() + self.took > (
+            late = clock() + self.took > (
                 until if self.lower and (outcome != PROVEN or not effort) else self.deadline
             )
             if near > 0.9 * far or (late and (self.lower or effort != INTERVALS)):

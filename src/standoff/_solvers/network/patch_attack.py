@@ -4,11 +4,11 @@ For a side, the gradients of the rival classes rank the places. The best few get
 steps with momentum, and the best of those get more. The side is then found by bisection.
 """
 
-import time
 from collections.abc import Callable
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._solvers.network.attack import Rivalry
 
 _Trial = tuple[int, int, int, np.ndarray]  # a rival, a top, a left and a content
@@ -21,14 +21,14 @@ def attack_with_patches(rivalry: Rivalry, seconds: float, halted: Callable[[], b
     image = rivalry.task.rules.image
     assert image is not None
     for row in range(len(rivalry.upper)):
-        deadline = time.perf_counter() + seconds
+        deadline = clock() + seconds
         patches, longest = _Patches(rivalry, row, seconds), max(image.height, image.width)
         failed, side = 0, min(int(rivalry.task.budget or max(2, longest // 7)), longest)
         while failed < side <= longest and not halted():
             patches.try_side(side)
             upper = rivalry.upper[row]
             failed = failed if upper <= side else side
-            if not rivalry.unbroken()[row] or (time.perf_counter() > deadline and upper < np.inf):
+            if not rivalry.unbroken()[row] or (clock() > deadline and upper < np.inf):
                 break
             side = (
                 int(failed + upper) // 2 if upper < np.inf else min(longest, side + 1 + side // 2)

@@ -1,10 +1,9 @@
 """One row's bracket, and the single proofs that raise its lower end."""
 
-import time
-
 import numpy as np
 
 from standoff._core.certificates import NO_PROOF, Proof
+from standoff._core.clock import clock
 from standoff._core.task import Stop, Task
 from standoff._forms.network.envelope import BY_ROOFS
 from standoff._forms.network.goals import Goals
@@ -33,7 +32,7 @@ class Rungs:
     ) -> None:
         self.reach = reach
         self.search, self.goals, self.task, self.margin = search, goals, task, margin
-        self.deadline, self.stop = time.perf_counter() + float(seconds), Stop.FINISHED
+        self.deadline, self.stop = clock() + float(seconds), Stop.FINISHED
         self.lower = 1.0 if task.norm in ("l0", "patch") else 0.0
         self.proof: Proof | None = NO_PROOF
         self.upper, self.witness = np.inf, task.rows[row]
@@ -62,23 +61,23 @@ class Rungs:
     def _try_roofs(self, radius: float) -> float:
         """Return how far the roofs for this radius reach."""
         assert self.reach is not None
-        started, counts = time.perf_counter(), self.task.norm == "l0"
+        started, counts = clock(), self.task.norm == "l0"
         reached = self.reach.radius(self.goals, radius, self._left())
-        self.took = time.perf_counter() - started
+        self.took = clock() - started
         lower = min(radius, reached * _REPEATABLE)
         if (lower := np.floor(lower) + 1 if counts else lower) > self.lower:
             self.lower, self.proof = lower, (np.array([BY_ROOFS], np.int32), np.array([radius]))
         return reached
 
     def _decide(self, radius: float, effort: int, seconds: float) -> tuple[int, Proof | None]:
-        s, started = self.search, time.perf_counter()
+        s, started = self.search, clock()
         counts = self.task.norm in ("l0", "patch")
         by_planes = self.by_planes if effort >= BRANCHING else self.has_pools
         gap = 0.0 if counts or by_planes or self.task.budget else self.gap
         outcome, self.radius, self.value, nearest, steps, weights = decide(
             s, self.goals, float(radius), effort, by_planes, seconds, self.margin, gap
         )
-        self.took = time.perf_counter() - started
+        self.took = clock() - started
         if nearest < np.inf:
             size = self.task.rules.sizes(s.e.region.row[None], s.witness[None])[0]
             if size < self.upper:
@@ -101,7 +100,7 @@ class Rungs:
         return float(np.linalg.norm(reach, {"l2": 2, "l1": 1, "l0": 0}.get(rules.norm, np.inf)))
 
     def _left(self) -> float:
-        return self.deadline - time.perf_counter()
+        return self.deadline - clock()
 
     def _is_done(self) -> bool:
         budget = np.nan if self.task.budget is None else self.task.budget

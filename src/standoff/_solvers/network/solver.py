@@ -1,12 +1,12 @@
 """Brackets for a network: gradient attacks on the batch, then proofs row by row."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from standoff._core.certificates import ProofRoom
+from standoff._core.clock import clock
 from standoff._core.rules import Rules
 from standoff._core.task import UNKNOWN, Brackets, Stop, Task
 from standoff._core.workers import PerThread, Workers
@@ -38,7 +38,7 @@ class NetworkSolver:
         upper, margins = np.full(count, np.inf), np.zeros(count)
 
         def prove(row: int, share: float, screening: bool) -> None:
-            started, goals = time.perf_counter(), self.form.goals(task.labels[row], task.target)
+            started, goals = clock(), self.form.goals(task.labels[row], task.target)
             seconds = share * max(task.timeout - found.seconds[row], 0.3 * task.timeout)
             ladder = Ladder(*self._workspace(), goals, task, row, margins[row], seconds)
             ladder.upper = upper[row]
@@ -54,11 +54,11 @@ class NetworkSolver:
                 and task.norm not in ("l0", "patch")
             )
             found.stop[row] = Stop.SINGLE if single else ladder.stop
-            found.seconds[row] += time.perf_counter() - started
+            found.seconds[row] += clock() - started
             task.advance(not screening)
 
         def assail(form: Network, some: np.ndarray) -> None:
-            started, rivalry = time.perf_counter(), Rivalry(form, task.part(some))
+            started, rivalry = clock(), Rivalry(form, task.part(some))
             search: Callable[..., None] = attack_with_patches if task.norm == "patch" else attack
             search(rivalry, task.timeout * (0.4 if bounded else 0.9), lambda: self.workers.halt[0])
             upper[some], found.witness[some], margins[some] = (
@@ -66,7 +66,7 @@ class NetworkSolver:
                 rivalry.witness,
                 rivalry.needed,
             )
-            found.seconds[some] += (time.perf_counter() - started) / len(some)
+            found.seconds[some] += (clock() - started) / len(some)
 
         bounded = self.form.circuit is not None
         self._compile(task)

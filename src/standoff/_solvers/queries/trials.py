@@ -1,11 +1,11 @@
 """Putting changes to the model: the threat's rules, each row's allowance, and the best so far."""
 
-import time
 from dataclasses import dataclass, fields
 from typing import Protocol
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.task import UNKNOWN, Task
 
 
@@ -76,7 +76,7 @@ class Trials:
         plenty = oracle.left().max() >= 100 * (self.width + 10)
         self.ways = 3 if plenty and self.width <= 32 else 1
         rules.sizes(task.rows[:1], self.best[:1])  # compiles, before the clock starts
-        self._scaled, self._started = bool((rules.scale != 1).any()), time.perf_counter()
+        self._scaled, self._started = bool((rules.scale != 1).any()), clock()
         # No change is smaller than one whole step, or than one column.
         steps = np.where(rules.grouped, 1.0, self.unit)[rules.movable]
         least = 1.0 if task.norm == "l0" else steps.min(initial=np.inf) * (1 + 1e-12)
@@ -84,7 +84,7 @@ class Trials:
 
     def time_used(self) -> float:
         """Return the share of the time that is gone."""
-        used = time.perf_counter() - self._started - self.oracle.free_seconds
+        used = clock() - self._started - self.oracle.free_seconds
         return used / max(self.task.timeout * self.count, 1e-300)
 
     def open_rows(self) -> np.ndarray:

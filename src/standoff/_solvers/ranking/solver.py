@@ -1,12 +1,12 @@
 """Sharing the inputs out among threads, in blocks that suit the matrix products."""
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from standoff._core.certificates import ProofRoom
+from standoff._core.clock import clock
 from standoff._core.rules import Rules
 from standoff._core.task import Brackets, Stop, Task, is_flip
 from standoff._core.threat import NORM_ORDERS
@@ -119,7 +119,7 @@ class _Run:
         solver = self.solver
         screen = self.solver.screen
         found = self.found
-        started = time.perf_counter()
+        started = clock()
         boxes, centred = self.boxes.part(rows), self.centred[rows]
         count, scaled = len(centred), centred / screen.input_unit
         rough = products(scaled.astype(np.float32), screen.rows, room)
@@ -151,7 +151,7 @@ class _Run:
             seconds=found.seconds[rows],
             proof_ends=np.empty((count, 2), np.int64),
         )
-        found.seconds[rows] += (time.perf_counter() - started) / count
+        found.seconds[rows] += (clock() - started) / count
         # The proofs of cases are counted once they are put together.
         store, done = ProofRoom() if self.task.rules.discrete else solver.room, 0
         while done < count and not search.halt[0]:

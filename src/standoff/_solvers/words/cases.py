@@ -1,12 +1,12 @@
 """Whether k words can cross one wall: branch and bound on `knapsack.relax`."""
 
 import math
-import time
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._forms.bag import Leeway, Tally
 from standoff._forms.word_scores import CUT, LEAF, Wall
 from standoff._solvers.words.knapsack import CHANGE, HIGH, LOW, PLACE, relax
@@ -85,7 +85,7 @@ class Cases:
         weights: list[float] = []
         waiting, self._best = [(self._given, *self.wall.first_range())], -math.inf
         while waiting:
-            if (effort := effort - 1) < 0 or time.perf_counter() > deadline:
+            if (effort := effort - 1) < 0 or clock() > deadline:
                 return Outcome(self._best)
             given, least, most = waiting.pop()
             verdict, detail = self._examine(words, given, least, most)

@@ -1,10 +1,10 @@
 """The search over k, for any test of whether k words are enough."""
 
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
+from standoff._core.clock import clock
 from standoff._core.wording import MOST_WORDS
 from standoff._solvers.words.cases import Outcome
 
@@ -27,7 +27,7 @@ class Narrowing:
             self._try(words, effort, deadline)
         # Where a k stays open, look above it for a solution, and then below it for a proof.
         for upwards in (True, False):
-            while time.perf_counter() < deadline and not self.decides(budget):
+            while clock() < deadline and not self.decides(budget):
                 below, above = self.refuted, min(self.enough, most + 1)
                 doubtful = [words for words in self._open if below < words < above]
                 if doubtful:

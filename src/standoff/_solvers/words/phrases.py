@@ -5,13 +5,13 @@ path at those rates bounds what is left of any branch. Such a bound has no certi
 """
 
 import math
-import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.task import Brackets, Task
 from standoff._core.wording import Span, edited
 from standoff._forms.bag import LOG, Leeway, Tally, read
@@ -119,7 +119,7 @@ class _Walk:
             self.wall.sums(everyone, counts, 1), self.wall.sums(everyone, counts, 0)
         )
         while self.wall.margin(gain, size) < 0 or not (self.path or self.margin >= 0):
-            if len(self.path) >= most or time.perf_counter() > deadline + GRACE:
+            if len(self.path) >= most or clock() > deadline + GRACE:
                 return None
             scale = max(size, self.wall.least_size)
             rates = rises[0] + first_tilt(self.wall, scale, scale, scale) * rises[1]
@@ -154,7 +154,7 @@ class _Walk:
             if self._descend(self.start, self.gain, self.size, words):
                 return Outcome(self._best, solution=list(self.path))
             complete &= self._effort >= 0
-            if time.perf_counter() > deadline:
+            if clock() > deadline:
                 return Outcome(math.nan)
         return Outcome(math.nan, proof=([], []) if complete else None)
 
@@ -199,7 +199,7 @@ class _Walk:
         if self._table[left, state] < need:
             return False
         for word, child in self._moves(state, self._arrivals, self._table[left - 1], need):
-            self._effort = self._effort - 1 if time.perf_counter() < self._deadline else -1
+            self._effort = self._effort - 1 if clock() < self._deadline else -1
             if self._effort < 0:
                 return False
             if self._descend(*self._push(word, child, gain, size), left - 1):

@@ -6,13 +6,13 @@ that good words serve every message. So the rows with one label first rank the w
 """
 
 import re
-import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from standoff._core.clock import clock
 from standoff._core.task import Brackets, Stop, Task
 from standoff._core.texts import objects
 from standoff._core.wording import Tokeniser, edited
@@ -98,14 +98,14 @@ class _Driver:
         while answers:
             questions = {}
             for row, answer in answers.items():
-                started = time.perf_counter()
+                started = clock()
                 try:
                     question = plans[row].send(answer)
                     if self.attacks[row].left > 0 and self.seconds[row] <= self.timeout:
                         questions[row] = question
                 except StopIteration as end:
                     results[row] = end.value
-                self.seconds[row] += time.perf_counter() - started
+                self.seconds[row] += clock() - started
             answers = {}
             for scored in (False, True):
                 trials = {row: q.trials for row, q in questions.items() if q.scored == scored}
@@ -115,7 +115,7 @@ class _Driver:
     def _answers(self, trials: dict[int, list[Edits]], scored: bool) -> dict[int, Any]:
         ask: Any = self.oracle.leads if scored else self.oracle.flips
         answers: dict[int, list[Any]] = {row: [] for row in trials}
-        bodies, owners, size, started = [], [], 0, time.perf_counter()
+        bodies, owners, size, started = [], [], 0, clock()
         pairs = [(row, edits) for row in trials for edits in trials[row][: self.attacks[row].left]]
         for count, (row, edits) in enumerate(pairs, 1):
             bodies.append(_applied(self.attacks[row].body, edits))
@@ -125,10 +125,8 @@ class _Driver:
                 values, free = ask(objects(bodies)[:, None], np.array(owners))
                 for owner, value in zip(owners, values.tolist(), strict=True):
                     answers[owner].append(value)
-                np.add.at(
-                    self.seconds, owners, (time.perf_counter() - started - free) / len(owners)
-                )
-                bodies, owners, size, started = [], [], 0, time.perf_counter()
+                np.add.at(self.seconds, owners, (clock() - started - free) / len(owners))
+                bodies, owners, size, started = [], [], 0, clock()
         for row, values in answers.items():
             self.attacks[row].left -= len(values)
             values += [np.nan if scored else False] * (len(trials[row]) - len(values))

@@ -1,6 +1,5 @@
 """The fewest words that flip linear scores."""
 
-import time
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.certificates import Proof, ProofRoom
+from standoff._core.clock import clock
 from standoff._core.task import Brackets, Stop, Task, is_flip
 from standoff._core.wording import MOST_WORDS, WordRules
 from standoff._core.workers import Workers
@@ -53,7 +53,7 @@ class WordSolver:
         self._cases = lru_cache(max(4, (1 << 23) // form.bag.width))(self._new_cases)
 
     def solve(self, task: Task) -> Brackets:
-        started, found = time.perf_counter(), WordBrackets(**vars(task.no_brackets()))
+        started, found = clock(), WordBrackets(**vars(task.no_brackets()))
         found.witness, self.speller = task.rows.copy(), Speller(self.leeway, task.rows[:1000, 0])
         counts, lean = self.bag.count(read(task.rows), False), -2.0 if task.cautious else 1.0
         rest: list[int] = []
@@ -64,7 +64,7 @@ class WordSolver:
                 found.lower[rows] = np.inf
             else:
                 rest += self._repeat_best_word(task, counts, rows, bids, lean, found)
-        found.seconds += (time.perf_counter() - started) / len(task.rows)
+        found.seconds += (clock() - started) / len(task.rows)
         task.advance(len(task.rows) - len(rest))
         tallies = self.leeway.tallies(task.rows[rest], counts[rest]) if rest else ()
         for row, tally in zip(rest, tallies, strict=True):
@@ -137,7 +137,7 @@ class WordSolver:
             self._phrases = self._phrases or Phrases(self.leeway)
         for bid in bids:
             bid.cases.prepare()
-        started = time.perf_counter()
+        started = clock()
         deadline, plain = started + task.timeout, self._is_plain_contest(leads)
         exact = plain and not self.bag.has_grams
         for effort in _EFFORTS if exact else _EFFORTS[:1]:
@@ -163,8 +163,8 @@ class WordSolver:
             if self._phrases is not None and plain:
                 searches = [(bid.cases.wall, bid.search) for bid in bids]
                 self._phrases.close(task, row, tally, searches, self.speller, deadline, found)
-        found.seconds[row] += time.perf_counter() - started
-        if time.perf_counter() > deadline:
+        found.seconds[row] += clock() - started
+        if clock() > deadline:
             found.stop[row] = Stop.TIME
         elif MOST_WORDS < found.lower[row] < np.inf:
             found.stop[row] = Stop.WORDS
@@ -193,7 +193,7 @@ class WordSolver:
         """Shift a target's mixture towards the walls that its solution leaves uncrossed."""
         best = bid
         for turn in range(_MIXTURES):
-            if not bid.search.solution or time.perf_counter() > deadline:
+            if not bid.search.solution or clock() > deadline:
                 break
             scores = self._scores(tally, bid.search.solution)
             margins = np.array([scores[lead.above] - scores[lead.below] for lead in bid.leads])

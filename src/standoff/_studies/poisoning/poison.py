@@ -1,12 +1,12 @@
 """`poison`: a proven least number of added rows, and a search for rows that really flip."""
 
-import time
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from standoff._core.certificates import Certificates
+from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.labels import with_label
 from standoff._core.options import checked_allowance, checked_count
@@ -111,13 +111,13 @@ class _Search:
         self.refits, self.seconds = 0, 0.0
 
     def run(self, shapes: Shapes) -> None:
-        started, targets, row = time.perf_counter(), self.targets, self.row
+        started, targets, row = clock(), self.targets, self.row
         self.bound = targets.bound(row)
         if self.bound.rows == 0 and row not in targets.refusals:
             self.upper, self.witness_label = 0, targets.plain_labels[row]
         elif 0 < self.bound.rows <= self.most:
             self._try(shapes.of(row, self.bound))
-        self.seconds = time.perf_counter() - started
+        self.seconds = clock() - started
 
     def _try(self, shapes: Iterable[Shape]) -> None:
         """Step up from the bound with the first shape. Each later one must beat the best so far."""
