@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import re
 import sys
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -18,7 +19,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from standoff._core.late_linking import INNER_PIPELINE
+from standoff._core.late_linking import LateCompiler
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,7 +35,7 @@ _OPTIONS = {
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that only other compiled functions call."""
-    compiled = njit(function, no_cpython_wrapper=True, pipeline_class=INNER_PIPELINE, **_OPTIONS)
+    compiled = njit(function, no_cpython_wrapper=True, pipeline_class=LateCompiler, **_OPTIONS)
     # Numba would compile it again for each constant argument, and for a counter's first value.
     typed = compiled.get_call_template
     compiled.get_call_template = lambda given, named: typed([*map(types.unliteral, given)], named)
@@ -42,11 +43,25 @@ def kernel(function: _Function) -> _Function:
 
 
 def entry(function: _Function) -> _Function:
-    """Compile a function that Python calls, and keep the machine code on disk."""
+    """Compile a function that Python calls, and keep the machine code on disk where it can."""
     # Numba notices a change to this function's own file only, and names its cache after the
     # function. With the digest in that name, a change to any kernel that it calls is a miss too.
     function.__qualname__ += "_" + _digest_of_kernels(function.__module__)
-    return cast(_Function, njit(function, cache=True, **_OPTIONS))
+    compiled = njit(function, **_OPTIONS)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # Numba finds no folder that it may write to
+        _warn_of_no_cache()
+    return cast(_Function, compiled)
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    warnings.warn(
+        "Neither standoff's folder nor your home is writable, so every run compiles its solver "
+        "again, for up to a minute. To keep it, set NUMBA_CACHE_DIR to a writable folder.",
+        stacklevel=2,
+    )
 
 
 @cache

@@ -2,17 +2,14 @@
 
 Numba links each function's callees into it, then optimises and compiles the lot. A search that is
 ten calls deep has its innermost loops compiled dozens of times, which takes minutes. This pipeline
-hands each inner kernel up as plain LLVM code. It leans on Numba's internals, so any release that it
-has not been tried with gets the usual pipeline, which gives the same program more slowly.
+hands each inner kernel up as plain LLVM code. It leans on Numba's internals, so pyproject.toml allows
+only the releases that it has been tested with.
 """
 
 from typing import Any
 
-import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-
-_TRIED_WITH = [(0, 68)]
 
 
 class _Unfinished(JITCodeLibrary):
@@ -53,11 +50,8 @@ def _callees_first(library: Any, order: dict[Any, None]) -> dict[Any, None]:
     return order
 
 
-class _LateCompiler(Compiler):
+class LateCompiler(Compiler):
     def define_pipelines(self) -> Any:
         name = self.state.func_id.func_qualname
         self.state.library = _Unfinished(self.state.targetctx.codegen(), name)
         return super().define_pipelines()
-
-
-INNER_PIPELINE = _LateCompiler if numba.version_info.short in _TRIED_WITH else Compiler
