@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -98,6 +99,39 @@ def test_check_passes_a_true_result_and_fails_a_false_one():
         assert failed.stderr.startswith("Check failed: ")
 
 
+def test_check_says_how_many_rows_are_proven():
+    run(f"{MEASURE} -o run")
+    assert "for 3 of 4 rows; 1 has no certificate." in run("check run model.skops").stdout
+    result = standoff.load("run")
+    standoff.save(replace(result, _origin=replace(result._origin, waiting=np.array([0, 3]))), "run")
+    assert "for 3 of 4 rows; 1 was not reached." in run("check run model.skops").stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "code", "message"),
+    [
+        (TEST, "--label side", 0, "about the rows and labels of mine.csv"),
+        (TEST.replace(",", ";").replace("3;", "3.0;"), "--label 3", 0, "rows and labels"),
+        (TEST, "", 0, "Its labels were not compared"),
+        (TEST.replace("3,1", "3,2"), "--label side", 1, "values differ in 1 row, such as row 1"),
+        (TEST.replace("\n,0", "\n0,0"), "--label side", 1, "such as row 3"),
+        (TEST.replace("0,right", "0,left"), "--label side", 1, "true labels differ in 1 row"),
+        (TEST + "2,0,left\n", "--label side", 1, "it has 4 rows of 2 columns, and the file 5"),
+    ],
+)
+def test_check_shows_whether_a_result_is_about_a_file(content, label, code, message):
+    run(f"{MEASURE} -o run")
+    Path("mine.csv").write_text(content)
+    done = run(f"check run model.skops mine.csv {label}")
+    assert (done.exit_code, message in done.output) == (code, True)
+
+
+def test_a_result_with_no_labels_is_not_about_labelled_rows():
+    run("measure model.skops test.csv --output run.standoff")
+    done = run("check run.standoff model.skops test.csv --label side")
+    assert (done.exit_code, "measured without true labels" in done.stderr) == (1, True)
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_fit_and_measure_count_libsvm_columns_alike(first):
     Path("train").write_text(f"1 {first}:0 {first + 2}:0\n2 {first + 1}:4\n")
@@ -126,6 +160,14 @@ def test_fit_and_measure_count_libsvm_columns_alike(first):
         (f"{MEASURE} --bounds 1 0", "allows no value"),
         (f"{MEASURE} --budget -1", "budget must be"),
         (f"{MEASURE} --target middle", "'middle'"),
+        (f"{MEASURE} --missing 0", "--missing is for XGBoost's own file"),
+        (f"{MEASURE} --output logits", "To save the result, give -o"),
+        (f"{MEASURE} --trust-pickle", "Drop --trust-pickle"),
+        (f"{MEASURE} --sheet 1", "--sheet is for a workbook"),
+        (f"{MEASURE} --first-index 1", "--first-index is for LIBSVM"),
+        ("fit knn train.csv --label side --sheet 1 -o m", "--sheet is for a workbook"),
+        ("harden model.skops train.csv --budget 1 --test-labels y", "needs --test"),
+        ("check run model.skops --label side", "--label needs DATA or --train"),
         ("check model.skops model.skops", "not a standoff result"),
     ],
 )

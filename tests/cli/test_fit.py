@@ -70,7 +70,8 @@ def test_every_kind_is_measured_without_a_header(kind, table):
     fit(kind)
     done = run("measure model test.csv --label -1 --json")
     rows = json.loads(done.stdout)["rows"]
-    assert ([row["label"] for row in rows], done.stderr) == (["pea", "leaf"], "")
+    assert [row["label"] for row in rows] == ["pea", "leaf"]
+    assert done.stderr == "test.csv: Skipped 1 line above the table.\n"
     assert "fault" not in [row["status"] for row in rows]
 
 

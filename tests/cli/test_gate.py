@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import standoff
 from standoff._cli import main
+from standoff._files import table_writers
 
 # The classes meet at x = 2. At a budget of 0.5: two safe rows, then a broken one, a misclassified
 # one, and a fault.
@@ -15,8 +16,8 @@ TEST = "x,z,side\n0,0,left\n3,1,right\n1.75,0,left\n0,0,right\n,0,left\n"
 MEASURE = "measure model.skops test.csv --label side"
 
 
-def run(options):
-    return CliRunner().invoke(main, f"{MEASURE} {options}", catch_exceptions=False)
+def run(options, command=MEASURE):
+    return CliRunner().invoke(main, f"{command} {options}", catch_exceptions=False)
 
 
 @pytest.fixture(autouse=True)
@@ -40,23 +41,25 @@ def test_only_proven_rows_count_and_every_row_is_in_the_denominator(share, code,
 def test_a_failed_gate_still_gives_the_rows_and_the_file():
     done = run("--budget 0.5 --min-safe 0.9 --json -o run")
     gate = {"passed": False, "min_safe": 0.9, "strict": False, "safe": 2, "rows": 5}
+    gate |= {"labelled": True, "at_target": 0, "unread": 0, "uncertified": 0}
     assert (done.exit_code, json.loads(done.stdout)["gate"]) == (1, gate)
     assert len(standoff.load("run")) == 5
 
 
-def test_strict_counts_only_what_is_proved_again():
+def test_certificates_are_checked_and_strict_counts_only_those():
     assert run("--budget 0.5 -o run").exit_code == 0
     result = standoff.load("run")
     evidence, lower = result.evidence.copy(), result.lower.copy()
     evidence[0] = "solver"
     standoff.save(replace(result, evidence=evidence), "run")
-    assert run("--budget 0.5 --min-safe 0.4 -o run").exit_code == 0
+    lenient = run("--budget 0.5 --min-safe 0.4 -o run")
+    assert (lenient.exit_code, "no certificate to check" in lenient.stdout) == (0, True)
     assert run("--budget 0.5 --min-safe 0.4 -o run --strict").exit_code == 1
     lower[2], upper = 0.6, result.upper.copy()
     upper[2] = float("inf")
     standoff.save(replace(result, lower=lower, upper=upper), "run")
-    forged = run("--budget 0.5 --min-safe 0.6 -o run --strict")
-    assert forged.exit_code == 1
+    forged = run("--budget 0.5 --min-safe 0.6 -o run --report page.html")
+    assert (forged.exit_code, forged.stdout, Path("page.html").exists()) == (1, "", False)
     assert "Row 2 fails: its certificate does not prove" in forged.stderr
 
 
@@ -65,6 +68,8 @@ def test_strict_counts_only_what_is_proved_again():
     [
         ("--min-safe 0.9", "Add --budget"),
         ("--budget 1 --strict", "Add --budget and --min-safe"),
+        ("--budget 1 --no-label", "--no-label is for the gate"),
+        ("--budget 1 --min-safe 0.9 --no-label", "Drop --no-label"),
         *(
             (f"--budget 1 --min-safe {s}", "from 0 to 1")
             for s in ("95", "nan", "-1", "0,9", "101%")
@@ -97,3 +102,55 @@ def test_an_output_that_would_go_wrong_is_refused_first(options, advice):
     done = run(options)
     assert (done.exit_code, done.stdout) == (2, "")
     assert advice in done.stderr
+
+
+def test_the_gate_needs_labels_or_to_be_told_that_there_are_none():
+    unlabelled = "measure model.skops test.csv --budget 0.5 --min-safe 0.6"
+    refused = run("", unlabelled)
+    assert (refused.exit_code, refused.stdout, "or --no-label" in refused.stderr) == (2, "", True)
+    done = run("--no-label", unlabelled)
+    assert (done.exit_code, "With no true labels" in done.stdout) == (0, True)
+
+
+def test_rows_at_the_target_are_left_out_unless_misclassified_or_faults():
+    Path("test.csv").write_text(TEST + "0,9,left\n" + "1,0,left\n" * 20)
+    done = run("--target left --bounds -5 5 --budget 0.5 --min-safe 0.5")
+    assert (done.exit_code, "Gate failed: 1 of 4 rows" in done.stdout) == (1, True)
+    assert "have the target label already: 22 rows" in done.stdout
+    assert "22 safe only since they have the target" in done.stdout
+
+
+def test_a_gate_with_no_row_left_fails():
+    Path("test.csv").write_text("x,z,side\n0,0,left\n")
+    done = run("--target left --budget 0.5 --min-safe 0")
+    assert (done.exit_code, "no row is left" in done.stdout) == (1, True)
+
+
+def test_empty_rows_change_no_verdict_unless_they_may_be_blank_cells():
+    Path("test.csv").write_text(TEST.replace("\n", "\n,,\n"))
+    done = run("--budget 0.5 --min-safe 0.4")
+    assert (done.exit_code, done.stderr) == (0, "test.csv: Skipped 6 empty rows.\n")
+    Path("train.csv").write_text("x,side\n0,left\n4,right\n")
+    run("--label side -o model.skops", "fit knn train.csv")
+    Path("test.csv").write_text("x\n0\n\n4\n")
+    done = run("--no-label --budget 0.5 --min-safe 1", "measure model.skops test.csv")
+    assert (done.exit_code, "2 of 3 rows" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(("limit", "needed"), [("_EXCEL_ROWS", 6), ("_EXCEL_COLUMNS", 13)])
+def test_an_export_that_excel_cannot_hold_is_refused_before_the_work(limit, needed, monkeypatch):
+    monkeypatch.setattr(table_writers, limit, needed - 1)
+    done = run("--export rows.xlsx -o run")
+    assert (done.exit_code, done.stdout, Path("run").exists()) == (2, "", False)
+    assert "Excel allows" in done.stderr
+    monkeypatch.setattr(table_writers, limit, needed)
+    assert run("--export rows.xlsx").exit_code == 0
+
+
+def test_the_verdict_is_printed_though_a_file_cannot_be_written(monkeypatch):
+    def full(*_, **__):
+        raise standoff.StandoffError("The disk is full.")
+
+    monkeypatch.setattr(standoff, "report", full)
+    done = run("--budget 0.5 --min-safe 0.4 --report page.html")
+    assert (done.exit_code, "Gate passed" in done.stdout) == (2, True)

@@ -5,14 +5,20 @@ import re
 import sys
 from pathlib import Path
 
+import lightgbm
 import numpy as np
 import pytest
 import skops.io
+import xgboost
 from click.testing import CliRunner
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 import standoff
 from standoff._cli import main
+from standoff._files.data import read_data
 from tests.oracles import tables
 from tests.oracles.trees import fitted, unfitted
 
@@ -111,3 +117,62 @@ def test_a_missing_library_names_its_extra(path, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     for file in (path, "model.skops"):
         assert f'".[{library}]"' in run(f"measure {file} test.csv --label y").stderr
+
+
+@pytest.mark.parametrize("path", ["own.json", "raw.ubj", "raw.skops"])
+def test_xgboosts_own_file_needs_its_missing_value_for_a_gate(path):
+    rows = np.arange(60.0)[:, None] % 6
+    model = xgboost.XGBClassifier(missing=0, n_estimators=5, n_jobs=1).fit(rows, rows[:, 0] == 0)
+    if path == "raw.skops":
+        skops.io.dump(model.get_booster(), path)
+    else:
+        (model.get_booster() if "raw" in path else model).save_model(path)
+    Path("rows.csv").write_text("1,0\n2,0\n3,0\n")
+    command, gate = f"measure {path} rows.csv --label 2", "--budget 5 --min-safe 90%"
+    assert "so NaN is assumed" in run(command).stderr
+    refused = run(f"{command} {gate}")
+    assert (refused.exit_code, "Give it as --missing" in refused.stderr) == (2, True)
+    assert run(f"{command} {gate} --missing nan").exit_code == 0
+    assert "Gate failed: 0 of 3" in run(f"{command} {gate} --missing 0").stdout
+    run(f"{command} --missing 0 -o run")
+    assert standoff.load("run").upper == pytest.approx([1, 2, 3])
+    assert [run(f"check run {path} {flag}").exit_code for flag in ("--missing 0", "")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "wrapped",
+    [
+        lambda model: model,
+        lambda model: make_pipeline(MaxAbsScaler(), model),
+        lambda model: GridSearchCV(model, {"max_depth": [2]}, cv=2),
+    ],
+)
+def test_an_entry_that_a_libsvm_file_lacks_is_missing_for_xgboost(wrapped):
+    rows = np.random.default_rng(0).integers(0, 2, (60, 3)) * 1.0
+    dump_svmlight_file(rows, rows[:, 0], "rows.svm")
+    model = wrapped(xgboost.XGBClassifier(n_estimators=5, n_jobs=1))
+    skops.io.dump(model.fit(*load_svmlight_file("rows.svm")), "model")
+    done = run("measure model rows.svm --norm l0 --bounds 0 1 --budget 1 --min-safe 40% -o run")
+    result = standoff.load("run")
+    assert (done.exit_code, "0 of 60 rows" in done.stdout) == (1, True)
+    assert (result.label == result.y).all()
+    assert run("check run model rows.svm").exit_code == 0
+
+
+def test_a_step_that_takes_only_dense_rows_is_given_them():
+    rows = np.random.default_rng(0).integers(0, 2, (60, 3)) * 1.0
+    dump_svmlight_file(rows, rows[:, 0], "rows.svm")
+    model = make_pipeline(StandardScaler(), xgboost.XGBClassifier(n_estimators=5, n_jobs=1))
+    assert np.array_equal(read_data("rows.svm", model=model.fit(rows, rows[:, 0])).X, rows)
+
+
+def test_lightgbm_keeps_the_indices_of_a_libsvm_file():
+    rows = np.random.default_rng(0).normal(size=(100, 3))
+    dump_svmlight_file(rows, rows[:, 0] > 0, "rows.svm", zero_based=False)
+    settings = {"objective": "binary", "verbose": -1, "num_threads": 1}
+    booster = lightgbm.train(settings, lightgbm.Dataset("rows.svm", params=settings), 5)
+    booster.save_model("model.txt")
+    refused = run("measure model.txt rows.svm")
+    assert (refused.exit_code, "--first-index 0" in refused.stderr) == (2, True)
+    run("measure model.txt rows.svm --first-index 0 -o run")
+    assert np.array_equal(standoff.load("run").label, booster.predict("rows.svm") > 0.5)

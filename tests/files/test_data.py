@@ -186,8 +186,9 @@ def test_libsvm_counts_from_zero_or_one(content, first_index, file):
 
 def test_a_narrow_libsvm_file_is_counted_as_the_model_was(file):
     model = SimpleNamespace(n_features_in_=3)
-    with pytest.warns(UserWarning, match="neither index 0 nor index 3"):
-        assert read_data(file("1 1:5\n"), model=model).X.tolist() == [[5, 0, 0]]
+    with pytest.raises(StandoffError, match=r"neither index 0 nor index 3.*--first-index"):
+        read_data(file("1 1:5\n"), model=model)
+    assert read_data(file("1 1:5\n"), model=model, first_index=1).X.tolist() == [[5, 0, 0]]
     model.libsvm_first_index_ = 0
     assert read_data(file("1 1:5\n"), model=model).X.tolist() == [[0, 5, 0]]
     with pytest.raises(StandoffError, match="from 1 to 3, but the model's columns are 0 to 2"):
@@ -251,3 +252,52 @@ def test_limits_of_size(file, tmp_path, monkeypatch):
     for path in (file(gzip.compress(b"1\n" * 10_000)), tmp_path / "zeros.npz"):
         with pytest.raises(StandoffError, match="unpacks to more than"):
             read_data(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "said"),
+    [
+        (CLEAN, "kind", []),
+        (CLEAN.replace("\n", "\n,,\n\n"), "kind", ["8 empty rows"]),
+        ("Pets\nBy Ann,,\n" + CLEAN, "kind", ["2 lines above the table"]),
+        ("Pets,,\n" + BODY + "\n", "3", ["1 empty row", "1 line above the table"]),
+        ("# a note\n1 1:2\n\n1 1:3\n2 1:4\n", None, ["2 empty or comment lines"]),
+    ],
+)
+def test_what_is_skipped_is_said(content, label, said, file):
+    data = read_data(file(content), label=label)
+    assert (len(data.X), sorted(data.account.skipped), data.account.unread) == (3, said, 0)
+
+
+@pytest.mark.parametrize("first", [",,,Oslo,yes", ",,,Rome,yes", "NA,NA,NA,Bern,yes", ",,,,yes"])
+def test_a_first_row_of_blanks_is_no_title_or_header(first, file):
+    model = SimpleNamespace(classes_=np.array(["no", "yes"]))
+    content = f"{first}\n" + "1,2,3,Oslo,no\n" * 8
+    data = read_data(file(content), label="-1", text=["4"], model=model)
+    assert (len(data.X), data.y[0], data.account.skipped) == (9, "yes", {})
+
+
+def test_in_one_column_an_empty_line_may_be_a_blank_cell(file):
+    data = read_data(file("a\n1\n\n\n2\n\n"))
+    assert (data.X["a"].tolist(), data.account.unread) == ([1, 2], 2)
+    column = pd.DataFrame({"a": [np.nan, 1, np.nan]})
+    data = read_data(file(column.to_csv(index=False)))
+    assert (data.X.equals(column), data.account.unread) == (True, 0)
+
+
+def test_a_label_is_not_taken_for_the_header_of_its_file(file):
+    model = SimpleNamespace(classes_=np.arange(2))
+    with pytest.raises(StandoffError, match="3 labels for 2 rows"):
+        read_data(file("5,6\n,\n7,8\n"), labels=file("1\n0\n0\n", "y"), model=model)
+
+
+def test_other_arrays_are_named(tmp_path):
+    np.savez(tmp_path / "data.npz", X=ROWS, X_more=ROWS)
+    assert list(read_data(tmp_path / "data.npz").account.skipped) == ["1 other array ('X_more')"]
+
+
+def test_too_many_cells_are_refused_before_any_is_parsed(file, monkeypatch):
+    monkeypatch.setattr(reading, "MOST_CELLS", 1000)
+    with pytest.raises(StandoffError, match="more than 1,000 numbers"):
+        read_data(file("a,b\n" + "0,0\n" * 200 + "0\n" + "0,0\n" * 300))
+    assert len(read_data(file("a,b\n" + "0,0\n" * 500)).X) == 500

@@ -92,10 +92,27 @@ def test_what_is_lost_is_said():
     put("a.png", np.dstack([0 * GREY, GREY]))
     with pytest.warns(UserWarning, match="laid over white"):
         assert_array_equal(read().X[0], 255 - GREY.ravel())
-    put("a.png")
-    Path("pics/b.heic").touch()
-    with pytest.warns(UserWarning, match="left out: 'b.heic'"):
-        assert len(read().X) == 1
+
+
+def test_a_file_that_may_be_an_image_is_counted_as_unread():
+    put("a.png"), put(".hidden.png")
+    for name in ("b.heic", "README.txt", ".DS_Store", "._a.png"):
+        Path("pics", name).touch()
+    np.save("pics/y.npy", [1])
+    data = read(labels="pics/y.npy")
+    assert (len(data.X), data.account.unread) == (1, 2)
+    assert next(iter(data.account.skipped)).startswith("5 other files ('.hidden.png', 'b.heic'")
+
+
+def test_the_gate_needs_the_range_of_a_pixel_and_counts_unread_files():
+    put("dark/a.png", 0 * GREY), put("light/a.png", 0 * GREY + 255)
+    CliRunner().invoke(main, "fit knn pics --pixels 0 1 -o m")
+    gate = "measure m pics --budget 0.1 --min-safe 1"
+    refused = CliRunner().invoke(main, gate)
+    assert (refused.exit_code, "Give --pixels" in refused.stderr) == (2, True)
+    assert CliRunner().invoke(main, f"{gate} --pixels 0 1").exit_code == 0
+    Path("pics/dark/b.avif").touch()
+    assert "Gate failed: 2 of 3" in CliRunner().invoke(main, f"{gate} --pixels 0 1").stdout
 
 
 def test_folders_are_labels():

@@ -137,7 +137,7 @@ def test_every_spelling_gives_the_same_brackets(name, fitted):
     path, result = fitted
     rows, warned = measured(f"{path.as_posix()} {saved(SPELLINGS[name])} --label risk")
     assert_array_equal(rows[["lower", "upper"]].T, [result.lower, result.upper])
-    assert not warned
+    assert "Warning" not in warned
     packed = saved(gzip.compress(Path("data").read_bytes()))
     data = read_data(packed, label="risk", model=load_model(path))
     assert data.X.assign(risk=data.y).to_numpy().tolist() == BODY
@@ -270,3 +270,12 @@ def test_another_encoding_is_named_and_never_guessed():
         with pytest.raises(StandoffError, match="--encoding"):
             read_data(saved(CSV.encode(encoding)))
         assert read_data("data", encoding=encoding).X.to_numpy().tolist() == BODY
+
+
+def test_no_sheet_is_left_out_unsaid():
+    account = read_data(saved(SPELLINGS["xlsx, dressed"]), label="risk", text=["town"]).account
+    said = ["2 other sheets ('Notes', 'Lookup')", "1 empty row", "1 line above the table"]
+    assert list(account.skipped) == said
+    saved(xlsx(Data=[HEADER, *BODY], More=[HEADER, *BODY], hidden=["More"]))
+    with pytest.raises(StandoffError, match=r"'Data', 'More'. Choose one"):
+        read_data("data", label="risk")

@@ -1,6 +1,7 @@
 """`standoff fit spam`, and texts as data."""
 
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from click.testing import CliRunner
 
 from standoff import StandoffError
 from standoff._cli import main, spam
-from standoff._files.mail import read_mail
 from standoff._files.models import load_model
 from standoff._files.texts import read_texts
 
@@ -67,9 +67,9 @@ def test_a_table_is_measured_and_checked_under_a_threat_file():
 
 
 def test_folders_and_mbox_files_give_the_same_filter(monkeypatch):
-    assert read_mail("mail/spam") == read_mail("spam.mbox")
+    assert read_texts("mail/spam").X == read_texts("spam.mbox").X
     Path("old.mbox").write_bytes(Path("spam.mbox").read_bytes().replace(b"\n", b"\r"))
-    assert len(read_mail("old.mbox")) == 30
+    assert len(read_texts("old.mbox").X) == 30
     from_folders = run("fit spam mail -o model")
     monkeypatch.setattr(spam, "_MOST_PLAIN_WORDS", 5)
     assert run("fit spam --spam spam.mbox --ham ham.mbox -o model") == from_folders
@@ -134,3 +134,58 @@ def test_another_encoding_is_pointed_out():
     Path("table").write_text(FRAME.to_csv(index=False), "utf-16")
     with pytest.raises(StandoffError, match="--encoding utf-16"):
         read_texts("table", label="kind")
+
+
+def test_a_file_with_no_mail_header_is_read_and_counts_in_the_gate():
+    run("fit spam sms.csv --label label -o model")
+    Path("box").mkdir()
+    Path("box/ham.txt").write_text("Subject: lunch\n\n" + "lunch " * 30)
+    Path("box/spam0.txt").write_text("Subject: free\n\n" + "free " * 30)
+    for k in (1, 2, 3):
+        Path(f"box/spam{k}.txt").write_text("Dear friend,\nfree\n")
+    done = CliRunner().invoke(main, "measure model box --budget 3 --min-safe 90%")
+    assert (done.exit_code, "2 of 5 rows are proven safe" in done.stdout) == (1, True)
+    assert "3 files with no mail header ('spam1.txt'" in done.stderr
+
+
+def test_only_what_is_not_mail_is_left_out_of_a_folder():
+    for name in (".Junk/cur/1", "spam/courier-fee.eml", "../elsewhere/1"):
+        Path("mail", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("mail", name).write_text("Subject: free\n\nprize\n")
+    Path("mail/spam/more").symlink_to(Path("elsewhere").resolve())
+    Path("mail/spam/loop").symlink_to(Path("mail").resolve())
+    for name in ("ham/cmds", ".DS_Store"):
+        Path("mail", name).write_text("mv a b")
+    data = read_texts("mail")
+    assert (len(data.X), (data.y == "spam").sum()) == (93, 33)
+    assert list(data.account.skipped) == ["2 other files ('.DS_Store', 'ham/cmds')"]
+    Path("mail/spam/lost").symlink_to("nowhere")
+    with pytest.raises(StandoffError, match=r"Cannot read spam.lost"):
+        read_texts("mail")
+
+
+def test_an_archive_is_not_taken_for_one_message():
+    with tarfile.open("mail/spam/more.tar.gz", "w:gz") as archive:
+        archive.add("spam.mbox")
+    with pytest.raises(StandoffError, match="tar archive"):
+        read_texts("mail")
+    Path("mail/spam/more.tar.gz").write_bytes(b"PK\x03\x04\0\0")
+    with pytest.raises(StandoffError, match="Unpack it"):
+        read_texts("mail")
+
+
+def test_an_mbox_with_no_dates_is_still_split():
+    Path("box").write_text("From a@example.org\nSubject: Hi\n\nFrom me to you\nall\n\n" * 3)
+    assert len(read_texts("box").X) == 3
+
+
+def test_a_header_that_is_only_guessed_may_be_a_text():
+    Path("table").write_text(",Free prize\n" + "ham,Lunch at one\nspam,Free cash\n" * 3)
+    with pytest.warns(UserWarning, match="is read as a header"):
+        assert read_texts("table", label="1").account.unread == 1
+    Path("table").write_text("Inbox\n" + FRAME.to_csv(index=False) + "\n,\n")
+    account = read_texts("table", label="kind").account
+    assert (list(account.skipped), account.unread) == (
+        ["2 empty rows", "1 line above the table"],
+        0,
+    )

@@ -5,15 +5,19 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.black_box import open_model, program_options
+from standoff._cli.models import open_model, program_options
 from standoff._cli.terminal import check_line, show
+from standoff._core.errors import StandoffError
 
 
 @click.command()
 @click.argument("run")
 @click.argument("model_path", metavar="MODEL")
-@click.option("--strict", is_flag=True, help="Fail if any bound has no certificate.")
-@options.trust_option
+@click.argument("data_path", metavar="[DATA]", required=False)
+@click.option(
+    "--strict", is_flag=True, help="Fail unless every row has a bound with a certificate."
+)
+@options.loading_options
 @program_options
 @click.option("--train", metavar="FILE", help="For a result of poison: the training rows.")
 @options.reading_options
@@ -21,8 +25,9 @@ from standoff._cli.terminal import check_line, show
 def check(
     run: str,
     model_path: str,
+    data_path: str | None,
     strict: bool,
-    trust_pickle: bool,
+    loading: dict[str, Any],
     program: dict[str, Any],
     train: str | None,
     reading: dict[str, Any],
@@ -31,11 +36,32 @@ def check(
     """Prove a saved result again, without the solver.
 
     RUN is a file from `standoff measure -o`, and MODEL is the file or program that was measured.
-    Exits 1 if a claim does not hold for that model.
+    Exits 1 if a claim does not hold for that model or, given DATA, if the result is about other
+    rows or labels.
     """
     import standoff
+    from standoff._cli.inputs import Inputs
+    from standoff._cli.same_data import require_same_data
     from standoff._cli.study import Study
+    from standoff._core.poisoning import Poisoning
 
-    result, model = standoff.load(run), open_model(model_path, program, trust_pickle)
-    rows = None if train is None else Study(model, train, labels, reading).train
-    show(check_line(*standoff.check(result, model, strict=strict, train=rows)))
+    options.require("DATA or --train", data_path or train, labels=labels, **reading)
+    result, model = standoff.load(run), open_model(model_path, program, loading)
+    if train is not None and not isinstance(result, Poisoning):
+        raise StandoffError("--train is for a result of poison. Give the measured rows as DATA.")
+    inputs: Inputs | None = None
+    rows = data = None
+    if train is not None:
+        inputs = Study(model, train, labels, reading)
+        rows = inputs.train
+        if data_path is not None:
+            data = inputs.read(data_path, **({"label": None} if result.y is None else {}))
+    elif data_path is not None:
+        inputs = Inputs(model, data_path, labels, reading, norm=result.threat.norm)
+        data = inputs.data
+    if inputs is not None:
+        inputs.finish()
+    about = None if data is None else require_same_data(result, data, str(data_path), model)
+    show(check_line(result, standoff.check(result, model, strict=strict, train=rows).proved))
+    if about is not None:
+        show(about)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from standoff._cli import options
+from standoff._cli.models import open_file
 from standoff._cli.terminal import show, tell
 
 
@@ -29,7 +30,7 @@ def degrade(
     model_path: str,
     train_path: str,
     valid_path: str,
-    trust_pickle: bool,
+    loading: dict[str, Any],
     reading: dict[str, Any],
     labels: str | None,
     valid_labels: str | None,
@@ -49,15 +50,16 @@ def degrade(
     import standoff
     from standoff._cli.study import Study
     from standoff._files.export import export_rows
-    from standoff._files.models import load_model
     from standoff._files.writing import check_output
 
     check_output(output, model_path, train_path, valid_path, labels, valid_labels, threat_path)
-    study = Study(load_model(model_path, trust_pickle), train_path, labels, reading, threat_path)
+    study = Study(open_file(model_path, **loading), train_path, labels, reading, threat_path)
+    valid = study.labelled(valid_path, valid_labels, "--valid-labels")
+    study.finish()
     found = standoff.degrade(
         study.model,
         *study.train,
-        *study.labelled(valid_path, valid_labels, "--valid-labels"),
+        *valid,
         threat=study.threat(bounds=bounds, target=target),
         label=study.spelled(plant),
         **settings,

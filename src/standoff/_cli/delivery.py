@@ -16,6 +16,7 @@ from standoff._core.errors import StandoffError, plain
 
 if TYPE_CHECKING:
     from standoff._core.result import Result
+    from standoff._files.data import Data
 
 
 file_options = options.gathered(
@@ -53,6 +54,11 @@ class Outputs:
         check_output(self.report, *inputs)
         check_export(self.export, *inputs)
 
+    def check_room(self, data: "Data") -> None:
+        from standoff._files.export import check_room
+
+        check_room(self.export, data.X, data.y is not None)
+
     def write(self, result: "Result", budget: float | None, saved: bool = False) -> None:
         """Write them all. A run with a checkpoint has `saved` its result already."""
         if self.result is not None:
@@ -67,9 +73,22 @@ class Outputs:
             tell(f"Saved {self.export}")
 
 
-def print_result(
-    result: "Result", budget: float | None, as_json: bool, gate: Outcome | None = None
+def deliver(
+    result: "Result",
+    budget: float | None,
+    as_json: bool,
+    outputs: Outputs,
+    gate: Outcome | None = None,
+    saved: bool = False,
 ) -> None:
+    """Print first, so that a file that cannot be written does not cost the answer."""
+    try:
+        _print(result, budget, as_json, gate)
+    finally:  # The reader of the output may have left.
+        outputs.write(result, budget, saved)
+
+
+def _print(result: "Result", budget: float | None, as_json: bool, gate: Outcome | None) -> None:
     if as_json:
         click.echo(_json(result, budget, gate))
     else:

@@ -37,7 +37,7 @@ def demo() -> None:
     show(f"{result!r}\n")
     show("\n".join(verdict_line(result, budget) for budget in (0.25, 0.5)))
     show(f"\n{_example(result)}\n")
-    show(check_line(*standoff.check(result, model, strict=True)))
+    show(check_line(result, standoff.check(result, model, strict=True).proved))
 
 
 def _example(result: "Result") -> str:

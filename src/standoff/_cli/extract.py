@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.black_box import open_model, program_options
+from standoff._cli.models import open_model, program_options
 from standoff._cli.terminal import show, tell
+from standoff._core.errors import StandoffError
 
 _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
 
@@ -16,7 +17,7 @@ _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("seed_path", metavar="SEED")
-@options.trust_option
+@options.loading_options
 @options.reading_options
 @click.option(
     "--queries",
@@ -41,7 +42,7 @@ _STUDENTS = ("logistic", "tree", "forest", "network", "knn")
 def extract(
     model_path: str,
     seed_path: str,
-    trust_pickle: bool,
+    loading: dict[str, Any],
     reading: dict[str, Any],
     queries: int,
     student: str | None,
@@ -64,10 +65,13 @@ def extract(
     from standoff._files.writing import check_output
 
     check_output(output, model_path, seed_path)
-    model = open_model(model_path, program, trust_pickle)
+    model = open_model(model_path, program, loading)
+    if labels_only and not hasattr(model, "predict"):
+        raise StandoffError("--labels-only is for a model that has a predict of its own. Drop it.")
     inputs = Inputs(model, seed_path, None, reading, norm=norm)
+    inputs.finish()
     copy = standoff.extract(
-        _LabelsOnly(model) if labels_only and hasattr(model, "predict") else model,
+        _LabelsOnly(model) if labels_only else model,
         inputs.data.X,
         queries=queries,
         student=None if student is None else _student(student, seed),

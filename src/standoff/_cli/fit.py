@@ -74,6 +74,7 @@ def fit(
         raise click.UsageError("Missing argument 'TRAIN'.")
     from sklearn.exceptions import ConvergenceWarning
 
+    from standoff._cli.inputs import require_used, tell_skipped
     from standoff._cli.recipes import RECIPES, Columns
     from standoff._cli.validation import Folds
     from standoff._files.data import FIRST_INDEX_ATTRIBUTE, read_data
@@ -82,6 +83,8 @@ def fit(
 
     check_output(output, train, labels)
     data = read_data(train, labels=labels, **reading)
+    require_used(reading, data.account.options)
+    tell_skipped(train, data)
     X, y, columns = data.X, _checked_labels(data.y, train), Columns(data.X)
     _check_columns(columns, train)
     if kind in NETWORKS:
@@ -109,11 +112,15 @@ def fit(
 def _fit_spam(
     train: str | None, output: str, seed: int, ham: Any = (), spam: Any = (), **columns: Any
 ) -> None:
+    from standoff._cli.inputs import require_used, tell_skipped
     from standoff._cli.spam import fit_spam, training_texts
     from standoff._files.writing import check_output
 
     check_output(output, train, columns["labels"], *ham, *spam)
-    fit_spam(training_texts(train, ham, spam, **columns), seed, output)
+    data = training_texts(train, ham, spam, **columns)
+    require_used(columns, data.account.options)
+    tell_skipped(train or "The mail", data)
+    fit_spam(data, seed, output)
 
 
 def _check_settings(kind: str, settings: dict[str, Any]) -> None:

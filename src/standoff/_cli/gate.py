@@ -3,29 +3,46 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from standoff._cli.terminal import at_target
 from standoff._core.errors import StandoffError
+from standoff._core.figures import counted
 
 if TYPE_CHECKING:
     from standoff._core.result import Result
+    from standoff._files.data import Data
 
 
 @dataclass(frozen=True)
 class Outcome:
     min_safe: float
     strict: bool
+    labelled: bool
     safe: int
-    rows: int
+    rows: int  # the total, with the unread rows and without those at the target
+    at_target: int
+    unread: int
+    uncertified: int  # safe by the solver's word alone; `strict` leaves them out of `safe`
 
     @property
     def passed(self) -> bool:
-        return self.safe / self.rows >= self.min_safe
+        return self.rows > 0 and self.safe / self.rows >= self.min_safe
 
     def in_words(self) -> str:
-        proven = "proven safe" + ", with a certificate that was checked" * self.strict
-        return (
+        verdict = (
             f"Gate {'passed' if self.passed else 'failed'}: {self.safe:,} of {self.rows:,} rows "
-            f"are {proven}. At least {100 * self.min_safe:.10g}% must be."
+            f"are proven safe. At least {100 * self.min_safe:.10g}% must be."
         )
+        counts = {
+            "Left out, since they have the target label already": self.at_target,
+            "Counted as not safe, since they were skipped and may be data": self.unread,
+            "Counted as not safe, for want of a certificate"
+            if self.strict
+            else "Counted as safe with no certificate to check (see --strict)": self.uncertified,
+        }
+        lines = [f"{what}: {counted(count, 'row')}." for what, count in counts.items() if count]
+        if not self.labelled:
+            lines.append("With no true labels, a wrong prediction can count as safe.")
+        return "\n  ".join([verdict if self.rows else "Gate failed: no row is left.", *lines])
 
 
 @dataclass(frozen=True)
@@ -33,19 +50,49 @@ class Gate:
     budget: float
     min_safe: float
     strict: bool
+    no_label: bool
 
-    def judge(self, result: "Result", model: Any) -> Outcome:
-        """Count the safe rows. An open, faulty or misclassified row is not one."""
+    def admit(self, data: "Data", path: str, has_pixel_range: bool) -> None:
+        """Refuse, before any work, data on which a pass could mislead."""
+        if data.y is None and not self.no_label:
+            raise StandoffError(
+                f"The gate needs the true labels of {path}, or a wrong prediction could count as "
+                "safe. Give --label or --labels; or --no-label, to do without."
+            )
+        if data.y is not None and self.no_label:
+            raise StandoffError(f"{path} has true labels. Drop --no-label.")
+        if data.names is not None and not has_pixel_range:
+            raise StandoffError(
+                "The gate needs the model's range of a pixel, in which the budget is measured. "
+                "Give --pixels 0 255, say, or --pixels 0 1."
+            )
+
+    def judge(self, result: "Result", model: Any, unread: int) -> Outcome:
+        """Check the certificates, and count the safe rows.
+
+        An open, faulty, unfinished, misclassified or `unread` row is not one.
+        """
         import standoff
 
-        safe = result.verdict(self.budget) == "safe"
-        if self.strict:
-            standoff.check(result, model)
-            safe &= result.evidence == "certificate"
-        return Outcome(self.min_safe, self.strict, int(safe.sum()), len(safe))
+        standoff.check(result, model)
+        exempt = at_target(result)
+        safe = (result.verdict(self.budget) == "safe") & (result.status != "fault") & ~exempt
+        uncertified = int((safe & (result.evidence != "certificate")).sum())
+        return Outcome(
+            self.min_safe,
+            self.strict,
+            labelled=result.y is not None,
+            safe=int(safe.sum()) - uncertified * self.strict,
+            rows=int((~exempt).sum()) + unread,
+            at_target=int(exempt.sum()),
+            unread=unread,
+            uncertified=uncertified,
+        )
 
 
-def gate_of(budget: float | None, min_safe: str | None, strict: bool) -> Gate | None:
+def gate_of(
+    budget: float | None, min_safe: str | None, strict: bool, no_label: bool
+) -> Gate | None:
     """Read the options, so that a mistake in them is refused before any work."""
     if min_safe is None:
         if strict:
@@ -53,6 +100,8 @@ def gate_of(budget: float | None, min_safe: str | None, strict: bool) -> Gate | 
                 "--strict is for the gate. Add --budget and --min-safe, or run "
                 "`standoff check --strict` on the saved result."
             )
+        if no_label:
+            raise StandoffError("--no-label is for the gate. Add --min-safe, or drop it.")
         return None
     if budget is None:
         raise StandoffError("--min-safe needs the size of change to be safe from. Add --budget.")
@@ -66,4 +115,4 @@ def gate_of(budget: float | None, min_safe: str | None, strict: bool) -> Gate | 
         raise StandoffError(
             f"--min-safe is {min_safe!r}, but must be a share from 0 to 1, such as 0.95 or 95%."
         )
-    return Gate(budget, share, strict)
+    return Gate(budget, share, strict, no_label)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from standoff._cli import options
+from standoff._cli.models import open_file
 from standoff._cli.terminal import show, tell
 from standoff._core.figures import counted
 
@@ -43,7 +44,7 @@ from standoff._core.figures import counted
 def harden(
     model_path: str,
     train_path: str,
-    trust_pickle: bool,
+    loading: dict[str, Any],
     reading: dict[str, Any],
     labels: str | None,
     budget: float,
@@ -68,18 +69,20 @@ def harden(
     proven and attacked accuracy before and after.
     """
     from standoff._cli.study import Study
-    from standoff._files.models import load_model
     from standoff._files.writing import check_output
     from standoff._run.refits.training import Training
     from standoff._studies.hardening.harden import Accuracy, accuracy_of, hardened
 
+    options.require("--valid", valid, valid_labels=valid_labels)
+    options.require("--test", test, test_labels=test_labels)
     files = model_path, train_path, labels, threat_path, valid, valid_labels, test, test_labels
     check_output(output, *files)
-    model = load_model(model_path, trust_pickle)
+    model = open_file(model_path, **loading)
     study = Study(model, train_path, labels, reading, threat_path, norm)
     training = Training(model, *study.train, None, seed)
     checks = valid and study.labelled(valid, valid_labels, "--valid-labels")
     tests = test and training.held_out(*study.labelled(test, test_labels, "--test-labels"), "test")
+    study.finish()
     work = {"timeout": None if timeout == math.inf else timeout, "n_jobs": jobs}
     threat, limits = study.threat(**rules), {"max_loss": max_loss, "rounds": rounds}
     found = hardened(training, threat, budget, checks, tell=tell, **limits, **work)

@@ -1,9 +1,11 @@
 """The data files and the threat of a command, read as its model needs them."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from math import prod
 from typing import Any
 
+from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError, plain
 from standoff._core.mail import MailText
 from standoff._core.threat import WORDS, Threat
@@ -12,6 +14,21 @@ from standoff._files.labels import matched_label
 from standoff._files.texts import looks_like_mail, read_texts
 from standoff._files.threats import names_words, read_threat
 from standoff._readers.text.tokens import first_steps
+
+# These hold for every file of a command, so one that suits any of them is no mistake.
+_FORMAT_OF_OPTION = {"sheet": "a workbook", "encoding": "a text table", "first_index": "LIBSVM"}
+
+
+def tell_skipped(path: str, data: Data) -> None:
+    if data.account.skipped:
+        tell(f"{path}: Skipped {', '.join(data.account.skipped)}.")
+
+
+def require_used(reading: dict[str, Any], used: Collection[str]) -> None:
+    for name, kind in _FORMAT_OF_OPTION.items():
+        if name in reading and name not in used:
+            option = name.replace("_", "-")
+            raise StandoffError(f"--{option} is for {kind}, and no data file here is. Drop it.")
 
 
 class Inputs:
@@ -27,12 +44,19 @@ class Inputs:
         norm: str | None = None,
     ) -> None:
         self.model, self._reading, self._threat_path, self._norm = model, reading, threat_path, norm
-        self._is_text = self._takes_texts(path)
+        self._is_text, self._used = self._takes_texts(path), set[str]()
         self.data = self.read(path, labels)
 
     def read(self, path: str, labels: str | None = None, **changes: Any) -> Data:
         read: Any = read_texts if self._is_text else read_data
-        return read(path, labels=labels, model=self.model, **self._reading | changes)
+        data: Data = read(path, labels=labels, model=self.model, **self._reading | changes)
+        tell_skipped(path, data)
+        self._used |= data.account.options
+        return data
+
+    def finish(self) -> None:
+        """After the last file, refuse an option that none had a use for."""
+        require_used(self._reading, self._used)
 
     def spelled(self, label: Any) -> Any:
         """Return the model's class that a label on the command line stands for."""

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.black_box import open_model, program_options
-from standoff._cli.delivery import Outputs, file_options, print_result
+from standoff._cli.delivery import Outputs, deliver, file_options
 from standoff._cli.gate import gate_of
 from standoff._cli.long_runs import connected, resumable
+from standoff._cli.models import open_model, program_options
 from standoff._core.errors import StandoffError
 from standoff._core.figures import counted
 
@@ -17,7 +17,7 @@ from standoff._core.figures import counted
 @click.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data_path", metavar="DATA")
-@options.trust_option
+@options.loading_options
 @options.reading_options
 @options.labels_option
 @options.threat_option
@@ -25,6 +25,11 @@ from standoff._core.figures import counted
 @options.bounds_option
 @options.target_option
 @options.threshold_option
+@click.option(
+    "--output",
+    metavar="NAME_OR_POSITION",
+    help="Which of a network's outputs is the prediction. Positions count from 0.",
+)
 @click.option(
     "--budget",
     type=float,
@@ -37,7 +42,12 @@ from standoff._core.figures import counted
     help="Exit 1 unless this share of the rows is proven safe at the budget, such as 0.95.",
 )
 @click.option(
-    "--strict", is_flag=True, help="For --min-safe, count only rows whose proof is checked again."
+    "--strict", is_flag=True, help="For --min-safe, count only rows whose bound has a certificate."
+)
+@click.option(
+    "--no-label",
+    is_flag=True,
+    help="For --min-safe, do without true labels. A wrong prediction can then count as safe.",
 )
 @click.option(
     "--timeout",
@@ -58,12 +68,17 @@ from standoff._core.figures import counted
 @click.option("--scheduler", metavar="ADDRESS", help="Share the rows out on this Dask cluster.")
 @options.seed_option
 @options.json_option
-@options.output_option("Save the result as it grows. The same command goes on from that file.")
+@click.option(
+    "-o",
+    "run",
+    metavar="FILE",
+    help="Save the result as it grows. The same command goes on from that file.",
+)
 @file_options
 def measure(
     model_path: str,
     data_path: str,
-    trust_pickle: bool,
+    loading: dict[str, Any],
     reading: dict[str, Any],
     labels: str | None,
     threat_path: str | None,
@@ -71,9 +86,11 @@ def measure(
     bounds: tuple[float, float] | None,
     target: str | None,
     threshold: float | None,
+    output: str | None,
     budget: float | None,
     min_safe: str | None,
     strict: bool,
+    no_label: bool,
     timeout: float,
     queries: int,
     starts: str | None,
@@ -82,7 +99,7 @@ def measure(
     scheduler: str | None,
     seed: int,
     as_json: bool,
-    output: str | None,
+    run: str | None,
     files: dict[str, str],
 ) -> None:
     """Find the smallest change that flips each row.
@@ -90,19 +107,27 @@ def measure(
     MODEL is a skops, ONNX, XGBoost or LightGBM file or, with --program, a command. DATA is a
     table (CSV, TSV, Excel or Parquet), a folder of images, or LIBSVM, IDX, .npy or .npz, in the
     units that the model was fitted on; or, for a model of texts, a table of them, an mbox file or
-    a folder of mail. True labels are optional: they mark misclassified rows as broken.
+    a folder of mail. True labels mark misclassified rows as broken. Only --min-safe needs them.
     """
     import standoff
     from standoff._cli.inputs import Inputs
     from standoff._run.searching import CUT_SHORT
 
-    gate, outputs = gate_of(budget, min_safe, strict), Outputs(output, **files)
+    # In the other commands --output is the long form of -o, and a result's name tells it apart.
+    if run is None and output is not None and output.endswith(".standoff"):
+        run, output = output, None
+    gate, outputs = gate_of(budget, min_safe, strict, no_label), Outputs(run, **files)
     outputs.check(model_path, data_path, labels, threat_path, starts)
-    model = open_model(model_path, program, trust_pickle)
+    model = open_model(model_path, program, loading, for_gate=gate is not None)
+    chosen = _chosen_output(model, output)
     inputs = Inputs(model, data_path, labels, reading, threat_path, norm)
     data, threat = inputs.data, inputs.threat(bounds=bounds, target=target)
     more_rows = None if starts is None else inputs.read(starts).X
-    with connected(scheduler) as client, resumable(output):
+    inputs.finish()
+    outputs.check_room(data)
+    if gate is not None:
+        gate.admit(data, data_path, "pixels" in reading)
+    with connected(scheduler) as client, resumable(run):
         result = standoff.measure(
             model,
             data.X,
@@ -115,13 +140,26 @@ def measure(
             n_jobs=jobs,
             seed=seed,
             threshold=threshold,
-            checkpoint=output,
+            output=chosen,
+            checkpoint=run,
             client=client,
         )
-    outputs.write(result, budget, saved=True)
-    outcome = None if gate is None else gate.judge(result, model)
-    print_result(result, budget, as_json, outcome)
+    outcome = None if gate is None else gate.judge(result, model, data.account.unread)
+    deliver(result, budget, as_json, outputs, outcome, saved=True)
     if cut_short := [note for note in result.note if note.startswith(CUT_SHORT)]:
         raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")
     if outcome is not None and not outcome.passed:
         click.get_current_context().exit(1)
+
+
+def _chosen_output(model: Any, output: str | None) -> str | int | None:
+    if output is None:
+        return None
+    if not (hasattr(model, "proto") or hasattr(model, "forward")):
+        raise StandoffError(
+            "--output chooses among the outputs of a network, and this model is none. To save "
+            "the result, give -o."
+        )
+    # Exporters often name an output by a number.
+    names = [value.name for value in model.proto.graph.output] if hasattr(model, "proto") else []
+    return int(output) if output.isdecimal() and output not in names else output

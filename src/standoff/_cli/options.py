@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from standoff._core.errors import StandoffError
+
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
@@ -50,14 +52,27 @@ reading_options = gathered(
         "metavar": "BLACK WHITE",
         "help": "For a folder of images: the range of a pixel (default 0 255).",
     },
+    first_index={
+        "type": click.IntRange(0, 1),
+        "metavar": "0|1",
+        "help": "For a LIBSVM file: the index of the model's first column.",
+    },
 )
 labels_option = click.option(
     "--labels", metavar="FILE", help="A file of true labels: IDX, .npy, or text with one per line."
 )
-trust_option = click.option(
-    "--trust-pickle",
-    is_flag=True,
-    help="Load MODEL even if it is a pickle or joblib file, which can run any code.",
+loading_options = gathered(
+    "loading",
+    trust_pickle={
+        "is_flag": True,
+        "help": "Load a MODEL that is a pickle or joblib file, which can run any code.",
+    },
+    missing={
+        "type": float,
+        "metavar": "VALUE",
+        "help": "For XGBoost's own file, which does not record it: the model's marker of a missing "
+        "value, as in missing=0, or nan. It is not the threat's cost of filling a blank.",
+    },
 )
 
 threat_option = click.option(
@@ -93,6 +108,13 @@ seed_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
+def require(other: str, given: Any, **options: Any) -> None:
+    """Refuse options that do nothing without another, unless that is `given`."""
+    for name, value in options.items():
+        if value is not None and not given:
+            raise StandoffError(f"--{name.replace('_', '-')} needs {other}. Add that, or drop it.")
+
+
 def output_option(what: str, required: bool = False) -> Decorator:
     return click.option("-o", "--output", required=required, metavar="FILE", help=what)
 
@@ -101,7 +123,7 @@ def output_option(what: str, required: bool = False) -> Decorator:
 training_options = together(
     click.argument("model_path", metavar="MODEL"),
     click.argument("train_path", metavar="TRAIN"),
-    trust_option,
+    loading_options,
     reading_options,
     labels_option,
 )

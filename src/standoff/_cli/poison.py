@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.delivery import Outputs, file_options, print_result
+from standoff._cli.delivery import Outputs, deliver, file_options
+from standoff._cli.models import open_file
 from standoff._core.errors import StandoffError
 
 
@@ -23,7 +24,7 @@ def poison(
     model_path: str,
     train_path: str,
     data_path: str,
-    trust_pickle: bool,
+    loading: dict[str, Any],
     reading: dict[str, Any],
     labels: str | None,
     threat_path: str | None,
@@ -45,11 +46,10 @@ def poison(
     """
     import standoff
     from standoff._cli.study import Study
-    from standoff._files.models import load_model
 
     outputs = Outputs(output, **files)
     outputs.check(model_path, train_path, data_path, labels, threat_path)
-    study = Study(load_model(model_path, trust_pickle), train_path, labels, reading, threat_path)
+    study = Study(open_file(model_path, **loading), train_path, labels, reading, threat_path)
     try:
         data = study.read(data_path)
     except StandoffError as error:
@@ -57,6 +57,8 @@ def poison(
             data = study.read(data_path, label=None)
         except StandoffError:
             raise error from None
+    study.finish()
+    outputs.check_room(data)
     result = standoff.poison(
         study.model,
         *study.train,
@@ -69,5 +71,4 @@ def poison(
         refits=refits,
         seed=seed,
     )
-    outputs.write(result, budget)
-    print_result(result, budget, as_json)
+    deliver(result, budget, as_json, outputs)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from standoff._cli import options
+from standoff._cli.models import open_file
 from standoff._cli.terminal import show
 from standoff._core.errors import listing
 
@@ -27,7 +28,7 @@ def sanitize(
     model_path: str,
     train_path: str,
     valid_path: str,
-    trust_pickle: bool,
+    loading: dict[str, Any],
     reading: dict[str, Any],
     labels: str | None,
     valid_labels: str | None,
@@ -43,12 +44,12 @@ def sanitize(
     """
     import standoff
     from standoff._cli.study import Study
-    from standoff._files.models import load_model
     from standoff._files.writing import check_output
 
     check_output(output, model_path, train_path, valid_path, labels, valid_labels)
-    study = Study(load_model(model_path, trust_pickle), train_path, labels, reading)
+    study = Study(open_file(model_path, **loading), train_path, labels, reading)
     trusted = study.labelled(valid_path, valid_labels, "--valid-labels")
+    study.finish()
     found = standoff.sanitize(
         study.model, *study.train, *trusted, max_fraction=max_fraction, seed=seed
     )

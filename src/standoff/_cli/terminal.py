@@ -9,6 +9,8 @@ from standoff._core.figures import counted, share_down, share_up
 from standoff._core.inert import inert
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from standoff._core.result import Result
 
 
@@ -29,14 +31,31 @@ def verdict_line(result: "Result", budget: float) -> str:
     share = share_down(safe, len(result))
     share += f" to {share_up(safe + undecided, len(result))}" if undecided else ""
     counts = f"{safe:,} safe, {broken:,} broken, {undecided:,} open"
+    if exempt := (at_target(result) & (verdict == "safe")).sum():
+        counts += f"; {exempt:,} safe only since they have the target label already"
     name = "Share of rows safe" if result.y is None else "Robust accuracy"
     return f"{name} at budget {budget:g}: {share} ({counts})"
 
 
-def check_line(proved: int, skipped: int) -> str:
-    """Say what `check` did."""
+def at_target(result: "Result") -> "np.ndarray":
+    """Mark the rows that have the target label already, and are not misclassified or faults."""
+    target = result.threat.target
+    has_it = (result.status != "fault") & (target is not None) & (result.label == target)
+    return has_it & ~result._misclassified()
+
+
+def check_line(result: "Result", proved: int) -> str:
+    """Say what `check` proved, out of how many rows."""
     line = f"Check passed: {counted(proved, 'lower bound')} re-proved"
-    return f"{line}, {skipped:,} skipped for want of a certificate." if skipped else f"{line}."
+    if proved == len(result):
+        return f"{line}."
+    line += f", for {proved:,} of {counted(len(result), 'row')}"
+    # A row that waits for a second try keeps its first bound.
+    if unreached := int((result.lower[result._origin.waiting] == 0).sum()):
+        line += f"; {unreached:,} {'was' if unreached == 1 else 'were'} not reached"
+    if (bare := len(result) - proved - unreached) > 0:
+        line += f"; {bare:,} {'has' if bare == 1 else 'have'} no certificate"
+    return f"{line}."
 
 
 def _inert(text: str, encoding: str | None) -> str:

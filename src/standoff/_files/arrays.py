@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._files.account import Account
 from standoff._files.reading import check_archive, read_npy
 
 _IDX_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
@@ -32,7 +33,9 @@ def parse_array(content: bytes) -> np.ndarray:
     return np.frombuffer(body, dtype).reshape(shape).astype(dtype.newbyteorder("="))
 
 
-def parse_npz(content: bytes, label: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+def parse_npz(
+    content: bytes, label: str | None, account: Account
+) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the rows of an .npz file, and its labels: the array `label`, or a usual name."""
     with ZipFile(io.BytesIO(content)) as archive:
         check_archive(archive, len(content))
@@ -53,6 +56,7 @@ def parse_npz(content: bytes, label: str | None) -> tuple[np.ndarray, np.ndarray
                 f"It holds the arrays {listing(names)}. Name the rows X and the labels y, as in "
                 "numpy.savez(path, X=X, y=y)."
             )
+        account.skip_named([name for name in others if name != rows[0]], "other array")
         X = _parse_npy(archive.read(f"{rows[0]}.npy"))
         return X, None if label is None else _parse_npy(archive.read(f"{label}.npy"))
 

@@ -2,12 +2,14 @@
 
 import datetime
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
+
+from standoff._files.account import Account
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -24,11 +26,24 @@ class Grid:
     # Yields the rows that are not empty. It may leave the columns that it is given blank.
     rows: Callable[[Collection[int]], Iterator[Row]]
     separator: str | None = None  # None unless the file is text
+    height: int = 0  # the most rows that it can hold, where that is known
     # Only Parquet states the rest.
     names: list[str] | None = None
     numbers: dict[int, np.ndarray] = field(default_factory=dict)  # columns that need no parsing
     categorical: Collection[int] = ()
     index: list[Any] | None = None
+
+
+def filled(rows: Iterable[Row], account: Account | None = None) -> Iterator[Row]:
+    """Yield the rows that are not empty, and account for the others after the last."""
+    empty = 0
+    for row in rows:
+        if any(map(str.strip, row[1])):
+            yield row
+        else:
+            empty += 1
+    if account is not None:
+        account.skip(empty, "empty row")
 
 
 class StoredNumber(str):

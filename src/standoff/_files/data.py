@@ -2,19 +2,20 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from standoff._core.errors import StandoffError
+from standoff._files.account import Account
 from standoff._files.arrays import is_array, parse_array, parse_npz
 from standoff._files.delimited import lines_of, number_grid
 from standoff._files.expected import Expected, expected_by
 from standoff._files.grids import stored_grid
 from standoff._files.images import holds_images, read_images
 from standoff._files.labels import matched_labels, natural_labels
-from standoff._files.libsvm import is_libsvm, parse_libsvm
+from standoff._files.libsvm import as_model_takes, is_libsvm, parse_libsvm
 from standoff._files.reading import ZIP_START, FilePath, as_utf8, check_cells, read_bytes, reading
 from standoff._files.table import parse_table
 
@@ -24,12 +25,13 @@ FIRST_INDEX_ATTRIBUTE = "libsvm_first_index_"
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    X: Any  # a float matrix; a DataFrame given names or text; CSR for large LIBSVM; texts
+    X: Any  # a float matrix; a DataFrame given names or text; CSR for some LIBSVM; texts
     y: np.ndarray | None
     first_index: int | None = None  # of a LIBSVM file's first column
     shape: tuple[int, ...] | None = None  # of one row, as the file has it
     mail: bool = False  # X is a list of raw messages
     names: list[str] | None = None  # of the files, where each holds one row
+    account: Account = field(default_factory=Account)
 
 
 def read_data(
@@ -41,6 +43,7 @@ def read_data(
     sheet: str | None = None,
     encoding: str | None = None,
     pixels: tuple[float, float] | None = None,
+    first_index: int | None = None,
     model: Any = None,
 ) -> Data:
     """Read a table, images, LIBSVM, IDX, .npy or .npz. A file may be gzipped.
@@ -50,30 +53,33 @@ def read_data(
     text: columns of a table that hold categories, however much they look like numbers.
     sheet, encoding: of a workbook; of a text file, if it is not UTF-8.
     pixels: the values of black and white in images. No other values are ever rescaled.
+    first_index: of the first column of a LIBSVM file, 0 or 1.
     model: a fitted model, whose columns and classes the rows and labels are matched to.
     """
     check_one_source(label, labels)
     expected, wanted = expected_by(model), [*([label] if label else []), *text]
+    account = Account()
     with reading(path, "a table, or LIBSVM, IDX, .npy or .npz data"):
         if os.path.isdir(path) or holds_images(path):
             if wanted:
                 raise StandoffError("Images have no columns. Drop --label and --text.")
-            X, y, names = read_images(path, pixels, model)
+            X, y, names = read_images(path, pixels, model, labels, account)
             data = Data(X, y, names=names)
         elif pixels is not None:
             raise StandoffError("It is no folder of images, and is not rescaled. Drop --pixels.")
         elif grid := stored_grid(
-            content := read_bytes(path), sheet, wanted + (expected.names or [])
+            content := read_bytes(path), sheet, wanted + (expected.names or []), account
         ):
-            data = Data(*parse_table(grid, label, text, expected))
+            data = Data(*parse_table(grid, label, text, expected, account))
         else:
-            data = _parse(content, label, text, encoding, expected, model)
+            data = _parse(content, label, text, encoding, first_index, expected, model, account)
         X, shape = expected.typed(_as_rows(data.X, expected)), data.X.shape[1:]
         if hasattr(model, "shaped"):
             X = model.shaped(X, shape)
         elif hasattr(model, "forward") and len(shape) > 1:  # a PyTorch module, from a pickle
             X = X.reshape(-1, *shape)
-    return with_labels(replace(data, X=X, shape=shape), X.shape[0], path, labels, encoding, model)
+    data = replace(data, X=X, shape=shape, account=account)
+    return with_labels(data, X.shape[0], path, labels, encoding, model)
 
 
 def check_one_source(label: str | None, labels: FilePath | None) -> None:
@@ -86,13 +92,15 @@ def with_labels(
 ) -> Data:
     """Spell the labels, which are those of the file `labels` if there is one, as the model does."""
     with reading(labels or path, "a list of labels"):
-        y = data.y if labels is None else _parse_labels(read_bytes(labels), rows, encoding)
+        classes, y = getattr(model, "classes_", None), data.y
+        if labels is not None:
+            y = _parse_labels(read_bytes(labels), rows, encoding, classes, data.account)
         if y is None:
             return data
         if y.shape not in ((rows,), (rows, 1)):
             found = f"{len(y):,} labels" if y.ndim == 1 else f"labels of the shape {y.shape}"
             raise StandoffError(f"It has {found} for {rows:,} rows. Give one label for each row.")
-        if (classes := getattr(model, "classes_", None)) is None:
+        if classes is None:
             return replace(data, y=natural_labels(y.ravel()))
         return replace(data, y=matched_labels(y.ravel(), classes))
 
@@ -102,23 +110,31 @@ def _parse(
     label: str | None,
     text: Sequence[str],
     encoding: str | None,
+    first_index: int | None,
     expected: Expected,
     model: Any,
+    account: Account,
 ) -> Data:
     is_zip = content.startswith(ZIP_START)
-    if not (is_zip or is_array(content) or is_libsvm(content := as_utf8(content, encoding))):
-        return Data(*parse_table(number_grid(content), label, text, expected))
+    if not (
+        is_zip or is_array(content) or is_libsvm(content := as_utf8(content, encoding, account))
+    ):
+        return Data(*parse_table(number_grid(content, account), label, text, expected, account))
     if text:
         raise StandoffError("It is no table, so it holds only numbers. Drop --text.")
     if is_zip:
-        return Data(*parse_npz(content, label))
+        return Data(*parse_npz(content, label, account))
     if is_array(content):
         if label is not None:
             raise StandoffError("It is one array. Give its labels as a file, with --labels.")
         return Data(parse_array(content), None)
     if label is not None:
         raise StandoffError("It is LIBSVM, whose lines start with the label. Drop --label.")
-    return Data(*parse_libsvm(content, expected.width, getattr(model, FIRST_INDEX_ATTRIBUTE, None)))
+    account.options.add("first_index")
+    if first_index is None:
+        first_index = getattr(model, FIRST_INDEX_ATTRIBUTE, None)
+    rows, y, first_index = parse_libsvm(content, expected.width, first_index, account)
+    return Data(as_model_takes(rows, model), y, first_index)
 
 
 def _as_rows(X: Any, expected: Expected) -> Any:
@@ -139,15 +155,19 @@ def _as_rows(X: Any, expected: Expected) -> Any:
     return X
 
 
-def _parse_labels(content: bytes, rows: int, encoding: str | None) -> np.ndarray:
+def _parse_labels(
+    content: bytes, rows: int, encoding: str | None, classes: Any, account: Account
+) -> np.ndarray:
     if is_array(content):
         return parse_array(content)
-    if (grid := stored_grid(content, None, ())) is None:
-        lines = [line.strip(' \t\n"') for line in lines_of(as_utf8(content, encoding))]
+    if (grid := stored_grid(content, None, (), Account())) is None:
+        lines = [line.strip(' \t\n"') for line in lines_of(as_utf8(content, encoding, account))]
     elif all(len(cells) == 1 for _, cells in grid.rows(())):
         lines = [cell.strip() for _, (cell,) in grid.rows(())]
     else:
         raise StandoffError("It has more than one column. Give a file of the labels alone.")
     lines = [line for line in lines if line]
-    has_header = len(lines) == rows + 1 and lines[0] not in lines[1:]
+    # A label that is taken for a header would move every other to the row above its own.
+    known = {*lines[1:], *map(str, () if classes is None else classes)}
+    has_header = len(lines) == rows + 1 and lines[0] not in known
     return np.array(lines[has_header:], object)

@@ -10,21 +10,23 @@ from itertools import islice
 from typing import Any
 
 from standoff._core.errors import StandoffError
-from standoff._files.cells import Grid, Row, looks_numeric
+from standoff._files.account import Account
+from standoff._files.cells import Grid, Row, filled, looks_numeric
 from standoff._files.layout import SAMPLED_ROWS, TITLE_ROWS, usual_length
 from standoff._files.marks import grouping_of
 
 _OPENING_FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 
 
-def number_grid(content: bytes) -> Grid:
+def number_grid(content: bytes, account: Account) -> Grid:
     """Split a table of numbers and categories."""
     content = _unfenced(content)
     separator = _number_separator(content)
-    return Grid(lambda _: _number_rows(content, separator), separator)
+    height = max(content.count(b"\n"), content.count(b"\r")) + (content[-1:] not in b"\r\n")
+    return Grid(lambda _: filled(_number_rows(content, separator), account), separator, height)
 
 
-def text_grid(content: bytes, separators: str, is_plain: bool) -> Grid:
+def text_grid(content: bytes, separators: str, is_plain: bool, account: Account) -> Grid:
     """Split a table of free text, which holds separators, quotation marks and line breaks.
 
     With no columns, each line is a cell. In a file that `is_plain`, it is taken as it stands.
@@ -33,7 +35,7 @@ def text_grid(content: bytes, separators: str, is_plain: bool) -> Grid:
     csv.field_size_limit(max(csv.field_size_limit(), min(len(content), (1 << 31) - 1)))
     separator = _text_separator(content, separators)
     rows = _text_rows(content, separator) if separator else _one_column(content, is_plain)
-    return Grid(lambda _: iter(rows), separator)
+    return Grid(lambda _: filled(rows, account), separator)
 
 
 def lines_of(content: bytes) -> Iterator[str]:
@@ -53,8 +55,7 @@ def _split(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row
     reader, line = csv.reader(lines, delimiter=separator, strict=True, **dialect), 1
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
+            yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise StandoffError(
@@ -66,6 +67,8 @@ def _number_rows(content: bytes, separator: str) -> Iterator[Row]:
     lines = lines_of(content)
     if separator == " ":
         lines = (line.strip().expandtabs(1) for line in lines)
+        # This is how pandas and `csv` tell a blank cell in the only column from an empty line.
+        lines = ("#N/A" if line == '""' else line for line in lines)
     return _split(lines, separator, skipinitialspace=True)
 
 
@@ -75,7 +78,7 @@ def _number_separator(content: bytes) -> str:
     for separator in "\t;|,":
         sample: list[Row] = []
         with suppress(StandoffError):  # A wrong separator makes quotation marks look misplaced.
-            sample.extend(islice(_number_rows(content, separator), SAMPLED_ROWS))
+            sample.extend(islice(filled(_number_rows(content, separator)), SAMPLED_ROWS))
         if sample and usual_length(sample) > 1:
             scores[separator] = sum(sum(map(_numeric_weight, cells[:50])) for _, cells in sample)
     return max(scores, key=scores.__getitem__, default=" ")
@@ -102,7 +105,7 @@ def _text_rows(content: bytes, separator: str) -> list[Row]:
         quoted = list(_text_cells(content, separator, True))
     except StandoffError:
         return literal
-    whole_lines = len({len(cells) for _, cells in literal}) == 1
+    whole_lines = len({len(cells) for _, cells in filled(literal)}) == 1
     return literal if whole_lines and len(quoted) < len(literal) else quoted
 
 
@@ -110,10 +113,10 @@ def _one_column(content: bytes, is_plain: bool) -> list[Row]:
     """A spreadsheet quotes the texts that hold a comma; a person does not."""
     with suppress(StandoffError):
         rows = [] if is_plain else list(_text_cells(content, ",", True))
-        if rows and all(len(cells) == 1 for _, cells in rows):
+        if rows and all(len(cells) == 1 for _, cells in filled(rows)):
             return rows
     lines = enumerate(lines_of(content), 1)
-    return [(number, [line.rstrip("\n")]) for number, line in lines if line.strip()]
+    return [(number, [line.rstrip("\n")]) for number, line in lines]
 
 
 def _text_separator(content: bytes, choices: str) -> str:
@@ -122,7 +125,7 @@ def _text_separator(content: bytes, choices: str) -> str:
     for separator in choices:
         for quoted in (True, False):
             try:
-                sample = islice(_text_cells(content, separator, quoted), 2 * SAMPLED_ROWS)
+                sample = islice(filled(_text_cells(content, separator, quoted)), 2 * SAMPLED_ROWS)
                 lengths = [len(cells) for _, cells in sample]
             except StandoffError:
                 continue

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
@@ -20,6 +21,7 @@ class Expected:
     names: list[str] | None = None
     width: int | None = None
     categories: dict[int, Categories] = field(default_factory=dict)  # by the model's positions
+    classes: list[Any] = field(default_factory=list)
     takes_text: bool = True
     typed: Callable[[Any], Any] = lambda rows: rows  # gives the columns the dtypes that it needs
 
@@ -46,6 +48,7 @@ def expected_by(model: Any) -> Expected:
         names=None if names is None else list(names),
         width=getattr(model, "n_features_in_", None),
         categories=categories_of(model),
+        classes=np.asarray(getattr(model, "classes_", ()), object).ravel().tolist(),
         takes_text=has_native_categories(model)
         or any(isinstance(part, _TAKES_TEXT) for part in parts(model)),
         typed=lambda rows: with_native_dtypes(rows, model),

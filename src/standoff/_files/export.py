@@ -12,10 +12,11 @@ from standoff._core.poisoning import Poisoning
 from standoff._core.result import Result
 from standoff._core.table import from_tensor
 from standoff._files.reading import MOST_CELLS, FilePath
-from standoff._files.table_writers import WRITERS, suffix_of, write_table
+from standoff._files.table_writers import WRITERS, check_fits_excel, suffix_of, write_table
 from standoff._files.writing import check_output
 
 _MOST_SPARSE_COLUMNS = 10_000
+_RESULT_COLUMNS = 10  # `row`, and those of `to_frame()`
 _READ_ONLY = (".xls", ".ods")
 
 
@@ -31,6 +32,18 @@ def check_export(path: FilePath | None, *inputs: FilePath | None) -> None:
             f"Cannot export to {path}. End its name with one of {', '.join(WRITERS)}."
         )
     check_output(path, *inputs)
+
+
+def check_room(path: FilePath | None, X: Any, has_labels: bool) -> None:
+    """Refuse, before any work, an export of these rows or texts that its format cannot hold."""
+    if path is None or suffix_of(path) != ".xlsx":
+        return
+    others = _RESULT_COLUMNS + has_labels
+    if isinstance(X, list):
+        check_fits_excel(len(X), others + 1, max(map(len, X)))
+    else:
+        width = 1 if sparse.issparse(X) and X.shape[1] > _MOST_SPARSE_COLUMNS else prod(X.shape[1:])
+        check_fits_excel(X.shape[0], others + width)
 
 
 def export(result: Result, path: FilePath) -> None:

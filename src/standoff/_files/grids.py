@@ -1,21 +1,21 @@
 """Tables whose cells are stored, and need no splitting."""
 
-import warnings
 from collections.abc import Sequence
 
+from standoff._files.account import Account
 from standoff._files.cells import Grid
 from standoff._files.workbooks import is_workbook, sheet_grid
 
 
-def stored_grid(content: bytes, sheet: str | None, wanted: Sequence[str]) -> Grid | None:
+def stored_grid(
+    content: bytes, sheet: str | None, wanted: Sequence[str], account: Account
+) -> Grid | None:
     """Return the table of a workbook or a Parquet file, or None for any other format.
 
     `wanted` names the columns that are asked for.
     """
     if is_workbook(content):
-        return sheet_grid(content, sheet, wanted)
-    if sheet is not None:  # No error, since another file of the same command may be a workbook.
-        warnings.warn("--sheet is not used for a file that is no workbook.", stacklevel=2)
+        return sheet_grid(content, sheet, wanted, account)
     if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
         from standoff._files.parquet import parquet_grid
 

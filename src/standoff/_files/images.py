@@ -11,12 +11,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from standoff._core.errors import StandoffError, listing
+from standoff._files.account import Account
 from standoff._files.labels import matched_label
-from standoff._files.reading import FilePath, check_cells, is_clutter, reading
+from standoff._files.reading import FilePath, check_cells, files_under, is_clutter, reading
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 # Pillow knows others, and hands some of those to outside programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_NOTES = (".txt", ".csv", ".tsv", ".xlsx", ".json", ".xml", ".md", ".yaml", ".yml", ".py")
 _KINDS = {1: "grey", 3: "RGB", 4: "RGBA"}  # by the number of channels
 
 
@@ -28,14 +30,18 @@ def holds_images(path: FilePath) -> bool:
 
 
 def read_images(
-    path: FilePath, pixels: tuple[float, float] | None, model: Any
+    path: FilePath,
+    pixels: tuple[float, float] | None,
+    model: Any,
+    labels: FilePath | None,
+    account: Account,
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """Return the images as the model lays them out, the labels if any, and the files' names."""
     black, white = pixels or (0, 255)
     if not (math.isfinite(white - black) and black != white):
         raise StandoffError("--pixels takes the values of black and white, such as 0 1.")
     root = Path(path) if os.path.isdir(path) else Path(path).parent
-    files = _files(root) if os.path.isdir(path) else [Path(Path(path).name)]
+    files = _files(root, labels, account) if os.path.isdir(path) else [Path(Path(path).name)]
     with reading(files[0], "an image"), Image.open(root / files[0], formats=_FORMATS) as first:
         area = first.width * first.height
     channels, channels_first = _layout(model, area)
@@ -74,7 +80,7 @@ def _is_image(file: Path) -> bool:
     return file.suffix.lower() in _SUFFIXES and not is_clutter(file.name)
 
 
-def _files(root: Path) -> list[Path]:
+def _files(root: Path, labels: FilePath | None, account: Account) -> list[Path]:
     """List the images in order of name, with 2.png before 10.png."""
 
     def entries(folder: Path) -> list[Path]:
@@ -99,9 +105,26 @@ def _files(root: Path) -> list[Path]:
             f"It has more images in {listing(nested, 3)}, which is too deep to be a label. Move "
             "them up into their label's folder."
         )
-    if others:
-        warnings.warn(f"These are no images, and are left out: {listing(others, 3)}.", stacklevel=2)
+    _account_for_others(root, files, labels, account)
     return files
+
+
+def _account_for_others(
+    root: Path, images: list[Path], labels: FilePath | None, account: Account
+) -> None:
+    """Any file but notes and clutter may be an image, in a format that is not read."""
+    used = {*images}
+    others = [file for file in files_under(root) if file not in used]
+    others = [f for f in others if not labels or (root / f).resolve() != Path(labels).resolve()]
+
+    def may_be_image(file: Path) -> bool:
+        if any(map(is_clutter, file.parts)):  # macOS keeps the attributes of a.png in ._a.png
+            return file.suffix.lower() in _SUFFIXES and not file.name.startswith("._")
+        return file.suffix.lower() not in _NOTES
+
+    others.sort(key=may_be_image, reverse=True)
+    account.skip_named([file.as_posix() for file in others], "other file")
+    account.unread += sum(map(may_be_image, others))
 
 
 def _natural_order(file: Path) -> list[Any]:

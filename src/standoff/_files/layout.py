@@ -3,9 +3,9 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, count, islice
 
 from standoff._core.errors import StandoffError
 from standoff._files.cells import MISSING, Grid, Row, is_number
@@ -15,6 +15,8 @@ SAMPLED_ROWS = 100
 TITLE_ROWS = 10
 _TELLING_ROWS = 4  # that show what the rows of a table look like
 
+_Test = Callable[[str], bool]
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -22,6 +24,7 @@ class Layout:
     width: int
     names: list[str] | None  # None where there is no header
     first_line: int  # of the data
+    titles: int = 0  # the filled lines above the table
 
     def line(self, number: int) -> str:
         return f"{'Row' if self.separator is None else 'Line'} {number:,}"
@@ -40,8 +43,11 @@ class Layout:
         )
 
 
-def find_layout(grid: Grid, names: Sequence[str], values: Container[str]) -> Layout:
-    """Work out the layout from the first rows. Known names mark a header, and known values data."""
+def find_layout(grid: Grid, names: Sequence[str], is_category: _Test, is_class: _Test) -> Layout:
+    """Work out the layout from the first rows.
+
+    Known names mark a header. The model's categories and classes mark data.
+    """
     separator = grid.separator
     if grid.names is not None:
         return Layout(separator, len(grid.names), grid.names, 1)
@@ -58,9 +64,9 @@ def find_layout(grid: Grid, names: Sequence[str], values: Container[str]) -> Lay
     naming = (k for k in full[:TITLE_ROWS] if _holds_all(sample[k][1], names))
     top = next(naming, full[0] if full else 0)
     line, cells = sample[top]
-    header = Layout(separator, width, cells[:width], line + 1)
+    header = Layout(separator, width, cells[:width], line + 1, top)
     body = [row for _, row in sample[top + 1 :]]
-    if _is_header(header, cells[:width], body, names, values):
+    if _is_header(header, cells[:width], body, names, is_category, is_class):
         _require_titles(header, [sample[k] for k in full if k < top], body)
         return header
     if _may_be_names(cells, body):
@@ -70,11 +76,20 @@ def find_layout(grid: Grid, names: Sequence[str], values: Container[str]) -> Lay
             stacklevel=2,
         )
     # With no header to end the title, any line that may be data is read as data.
-    first_line = next(
-        (line for line, cells in sample if _is_full(cells, width) or any(map(is_number, cells))),
-        line,
+    may_be_data = (
+        _is_full(cells, width)
+        or any(is_number(cell) or is_category(cell) or is_class(cell) for cell in cells if cell)
+        or (fits(cells, width) and any(cells[1:]))
+        for _, cells in sample
     )
-    return Layout(separator, width, None, first_line)
+    first = next(compress(count(), may_be_data), top)
+    return Layout(separator, width, None, sample[first][0], first)
+
+
+def guessed_header(line: str) -> str:
+    return (
+        f"{line} is read as a header. To confirm that, give one of its names to --label or --text."
+    )
 
 
 def fits(cells: list[str], width: int) -> bool:
@@ -129,7 +144,8 @@ def _is_header(
     cells: list[str],
     body: list[list[str]],
     names: Sequence[str],
-    values: Container[str],
+    is_category: _Test,
+    is_class: _Test,
 ) -> bool:
     spelled = {cell.casefold() for cell in cells}
     found = [name for name in names if name.strip().casefold() in spelled]
@@ -139,11 +155,14 @@ def _is_header(
         return False
     numbers = [cell for cell in cells if is_number(cell)]
     if not numbers:
+        named = {k for k, cell in enumerate(cells) if cell.lower() not in MISSING}
+        numeric = {k for row in body for k, cell in enumerate(row) if is_number(cell)}
+        if any(map(is_class, cells)) and not named & numeric:  # a row whose numbers are all blank
+            return False
         # A category comes again further down its column. A name does not.
         below = {place for row in body if row[: len(cells)] != cells for place in enumerate(row)}
-        filled = [(k, cell) for k, cell in enumerate(cells) if cell.lower() not in MISSING]
-        new = [cell for k, cell in filled if (k, cell) not in below and cell not in values]
-        return bool(new) and 2 * len(new) >= len(filled)
+        new = [k for k in named if (k, cells[k]) not in below and not is_category(cells[k])]
+        return bool(new) and 2 * len(new) >= len(named)
     if len(numbers) < 2 or numbers != [str(k) for k in range(len(numbers))]:
         return False
     # pandas names columns 0, 1, 2 when it has no better names. Above fractions, they are names.

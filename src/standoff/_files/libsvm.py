@@ -1,6 +1,7 @@
 """LIBSVM text: a label, then `index:value` for each column that is not zero."""
 
 import io
+import math
 import re
 import warnings
 from bisect import bisect_left
@@ -11,6 +12,8 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from standoff._core.errors import StandoffError
+from standoff._files.account import Account
+from standoff._files.parts import parts
 from standoff._files.reading import MOST_CELLS
 
 _ROW = re.compile(rb"^[ \t]*[-+.\deE]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
@@ -23,27 +26,27 @@ def is_libsvm(content: bytes) -> bool:
 
 
 def parse_libsvm(
-    content: bytes, width: int | None, first_index: int | None
+    content: bytes, width: int | None, first_index: int | None, account: Account
 ) -> tuple[Any, np.ndarray, int]:
-    """Return the rows, the labels and the index of the first column.
+    """Return the rows, as CSR, the labels and the index of the first column.
 
     The format states neither its width nor whether it counts from 0 or 1, so pass the model's
-    where they are known. Rows are dense unless that takes much memory, since a k-d or ball tree
-    refuses sparse ones.
+    where they are known.
     """
     lines = content.splitlines()
     if (parsed := _parse_lines(lines)) is None:
         raise _first_fault(lines)
     rows, labels = parsed
+    account.skip(len(lines) - len(labels), "empty or comment line")
     least, greatest = int(rows.indices.min()), int(rows.indices.max())
     if first_index is None:
-        first_index = min(least, 1)
         if width is not None and least > 0 and greatest < width:
-            warnings.warn(
-                f"The LIBSVM file uses neither index 0 nor index {width}. It is read as counting "
-                "from 1. If it counts from 0, put `0:0` after a label that has no index 0.",
-                stacklevel=2,
+            raise StandoffError(
+                f"It uses neither index 0 nor index {width}, so the model's {width:,} columns may "
+                "count from 0 or from 1. Give --first-index 0 if XGBoost or LightGBM read the "
+                "training file itself, or if that file uses index 0; otherwise --first-index 1."
             )
+        first_index = min(least, 1)
     if width is None:
         width = greatest + 1 - first_index
     if least < first_index or greatest >= first_index + width:
@@ -56,7 +59,37 @@ def parse_libsvm(
         raise StandoffError(f"It has more than {MOST_CELLS:,} columns. Number them without gaps.")
     shape = (len(labels), width)
     rows = sparse.csr_matrix((rows.data, rows.indices - first_index, rows.indptr), shape)
-    return rows.toarray() if len(labels) * width <= _MOST_DENSE_CELLS else rows, labels, first_index
+    return rows, labels, first_index
+
+
+def as_model_takes(rows: Any, model: Any) -> Any:
+    """Make the rows dense, since a k-d or ball tree refuses sparse ones.
+
+    They stay sparse where that would take much memory, or would change what they mean.
+    """
+    cells = math.prod(rows.shape)
+    # A file that spells out every cell, zeros too, has no absent entries.
+    is_spelled_out = rows.nnz == cells and not rows.data.all()
+    if cells > _MOST_DENSE_CELLS or (not is_spelled_out and absent_is_missing(rows, model)):
+        return rows
+    return rows.toarray()
+
+
+def absent_is_missing(rows: Any, model: Any) -> bool:
+    """Say whether these sparse rows reach XGBoost, which reads an absent entry as missing."""
+    if not any(type(part).__module__.partition(".")[0] == "xgboost" for part in parts(model)):
+        return False
+    # A step in front may take only dense rows. It was then fitted on such rows too.
+    return _accepts(model, rows[:1]) or not _accepts(model, rows[:1].toarray())
+
+
+def _accepts(model: Any, rows: Any) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            model.predict(rows)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _parse_lines(lines: list[bytes]) -> tuple[Any, np.ndarray] | None:

@@ -14,10 +14,11 @@ import numpy as np
 from standoff._core.errors import StandoffError
 from standoff._core.extras import extra
 from standoff._readers.trees import lgbm, ubjson, xgb
-from standoff._readers.trees.boosters import as_classifier
+from standoff._readers.trees.boosters import LabelledBooster, as_classifier
 from standoff._readers.trees.nodes import require_sound
 
 _LIBRARIES = ("xgboost", "lightgbm")
+_FROM_OWN_FILE = "_standoff_lacks_missing"
 
 
 def is_booster(content: bytes) -> bool:
@@ -83,7 +84,33 @@ def _load_xgboost(content: bytes, document: dict[str, Any]) -> Any:
     # Unlike the raw booster, the classifier that saved this file stops at its best round.
     classifier = xgboost.XGBClassifier()
     classifier.load_model(bytearray(content))
+    setattr(classifier, _FROM_OWN_FILE, True)
     return classifier
+
+
+def lacks_missing(model: Any) -> bool:
+    """Say whether a model is XGBoost's, and does not know the `missing=` of its fit."""
+    is_raw = type(model) is LabelledBooster and model.library == "xgboost"
+    return is_raw or hasattr(model, _FROM_OWN_FILE)
+
+
+def with_missing(model: Any, missing: float) -> Any:
+    """Return a model that `lacks_missing` as one that takes this value for a missing one."""
+    if np.isnan(missing):
+        return model
+    if type(model) is LabelledBooster:
+        # Only XGBoost's classifier holds the value. It labels rows as the raw booster does, if it
+        # has no best round to stop at and is given probabilities.
+        if xgb.learner_of(model.booster)["objective"]["name"] == "binary:logitraw":
+            raise StandoffError(
+                "With the objective binary:logitraw, --missing can only be nan. Leave such "
+                "cells of the data blank."
+            )
+        model.booster.set_attr(best_iteration=None, best_score=None)
+        content, model = model.booster.save_raw(), extra("xgboost", "xgboost").XGBClassifier()
+        model.load_model(content)
+    model.missing = missing
+    return model
 
 
 def _check_xgboost(document: dict[str, Any]) -> None:

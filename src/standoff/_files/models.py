@@ -49,20 +49,28 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
     from standoff._readers.trees.boosters import as_classifier
 
     if is_onnx(path):
+        _require_no_trust(trust_pickle)
         return load_onnx(path)
     with reading(path, "a skops, XGBoost or LightGBM model"):
         if _is_archive(path):
+            _require_no_trust(trust_pickle)
             with ZipFile(path) as archive:
                 _check_members(archive.namelist())
                 check_archive(archive, os.path.getsize(path))
                 check_boosters(archive)
             return as_classifier(_load_skops(path))
         if is_booster(content := read_bytes(path)):
+            _require_no_trust(trust_pickle)
             return parse_booster(content)
         if not (content.startswith(_PICKLE_STARTS) or _is_named_pickle(path)):
             raise not_a_model()
         model = as_classifier(_load_pickle(content, trust_pickle))
         return model if callable(model) else _classifier(model)
+
+
+def _require_no_trust(trust_pickle: bool) -> None:
+    if trust_pickle:
+        raise StandoffError("The model is no pickle or joblib file. Drop --trust-pickle.")
 
 
 def _is_named_pickle(path: FilePath) -> bool:

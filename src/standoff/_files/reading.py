@@ -7,12 +7,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 from zipfile import ZipFile
 
 import numpy as np
 
 from standoff._core.errors import StandoffError
+from standoff._files.account import Account
 
 FilePath = str | os.PathLike[str]
 
@@ -57,10 +59,13 @@ def read_bytes(path: FilePath) -> bytes:
         with gzip.GzipFile(fileobj=io.BytesIO(content)) as packed:
             content = _read_up_to(packed, _most_unpacked(size))
         check_unpacked(len(content), size)
+    if content[257:263] in (b"ustar\0", b"ustar "):
+        raise StandoffError("It is a tar archive. Unpack it.")
     return content.removeprefix(codecs.BOM_UTF8)
 
 
-def as_utf8(content: bytes, encoding: str | None) -> bytes:
+def as_utf8(content: bytes, encoding: str | None, account: Account) -> bytes:
+    account.options.add("encoding")
     try:
         return content if encoding is None else content.decode(encoding).lstrip("\ufeff").encode()
     except LookupError:
@@ -72,6 +77,19 @@ def as_utf8(content: bytes, encoding: str | None) -> bytes:
 def is_clutter(name: str) -> bool:
     """Say whether a name is that of a hidden file, or of one that file browsers leave."""
     return _CLUTTER.fullmatch(name) is not None
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Yield every file, relative to the folder and in order of name. Links are followed."""
+
+    def walk(inner: Path, above: frozenset[Path]) -> Iterator[Path]:
+        if (real := (folder / inner).resolve()) not in above:
+            with reading(inner, "a folder"):
+                entries = sorted((entry.is_dir(), entry.name) for entry in os.scandir(real))
+            for is_folder, name in entries:
+                yield from walk(inner / name, above | {real}) if is_folder else [inner / name]
+
+    return walk(Path(), frozenset())
 
 
 def check_archive(archive: ZipFile, size: int) -> None:

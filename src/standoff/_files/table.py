@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError
+from standoff._files.account import Account
 from standoff._files.categories import are_numbers, category_column
 from standoff._files.cells import (
     MISSING,
@@ -24,13 +25,14 @@ from standoff._files.cells import (
 )
 from standoff._files.columns import column_position, feature_columns, label_in
 from standoff._files.expected import Expected
-from standoff._files.layout import Layout, find_layout, fits
+from standoff._files.labels import meaning
+from standoff._files.layout import Layout, find_layout, fits, guessed_header
 from standoff._files.marks import DecimalMarks, Grouping, grouping_of
 from standoff._files.reading import check_cells
 
 
 def parse_table(
-    grid: Grid, label: str | None, text: Sequence[str], expected: Expected
+    grid: Grid, label: str | None, text: Sequence[str], expected: Expected, account: Account
 ) -> tuple[Any, np.ndarray | None]:
     """Return the rows, as a DataFrame if they have names or categories, and the labels as text.
 
@@ -39,9 +41,12 @@ def parse_table(
     """
     named = [*([label] if label else []), *text, *(expected.names or [])]
     values = {str(value).strip() for held in expected.categories.values() for value in held.known}
-    layout = find_layout(grid, named, values)
+    classes = set(map(meaning, expected.classes))
+    layout = find_layout(grid, named, values.__contains__, lambda cell: meaning(cell) in classes)
+    account.skip(layout.titles, "line", " above the table")
     label_at = None if label is None else column_position(label, layout)
     positions, names = feature_columns(layout, label_at, expected.names, expected.width)
+    check_cells((grid.height - layout.first_line + 1) * len(positions))
     if expected.categories:
         expected.check_width(len(positions))
     known = {positions[k]: categories for k, categories in expected.categories.items()}
@@ -56,6 +61,8 @@ def parse_table(
             raise
         worded |= _mostly_text(grid, layout, positions)
         numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
+    if layout.width == 1 and lines:
+        account.unread += lines[-1] - layout.first_line + 1 - len(lines)  # may be blank cells
     numeric = [k for k in positions if k not in words]
     # A model may compute a float32 column in float32, even beside wider ones.
     stored = {k: grid.numbers[k] for k in numeric if k in grid.numbers}
@@ -67,9 +74,11 @@ def parse_table(
         if k in known and are_numbers(known[k]):
             _check_numbers(cells, k, lines, layout)
         columns[k] = category_column(cells, known.get(k), layout.column(k))
-    is_guessed = layout.names and not grid.names and not set(named) & set(layout.names)
+    header = {name.casefold() for name in layout.names or ()}
+    is_guessed = header and not grid.names and header.isdisjoint(map(str.casefold, named))
     if is_guessed and len(words) == len(positions):
-        warnings.warn(f"{layout.line(layout.first_line - 1)} is read as a header.", stacklevel=2)
+        warnings.warn(guessed_header(layout.line(layout.first_line - 1)), stacklevel=2)
+        account.unread += 1
     labels = names or range(len(positions))
     X = pd.DataFrame({name: columns[k] for name, k in zip(labels, positions, strict=True)})
     return X if grid.index is None else X.set_axis(grid.index), y
@@ -115,7 +124,6 @@ def _read(
         for k, column in words.items():
             column.append(sys.intern(cells[k].strip()))
         lines.append(line)
-        check_cells(len(lines) * len(positions))
         if label_at is not None:
             labels.append(label_in((line, cells), label_at, layout))
     marks.check()

@@ -70,15 +70,21 @@ class _Exact(float):
         return repr(self)
 
 
-def _write_excel(table: pd.DataFrame, stream: BinaryIO) -> None:
-    import xlsxwriter
-
+def check_fits_excel(rows: int, columns: int, characters: int = 0) -> None:
+    """Refuse more rows below the header, columns, or characters in a cell than a sheet holds."""
     for count, most, what in (
-        (len(table) + 1, _EXCEL_ROWS, "rows"),
-        (table.shape[1], _EXCEL_COLUMNS, "columns"),
+        (rows + 1, _EXCEL_ROWS, "rows"),
+        (columns, _EXCEL_COLUMNS, "columns"),
+        (characters, _EXCEL_CHARACTERS, "characters in a cell"),
     ):
         if count > most:
             raise _beyond_excel(f"The table has {count:,} {what}", most)
+
+
+def _write_excel(table: pd.DataFrame, stream: BinaryIO) -> None:
+    import xlsxwriter
+
+    check_fits_excel(*table.shape)
     with tempfile.TemporaryDirectory() as scratch:
         packed = io.BytesIO()  # so that a full disk fails our write, and not one in the library
         options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}

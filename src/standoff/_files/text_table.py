@@ -7,16 +7,17 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from standoff._core.errors import StandoffError, listing
+from standoff._files.account import Account
 from standoff._files.cells import Grid, Row, is_number
 from standoff._files.columns import column_position, label_in, named
 from standoff._files.labels import meaning
-from standoff._files.layout import SAMPLED_ROWS, TITLE_ROWS, Layout
+from standoff._files.layout import SAMPLED_ROWS, TITLE_ROWS, Layout, guessed_header
 
 _USUAL_NAMES = {"text", "message", "sms", "body", "content", "email", "mail", "review", "v2"}
 
 
 def parse_text_table(
-    grid: Grid, label: str | None, text: str | None, classes: Collection[object]
+    grid: Grid, label: str | None, text: str | None, classes: Collection[object], account: Account
 ) -> tuple[list[str], np.ndarray | None]:
     """Return the texts, which by default are the longest column, and any labels."""
     rows, names = list(grid.rows(())), grid.names
@@ -25,8 +26,15 @@ def parse_text_table(
     width = _usual_width(rows[: 2 * SAMPLED_ROWS])
     wanted = [column for column in (label, text) if column is not None]
     if names is None and (top := _header_row(rows, wanted, width, classes)) is not None:
-        names, rows = [cell.strip() for cell in rows[top][1]], rows[top + 1 :]
+        names, above = [cell.strip() for cell in rows[top][1]], rows[: top + 1]
         names = None if len(names) == 1 < width else names  # a title, and no header
+        if not _is_named(names or [], wanted):
+            # With no name to go by, any of these lines that is as wide as a row may be one.
+            account.unread += sum(len(cells) >= width and any(cells[1:]) for _, cells in above)
+            if names:
+                warnings.warn(guessed_header(listing(names, 3)[:80]), stacklevel=2)
+        account.skip(top + (not names), "line", " above the table")
+        rows = rows[top + 1 :]
     if not rows:
         raise StandoffError("It has a header, and no texts. Give a file with at least one.")
     layout = Layout(grid.separator, len(names) if names else width, names, rows[0][0])
@@ -46,6 +54,12 @@ def parse_text_table(
 def _usual_width(rows: list[Row]) -> int:
     counts = Counter(len(cells) for _, cells in rows)
     return max(counts, key=lambda width: (counts[width], width))
+
+
+def _is_named(cells: list[str], wanted: Sequence[str]) -> bool:
+    """Say whether a line holds the name of a `wanted` column, or a usual name for one of texts."""
+    found = (named(name, cells) is not None for name in wanted if not is_number(name))
+    return any(found) or not _USUAL_NAMES.isdisjoint(map(str.lower, cells))
 
 
 def _header_row(

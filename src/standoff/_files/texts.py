@@ -1,21 +1,22 @@
 """Texts and their labels, from a table, an mbox file or a folder of mail."""
 
-import codecs
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from standoff._core.errors import StandoffError
+from standoff._files.account import Account
 from standoff._files.cells import Grid
 from standoff._files.data import Data, check_one_source, with_labels
 from standoff._files.delimited import text_grid
 from standoff._files.grids import stored_grid
 from standoff._files.images import holds_images
-from standoff._files.mail import is_mail, is_message_file, parse_mail, read_mail
+from standoff._files.mail import is_mail, parse_mail, read_folder, read_mail, starts_as_mail
 from standoff._files.reading import ZIP_START, FilePath, as_utf8, read_bytes, reading
 from standoff._files.text_table import parse_text_table
 
@@ -28,8 +29,8 @@ def looks_like_mail(path: FilePath) -> bool:
     """Say whether a path is a folder with no images, or starts as mail does. No pipe is read."""
     if not os.path.isfile(path):
         return os.path.isdir(path) and not holds_images(path)
-    with reading(path, "data"), open(path, "rb") as stream:
-        return is_mail(stream.read(8192).removeprefix(codecs.BOM_UTF8))
+    with reading(path, "data"):
+        return starts_as_mail(path)
 
 
 def read_texts(
@@ -41,6 +42,7 @@ def read_texts(
     sheet: str | None = None,
     encoding: str | None = None,
     pixels: tuple[float, float] | None = None,
+    first_index: int | None = None,
     model: Any = None,
 ) -> Data:
     """Read a table of texts, a file with one on each line, an mbox file, a message or a folder.
@@ -54,49 +56,48 @@ def read_texts(
     if len(text) > 1:
         raise StandoffError("Texts come from one column. Give --text once.")
     known = np.asarray(getattr(model, "classes_", ())).tolist()
+    account = Account()
     if os.path.isdir(path):
-        data = _sorted_mail(Path(path), model is None or set(known) == {HAM, SPAM})
+        data = _sorted_mail(Path(path), model is None or set(known) == {HAM, SPAM}, account)
     else:
         with reading(path, "a table of texts, or mail"):
             content, wanted = read_bytes(path), [*([label] if label else []), *text]
-            grid = stored_grid(content, sheet, wanted)
+            grid = stored_grid(content, sheet, wanted, account)
             if grid is None and is_mail(content):
                 data = Data(parse_mail(content), None, mail=True)
             else:
-                grid = grid or _split(as_utf8(content, encoding), Path(path), bool(wanted))
-                data = Data(*parse_text_table(grid, label, text[0] if text else None, known))
+                grid = grid or _split(content, encoding, Path(path), bool(wanted), account)
+                column = text[0] if text else None
+                data = Data(*parse_text_table(grid, label, column, known, account))
     if data.mail and (label is not None or text):
         raise StandoffError(f"{path} is mail, which has no columns. Drop --label and --text.")
-    return with_labels(data, len(data.X), path, labels, encoding, model)
+    return with_labels(replace(data, account=account), len(data.X), path, labels, encoding, model)
 
 
-def _split(content: bytes, path: Path, has_columns: bool) -> Grid:
+def _split(
+    content: bytes, encoding: str | None, path: Path, has_columns: bool, account: Account
+) -> Grid:
     if content.startswith(ZIP_START):
         raise StandoffError("It is a zip file, but no workbook. Unpack it.")
     # In a .txt file, commas are those of prose unless an option speaks of columns.
     is_plain = ".txt" in path.suffixes
-    return text_grid(content, "\t" if is_plain and not has_columns else "\t;,|", is_plain)
+    separators = "\t" if is_plain and not has_columns else "\t;,|"
+    return text_grid(as_utf8(content, encoding, account), separators, is_plain, account)
 
 
-def _sorted_mail(folder: Path, labelled: bool) -> Data:
-    """Read a folder. Where it holds folders or mbox files named as spam, the others are ham."""
-    with reading(folder, "mail"):
-        parts = sorted(part for part in folder.iterdir() if is_message_file(part.name))
-        parts = [part for part in parts if not part.is_dir() or any(part.iterdir())]
-    is_spam = [bool(_SPAM_NAME.search(part.name)) for part in parts]
-    if not (labelled and any(is_spam) and not all(is_spam)):
-        return Data(read_mail(folder), None, mail=True)
-    kept = [
-        (part, spam)
-        for part, spam in zip(parts, is_spam, strict=True)
-        if looks_like_mail(part) or part.suffix == ".gz"
-    ]
-    return labelled_mail(*([part for part, spam in kept if spam == side] for side in (False, True)))
+def _sorted_mail(folder: Path, labelled: bool, account: Account) -> Data:
+    """Read a folder. Where some of its entries are named as spam, the others are ham."""
+    found = read_folder(folder, account)
+    is_spam = np.array([bool(_SPAM_NAME.search(file.parts[0])) for file, _ in found])
+    y = np.where(is_spam, SPAM, HAM) if labelled and 0 < is_spam.sum() < len(found) else None
+    return Data([message for _, message in found], y, mail=True)
 
 
 def labelled_mail(ham: Sequence[FilePath], spam: Sequence[FilePath]) -> Data:
     """Read the messages of each class."""
+    account = Account()
     good, bad = (
-        [message for path in paths for message in read_mail(path)] for paths in (ham, spam)
+        [message for path in paths for message in read_mail(path, account)] for paths in (ham, spam)
     )
-    return Data(good + bad, np.repeat([HAM, SPAM], [len(good), len(bad)]), mail=True)
+    y = np.repeat([HAM, SPAM], [len(good), len(bad)])
+    return Data(good + bad, y, mail=True, account=account)

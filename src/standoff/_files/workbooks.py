@@ -15,6 +15,7 @@ from python_calamine import (
 )
 
 from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._files.account import Account
 from standoff._files.cells import Grid, is_number, spelled
 from standoff._files.columns import named
 from standoff._files.layout import SAMPLED_ROWS
@@ -42,11 +43,11 @@ def is_workbook(content: bytes) -> bool:
         return not _MAIN_PARTS.isdisjoint(archive.namelist())
 
 
-def sheet_grid(content: bytes, sheet: str | None, wanted: Sequence[str]) -> Grid:
+def sheet_grid(content: bytes, sheet: str | None, wanted: Sequence[str], account: Account) -> Grid:
     """Read the sheet of this name or position, or else the only one that can be meant."""
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(_with_errors_as_text(content)))
-        found = _only_sheet(book, wanted) if sheet is None else _chosen_sheet(book, sheet)
+        found = _only_sheet(book, wanted, account) if sheet is None else _chosen_sheet(book, sheet)
     except BaseException as error:
         # Some damage makes the library panic, which Python sees as a class that it cannot import.
         if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
@@ -60,30 +61,38 @@ def sheet_grid(content: bytes, sheet: str | None, wanted: Sequence[str]) -> Grid
     used = [column.count("") < len(column) for column in zip(*(c for _, c in rows), strict=True)]
     texts = ((row, list(map(spelled, compress(cells, used)))) for row, cells in rows)
     filled = [(row, cells) for row, cells in texts if any(map(str.strip, cells))]
-    return Grid(lambda _: iter(filled))
+    account.skip(filled[-1][0] - len(filled) if filled else 0, "empty row")
+    if sheet is not None:
+        account.options.add("sheet")
+    return Grid(lambda _: iter(filled), height=filled[-1][0] if filled else 0)
 
 
-def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str]) -> CalamineSheet:
-    """Return the only visible sheet that is filled, or that has all the `wanted` columns."""
-    shown = [
-        about.name
-        for about in book.sheets_metadata
-        if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
-    ]
+def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str], account: Account) -> CalamineSheet:
+    """Return the only visible sheet that is filled, or that has all the `wanted` columns.
+
+    A hidden sheet that has those columns may hold more of the data, so it leaves a choice too.
+    """
+    sheets = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
     names = [name for name in wanted if not is_number(name)]
-    filled, found, matches = 0, None, 0
+    filled, rivals, found, matches = [], 0, None, 0
     # One at a time, since even a small file can hold many sheets that each fill the memory.
-    for sheet in map(book.get_sheet_by_name, shown):
-        if sheet.start is not None:
-            filled, is_match = filled + 1, _has_columns(sheet, names)
-            matches += is_match
-            found = sheet if is_match or found is None else found
+    for about in sheets:
+        if (sheet := book.get_sheet_by_name(about.name)).start is None:
+            continue
+        filled.append(about.name)
+        is_shown, is_match = about.visible == SheetVisibleEnum.Visible, _has_columns(sheet, names)
+        if is_shown or (is_match and names):
+            rivals, matches = rivals + 1, matches + is_match
+        if is_shown and (is_match or found is None):
+            found = sheet
         if matches > 1:
             break
-    if found is None:
+    if found is None and not rivals:
         raise StandoffError("Its visible sheets are empty. Give a workbook with at least one row.")
-    if filled > 1 and matches != 1:
-        raise StandoffError(f"It has the sheets {listing(shown)}. Choose one with --sheet.")
+    if found is None or (rivals > 1 and (matches > 1 or not _has_columns(found, names))):
+        every = listing(about.name for about in sheets)
+        raise StandoffError(f"It has the sheets {every}. Choose one with --sheet.")
+    account.skip_named([name for name in filled if name != found.name], "other sheet")
     return found
 
 

@@ -1,4 +1,4 @@
-"""The options that make MODEL a program to run, and not a file to load."""
+"""MODEL as a file to load or, with --program, a command to run."""
 
 import shlex
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from standoff._cli.options import gathered
+from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError
 
 program_options = gathered(
@@ -34,9 +35,34 @@ program_options = gathered(
 )
 
 
-def open_model(model: str, program: dict[str, Any], trust_pickle: bool) -> Any:
-    """Return the model in a file, or the function that runs a command."""
+def open_file(
+    path: str, trust_pickle: bool, missing: float | None = None, for_gate: bool = False
+) -> Any:
+    """Return the model in a file. A gate rests on no assumption about its missing values."""
+    from standoff._files.model_boosters import lacks_missing, with_missing
     from standoff._files.models import load_model
+
+    model = load_model(path, trust_pickle)
+    if not lacks_missing(model):
+        if missing is not None:
+            raise StandoffError(
+                f"--missing is for XGBoost's own file, which does not record it. {path} is "
+                "another kind of model. Drop it."
+            )
+        return model
+    if missing is not None:
+        return with_missing(model, missing)
+    problem = f"{path} does not record the missing= that XGBoost was fitted with"
+    if for_gate:
+        raise StandoffError(f"{problem}. Give it as --missing VALUE; XGBoost's default is nan.")
+    tell(f"{problem}, so NaN is assumed. For another value, give --missing.")
+    return model
+
+
+def open_model(
+    model: str, program: dict[str, Any], loading: dict[str, Any], for_gate: bool = False
+) -> Any:
+    """Return the model in a file, or the function that runs a command."""
     from standoff._files.program import Program
 
     settings = dict(program)
@@ -44,7 +70,9 @@ def open_model(model: str, program: dict[str, Any], trust_pickle: bool) -> Any:
         for name in settings:
             option = name.replace("_", "-")
             raise StandoffError(f"--{option} is for a program. Add --program, or drop it.")
-        return load_model(model, trust_pickle)
+        return open_file(model, **loading, for_gate=for_gate)
+    if loading["trust_pickle"] or "missing" in loading:
+        raise StandoffError("--trust-pickle and --missing are for a model file, not a program.")
     if "time_limit" in settings:
         settings["seconds"] = settings.pop("time_limit")
     try:
