@@ -102,6 +102,7 @@ def test_columns_that_the_model_does_not_use_are_named(file):
         (CLEAN + "4,5,dog,6\n", "kind", "Line 5 has 4 cells"),
         ("4,5\n" + BODY, "3", "Line 1 has 2 cells"),
         (CLEAN + '4,5,"dog\n6,7,cat\n', "kind", "Line 5 .* quotation marks"),
+        (CLEAN + '4,5,"dog\n6,7,cat"\n', "kind", "line 5 takes the rows below it"),
         (CLEAN + "4,5,\n", "kind", "Line 5, column 3 .* has no label"),
         (CLEAN, "knid", "Did you mean 'kind'"),
         (BODY, "kind", "no header, give its position: 1 to 3"),
@@ -301,3 +302,15 @@ def test_too_many_cells_are_refused_before_any_is_parsed(file, monkeypatch):
     with pytest.raises(StandoffError, match="more than 1,000 numbers"):
         read_data(file("a,b\n" + "0,0\n" * 200 + "0\n" + "0,0\n" * 300))
     assert len(read_data(file("a,b\n" + "0,0\n" * 500)).X) == 500
+
+
+@pytest.mark.parametrize("title", ["", "sep=,\n", "Pay in 2024\nBy Ann\n"])
+def test_the_only_column_may_have_a_title_and_a_space_in_its_name(title, file):
+    model = SimpleNamespace(feature_names_in_=["net pay"], n_features_in_=1)
+    X = read_data(file(f"{title}net pay\n1.5\n2\n3\n4\n"), model=model).X
+    assert X["net pay"].tolist() == [1.5, 2, 3, 4]
+
+
+def test_a_cell_may_span_lines(file):
+    data = read_data(file('a,note\n1,"one,\ntwo"\n2,three\n'))
+    assert data.X["note"].tolist() == ["one,\ntwo", "three"]

@@ -216,6 +216,7 @@ def test_labels_that_count_from_one_are_not_matched_to_classes_from_zero():
         (b"0.1,no\na,y\n3,yes\n", "Line 1 looks like a row of data"),
         (ods([["a", "y"], [1, 0], ["#REF!", 1]]), "Row 3, .* '#REF!'"),
         (xlsx([["a", "y"], ["1,234", 0]]), "'1,234' on row 2 .* Store those cells as numbers"),
+        (xlsx([["a", "y"], ["1.234", 0]]), "'1.234' on row 2 may be decimal or thousands"),
         (xlsx([["a", "y"], [1, None], [2, 0]]), "Row 2, column 2 .* has no label"),
         (xlsx([]), "empty"),
         (xlsx([HEADER])[:-50], "cut short"),

@@ -119,6 +119,9 @@ def test_tables_as_people_save_them(content, label):
 def test_an_open_quotation_mark_swallows_no_line():
     Path("table").write_text('ham\t"Hello\nspam\tFree\nham\tBye"\nspam\tCash\n')
     assert read_texts("table", label="1").X == ['"Hello', "Free", 'Bye"', "Cash"]
+    Path("table").write_text('ham,"Hello\nspam,Free\nham,Bye"\nspam,Cash\nham,Lunch\n')
+    with pytest.raises(StandoffError, match="line 1 takes the rows below it"):
+        read_texts("table", label="1")
 
 
 def test_a_file_with_no_columns_has_a_text_on_each_line():

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from standoff._core.errors import StandoffError
 from standoff._files.account import Account
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
@@ -44,6 +45,13 @@ def filled(rows: Iterable[Row], account: Account | None = None) -> Iterator[Row]
             empty += 1
     if account is not None:
         account.skip(empty, "empty row")
+
+
+def swallowed(line: int) -> StandoffError:
+    return StandoffError(
+        f"A quotation mark on line {line:,} takes the rows below it into one cell. Remove it, or "
+        "quote that cell whole."
+    )
 
 
 class StoredNumber(str):

@@ -11,10 +11,11 @@ from typing import Any
 
 from standoff._core.errors import StandoffError
 from standoff._files.account import Account
-from standoff._files.cells import Grid, Row, filled, looks_numeric
+from standoff._files.cells import Grid, Row, filled, is_number, looks_numeric, swallowed
 from standoff._files.layout import SAMPLED_ROWS, TITLE_ROWS, usual_length
 from standoff._files.marks import grouping_of
 
+_ONE_COLUMN = "\x1f"  # a separator that no line holds
 _OPENING_FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 
 
@@ -55,6 +56,8 @@ def _split(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row
     reader, line = csv.reader(lines, delimiter=separator, strict=True, **dialect), 1
     try:
         for cells in reader:
+            if reader.line_num > line and _spans_rows(cells, separator):
+                raise swallowed(line)
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -63,25 +66,35 @@ def _split(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row
         ) from None
 
 
+def _spans_rows(cells: list[str], separator: str) -> bool:
+    """Say whether each line of a record would be a row too, with numbers in the same places."""
+    lines = separator.join(cells).split("\n")
+    shapes = {tuple(map(is_number, line.split(separator))) for line in lines}
+    return len(shapes) == 1 and len(shape := shapes.pop()) == len(cells) and any(shape)
+
+
 def _number_rows(content: bytes, separator: str) -> Iterator[Row]:
     lines = lines_of(content)
     if separator == " ":
         lines = (line.strip().expandtabs(1) for line in lines)
+    elif separator == _ONE_COLUMN:
         # This is how pandas and `csv` tell a blank cell in the only column from an empty line.
-        lines = ("#N/A" if line == '""' else line for line in lines)
+        lines = ("#N/A" if line.strip() == '""' else line for line in lines)
     return _split(lines, separator, skipinitialspace=True)
 
 
 def _number_separator(content: bytes) -> str:
     """Choose the separator that gives most numbers. The comma, a decimal mark too, loses ties."""
     scores = {}
-    for separator in "\t;|,":
+    for separator in "\t;|, ":
+        if separator == " " and scores:
+            break
         sample: list[Row] = []
         with suppress(StandoffError):  # A wrong separator makes quotation marks look misplaced.
             sample.extend(islice(filled(_number_rows(content, separator)), SAMPLED_ROWS))
         if sample and usual_length(sample) > 1:
             scores[separator] = sum(sum(map(_numeric_weight, cells[:50])) for _, cells in sample)
-    return max(scores, key=scores.__getitem__, default=" ")
+    return max(scores, key=scores.__getitem__, default=_ONE_COLUMN)
 
 
 def _numeric_weight(cell: str) -> int:

@@ -74,6 +74,7 @@ class DecimalMarks:
         if len(self._examples) == 2:
             raise StandoffError(f"It has both {' and '.join(self._examples.values())}. {advice}")
         for mark, example in self._examples.items():
-            # Semicolons come from the countries where a point groups thousands.
-            if mark not in self._surely_decimal and (mark == "," or self._separator == ";"):
+            # Semicolons come from the countries where a point groups thousands. So may the text in
+            # a workbook, where a number that its spreadsheet understood would be stored as one.
+            if mark not in self._surely_decimal and (mark == "," or self._separator in (";", None)):
                 raise StandoffError(f"The mark in {example} may be decimal or thousands. {advice}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, listing
 from standoff._files.account import Account
-from standoff._files.cells import Grid, Row, is_number
+from standoff._files.cells import Grid, Row, is_number, swallowed
 from standoff._files.columns import column_position, label_in, named
 from standoff._files.labels import meaning
 from standoff._files.layout import SAMPLED_ROWS, TITLE_ROWS, Layout, guessed_header
@@ -48,7 +48,19 @@ def parse_text_table(
         raise StandoffError(
             f"Column {layout.column(text_at)} is empty. Name the texts with --text."
         )
+    if labels is not None and label_at is not None and layout.separator:
+        _require_separate_rows(rows, label_at, {*labels}, layout.separator)
     return texts, y
+
+
+def _require_separate_rows(rows: list[Row], label_at: int, labels: set[str], mark: str) -> None:
+    """Refuse a text of several lines, each of which has a label where a row has its own."""
+    for line, cells in rows:
+        if "\n" in (record := mark.join(cells)):
+            at = -1 if label_at == len(cells) - 1 else label_at
+            lines = [inner.split(mark) for inner in record.split("\n")]
+            if all(len(inner) > max(at, 1) and inner[at].strip() in labels for inner in lines):
+                raise swallowed(line)
 
 
 def _usual_width(rows: list[Row]) -> int:
