@@ -3,6 +3,7 @@
 import json
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -192,3 +193,25 @@ def test_a_header_that_is_only_guessed_may_be_a_text():
         ["2 empty rows", "1 line above the table"],
         0,
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*is read as a header")
+@pytest.mark.parametrize(
+    ("content", "label", "rows"),
+    [
+        ("Win\nCash now\n" + "Lunch\n" * 8, None, 10),
+        ("ham,Hello\nham,Lunch\n" + "spam,Free cash\nham,Thanks\n" * 3, "spam", 8),
+    ],
+)
+def test_texts_that_are_taken_for_titles_stay_in_the_total(content, label, rows):
+    Path("table").write_text(content)
+    data = read_texts("table", label=label, model=SimpleNamespace(classes_=np.array(LABELS[:2])))
+    assert len(data.X) + data.account.unread == rows
+
+
+def test_check_compares_texts():
+    run("fit spam mail -o model")
+    run("measure model mail --budget 1 -o run")
+    assert "about the rows and labels of mail" in run("check run model mail")
+    Path("mail/ham/new").write_text("Subject: Hello\n\nlunch\n")
+    assert "is not about mail" in run("check run model mail", 1)

@@ -39,7 +39,7 @@ def filled(rows: Iterable[Row], account: Account | None = None) -> Iterator[Row]
     """Yield the rows that are not empty, and account for the others after the last."""
     empty = 0
     for row in rows:
-        if any(map(str.strip, row[1])):
+        if (cells := row[1]) and (cells[0].strip() or any(map(str.strip, cells))):
             yield row
         else:
             empty += 1

@@ -25,7 +25,7 @@ _USUAL = rb"(?i:from|to|subject|date|received|message-id):"
 # As `mailbox.mbox` does, which can read neither a pipe nor gzip. A date, or a header on the next
 # line, tells this line from prose.
 _SEPARATOR = re.compile(
-    rb"(?<![^\r\n])(?=From (?:\S* [^\r\n]*\d:\d\d|[^\r\n]*(?:\r\n?|\n)(?:%b|Return-Path:|X-)))"
+    rb"From (?<![^\r\n]From )(?=\S* [^\r\n]*\d:\d\d|[^\r\n]*(?:\r\n?|\n)(?:%b|Return-Path:|X-))"
     % _USUAL
 )
 _HEADER = re.compile(rb"[A-Za-z][\w.-]*:")
@@ -55,7 +55,8 @@ def parse_mail(content: bytes) -> list[str]:
     if not _SEPARATOR.match(start := content.lstrip()):
         return [from_bytes(content)]
     # An empty line ends each message of an mbox, and is no part of it.
-    return [from_bytes(_without_last_empty_line(raw)) for raw in _SEPARATOR.split(start)[1:]]
+    raws = _SEPARATOR.split(start)[1:]
+    return [from_bytes(_without_last_empty_line(b"From " + raw)) for raw in raws]
 
 
 def _without_last_empty_line(raw: bytes) -> bytes:
@@ -93,12 +94,13 @@ def _message_files(folder: Path, account: Account) -> Iterator[tuple[Path, bytes
     for file in files_under(folder):
         is_spare = any(map(is_clutter, file.parts)) or _BOOKKEEPING.fullmatch(file.name)
         with reading(file, "mail"):
-            if is_spare and not ((folder / file).is_file() and starts_as_mail(folder / file)):
+            is_plain = os.path.isfile(path := os.path.join(folder, file))
+            if is_spare and not (is_plain and starts_as_mail(path)):
                 skipped.append(file.as_posix())
                 continue
-            if (folder / file).exists() and not (folder / file).is_file():
+            if not is_plain and os.path.exists(path):
                 raise StandoffError("It is no plain file. Move it out of the folder.")
-            content = read_bytes(folder / file)
+            content = read_bytes(path)
             if b"\0" in content[:8192] and not is_mail(content):
                 raise StandoffError("It is neither mail nor text. Unpack it, or move it away.")
         yield file, content

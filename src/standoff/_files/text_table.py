@@ -28,11 +28,9 @@ def parse_text_table(
     if names is None and (top := _header_row(rows, wanted, width, classes)) is not None:
         names, above = [cell.strip() for cell in rows[top][1]], rows[: top + 1]
         names = None if len(names) == 1 < width else names  # a title, and no header
-        if not _is_named(names or [], wanted):
-            # With no name to go by, any of these lines that is as wide as a row may be one.
-            account.unread += sum(len(cells) >= width and any(cells[1:]) for _, cells in above)
-            if names:
-                warnings.warn(guessed_header(listing(names, 3)[:80]), stacklevel=2)
+        account.unread += _doubtful(above, wanted, width, classes)
+        if names and not _is_named(names, wanted):
+            warnings.warn(guessed_header(listing(names, 3)[:80]), stacklevel=2)
         account.skip(top + (not names), "line", " above the table")
         rows = rows[top + 1 :]
     if not rows:
@@ -70,8 +68,24 @@ def _usual_width(rows: list[Row]) -> int:
 
 def _is_named(cells: list[str], wanted: Sequence[str]) -> bool:
     """Say whether a line holds the name of a `wanted` column, or a usual name for one of texts."""
+    cells = [cell.strip() for cell in cells]
     found = (named(name, cells) is not None for name in wanted if not is_number(name))
     return any(found) or not _USUAL_NAMES.isdisjoint(map(str.lower, cells))
+
+
+def _doubtful(
+    skipped: list[Row], wanted: Sequence[str], width: int, classes: Collection[object]
+) -> int:
+    """Count the lines, of a header and the titles above it, that may be rows."""
+    (_, header), known = skipped[-1], set(map(meaning, classes))
+    is_guessed = not _is_named(header, wanted)
+
+    def may_be_row(cells: list[str]) -> bool:
+        if not known.isdisjoint(map(meaning, cells)):
+            return not _is_named(cells, ())
+        return is_guessed and (width == 1 or any(cells[1:]))
+
+    return sum(len(cells) >= width and may_be_row(cells) for _, cells in skipped)
 
 
 def _header_row(
