@@ -176,3 +176,12 @@ def test_lightgbm_keeps_the_indices_of_a_libsvm_file():
     assert (refused.exit_code, "--first-index 0" in refused.stderr) == (2, True)
     run("measure model.txt rows.svm --first-index 0 -o run")
     assert np.array_equal(standoff.load("run").label, booster.predict("rows.svm") > 0.5)
+
+
+def test_a_zero_in_a_libsvm_file_is_no_missing_value():
+    model = xgboost.XGBClassifier(n_estimators=1, n_jobs=1).fit(np.eye(2), [0, 1])
+    Path("rows.svm").write_text("0 0:0 1:1\n1 0:2 1:0\n")
+    assert read_data("rows.svm", model=model).X.tolist() == [[0, 1], [2, 0]]
+    Path("rows.svm").write_text("0 0:0 1:1\n1 0:2\n")
+    with pytest.raises(standoff.StandoffError, match="Give a table"):
+        read_data("rows.svm", model=model)

@@ -67,12 +67,19 @@ def as_model_takes(rows: Any, model: Any) -> Any:
 
     They stay sparse where that would take much memory, or would change what they mean.
     """
-    cells = math.prod(rows.shape)
-    # A file that spells out every cell, zeros too, has no absent entries.
-    is_spelled_out = rows.nnz == cells and not rows.data.all()
-    if cells > _MOST_DENSE_CELLS or (not is_spelled_out and absent_is_missing(rows, model)):
+    cells, stores_zeros = math.prod(rows.shape), not rows.data.all()
+    has_absent = rows.nnz < cells
+    if (has_absent or not stores_zeros) and absent_is_missing(rows, model):
+        # The readers import Numba, which fitting has no use for.
+        from standoff._readers.trees.boosters import reads_absent_as_missing
+
+        if stores_zeros and reads_absent_as_missing(model) and getattr(model, "missing", None) != 0:
+            raise StandoffError(
+                "It has entries that are 0 and entries that are absent, which XGBoost tells apart "
+                "and standoff cannot. Give a table, with a blank cell for each absent entry."
+            )
         return rows
-    return rows.toarray()
+    return rows if has_absent and cells > _MOST_DENSE_CELLS else rows.toarray()
 
 
 def absent_is_missing(rows: Any, model: Any) -> bool:
