@@ -35,9 +35,9 @@ def cases_hold(
             reader = _Reader(proofs[row], task.rules.whole[motion.columns])
             try:
                 for swaps in all_swaps(task.rules, point, reachable[row]):
-                    if total_size(task.norm, len(swaps), 0.0) >= lower[row]:
+                    if total_size(task.norm, swaps, 0.0) >= lower[row]:
                         break
-                    size = size_left(task.norm, len(swaps), lower[row])
+                    size = size_left(task.norm, swaps, lower[row])
                     for box, proof in reader.leaves(room[row]):
                         yield row, swapped(point, swaps), box, size, proof
             except _Malformed:

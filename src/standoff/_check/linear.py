@@ -41,7 +41,7 @@ class LinearChecker:
             replay = _Replay(steps, step_starts, weights, weight_starts, path, seen)
             _replay_all(contest, replay, lower[rows].copy(), holds[rows])
 
-        self.workers.map(block, self.workers.slices(len(lower), 4096))
+        self.workers.map(block, self.workers.slices(len(lower), self.scores.rows_at_once(4096)))
         return holds
 
 

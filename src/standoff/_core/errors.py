@@ -13,6 +13,7 @@ class Unsupported(Exception):
 
 
 MISREAD = "a model that does not predict as its stored parameters say"
+TOO_LARGE = "a model whose reading needs more memory than is free"
 
 
 class CheckFailed(StandoffError):

@@ -8,6 +8,7 @@ from importlib import metadata
 
 import numpy as np
 
+FORMAT = 2
 _LIBRARIES = {
     "numpy": "NumPy",
     "scipy": "SciPy",
@@ -43,5 +44,10 @@ class Origin:
     queries: int = 0
     seed: int = 0
     unsupported: str | None = None  # why nothing is proven
+    format: int = FORMAT  # whose meaning of a threat the run had
+    # By column: the size of the least change to a value, infinite if there is none; and what it
+    # costs to fill or blank a cell, NaN if none can be blank. Empty for texts, and in format 1.
+    least_costs: np.ndarray = field(default_factory=lambda: np.empty(0))
+    blank_costs: np.ndarray = field(default_factory=lambda: np.empty(0))
     digest: str = ""  # of the model's form, bit for bit; only in a checkpoint
     waiting: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows left to do

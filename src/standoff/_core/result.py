@@ -1,5 +1,6 @@
 """The answer: one bracket per row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,8 +12,12 @@ from standoff._core.changes import Changes
 from standoff._core.curve import Margins, draw
 from standoff._core.figures import at_least, at_most, counted
 from standoff._core.inert import inert
+from standoff._core.labels import as_words
+from standoff._core.limits import Limits
 from standoff._core.options import checked_size
 from standoff._core.origin import Origin
+from standoff._core.resolve import ColumnRules
+from standoff._core.table import Table
 from standoff._core.threat import WORDS, Threat, describe
 from standoff._core.units import UNITS, Unit
 from standoff._core.word_changes import WordChanges
@@ -21,10 +26,24 @@ STATUSES = ("closed", "decided", "limit", "unsupported", "fault")
 EVIDENCE = ("certificate", "solver", "none")
 
 
-def is_exact(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-    """Say where the two ends of a bracket meet."""
+def is_exact(
+    lower: np.ndarray, upper: np.ndarray, rounding: Callable[[np.ndarray], Any] | None = None
+) -> np.ndarray:
+    """Say where the two ends of a bracket meet.
+
+    A bound of 0 proves nothing, so it meets only a witness within the `rounding` of its row.
+    """
     with np.errstate(invalid="ignore"):
-        return (lower == upper) | (np.isfinite(upper) & (upper - lower <= 1e-4 * upper + 1e-6))
+        near = np.isfinite(upper) & (upper - lower <= 1e-4 * upper + 1e-6)
+    if len(unproven := np.flatnonzero(near & (lower == 0) & (upper > 0))):
+        near[unproven] = rounding is not None and upper[unproven] <= rounding(unproven)
+    return (lower == upper) | near
+
+
+def rounding_of(rows: np.ndarray, scale: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return the size of a change that is lost in sums of each row's values, in this dtype."""
+    largest = np.fmax.reduce(abs(rows) / scale, axis=1, initial=1e-18)
+    return largest * (1e-6 if dtype == np.float32 else 1e-9)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,7 +58,7 @@ class Result:
     lower: np.ndarray
     upper: np.ndarray
     witness: Any  # the same kind of container as X
-    label: np.ndarray  # None where the model cannot take the row
+    label: np.ndarray  # None where the model cannot take the row; a line, if it gives several
     witness_label: np.ndarray
     evidence: np.ndarray  # one of EVIDENCE
     status: np.ndarray  # one of STATUSES
@@ -56,8 +75,17 @@ class Result:
 
     @property
     def exact(self) -> np.ndarray:
-        """Where `upper - lower <= 1e-4 * upper + 1e-6`, or both are infinite."""
-        return is_exact(self.lower, self.upper)
+        """Where `upper - lower <= 1e-4 * upper + 1e-6`, or both are infinite.
+
+        Where `lower` is 0, `upper` must also be within rounding of the row's own values.
+        """
+
+        def rounding(rows: np.ndarray) -> np.ndarray:
+            table = Table(self.X)
+            scale = ColumnRules(self.threat, table.all_columns).scale[table.numeric]
+            return rounding_of(table.values(rows), scale, table.dtype)
+
+        return is_exact(self.lower, self.upper, rounding)
 
     def verdict(self, budget: float) -> np.ndarray:
         """Call each row "broken", "safe" or "open" against changes up to this size."""
@@ -73,7 +101,7 @@ class Result:
     def to_frame(self) -> pd.DataFrame:
         """Return one line per row, with the index of `X` if it has one."""
         names = ("label", "lower", "upper", "exact", "witness_label", "evidence", "status", "note")
-        columns = {name: getattr(self, name) for name in names}
+        columns: dict[str, Any] = {name: as_words(getattr(self, name)) for name in names}
         columns["changes"] = self._changes().in_words()
         indexed = isinstance(self.X, pd.DataFrame | pd.Series)
         return pd.DataFrame(columns, self.X.index if indexed else None)
@@ -99,9 +127,10 @@ class Result:
     def __repr__(self) -> str:
         lines = [
             f"{counted(len(self), 'row')} under {self._heading()}: "
-            f"{self.exact.sum():,} exact, {np.sum(self.evidence == 'certificate'):,} with a "
+            f"{self.exact.sum():,} exact, {self._certified().sum():,} with a "
             f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
         ]
+        lines += [f"  {line}" for line in self._limits().in_words(self._origin.budget)]
         measured = self.status != "fault"
         if measured.any():
             lines.append(f"{'':19}{'least':>11}{'median':>11}{'greatest':>11}")
@@ -116,6 +145,10 @@ class Result:
             lines.append(f"  witnesses lean most on {shares}")
         if wrong := self._misclassified().sum():
             lines.append(f"  {wrong:,} misclassified before any change")
+        if self.threat.target is not None and (there := np.sum(self.label == self.threat.target)):
+            lines.append(f"  {there:,} with the target label already, which cannot flip to it")
+        if waiting := len(self._origin.waiting):
+            lines.append(f"  {waiting:,} not reached, since the run is not finished")
         if decided := np.sum(self.status == "decided"):
             lines.append(f"  {decided:,} stopped early, once safe or broken at the budget")
         for status in STATUSES[2:]:
@@ -131,8 +164,13 @@ class Result:
         return UNITS[self.threat.norm]
 
     def _margins(self) -> Margins:
-        certified = self.evidence == "certificate"
-        return Margins.of(self.lower, self.upper, self._misclassified(), certified)
+        return Margins.of(self.lower, self.upper, self._misclassified(), self._certified())
+
+    def _certified(self) -> np.ndarray:
+        return (self.evidence == "certificate") & (self.lower > 0)
+
+    def _limits(self) -> Limits:
+        return Limits(self.X, self.threat, self._origin)
 
     def _changes(self) -> Changes | WordChanges:
         kind = WordChanges if self.threat.norm == WORDS else Changes
@@ -141,4 +179,5 @@ class Result:
     def _misclassified(self) -> np.ndarray:
         if self.y is None:
             return np.zeros(len(self), bool)
-        return (self.label != self.y) & pd.notna(self.label)
+        wrong = (self.label != self.y) & pd.notna(self.label)
+        return wrong.reshape(len(self), -1).any(axis=1)

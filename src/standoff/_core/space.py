@@ -1,12 +1,12 @@
 """The coordinates in which rows are measured.
 
-First come the table's numbers. Then, for each of those columns that has a missing value, a flag: it
-is 1 where the value is missing, and the number is then 0. Last, for each categorical column, one
-coordinate per category, of which exactly one is 1. Scalers, imputers and encoders are all affine in
-these coordinates.
+First come the table's numbers. Then, for each of those columns that can have a missing value, a
+flag: it is 1 where the value is missing, and the number is then 0. Last, for each categorical
+column, one coordinate per category, of which exactly one is 1. Scalers, imputers and encoders are
+all affine in these coordinates.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -33,7 +33,9 @@ def category_key(value: Any) -> Hashable:
 class Choice:
     """A categorical column. Its values are those that the model knows, then any others in `X`."""
 
-    def __init__(self, position: int, start: int, column: pd.Series, model: Categories) -> None:
+    def __init__(
+        self, position: int, start: int, column: pd.Series, model: Categories, blankable: bool
+    ) -> None:
         marks = set(map(category_key, model.missing_marks))
 
         def is_missing(value: Any) -> bool:
@@ -43,6 +45,9 @@ class Choice:
         self.position, self.known = position, len(values)
         for value in _distinct(column)[1]:
             values.setdefault(category_key(value), value)
+        if blankable and not any(map(is_missing, values.values())):
+            blank = [*filter(is_missing, model.known.tolist()), *model.missing_marks, np.nan][0]
+            values[category_key(blank)] = blank
         self.values = np.fromiter(values.values(), object, len(values))
         self.missing = np.array([is_missing(value) for value in self.values], bool)
         self.coordinates = start + np.arange(len(values))
@@ -61,15 +66,19 @@ class Choice:
 class Space:
     """Turns the rows of `table` into coordinates, and back."""
 
-    def __init__(self, table: Table, categories: Mapping[int, Categories]) -> None:
-        self.table = Table(table.data, categorical=categories.keys()) if categories else table
-        self.gaps = self.table.gaps()
+    def __init__(
+        self, table: Table, categories: Mapping[int, Categories], blankable: Sequence[int] = ()
+    ) -> None:
+        """`blankable` lists columns that can be blank, besides those that are so in some row."""
+        self.table = table.with_categories(categories.keys())
+        listed = np.flatnonzero(np.isin(self.table.numeric, blankable))
+        self.gaps = np.union1d(self.table.gaps(), listed)
         self.flags = self.table.width + np.arange(len(self.gaps))
         self.width = self.table.width + len(self.gaps)
         self.choices: list[Choice] = []
         for position in sorted(categories):
-            column = self.table.column(position)
-            self.choices.append(Choice(position, self.width, column, categories[position]))
+            column, known = self.table.column(position), categories[position]
+            self.choices.append(Choice(position, self.width, column, known, position in blankable))
             self.width += len(self.choices[-1].values)
         self.kept = np.zeros(self.table.width, bool)  # numbers whose witnesses keep their dtype
 
@@ -78,7 +87,7 @@ class Space:
 
     def alike(self, table: Table) -> Table:
         """Return other rows with these columns, in the view that `values` needs."""
-        return Table(table.data, categorical=[choice.position for choice in self.choices])
+        return table.with_categories([choice.position for choice in self.choices])
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -104,26 +113,33 @@ class Space:
             )
         return points
 
-    def rebuild(self, points: np.ndarray, index: np.ndarray, for_model: bool = False) -> Any:
-        """Return versions of the rows `index` in the caller's container. It may share `points`.
-
-        `for_model` keeps every dtype if no row has changed, so that the labels are those of `X`.
-        """
+    def rebuild(self, points: np.ndarray, index: np.ndarray) -> Any:
+        """Return versions of the rows `index` in the table's container. It may share `points`."""
         numbers = points[:, : self.table.width]
         if len(self.gaps):
             numbers = numbers.copy()
             numbers[:, self.gaps] = np.where(points[:, self.flags], np.nan, numbers[:, self.gaps])
         others = {choice.position: choice.cells(points) for choice in self.choices}
-        kept = self.kept | (for_model and self.widens and self._unchanged(points, index))
-        return self.table.rebuild(numbers, index, kept, others)
+        return self.table.rebuild(numbers, index, self.kept, others)
 
     @property
     def widens(self) -> bool:
         """Say whether changed rows have a wider dtype, in which a model may round another way."""
         return (self.table.has_narrow or self.table.outgrows_single) and self.table.dtype == float
 
-    def _unchanged(self, points: np.ndarray, index: np.ndarray) -> bool:
-        if not np.array_equal(points[:1], self.values(index[:1])):
+    @property
+    def is_plain(self) -> bool:
+        """Say whether `rebuild` gives back an unchanged row just as the caller gave it."""
+        table = self.table
+        if table.frame is None:
+            return not table.is_sparse and table.data.dtype == table.dtype
+        return (
+            table.given is table.data and table.is_frame and {*table.data.dtypes} == {table.dtype}
+        )
+
+    def needs_own_dtypes(self, points: np.ndarray, index: np.ndarray) -> bool:
+        """Say whether these are the table's rows unchanged, and `rebuild` would widen them."""
+        if not self.widens or not np.array_equal(points[:1], self.values(index[:1])):
             return False
         rows, places = np.unique(index, return_inverse=True)
         return np.array_equal(points, self.values(rows)[places])

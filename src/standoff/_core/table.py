@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,26 @@ import pandas as pd
 from scipy import sparse
 
 from standoff._core.errors import StandoffError, listing
+from standoff._core.frames import (
+    as_pandas,
+    foreign_rows,
+    is_foreign_column,
+    is_foreign_frame,
+    like_column,
+    like_frame,
+)
 
 
 class Table:
-    """An array, sparse matrix or DataFrame, seen as rows of numbers.
+    """An array, sparse matrix, or DataFrame of any library, seen as rows of numbers.
 
     Rows of more than one dimension are flattened. Text columns, and those listed as `categorical`,
     are left out of that view.
     """
 
     def __init__(self, X: Any, name: str = "X", categorical: Collection[int] = ()) -> None:
-        self.data = _container(from_tensor(X), name)
+        self.data = _container(from_tensor(as_pandas(X)), name)
+        self.given = X if is_foreign_frame(X) else self.data  # as the model gets it
         self.is_frame = isinstance(self.data, pd.DataFrame)
         self.is_sparse = sparse.issparse(self.data)
         self.frame = self.data if self.is_frame else None  # wherever columns differ in kind
@@ -39,6 +49,8 @@ class Table:
             self.numeric = np.setdiff1d(np.flatnonzero(numbers), list(categorical)).astype(int)
             dtypes = [getattr(d, "subtype", d) for d in self.frame.dtypes.iloc[self.numeric]]
         self.width = len(self.numeric)
+        self.is_bool = np.zeros(len(self.all_columns), bool)
+        self.is_bool[self.numeric] = [dtype.kind == "b" for dtype in dtypes]
         # A witness keeps float32, since a cast by the caller could undo its flip.
         single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)
         self.dtype = np.dtype(np.float32 if single else np.float64)
@@ -54,6 +66,33 @@ class Table:
 
     def __len__(self) -> int:
         return int(self.data.shape[0])
+
+    def with_categories(self, positions: Collection[int]) -> "Table":
+        """Return the same rows, with these columns left out of the numbers."""
+        if not positions:
+            return self
+        table = Table(self.data, categorical=positions)
+        table.given = self.given
+        return table
+
+    def reordered(self, names: list[str], name: str) -> "Table":
+        return Table(
+            self.data[names] if self.given is self.data else self.given.select(names), name
+        )
+
+    def numbers(self, position: int, rows: Any = slice(None)) -> np.ndarray:
+        """Return one column of numbers."""
+        if self.frame is not None:
+            return self.column(position).iloc[rows].to_numpy(np.float64, na_value=np.nan)
+        if self.is_sparse:
+            return self.data[:, [position]].toarray().ravel()[rows].astype(np.float64)
+        return self.data[rows, *np.unravel_index(position, self.data.shape[1:])].astype(np.float64)
+
+    def own_rows(self, index: np.ndarray) -> Any:
+        """Return a copy of these rows, just as the caller gave them."""
+        if self.given is not self.data:
+            return foreign_rows(self.given, index)
+        return self.data.take(index) if self.is_frame else self.data[index]
 
     def column(self, position: int) -> pd.Series:
         """Return a column that is not among the numbers."""
@@ -94,7 +133,8 @@ class Table:
                 return type(self.data)(values)
             return values.reshape(len(values), *self.data.shape[1:])
         if self.is_frame and self.width == len(self.all_columns) and not kept.any():
-            return pd.DataFrame(values, self.frame.index[index], self.frame.columns, copy=False)
+            frame = pd.DataFrame(values, self.frame.index[index], self.frame.columns, copy=False)
+            return self._as_sparse(frame)
         columns, given = dict(others), self.frame.iloc[index]
         for place in np.flatnonzero(kept).tolist():
             own = given.iloc[:, self.numeric[place]]
@@ -105,10 +145,23 @@ class Table:
             cells = columns[position] if position in columns else given.iloc[:, position]
             frame.insert(position, position, pd.Series(cells).reset_index(drop=True))
         if self.is_frame:
-            return frame.set_axis(given.index).set_axis(given.columns, axis=1)
+            return self._as_sparse(frame.set_axis(given.index).set_axis(given.columns, axis=1))
         if self.data.dtype.kind in "OU":
             return frame.to_numpy(object).astype(self.data.dtype.char)
         return type(self.data)(frame.to_numpy()) if self.is_sparse else frame.to_numpy()
+
+    def _as_sparse(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Keep sparse columns sparse: steps turn them into a matrix, whose zeros may be missing."""
+        for position, fill in self._sparse_columns.items():
+            if not isinstance((cells := frame.iloc[:, position]).dtype, pd.SparseDtype):
+                fill = cells.dtype.type(fill) if cells.dtype.kind == "f" else fill
+                frame.isetitem(position, pd.arrays.SparseArray(cells, fill_value=fill))
+        return frame
+
+    @cached_property
+    def _sparse_columns(self) -> dict[int, Any]:
+        dtypes = enumerate(self.data.dtypes)
+        return {k: dtype.fill_value for k, dtype in dtypes if isinstance(dtype, pd.SparseDtype)}
 
     def join(self, parts: list[Any]) -> Any:
         """Stack batches that `rebuild` returned."""
@@ -131,7 +184,11 @@ def dense(rows: Any) -> np.ndarray:
 
 
 def like_given(rows: Any, given: Any) -> Any:
-    """Return finished rows as a tensor on the caller's device, if that is what they gave."""
+    """Return finished rows as a tensor, or a polars or Arrow table, if the caller gave one."""
+    if is_foreign_frame(given):
+        return like_frame(rows, given)
+    if is_foreign_column(given):
+        return like_column(rows, given)
     return sys.modules["torch"].from_numpy(rows).to(given.device) if is_tensor(given) else rows
 
 
@@ -165,7 +222,7 @@ def with_part(values: np.ndarray, rows: np.ndarray, new: np.ndarray) -> np.ndarr
 
 def _in_dtype(values: np.ndarray, dtype: Any) -> Any:
     """Cast to this dtype, or else to int64, if no value changes by it."""
-    for candidate in (dtype, np.dtype(np.int64)):
+    for candidate in (getattr(dtype, "subtype", dtype), np.dtype(np.int64)):
         with np.errstate(invalid="ignore", over="ignore"):
             cast = np.nan_to_num(values).astype(getattr(candidate, "numpy_dtype", candidate))
         if isinstance(candidate, np.dtype):

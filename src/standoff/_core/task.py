@@ -35,6 +35,9 @@ class Stop(IntEnum):
     QUERIES = 4
     RANGE = 5  # numbers would overflow
     SINGLE = 6  # finished, but the model's float32 rounding may keep the bracket open
+    CLASSES = 7  # finished, but with more classes to outscore than one proof can weigh
+    BLANKS = 8  # the bound ends at the cost of filling or blanking a number
+    NO_MEMORY = 9  # the machine's, and not our cap
     WORDS = 16  # a witness would be longer than any that we write
 
 
@@ -46,6 +49,7 @@ class Task:
     labels: np.ndarray  # (m,) int64; where UNKNOWN the solver works the label out
     rules: Rules
     target: int
+    classes: np.ndarray = field(default_factory=lambda: np.empty(0))  # all that are known so far
     budget: float | None = None
     timeout: float = np.inf  # seconds per row
     seed: int = 0
@@ -66,7 +70,8 @@ class Task:
     @property
     def bounds_show_labels(self) -> bool:
         """Whether a bound above zero says that the label is right. Under a target, it does not."""
-        return self.target == UNKNOWN and not self.rules.discrete
+        continuous = not self.rules.discrete and self.rules.least_fill_cost == np.inf
+        return self.target == UNKNOWN and continuous
 
     def box(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """Return the limits of some rows."""
@@ -76,7 +81,8 @@ class Task:
     def pinned(self) -> np.ndarray:
         """Mark the rows that the rules keep from changing at all."""
         low, high = self.limits
-        return np.broadcast_to((low >= high).all(axis=1), len(self.rows))
+        fixed = (low >= high).all(axis=1) & (self.rules.least_fill_cost == np.inf)
+        return np.broadcast_to(fixed, len(self.rows))
 
     def no_brackets(self) -> "Brackets":
         return Brackets.empty(self.labels, self.rows.shape[1])

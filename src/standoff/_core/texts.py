@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError, listing
+from standoff._core.frames import as_pandas, is_foreign_column
 from standoff._core.mail import Letter, to_bytes
 
 
 def holds_texts(X: Any) -> bool:
     """Say whether `X` is a flat run of texts."""
+    X = as_pandas(X) if is_foreign_column(X) else X
     is_flat = isinstance(X, list | tuple | pd.Series) or (isinstance(X, np.ndarray) and X.ndim == 1)
     return is_flat and isinstance(next(iter(X), None), str | bytes)
 
@@ -34,6 +36,7 @@ class Texts:
     choices = ()
 
     def __init__(self, X: Any, name: str = "X", mail: bool = False, vectoriser: Any = None) -> None:
+        given, X = X, as_pandas(X)
         if isinstance(X, np.ndarray) and X.ndim == 1:
             self.data: Any = X
         elif isinstance(X, list | tuple | pd.Index):
@@ -46,6 +49,7 @@ class Texts:
                 f'The norm "words" needs a list of texts, but {name} is a {type(X).__name__}. '
                 + (advice or "For rows of numbers, choose another norm.")
             )
+        self.given = self.data if given is X else given  # as the model gets it
         self.column = _text_column(X, name) if isinstance(X, pd.DataFrame) else None
         self.cells = list(self.data if self.column is None else X.iloc[:, self.column])
         self.mail, self.vectoriser = mail, vectoriser

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from standoff._core.errors import StandoffError, listing, plain, suggestion
 
 NORM_ORDERS = {"l2": 2.0, "l1": 1.0, "linf": np.inf, "l0": 0.0, "patch": 0.0}
 COLUMN_RULES = ("frozen", "integer", "increase_only", "decrease_only")
+COSTS = ("cost", "missing")
 WORDS = "words"
 NORMS = (*NORM_ORDERS, WORDS)
 WORD_RULES = {"delete": False, "repeat": True, "words": None, "mail": False}  # with defaults
@@ -33,7 +35,12 @@ class Threat:
     one_hot: groups of columns that hold exactly one 1. Categories that the model's own pipeline
         encodes need no listing.
     scale: the change that costs 1. One number per column, a dict from column to number, or "std",
-        "iqr" or "range" of `X`. By default one unit. A change of category always costs 1.
+        "iqr" or "range" of `X`. By default one unit. It is for numbers, not for categories.
+    cost: what it costs to change a categorical or bool column. A number, or a dict from column to
+        number. By default 1.
+    missing: what it costs to fill a blank cell with any allowed value, or to blank a value, in a
+        column that may move and has a blank somewhere in `X`. A number, or a dict from column to
+        number; a column that the dict names needs no blank in `X`. `inf` forbids.
     target: count only flips to this label.
 
     These are for "words":
@@ -53,6 +60,8 @@ class Threat:
     decrease_only: Any = ()
     one_hot: Any = ()
     scale: Any = None
+    cost: Any = 1.0
+    missing: Any = 1.0
     target: Any = None
     delete: bool = False
     repeat: bool = True
@@ -72,6 +81,7 @@ class Threat:
             "bounds": _plain_bounds(self.bounds),
             "one_hot": _plain_groups(self.one_hot),
             "scale": _plain_scale(self.scale),
+            **{name: _plain_costs(getattr(self, name), name) for name in COSTS},
             **{name: _plain_columns(getattr(self, name), name) for name in COLUMN_RULES},
             **{name: _switch(getattr(self, name), name) for name in ("delete", "repeat", "mail")},
             "words": _plain_words(self.words),
@@ -83,8 +93,8 @@ class Threat:
 
 def _refuse_foreign_rules(threat: Threat) -> None:
     if threat.norm == WORDS:
-        for name in ("bounds", "scale", "one_hot", *COLUMN_RULES):
-            if getattr(threat, name) not in (None, ()):
+        for name in ("bounds", "scale", "one_hot", *COLUMN_RULES, *COSTS):
+            if getattr(threat, name) not in (None, (), 1.0 if name in COSTS else None):
                 raise StandoffError(f'{name} is for columns, not for the norm "words". Drop it.')
         return
     for name, default in WORD_RULES.items():
@@ -116,9 +126,11 @@ def _describe_numbers(threat: Threat) -> str:
     elif threat.bounds is not None:
         words += " within per-column bounds"
     counts = {name: len(getattr(threat, name)) for name in (*COLUMN_RULES, "one_hot")}
-    if rules := [f"{count} {name.replace('_', '-')}" for name, count in counts.items() if count]:
-        words += f" ({', '.join(rules)})"
-    return words
+    rules = [f"{count} {name.replace('_', '-')}" for name, count in counts.items() if count]
+    for name in COSTS:
+        if (given := getattr(threat, name)) != 1:
+            rules.append(f"{name} by column" if isinstance(given, dict) else f"{name}={given:g}")
+    return f"{words} ({', '.join(rules)})" if rules else words
 
 
 def _switch(value: Any, name: str) -> bool:
@@ -187,6 +199,26 @@ def _plain_scale(scale: Any) -> Any:
     if named is not None:
         return dict(zip(named, sizes.tolist(), strict=True))
     return tuple(sizes.ravel().tolist()) if sizes.ndim else float(sizes)
+
+
+def _plain_costs(given: Any, name: str) -> float | dict[Hashable, float]:
+    def checked(cost: Any, where: str) -> float:
+        if isinstance(cost, bool | np.bool_) or not isinstance(cost, Real):
+            raise StandoffError(
+                f"{name} must be a number, or a dict from column to number, but is {cost!r}{where}."
+            )
+        size: Any = plain(cost)
+        if not (1e-100 < size < 1e100 or (name == "missing" and size == np.inf)):
+            way_out = "use inf" if name == "missing" else "list the column in frozen"
+            raise StandoffError(
+                f"{name} is {size!r}{where}, but must be a positive number under 1e100. "
+                f"To forbid the change, {way_out}."
+            )
+        return float(size)
+
+    if (named := _as_dict(given)) is None:
+        return 1.0 if given is None else checked(given, "")
+    return {c: checked(cost, f" for the column {c!r}") for c, cost in named.items()} or 1.0
 
 
 def _as_dict(values: Any) -> dict[Hashable, Any] | None:

@@ -70,6 +70,8 @@ def difference(before: list[str], after: list[str]) -> tuple[list[str], list[str
 class WordRules:
     """A threat to texts. It stands in for `Rules`."""
 
+    least_fill_cost = np.inf
+
     def __init__(self, threat: Threat, tokeniser: Tokeniser) -> None:
         self.norm, self.delete, self.repeat = threat.norm, threat.delete, threat.repeat
         self.tokeniser, self._given = tokeniser, threat.words

@@ -14,9 +14,12 @@ from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
+import pyarrow
 from scipy import sparse
 
 from standoff._core.errors import StandoffError
+from standoff._core.extras import extra
+from standoff._core.frames import is_foreign_column, is_foreign_frame
 from standoff._core.table import from_tensor
 from standoff._files.reading import read_npy
 
@@ -75,6 +78,16 @@ def _split(value: Any) -> tuple[Any, ...]:
         case sparse.csr_matrix() | sparse.csr_array():
             kind = "csr_array" if isinstance(value, sparse.csr_array) else "csr_matrix"
             return kind, tuple(map(int, value.shape)), value.data, value.indices, value.indptr
+        case pyarrow.Table():
+            with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), value.schema) as out:
+                out.write_table(value)
+            return "arrow table", np.frombuffer(sink.getvalue(), np.uint8)
+        case pyarrow.ChunkedArray():
+            return "arrow column", pyarrow.table({"cells": value})
+        case _ if is_foreign_frame(value):
+            return "polars frame", value.to_arrow()
+        case _ if is_foreign_column(value):
+            return "polars column", value.to_frame()
         case pd.DataFrame():
             return "frame", value.index, value.columns, *(_values(c) for _, c in value.items())
         case pd.Series():
@@ -133,6 +146,12 @@ def _frame(index: pd.Index, names: pd.Index, *columns: Any) -> pd.DataFrame:
     return frame
 
 
+def _arrow_table(stream: np.ndarray) -> Any:
+    table = pyarrow.ipc.open_stream(pyarrow.py_buffer(stream)).read_all()
+    table.validate(full=True)  # Arrow's kernels trust the offsets.
+    return table
+
+
 def _index(values: Any, name: Any) -> pd.Index:
     return pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False)
 
@@ -149,6 +168,10 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "csr_array": lambda *parts: _csr(sparse.csr_array, *parts),
     "csr_matrix": lambda *parts: _csr(sparse.csr_matrix, *parts),
     "frame": _frame,
+    "arrow table": _arrow_table,
+    "arrow column": lambda table: table.column(0),
+    "polars frame": lambda table: extra("polars", "polars").from_arrow(table),
+    "polars column": lambda frame: frame.to_series(),
     "series": lambda cells, index, name: pd.Series(cells, index, cells.dtype, name),
     "range index": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "multi index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import fields
+from math import prod
 from typing import Any
 from zipfile import ZipFile, ZipInfo
 
@@ -12,18 +13,19 @@ from scipy import sparse
 
 from standoff._core.certificates import Certificates
 from standoff._core.errors import StandoffError, listing
-from standoff._core.origin import Origin
+from standoff._core.frames import is_foreign_frame
+from standoff._core.origin import FORMAT, Origin
 from standoff._core.result import EVIDENCE, STATUSES, Result
 from standoff._core.texts import Texts
 from standoff._core.threat import WORDS, Threat
 from standoff._files.encoding import decode, encode
 from standoff._files.export import export, is_export
+from standoff._files.migrations import from_format_1
 from standoff._files.poisonings import kind_of, row_shaped_witness
 from standoff._files.reading import FilePath, reading, unpacked_size
 from standoff._files.writing import replacing
 
 _FORMAT = "standoff result"
-_VERSION = 1
 _MANIFEST = "result.json"
 _RECORDS = {"threat": Threat, "_certificates": Certificates, "_origin": Origin}
 
@@ -40,7 +42,7 @@ def save(result: Result, path: FilePath) -> None:
     if is_export(path):
         return export(result, path)
     with replacing(path) as stream, ZipFile(stream, "w") as archive:
-        manifest = {"format": _FORMAT, "version": _VERSION, "result": _fields(result, archive)}
+        manifest = {"format": _FORMAT, "version": FORMAT, "result": _fields(result, archive)}
         # A bare ZipInfo has a fixed date, so that equal results give equal files.
         archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
 
@@ -65,16 +67,16 @@ def load(path: FilePath) -> Result:
             )
         manifest = json.loads(archive.read(_MANIFEST))
         _require(manifest["format"] == _FORMAT, "its format has another name")
-        if manifest["version"] != _VERSION:
+        if manifest["version"] not in range(1, FORMAT + 1):
             raise StandoffError(
-                f"It has format version {manifest['version']!r}, and this release reads version "
-                f"{_VERSION}. Upgrade standoff."
+                f"It has format version {manifest['version']!r}, and this release reads versions "
+                f"1 to {FORMAT}. Upgrade standoff."
             )
         result: Result = _record(kind_of(manifest["result"]), manifest["result"], archive)
         _check_rows(result)
         _check_certificates(result._certificates, len(result))
-        _check_origin(result._origin, len(result))
-    return result
+        _check_origin(result._origin, result.X)
+        return from_format_1(result) if manifest["version"] == 1 else result
 
 
 def _fields(record: Any, archive: ZipFile) -> dict[str, Any]:
@@ -104,6 +106,7 @@ def _check_rows(result: Result) -> None:
     count = _count_texts if result.threat.norm == WORDS else _count_rows
     rows = count(result.X, row_shaped_witness(result, _require))
     _require(isinstance(result.threshold, float | None), "threshold is not a number")
+    _require(isinstance(result.output, str | int | None), "output is not a name or a position")
     for name in ("lower", "upper"):
         ends = getattr(result, name)
         _require_vector(name, ends, rows, np.float64)
@@ -111,7 +114,9 @@ def _check_rows(result: Result) -> None:
     _require_vector("seconds", result.seconds, rows, np.floating)
     _require_vector("queries", result.queries, rows, np.integer)
     for name in ("label", "witness_label", *(() if result.y is None else ("y",))):
-        _require_vector(name, getattr(result, name), rows)
+        labels = getattr(result, name)
+        is_lines = isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.shape[1] > 1
+        _require_vector(name, labels[:, 0] if is_lines else labels, rows)
     for name, known in (("status", STATUSES), ("evidence", EVIDENCE), ("note", None)):
         _require_vector(name, getattr(result, name), rows)
         words = set(getattr(result, name).tolist())
@@ -123,8 +128,9 @@ def _check_rows(result: Result) -> None:
 def _count_rows(X: Any, witness: Any) -> int:
     for name, table in (("X", X), ("witness", witness)):
         is_array = isinstance(table, np.ndarray) or sparse.issparse(table)
-        sound = table.dtype.kind in "biufOU" if is_array else isinstance(table, pd.DataFrame)
-        _require(sound and table.ndim >= 2, f"{name} is not a table of numbers")
+        is_frame = isinstance(table, pd.DataFrame) or is_foreign_frame(table)
+        sound = table.dtype.kind in "biufOU" and table.ndim >= 2 if is_array else is_frame
+        _require(sound, f"{name} is not a table of numbers")
     _require(type(witness) is type(X) and witness.shape == X.shape, "witness does not match X")
     return int(X.shape[0])
 
@@ -148,7 +154,12 @@ def _check_certificates(proofs: Certificates, rows: int) -> None:
         _require_vector(f"{name}s", values, starts[-1], dtype)
 
 
-def _check_origin(origin: Origin, rows: int) -> None:
+def _check_origin(origin: Origin, X: Any) -> None:
+    rows, *sides = getattr(X, "shape", None) or (len(X),)
+    _require(origin.format in range(1, FORMAT + 1), "its run has an unknown format")
+    for name in ("least_costs", "blank_costs"):
+        length = prod(sides) if len(origin.least_costs) else 0
+        _require_vector(name, getattr(origin, name), length, np.float64)
     texts = [origin.model, origin.digest, origin.unsupported or "", *origin.versions.values()]
     numbers = [origin.budget or 0, origin.timeout, origin.queries, origin.seed]
     sound = all(isinstance(text, str) for text in texts) and all(n >= 0 for n in numbers)

@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
-from standoff._core.threat import COLUMN_RULES, WORD_RULES, WORDS, Threat
+from standoff._core.threat import COLUMN_RULES, COSTS, WORD_RULES, WORDS, Threat
 from standoff._files.columns import named
 from standoff._files.reading import FilePath, reading
 
@@ -75,7 +75,7 @@ def _setting(key: str, value: Any, columns: Sequence[Hashable]) -> Any:
         if not (isinstance(value, list) and all(isinstance(group, list) for group in value)):
             raise StandoffError('one_hot must be a list of groups, such as [["red", "blue"]].')
         return [[_column(name, key, columns) for name in group] for group in value]
-    if key in ("bounds", "scale"):
+    if key in ("bounds", "scale", *COSTS):
         if isinstance(value, dict):
             return _per_column(key, value, columns)
         return value if key == "scale" and isinstance(value, str) else _numbers(value, key)
@@ -91,8 +91,8 @@ def _per_column(key: str, table: dict[str, Any], columns: Sequence[Hashable]) ->
             raise StandoffError(f"{name} comes after [{key}], so it is part of it. Move it above.")
         if isinstance(value, dict):
             raise StandoffError(
-                f"{key} of {name!r} is a table. Write [low, high] for bounds or a number for "
-                "scale, and put a name that holds a dot in quotation marks."
+                f"{key} of {name!r} is a table. Write [low, high] for bounds or else one "
+                "number, and put a name that holds a dot in quotation marks."
             )
         if (column := _column(name, key, columns)) in found:
             raise StandoffError(f"{key} names the column {column!r} twice. Remove one.")

@@ -14,9 +14,10 @@ Every form has these:
 
 from standoff._forms.curved import Curved
 from standoff._forms.linear import Linear
+from standoff._forms.multilabel import MultiLabel
 from standoff._forms.network.form import Network
 from standoff._forms.ranking import Ranking
 from standoff._forms.shells import Shells
 from standoff._forms.trees import Trees
 
-Form = Ranking | Shells | Linear | Curved | Trees | Network
+Form = Ranking | Shells | Linear | Curved | Trees | Network | MultiLabel

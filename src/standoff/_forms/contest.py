@@ -29,6 +29,8 @@ class Contest:
     scale: np.ndarray
     whole: np.ndarray
     group_starts: np.ndarray
+    gated: np.ndarray  # per group: the number that can move only with its first option, or -1
+    gates: np.ndarray  # per number: that option, or -1
     # The election.
     classes: int
     ranked: bool
@@ -42,6 +44,7 @@ class Contest:
     rows_high: np.ndarray
     labels: np.ndarray
     all_costs: np.ndarray  # of the options
+    free: np.ndarray  # the numbers that are blank, whose filling pays for any value
     cost_grains: np.ndarray
     all_slopes: np.ndarray  # (score, variable)
     all_errors: np.ndarray
@@ -52,6 +55,7 @@ class Contest:
     slopes: np.ndarray
     errors: np.ndarray
     winners: np.ndarray  # per duel: the side that wins, or UNKNOWN
+    is_free: np.ndarray
     low: np.ndarray
     high: np.ndarray
     near_low: np.ndarray  # the part of that box that is within the radius
@@ -70,6 +74,7 @@ class Contest:
 @kernel
 def load(c: Contest, row: int) -> None:
     c.row, c.label = row, c.labels[row]
+    c.is_free = c.free[min(row, len(c.free) - 1)]
     c.slopes = c.all_slopes[min(row, len(c.all_slopes) - 1)]
     c.errors = c.all_errors[min(row, len(c.all_errors) - 1)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from numba import int64
 
 from standoff._core.jit import kernel
-from standoff._core.rules import L0, L2, NORM_CODES, Rules
+from standoff._core.rules import L0, L2, NORM_CODES, Rules, summand
 from standoff._core.structs import read_only, struct
 from standoff._forms.trees import EVERY_CLASS, Cells, Splits, Trees, toggles_of, with_toggles
 
@@ -24,7 +24,10 @@ RATE_BITS = 19  # a rate is written as two halves of this size
 
 @struct
 class Grid:
-    """`Cells`, `Splits` and `Scores` for kernels. Each one_hot group is a column at the end."""
+    """`Cells`, `Splits` and `Scores` for kernels. Each one_hot group is a column at the end.
+
+    A number that can be filled or blanked has one more cell, its last, which stands for a blank.
+    """
 
     norm: int
     numbers: int  # the columns from here on are categorical
@@ -36,6 +39,11 @@ class Grid:
     blur: np.ndarray
     weight: np.ndarray  # the size of a move by 1, less an allowance if it has to be rounded
     flag: np.ndarray  # per number: the coordinate that says it is missing, or -1
+    floor: np.ndarray  # per coordinate: the bounds on a value that fills a blank
+    ceiling: np.ndarray
+    swap_cost: np.ndarray  # per coordinate, as in `Costs`
+    blank_cost: np.ndarray
+    is_blank: np.ndarray
     roots: np.ndarray
     children: np.ndarray  # by edge: 2 * split, plus 1 for the right one
     column: np.ndarray
@@ -55,6 +63,7 @@ def grid_of(form: Trees, rules: Rules) -> Grid:
     for members, _ in rules.groups:
         if members[0] < numbers:
             cells, splits = _joined(members, cells, splits)
+    cells, splits = _with_blank_cells(rules.fillable[0], cells, splits)
     flag = np.full(numbers, -1)
     flag[rules.gaps] = rules.flags
     whole = rules.whole[cells.coordinate]
@@ -71,6 +80,11 @@ def grid_of(form: Trees, rules: Rules) -> Grid:
         blur=read_only(cells.blur),
         weight=read_only(np.where(exact, 1.0, 1 - 1e-14) / rules.scale),
         flag=read_only(flag, np.int64),
+        floor=read_only(rules.low),
+        ceiling=read_only(rules.high),
+        swap_cost=read_only(summand(rules.costs.category, rules.norm)),
+        blank_cost=read_only(summand(rules.costs.blank, rules.norm)),
+        is_blank=read_only(rules.costs.is_blank, np.bool_),
         roots=read_only(splits.roots, np.int32),
         children=read_only(splits.children.ravel(), np.int32),
         column=read_only(splits.column, np.uint32),
@@ -102,6 +116,25 @@ def _joined(members: np.ndarray, cells: Cells, splits: Splits) -> tuple[Cells, S
     return joined, with_toggles(splits, parts)._replace(column=column)
 
 
+def _with_blank_cells(numbers: np.ndarray, cells: Cells, splits: Splits) -> tuple[Cells, Splits]:
+    """Give each of these numbers a last cell, which each split sends where it sends a blank."""
+    if len(numbers) == 0:
+        return cells, splits
+    ends, counts = cells.starts[numbers + 1], np.diff(splits.starts)
+    turning = np.isin(splits.column, numbers) & ((counts % 2 > 0) != splits.missing_right)
+    blank_cells = np.diff(cells.starts)[splits.column[turning]]
+    return cells._replace(
+        starts=cells.starts + numbers.searchsorted(np.arange(len(cells.starts))),
+        coordinate=np.insert(cells.coordinate, ends, numbers),
+        least=np.insert(cells.least, ends, 0.0),
+        most=np.insert(cells.most, ends, 0.0),
+        refused=np.insert(cells.refused, ends, False),
+    ), splits._replace(
+        starts=np.append(0, np.cumsum(counts + turning)),
+        toggles=np.insert(splits.toggles, splits.starts[1:][turning], blank_cells),
+    )
+
+
 @kernel
 def fill_costs(
     grid: Grid,
@@ -111,15 +144,22 @@ def fill_costs(
     costs: np.ndarray,
     missing: np.ndarray,
 ) -> None:
-    """Write each cell's cost, never above the true one, and mark the columns that are missing."""
+    """Write each cell's cost, never above the true one. Mark the numbers that must stay blank."""
     for k in range(len(missing)):
         first, end = grid.cell_starts[k], grid.cell_starts[k + 1]
         missing[k] = k < grid.numbers and grid.flag[k] >= 0 and row[grid.flag[k]] != 0
         if k >= grid.numbers:
-            for c in range(first, end):
-                own, allowed = row[grid.coordinate[c]], high[grid.coordinate[c]]
-                costs[c] = 0.0 if own != 0 else 1.0 if allowed != 0 else np.inf
+            _fill_swap_costs(grid, row, high, costs, first, end)
             continue
+        fill = grid.blank_cost[k]
+        if fill < np.inf:
+            end, is_blank, missing[k] = end - 1, missing[k], False
+            costs[end] = 0.0 if is_blank else fill
+            if is_blank:
+                for c in range(first, end):
+                    fits = max(grid.least[c], grid.floor[k]) <= min(grid.most[c], grid.ceiling[k])
+                    costs[c] = fill if fits and not grid.refused[c] else np.inf
+                continue
         value, weight = row[k], grid.weight[k]
         for c in range(first, end):
             least, most = max(grid.least[c], low[k]), min(grid.most[c], high[k])
@@ -132,6 +172,19 @@ def fill_costs(
             if least > most or (grid.refused[c] and nearest != value):
                 cost = np.inf
             costs[c] = 0.0 if least <= value <= most else cost
+
+
+@kernel
+def _fill_swap_costs(
+    grid: Grid, row: np.ndarray, high: np.ndarray, costs: np.ndarray, first: int, end: int
+) -> None:
+    from_blank = False
+    for c in range(first, end):
+        from_blank |= grid.is_blank[grid.coordinate[c]] and row[grid.coordinate[c]] != 0
+    for c in range(first, end):
+        k = grid.coordinate[c]
+        cost = grid.blank_cost[k] if from_blank or grid.is_blank[k] else grid.swap_cost[k]
+        costs[c] = 0.0 if row[k] != 0 else cost if high[k] != 0 else np.inf
 
 
 @kernel

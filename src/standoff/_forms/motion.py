@@ -70,9 +70,11 @@ class Motion:
 
     def swap_costs(self, task: Task) -> np.ndarray:
         """Return the size at which a category can change. A bound on the numbers ends there."""
-        low, high = task.limits
-        swaps = (low < high)[:, self.rules.grouped].any(axis=1) & (task.labels != task.target)
-        return np.where(swaps, 1.0, np.inf)
+        if not self.rules.groups:
+            return np.full(len(task.rows), np.inf)
+        open_to = self.rules.grouped & (task.limits[1] > task.rows)
+        open_to &= (task.labels != task.target)[:, None]
+        return np.where(open_to, self.rules.swap_costs(task.rows), np.inf).min(axis=1)
 
     def speed(self, units: np.ndarray) -> float:
         """Bound how far a change of size 1 moves `units * features`, cheaply."""

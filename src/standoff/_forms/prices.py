@@ -25,6 +25,8 @@ def set_radius(c: Contest, radius: float) -> None:
 
 @kernel
 def number_cost(c: Contest, k: int, amount: float) -> float:
+    if c.is_free[k]:
+        return 0.0
     if c.norm == L0:
         return 1.0 if amount > 0 else 0.0
     size = amount / c.scale[k]
@@ -71,8 +73,8 @@ def narrow(c: Contest) -> bool:
         return False
     for k in range(numbers):
         most = spare + shared * number_cost(c, k, max(0.0, c.low[k], -c.high[k]))
-        if c.norm == L0:
-            reach = np.inf if most >= 1 else 0.0
+        if c.norm == L0 or c.is_free[k]:
+            reach = np.inf if most >= 1 or c.is_free[k] else 0.0
         else:
             reach = (np.sqrt(most) if c.norm == L2 else most) * c.scale[k] * (1 + 1e-14)
         reach = np.floor(reach) if c.whole[k] else reach
@@ -85,7 +87,21 @@ def narrow(c: Contest) -> bool:
             return False
         for k in range(starts[group], starts[group + 1]):
             high[k] *= costs[k - numbers] <= spare + shared * least
+    for k in range(numbers):
+        if c.gates[k] >= 0 and not _narrow_state(c, k, c.gates[k]):
+            return False
     return True
+
+
+@kernel
+def _narrow_state(c: Contest, k: int, present: int) -> bool:
+    """A number that has moved is not blank, and one that is blank cannot move."""
+    low, high, blank = c.near_low, c.near_high, present + 1
+    if low[k] > 0 or high[k] < 0:
+        high[blank] = 0.0
+    if high[present] == 0:
+        low[k] = high[k] = 0.0
+    return high[present] + high[blank] > 0
 
 
 @kernel
@@ -106,26 +122,38 @@ def best_profit(c: Contest, priced: bool, low: np.ndarray, high: np.ndarray) -> 
     """Put in `point` the choice with the greatest gain along `pull`, less its cost if `priced`."""
     pull, blur, point, numbers, total = c.pull, c.blur, c.point, len(c.scale), 0.0
     for k in range(numbers):
-        up = down = -np.inf
-        rise = fall = 0.0
-        if high[k] >= 0:
-            up, rise = _one_way(c, k, pull[k] + blur[k], max(low[k], 0.0), high[k], priced)
-        if low[k] < 0 and (high[k] < 0 or blur[k] > pull[k]):
-            down, fall = _one_way(c, k, blur[k] - pull[k], max(-high[k], 0.0), -low[k], priced)
-        point[k] = rise if up >= down else -fall
-        total += max(up, down)
+        if c.gates[k] < 0:
+            total += _best_move(c, k, priced, low[k], high[k])
     costs, starts = c.all_costs[c.row], c.group_starts
     for group in range(len(starts) - 1):
-        best, most = -1, -np.inf
+        best, most, number = -1, -np.inf, c.gated[group]
+        moved = _best_move(c, number, priced, low[number], high[number]) if number >= 0 else 0.0
         for k in range(starts[group], starts[group + 1]):
             point[k] = 0.0
             if high[k] > 0:
                 profit = pull[k] + blur[k] - (costs[k - numbers] if priced else 0.0)
+                profit += moved if k == starts[group] else 0.0
                 if profit > most or best < 0 or (profit == most and costs[k - numbers] == 0):
                     best, most = k, profit
         point[best] = 1.0
+        if number >= 0 and best != starts[group]:
+            point[number] = 0.0
         total += most
     return total
+
+
+@kernel
+def _best_move(c: Contest, k: int, priced: bool, low: float, high: float) -> float:
+    """Put in `point` the best change to one number, and return its profit."""
+    pull, blur, priced = c.pull[k], c.blur[k], priced and not c.is_free[k]
+    up = down = -np.inf
+    rise = fall = 0.0
+    if high >= 0:
+        up, rise = _one_way(c, k, pull + blur, max(low, 0.0), high, priced)
+    if low < 0 and (high < 0 or blur > pull):
+        down, fall = _one_way(c, k, blur - pull, max(-high, 0.0), -low, priced)
+    c.point[k] = rise if up >= down else -fall
+    return max(up, down)
 
 
 @kernel

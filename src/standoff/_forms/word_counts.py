@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from standoff._core.rules import Rules
+from standoff._core.rules import Costs, Rules
 from standoff._core.table import batches
 from standoff._core.task import Task
 from standoff._forms.bag import ENDLESS, ONCE, Leeway, Tally, read
@@ -54,6 +54,7 @@ class CountTable:
             groups=(),
             gaps=np.empty(0, int),
             flags=np.empty(0, int),
+            costs=Costs.plain(width),
             boxes={},
         )
 

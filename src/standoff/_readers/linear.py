@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from standoff._core.errors import StandoffError
 from standoff._core.table import dense
 from standoff._forms.election import Election
 from standoff._forms.linear import Linear, grain_of
@@ -18,10 +17,6 @@ ONE_SCORE = [[0], [1]]  # for two classes: the first scores 0
 
 
 def read_coefficients(model: Any, front: Front) -> Linear:
-    if getattr(getattr(model, "_label_binarizer", None), "y_type_", "").startswith("multilabel"):
-        raise StandoffError(
-            f"This {type(model).__name__} has several outputs. Fit one model for each output."
-        )
     require_no_half(front, model.coef_.dtype)
     weights = Weights.of(model.coef_, model.intercept_)
     form = confirmed(behind(front, weights, model.classes_), front, model.decision_function)

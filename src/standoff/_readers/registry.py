@@ -16,6 +16,7 @@ from standoff._core.space import Space
 from standoff._forms import Form
 from standoff._forms.fingerprint import fingerprint
 from standoff._readers import curved, cutoffs, linear, neighbours, tables, wrappers
+from standoff._readers.multilabel import is_multilabel, read_multilabel
 from standoff._readers.network.perceptron import read_perceptron
 from standoff._readers.network.runtime import Runtime, read_runtime
 from standoff._readers.pipeline import Front
@@ -65,12 +66,19 @@ def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: floa
     front = Front([], space, as_given)
     if isinstance(model, Runtime):
         return read_runtime(model, front, threshold)
+    if is_multilabel(model):
+        return read_multilabel(model, front, lambda *member: _named(read_behind(*member)))
     if threshold is None:
         form = read_behind(model, front)
     else:
         form = cutoffs.at_threshold(
             model, front, read_behind, threshold, cutoffs.usual_method(model)
         )
+    return _named(form)
+
+
+def _named(form: Any) -> Form:
+    """Add the steps in front of the classifier to its fingerprint."""
     inputs = form.inputs
     if inputs.is_identity and not inputs.clips:
         return form
@@ -85,6 +93,8 @@ def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: floa
 def read_behind(model: Any, front: Front) -> Form:
     """Return the form of a model that is given what these steps make."""
     steps, classifier = unwrapped(model)
+    if is_multilabel(classifier):
+        raise Unsupported(f"a {type(classifier).__name__} that gives several labels to a row")
     if type(classifier) in WRAPPERS:
         return WRAPPERS[type(classifier)](classifier, front.then(steps), read_behind)
     if is_trees(classifier):

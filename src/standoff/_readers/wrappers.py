@@ -18,8 +18,6 @@ from standoff._readers.weights import mixed
 
 
 def read_one_vs_rest(model: Any, front: Front, read: Read) -> Form:
-    if model.multilabel_:
-        raise Unsupported("a OneVsRestClassifier that gives several labels to a row")
     if len(model.estimators_) == 1:
         member = model.estimators_[0]
         scored = hasattr(member, "decision_function")

@@ -67,7 +67,7 @@ class Columns:
     def spread(self, column: int) -> dict[str, float] | None:
         """Describe a column, if it holds numbers."""
         if column not in self._spreads and column in self.table.numeric:
-            self._spreads[column] = spread(self._numbers(column))
+            self._spreads[column] = spread(self.table.numbers(column))
         return self._spreads.get(column)
 
     def leaning(self) -> dict[str, Any]:
@@ -112,14 +112,6 @@ class Columns:
     def _by_share(self) -> list[int]:
         return np.argsort(-self._usage[1], kind="stable").tolist()
 
-    def _numbers(self, column: int, rows: Any = slice(None)) -> np.ndarray:
-        table = self.table
-        if table.frame is not None:
-            return table.column(column).iloc[rows].to_numpy(np.float64, na_value=np.nan)
-        if table.is_sparse:
-            return table.data[:, [column]].toarray().ravel()[rows].astype(np.float64)
-        return table.data[rows, *np.unravel_index(column, table.data.shape[1:])].astype(np.float64)
-
     def _move(self, column: int, size: float | None, deviation: float) -> float | str:
         if column in self.threat.frozen:
             return "frozen"
@@ -149,7 +141,7 @@ class Columns:
         rows = sampled(np.arange(self.run.rows), _ROWS_CORRELATED)
         values = np.empty((len(rows), len(chosen)))
         for place, column in enumerate(chosen.tolist()):
-            values[:, place] = self._numbers(column, rows)
+            values[:, place] = self.table.numbers(column, rows)
         # Two points always lie on a line.
         matrix = pd.DataFrame(values).corr(min_periods=3).to_numpy()
         first, second = np.nonzero(np.triu(np.isfinite(matrix), 1))

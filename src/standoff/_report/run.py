@@ -1,11 +1,14 @@
 """One run, counted up for the page."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from standoff._core.labels import as_words
+from standoff._core.limits import Limit
 from standoff._core.poisoning import Poisoning
 from standoff._core.result import STATUSES, Result
 from standoff._core.threat import WORDS
@@ -34,6 +37,10 @@ class Stop(NamedTuple):
 
 class Run:
     def __init__(self, result: Result, title: str) -> None:
+        if result.label.ndim > 1:
+            truth = None if result.y is None else as_words(result.y)
+            own, flipped = as_words(result.label), as_words(result.witness_label)
+            result = replace(result, label=own, witness_label=flipped, y=truth)
         self.result, self.title, self.rows = result, title, len(result)
         self.unit, self.margins = result._unit(), result._margins()
         self.has_truth, self.origin = result.y is not None, result._origin
@@ -71,6 +78,9 @@ class Run:
         attacked = np.where(self.is_wrong, 0.0, self.result.upper)[rows]
         proven, middle = np.minimum(self.result.lower[rows], attacked), (len(attacked) - 1) // 2
         return float(np.sort(proven)[middle]), float(np.sort(attacked)[middle])
+
+    def limits(self, budget: float | None) -> list[Limit]:
+        return self.result._limits().listed(budget)
 
     def exposed_but_safe(self, budget: float) -> int:
         return int(np.sum((self.result.verdict(budget) == "safe") & self._is_exposed))

@@ -7,13 +7,14 @@ import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.errors import MISREAD, Unsupported
-from standoff._core.result import is_exact
-from standoff._core.table import part, with_part
+from standoff._core.result import is_exact, rounding_of
+from standoff._core.table import part, sampled, with_part
 from standoff._core.task import UNKNOWN, Brackets, Task, is_decided, is_flip
 from standoff._forms import Form
 from standoff._run.predictor import Predictor
 
 _PROBES = 4  # rows whose proofs are put to the model itself
+LABELS_COMPARED = 16
 
 
 class Batch:
@@ -28,31 +29,43 @@ class Batch:
     def label(self) -> None:
         """Ask the model for every label that is not known."""
         started, new = clock(), np.flatnonzero(self.known.labels == UNKNOWN)
-        self.known.labels[new] = self.predict(part(self.task.rows, new), part(self.index, new))
+        self.known.labels[new] = self.predict.own_labels(part(self.index, new))
         self.known.seconds += (clock() - started) / len(self.index)
 
     def solve(self, solver: Any, form: Form) -> None:
         """Solve the rows; again where the label was not as guessed, or the witness refused."""
         known, pinned = self.known, self.task.pinned()
         guessing = form.proves_labels(self.task) and not pinned.any()
+        guessing = guessing and not self.predict.is_quick(len(self.index))
         if not guessing:
             self.label()
+        if len(form.classes) and (known.labels >= len(form.classes)).any():
+            raise Unsupported(MISREAD)
         known.lower[pinned & (known.labels != UNKNOWN)] = np.inf
         rows = np.flatnonzero((guessing | (known.labels != UNKNOWN)) & ~pinned)
         if len(rows) == 0:
             return
         answer = self._proposals(solver, form, rows)
         known.labels[rows] = answer.labels
-        # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses.
+        # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses,
+        # and so do some whose labels are proven, which tests the reading that the proofs rest on.
         asked = guessing & (answer.lower == 0)
+        asked[sampled(np.arange(len(rows)), LABELS_COMPARED)] = guessing
         refused, labels = self._take(rows, answer, asked)
-        again = rows[asked][(labels != answer.labels[asked]) & (labels != UNKNOWN)]
-        if len(again):
+        differ = (labels != answer.labels[asked]) & (labels != UNKNOWN)
+        if (answer.lower[asked][differ] > 0).any():
+            raise Unsupported(MISREAD)
+        if len(again := rows[asked][differ]):
             refused_again, _ = self._take(again, self._proposals(solver, form, again))
             refused = np.union1d(np.setdiff1d(refused, again), refused_again)
         refused = refused[known.labels[refused] != UNKNOWN]
         if len(refused):
-            self._take(refused, self._proposals(solver, form, refused, cautious=True))
+            answer = self._proposals(solver, form, refused, cautious=True)
+            # These forms then say that the row itself has another label, beyond any rounding.
+            unmoved = answer.found & (answer.witness == self.task.rows[refused]).all(axis=1)
+            if form.method in ("linear", "trees") and unmoved.any():
+                raise Unsupported(MISREAD)
+            self._take(refused, answer)
 
     def unsettled(self) -> np.ndarray:
         """Return the labelled rows that have no witness, and might."""
@@ -63,16 +76,21 @@ class Batch:
         )
 
     def closed(self) -> np.ndarray:
-        return is_exact(self.known.lower, self.upper)
+        def sizes(rows: np.ndarray) -> np.ndarray:
+            rules, numbers = self.task.rules, self.predict.space.table.width
+            return rounding_of(self.task.rows[rows, :numbers], rules.scale[:numbers], rules.dtype)
+
+        return is_exact(self.known.lower, self.upper, sizes)
 
     def decided(self) -> np.ndarray:
         return is_decided(self.known.lower, self.upper, self.task.budget)
 
     def keep_flips(self, rows: np.ndarray, points: np.ndarray, labels: np.ndarray) -> None:
-        """Keep first witnesses, to which the model has given these labels."""
-        self.known.witness = with_part(self.known.witness, rows, points)
-        self.upper[rows] = self.task.rules.sizes(self.task.rows[rows], points)
-        self.witness_labels[rows] = labels
+        """Keep these witnesses where they are nearer. The model has given them these labels."""
+        sizes = self.task.rules.sizes(part(self.task.rows, rows), points)
+        better = np.flatnonzero(sizes < self.upper[rows])
+        self.known.witness = with_part(self.known.witness, rows[better], part(points, better))
+        self.upper[rows[better]], self.witness_labels[rows[better]] = sizes[better], labels[better]
         if (self.known.lower > self.upper).any():
             raise Unsupported(MISREAD)
 
@@ -81,6 +99,7 @@ class Batch:
             self.task,
             rows=part(self.task.rows, rows),
             labels=self.known.labels[rows],
+            classes=self.predict.classes,
             cautious=cautious,
             flips=lambda points, of: self._ask(points, rows[of]),
         )
@@ -88,11 +107,7 @@ class Batch:
     def _proposals(
         self, solver: Any, form: Form, rows: np.ndarray, cautious: bool = False
     ) -> Brackets:
-        task = self._task(rows, cautious)
-        clipped = form.inputs.clipped(task)
-        answer: Brackets = solver.solve(clipped)
-        if clipped is not task:
-            answer.witness = np.where(answer.witness == clipped.rows, task.rows, answer.witness)
+        answer: Brackets = solver.solve(self._task(rows, cautious))
         return answer
 
     def _ask(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -128,22 +143,19 @@ class Batch:
         proposed, asked_rows = rows[found], rows[:0] if asked is None else rows[asked]
         points = self._allowed(part(answer.witness, found), proposed)
         probed, probes = self._probes(rows, answer)
-        # Beside changed rows, the asked ones would lose a narrow dtype.
-        along = asked_rows[:0] if len(asked_rows) and self.predict.space.widens else asked_rows
+        # Beside changed rows, the asked ones might not be in the caller's own container.
+        along = asked_rows if len(asked_rows) and self.predict.space.is_plain else asked_rows[:0]
         owners = self.index[np.concatenate([proposed, probed, along])]
         labels, probe_labels, asked_labels = np.split(
             self.predict([points, probes, task.rows[along]], owners),
             [len(proposed), len(proposed) + len(probed)],
         )
         if len(along) < len(asked_rows):
-            asked_labels = self.predict(task.rows[asked_rows], self.index[asked_rows])
+            asked_labels = self.predict.own_labels(self.index[asked_rows])
         known.labels[asked_rows] = asked_labels
         flipped = self._flips(labels, known.labels[proposed])
-        sizes = task.rules.sizes(part(task.rows, proposed), points)
-        better = np.flatnonzero(flipped & (sizes < self.upper[proposed]))
-        chosen = proposed[better]
-        known.witness = with_part(known.witness, chosen, part(points, better))
-        self.upper[chosen], self.witness_labels[chosen] = sizes[better], labels[better]
+        hits = np.flatnonzero(flipped)
+        self.keep_flips(proposed[hits], part(points, hits), labels[hits])
         self._take_bounds(rows, answer)
         known.stop[rows] = answer.stop
         known.seconds[rows] += answer.seconds + (clock() - started) / len(rows)

@@ -4,15 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from standoff._check import CHECKERS
+from standoff._check import CHECKERS, Checker
 from standoff._core.errors import CheckFailed, StandoffError, Unsupported
 from standoff._core.poisoning import Poisoning
 from standoff._core.result import Result
-from standoff._core.table import Table, batches
+from standoff._core.table import Table, batches, sampled
 from standoff._core.task import UNKNOWN, Task, is_flip
 from standoff._core.workers import Workers
+from standoff._files.migrations import question_of
 from standoff._forms import Form
 from standoff._run import inputs
+from standoff._run.batch import LABELS_COMPARED
 from standoff._run.job import subject_of
 from standoff._run.refits.check import check_poisoning
 from standoff._run.subject import Subject
@@ -20,7 +22,7 @@ from standoff._run.subject import Subject
 
 class Checked(NamedTuple):
     proved: int  # bounds re-proved from their certificates
-    skipped: int  # bounds above zero that have no certificate
+    skipped: int  # rows with no certificate, among them those whose bound is 0 for want of a proof
 
 
 def check(
@@ -28,9 +30,10 @@ def check(
 ) -> Checked:
     """Re-prove each lower bound, and have the model confirm each label and witness again.
 
-    Raise `StandoffError` at the first claim that fails. With `strict=True`, a bound that has no
-    certificate fails too. A result of `poison` needs `train=(X_train, y_train)`, and the same `fit`
-    if it had one.
+    Raise `StandoffError` at the first claim that fails. With `strict=True`, so does a run that is
+    not finished, and a row with no certificate. A bound of 0 has none. It passes only where there
+    is nothing to prove: in a row that is a fault, lies on the boundary, or is broken at the run's
+    budget. A result of `poison` needs `train=(X_train, y_train)`, and the same `fit` if it had one.
     """
     if not isinstance(result, Result):
         raise StandoffError(
@@ -41,27 +44,38 @@ def check(
         return Checked(check_poisoning(result, model, train, fit, _require), 0)
     model = inputs.classifier(model, result.X, result.output, result.threshold)
     try:
-        threshold = inputs.checked_threshold(
-            result.threshold, model, getattr(model, "classes_", None)
-        )
-        subject = subject_of(model, result.X, result.threat, threshold)
+        threshold = inputs.checked_threshold(result.threshold, model, inputs.classes_of(model))
+        X, threat = question_of(result)
+        subject = subject_of(model, X, threat, threshold, is_new=False)
         table, witnesses = subject.space.table, subject.witnesses(result.witness)
     except StandoffError as error:
         raise CheckFailed(f"This result is for another model. {error}") from None
     if len({len(table), len(witnesses), len(result.lower), len(result.upper)}) > 1:
         raise CheckFailed("The result's rows, witnesses and bounds differ in number.")
     everyone = np.arange(len(table))
-    certified, claimed = result.evidence == "certificate", result.lower > 0
-    skipped = claimed & ~certified
+    certified, claimed = result._certified(), result.lower > 0
+    budget, waiting = result._origin.budget, result._origin.waiting
+    needs_none = (result.status == "fault") | result.exact
+    if budget is not None and not result._origin.unsupported:
+        needs_none |= result.upper <= budget
+    skipped = ~certified & (claimed | ~needs_none)
     _require(
         everyone, (result.lower >= 0) & (result.lower <= result.upper), "its bracket is upside down"
     )
     _require(everyone, ~claimed | (result.evidence != "none"), "its lower bound has no evidence")
-    _require(everyone, ~skipped | (not strict), "its lower bound has no certificate")
     with Workers(-1) as workers:
         audit = _Audit(result, subject, witnesses, workers)
         for index in batches(everyone, subject.space.width):
             audit.batch(index)
+    if strict:
+        if len(waiting):
+            raise CheckFailed(
+                f"The run is not finished: {len(waiting):,} of its {len(result):,} rows were not "
+                "reached. Run it again to go on."
+            )
+        _require(everyone, ~skipped, "its lower bound has no certificate")
+        if (result.status == "fault").all():
+            raise CheckFailed("No row of this result could be measured, so it proves nothing.")
     return Checked(int(certified.sum()), int(skipped.sum()))
 
 
@@ -76,12 +90,13 @@ def _form(result: Result, subject: Subject) -> Form | None:
         )
     try:
         form = subject.read()
-    except Unsupported:
-        form = None
-    if form is None or (form.method, form.fingerprint) != (
-        certificates.method,
-        certificates.fingerprint,
-    ):
+    except Unsupported as cause:
+        raise CheckFailed(
+            f"The certificates cannot be checked, since standoff cannot reason about {cause}. "
+            "Either this is another model, or its libraries differ from those of the run: "
+            f"{', '.join(map(' '.join, result._origin.versions.items()))}."
+        ) from None
+    if (form.method, form.fingerprint) != (certificates.method, certificates.fingerprint):
         raise CheckFailed(
             "This result was measured on another model. Pass that model, or measure this one."
         )
@@ -103,8 +118,10 @@ class _Audit:
     ) -> None:
         self.result, self.subject, self.witnesses = result, subject, witnesses
         self.form = form = _form(result, subject)
-        self.checker: Any = form and CHECKERS[form.method](form, subject.rules, workers)
+        self.checker: Any = form and Checker(form, subject.rules, workers)
         self.predict = subject.predictor(None if form is None else form.classes)
+        if result.label.ndim > 1:
+            self.predict.expect_several_labels()
         self.target = subject.target(self.predict)
         self.labels = self.predict.codes(result.label)
         self.witness_labels = self.predict.codes(result.witness_label)
@@ -116,7 +133,11 @@ class _Audit:
     def batch(self, index: np.ndarray) -> None:
         result, rows, form = self.result, self.subject.space.values(index), self.form
         task = Task(
-            rows=rows, labels=self.labels[index], rules=self.subject.rules, target=self.target
+            rows=rows,
+            labels=self.labels[index],
+            rules=self.subject.rules,
+            target=self.target,
+            classes=self.predict.classes,
         )
         found = np.isfinite(result.upper[index])
         proven = (result.lower[index] > 0) & (result.evidence[index] == "certificate")
@@ -126,14 +147,15 @@ class _Audit:
         self._witnesses(index[found], task.part(found))
         searched = proven & ~task.pinned()
         implied = searched & (form is not None and form.proves_labels(task))
-        asked = (task.labels != UNKNOWN) & ~implied
-        answers = self.predict(rows[asked], index[asked])
+        implied[sampled(np.arange(len(index)), LABELS_COMPARED)] = False
+        asked = (task.labels != UNKNOWN) & (~implied | self.predict.is_quick(len(index)))
+        answers = self.predict.own_labels(index[asked])
         _require(index[asked], answers == task.labels[asked], "the model gives it another label")
-        known = 0 if form is None else len(form.classes)
+        known = 0 if form is None else len(form.classes) or len(task.classes)
         applies = (task.labels >= 0) & (task.labels < known) & (self.target < known)
         _require(index, applies | ~proven, "no proof can apply to it")
         if form is not None and searched.any():
-            index, task = index[searched], form.inputs.clipped(task.part(searched))
+            index, task = index[searched], task.part(searched)
             holds = self.checker.holds(task, result.lower[index], result._certificates.of(index))
             _require(index, holds, "its certificate does not prove its lower bound")
 

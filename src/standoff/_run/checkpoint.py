@@ -6,9 +6,13 @@ replaces it in one step, so a kill or a full disk leaves the save before.
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -17,14 +21,16 @@ from standoff._core.errors import MISREAD, CheckFailed, StandoffError, Unsupport
 from standoff._core.origin import library_versions
 from standoff._core.poisoning import Poisoning
 from standoff._core.result import EVIDENCE, STATUSES, Result
-from standoff._core.table import batches
+from standoff._core.table import batches, sampled
 from standoff._core.task import UNKNOWN, is_decided
 from standoff._core.threat import describe
 from standoff._files.export import is_export
+from standoff._files.migrations import question_of
 from standoff._files.results import load, save
 from standoff._files.writing import check_output
 from standoff._forms.fingerprint import exact_digest
 from standoff._forms.network.form import Network
+from standoff._run.batch import LABELS_COMPARED
 from standoff._run.check import check
 from standoff._run.claims import Claims, Piece
 from standoff._run.job import Job
@@ -35,17 +41,39 @@ _WORK_PER_SAVE = 50  # so that saving takes 2% of the time
 _GUESSED_BYTES_PER_SECOND = 4e8
 
 
+@contextmanager
+def locked(path: Any) -> Iterator[None]:
+    """Refuse a checkpoint that cannot be written, or that another run is writing. None is none."""
+    if path is None:
+        yield
+        return
+    if not isinstance(path, str | os.PathLike):
+        raise StandoffError(f"checkpoint must be the path of a result file, not {path!r}.")
+    if is_export(path):
+        raise StandoffError(
+            f"{path} is named as a table, but a checkpoint is a result file. Choose a name such as "
+            "run.standoff."
+        )
+    check_output(path)
+    real = Path(path).resolve()
+    lock = filelock.FileLock(real.with_name(f".{real.name}.lock"), blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise StandoffError(
+            f"Another run is writing {path}. Wait for it to end, or choose another file."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.unlink(lock.lock_file)  # while it is held, so that no other run's lock is lost
+        lock.release()
+
+
 class Checkpoint:
     def __init__(self, path: Any, job: Job, y: np.ndarray | None) -> None:
-        """Refuse a file that cannot be written, or that holds anything but this same job."""
-        if not isinstance(path, str | os.PathLike):
-            raise StandoffError(f"checkpoint must be the path of a result file, not {path!r}.")
-        if is_export(path):
-            raise StandoffError(
-                f"{path} is named as a table, but a checkpoint is a result file. Choose a name "
-                "such as run.standoff."
-            )
-        check_output(path)
+        """Refuse a file that holds anything but this same job."""
         self.path, self.job = path, job
         self._stored = stored = _stored_result(path)
         if stored is not None:
@@ -56,6 +84,8 @@ class Checkpoint:
             self._require_same_question(stored, y)
             if not self._digest or self._digest != stored._origin.digest:
                 self._stored = self._confirmed_part(stored)
+            else:
+                self._require_same_labels(stored)
 
     def start(self, ledger: Ledger) -> np.ndarray:
         """Enter the stored rows. Return those left to do."""
@@ -109,19 +139,34 @@ class Checkpoint:
         subject = self.job.subject
         if isinstance(stored, Poisoning):
             raise self._refusal("a study of poisoning")
-        if not _same(stored.X, subject.space.table.data):
+        if not _same(stored.X, subject.space.table.given):
             raise self._refusal("a run on other data")
         if not _same_labels(stored.y, y):
             raise self._refusal("a run on data with other true labels")
         if stored.threat != subject.threat:
             raise self._refusal(f"a run under another threat ({describe(stored.threat)})")
-        if stored.threshold != subject.threshold:
-            raise self._refusal("a run of the model with another threshold")
+        if (stored.threshold, stored.output) != (subject.threshold, self.job.request.output):
+            raise self._refusal("a run of the model with another threshold or output")
+        if stored._origin.format == 1 and not self._means_the_same(stored):
+            raise self._refusal("an earlier release's run, with other rules for blanks and bools")
+
+    def _means_the_same(self, stored: Result) -> bool:
+        X, _ = question_of(stored)
+        _, blanks = self.job.subject.step_costs()
+        return _same(X, stored.X) and not np.isfinite(blanks).any()
+
+    def _require_same_labels(self, stored: Result) -> None:
+        predict = self.job.predictor()
+        labels = predict.codes(stored.label)
+        rows = np.flatnonzero(labels != UNKNOWN)
+        rows = rows if predict.is_quick(len(rows)) else sampled(rows, LABELS_COMPARED)
+        if (predict.own_labels(rows) != labels[rows]).any():
+            raise self._refusal("a run on another model")
 
     def _confirmed_part(self, stored: Result) -> Result:
         """Without the same form, bit for bit, only what can be shown again is kept."""
         try:
-            check(stored, self.job.subject.model)
+            check(stored, self.job.request.model)
         except CheckFailed:
             raise self._refusal("a run on another model") from None
         bare = stored.evidence == "solver"
@@ -180,7 +225,9 @@ def _digest_of(job: Job) -> str:
     form = job.proving_form
     if isinstance(form, Network):
         form = None if form.unproven else replace(form, differentiate=None)
-    return "" if form is None else exact_digest(form, library_versions())
+    # The form is over coordinates, so what each stands for is part of the model too.
+    categories = [(c.position, c.known, c.values.tolist()) for c in job.subject.space.choices]
+    return "" if form is None else exact_digest(form, library_versions(), categories)
 
 
 def _stored_result(path: Any) -> Result | None:

@@ -8,6 +8,8 @@ import numpy as np
 from standoff._core.certificates import Proof
 from standoff._core.result import EVIDENCE, STATUSES, is_exact
 from standoff._core.task import UNKNOWN, Stop, is_decided
+from standoff._forms.contest import MOST_WALLS
+from standoff._readers.network.runtime import Runtime
 from standoff._run.batch import Batch
 
 _LIMITS = {
@@ -19,11 +21,17 @@ _LIMITS = {
         "Scale the data down, and pass float64."
     ),
     Stop.WORDS: "No witness is sought beyond 100,000 words.",
-    Stop.SINGLE: (
-        "The model's float32 rounding, or a tie, keeps the bracket open. "
-        "Pass X as float64 to narrow it."
+    Stop.CLASSES: (
+        f"A proof weighs the target against at most {MOST_WALLS} other classes, and the model has "
+        "more. Leave target out for an exact answer."
     ),
+    Stop.BLANKS: (
+        "For this kind of model, the bound ends at the cost of filling or blanking a cell. If an "
+        "attacker cannot do that, say so with missing=inf."
+    ),
+    Stop.NO_MEMORY: "Memory ran out. Free some, or lower n_jobs.",
 }
+_SINGLE = "The model's float32 rounding, or a tie, keeps the bracket open. To narrow it, "
 OPEN_BY_TIES = "The search ended, but ties or rounding in the model keep the bracket open."
 OPEN_BY_METHOD = "This model gets a sound bound and a searched witness, which need not meet."
 REFUSED = "The model refused this row: "
@@ -56,6 +64,8 @@ class Claims:
         self._mark(at, "limit", otherwise)
         for stop, note in _LIMITS.items():
             self._mark(rows[known.stop == stop], "limit", note)
+        if (single := known.stop == Stop.SINGLE).any():
+            self._mark(rows[single], "limit", _SINGLE + _way_to_float64(batch))
         self._mark(rows[batch.decided()], "decided", _DECIDED)
         self._mark(rows[batch.closed()], "closed", "")
         self._mark(rows[np.isinf(known.lower)], "closed", "No allowed change flips this row.")
@@ -63,6 +73,7 @@ class Claims:
         self._mark(rows[at_target], "closed", "The row has the target label already.")
         if unsupported is None:
             self.evidence[at] = np.where(known.certified, _CERTIFICATE, _SOLVER)
+            self.evidence[rows[known.lower == 0]] = _NONE
             self.proofs.update((int(rows[place]), proof) for place, proof in known.proofs.items())
         else:
             note = f"Nothing is proven, since standoff cannot reason about {unsupported}."
@@ -115,6 +126,14 @@ class Claims:
 
     def _note_code(self, note: str) -> int:
         return self.notes.setdefault(note, len(self.notes))
+
+
+def _way_to_float64(batch: Batch) -> str:
+    model = batch.predict.model
+    if isinstance(model, Runtime):
+        return "run the network in float64, as with module.double()."
+    is_single = getattr(batch.task.rules, "dtype", None) == np.float32
+    return "pass X as float64." if is_single else "fit the model on float64 rows."
 
 
 @dataclass(eq=False)

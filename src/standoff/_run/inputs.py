@@ -1,8 +1,12 @@
 """Matching the caller's rows, labels and threat to the model, or saying why they do not match."""
 
+import sys
+import warnings
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, is_regressor
@@ -10,9 +14,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._core.frames import is_foreign_frame
 from standoff._core.resolve import renamed
-from standoff._core.table import Table, from_tensor
+from standoff._core.table import Table, dense, from_tensor, is_tensor, sampled
 from standoff._core.threat import Threat
+from standoff._readers.multilabel import is_multilabel
 from standoff._readers.network.models import runnable
 from standoff._readers.trees.boosters import as_classifier, column_names
 
@@ -43,8 +49,40 @@ def require_classifier(model: Any) -> None:
         check_is_fitted(model)
     except NotFittedError:
         raise StandoffError(f"This {name} is not fitted. Call model.fit(X, y) first.") from None
-    if isinstance(getattr(model, "classes_", None), list):
-        raise StandoffError(f"This {name} has several outputs. Fit one model for each output.")
+
+
+def classes_of(model: Any) -> np.ndarray | None:
+    """Return the labels that the model can give, if it lists them."""
+    listed = hasattr(model, "classes_") and not is_multilabel(model)
+    return np.asarray(model.classes_) if listed else None
+
+
+def loaded(X: Any, y: Any) -> tuple[Any, Any]:
+    """Join a `DataLoader`'s batches, in the order in which they come. Pass on any other rows."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(X, torch.utils.data.DataLoader):
+        return X, y
+    batches = [batch if isinstance(batch, list | tuple) else [batch] for batch in X]
+    if not batches or any(len(b) > 2 or not all(map(is_tensor, b)) for b in batches):
+        raise StandoffError(
+            "Each batch of the DataLoader must be a tensor of rows, or a pair of tensors: rows and "
+            "labels. Give it a collate_fn that returns that, or pass X and y."
+        )
+    if y is not None and (len(batches[0]) == 2 or not _keeps_order(X)):
+        raise StandoffError(
+            "y cannot be matched to this DataLoader, which shuffles or has labels of its own. "
+            "Leave y out, and let each batch bring its labels."
+        )
+    try:
+        rows, *labels = map(torch.cat, zip(*batches, strict=True))
+    except (RuntimeError, ValueError) as error:
+        raise StandoffError(f"The DataLoader's batches cannot be joined: {error}") from None
+    return rows, labels[0] if labels else y
+
+
+def _keeps_order(loader: Any) -> bool:
+    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    return type(sampler).__name__ in ("SequentialSampler", "_InfiniteConstantSampler")
 
 
 def aligned(model: Any, X: Any, name: str = "X") -> Table:
@@ -55,7 +93,7 @@ def aligned(model: Any, X: Any, name: str = "X") -> Table:
         given = table.all_columns
         if all(isinstance(column, str) for column in given):
             _require_same_columns(given, list(expected), name)
-            table = Table(table.data[list(expected)], name)
+            table = table.reordered(list(expected), name)
     columns = table.data.shape[1]
     if table.data.ndim > 2 and hasattr(model, "n_features_in_"):
         raise StandoffError(
@@ -92,9 +130,30 @@ def threat_for(threat: Any, X: Any, table: Table) -> Threat:
         return Threat(threat)
     if not isinstance(threat, Threat):
         raise StandoffError(f"threat must be a Threat or the name of a norm, not {threat!r}.")
-    if not table.is_frame or list(X.columns) == table.all_columns:
+    if not table.is_frame or (names := _names(X)) == table.all_columns:
         return threat
-    return renamed(threat, list(X.columns), list(X.columns))
+    return renamed(threat, names, names)
+
+
+def _names(frame: Any) -> list[Any]:
+    return list(nw.from_native(frame).columns if is_foreign_frame(frame) else frame.columns)
+
+
+def warn_of_order(model: Any, X: Any, table: Any) -> None:
+    """Some models, as LightGBM's, go by position where we go by name."""
+    if not table.is_frame or _names(X) == table.all_columns:
+        return
+    rows, differ = sampled(np.arange(len(table)), 256), False
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # most models refuse
+        labels = [model.predict(each.own_rows(rows)) for each in (Table(X), table)]
+        differ = not np.array_equal(*labels)
+    if differ:
+        warnings.warn(
+            "X has the model's columns in another order, and the model's predict goes by position, "
+            "so model.predict(X) misreads them. They were matched by name: the result is for "
+            f"the order {listing(table.all_columns)}.",
+            stacklevel=4,
+        )
 
 
 def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) -> float | None:
@@ -106,6 +165,12 @@ def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) ->
         or not np.isfinite(float(threshold))
     ):
         raise StandoffError(f"threshold must be a finite number, not {threshold!r}.")
+    if is_multilabel(model):
+        if isinstance(model, BaseEstimator):
+            raise StandoffError(
+                "threshold is for one label, but the model gives a row several. Leave it out."
+            )
+        return float(threshold)
     if classes is not None and len(classes) != 2:
         raise StandoffError(
             f"threshold is for two classes, but the model has {len(classes)}. Leave it out."
@@ -122,17 +187,22 @@ def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) ->
     return float(threshold)
 
 
-def true_labels(y: Any, rows: int, classes: np.ndarray | None) -> np.ndarray | None:
+def true_labels(
+    y: Any, rows: int, classes: np.ndarray | None, several: bool = False
+) -> np.ndarray | None:
+    """Return a copy of the labels. With `several`, a row may have a line of them."""
     if y is None:
         return None
-    labels = np.array(from_tensor(y))
+    labels = np.array(dense(from_tensor(y)))
     labels = labels[:, 0] if labels.shape == (rows, 1) else labels
-    if labels.shape != (rows,):
+    if labels.shape[:1] != (rows,) or labels.ndim > 1 + several:
         raise StandoffError(
             f"y has the shape {labels.shape}, but X has {rows} rows. Give one label for each row."
         )
-    if (missing := np.flatnonzero(pd.isna(labels))).size:
+    if (missing := pd.isna(labels).nonzero()[0]).size:
         raise StandoffError(f"y has no label for row {missing[0]}. Fill it in, or leave y out.")
+    if labels.ndim > 1:
+        return labels
     if classes is not None and isinstance(labels[0], str) != isinstance(classes[0], str):
         raise StandoffError(
             f"y holds labels such as {listing(labels[:1])}, but the model's classes are "

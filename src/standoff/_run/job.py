@@ -1,16 +1,17 @@
 """What `measure` was asked, checked and matched to the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import TOO_LARGE, StandoffError, Unsupported
 from standoff._core.options import checked_allowance, checked_count, checked_size
 from standoff._core.origin import Origin
 from standoff._core.task import UNKNOWN, Task
 from standoff._core.threat import Threat
 from standoff._forms import Form
+from standoff._readers.multilabel import is_multilabel
 from standoff._readers.names import model_in_words
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
@@ -19,11 +20,13 @@ from standoff._run.table_subject import TableSubject
 from standoff._run.text.subject import TextSubject, is_about_texts
 
 
-def subject_of(model: Any, X: Any, threat: Any, threshold: float | None) -> Subject:
+def subject_of(
+    model: Any, X: Any, threat: Any, threshold: float | None, is_new: bool = True
+) -> Subject:
     if is_about_texts(threat, X):
         return TextSubject(model, X, threat, threshold)
     table = inputs.aligned(model, X)
-    return TableSubject(model, table, inputs.threat_for(threat, X, table), threshold)
+    return TableSubject(model, table, inputs.threat_for(threat, X, table), threshold, is_new)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,16 +43,25 @@ class Request:
     threshold: float | None
     output: str | int | None
     seed: int
+    has_several_labels: bool  # by `y`
 
 
 class Job:
     def __init__(self, request: Request) -> None:
         self.request = request
         model = inputs.classifier(request.model, request.X, request.output, request.threshold)
-        self.classes = np.asarray(model.classes_) if hasattr(model, "classes_") else None
+        self.classes = inputs.classes_of(model)
         threshold = inputs.checked_threshold(request.threshold, model, self.classes)
         self.subject = subject = subject_of(model, request.X, request.threat, threshold)
         inputs.require_class(subject.threat.target, self.classes)
+        inputs.warn_of_order(model, request.X, subject.space.table)
+        if subject.threat.target is not None and (
+            request.has_several_labels or is_multilabel(model)
+        ):
+            raise StandoffError(
+                "The model gives a row several labels, and any change of them is a flip. Leave "
+                "target out."
+            )
         unlimited = request.timeout is None or request.timeout == np.inf
         self.settings = Task(
             rows=np.empty((0, subject.space.width)),
@@ -76,16 +88,25 @@ class Job:
                 raise Unsupported(f"the norm {self.subject.threat.norm!r} on this model")
         except Unsupported as cause:
             self.unsupported = str(cause)
+        except MemoryError:
+            self.unsupported = TOO_LARGE
+        self.settings = replace(self.settings, rules=self.subject.rules)
 
     @property
     def proving_form(self) -> Form | None:
         return None if self.unsupported else self.form
 
     def predictor(self) -> Predictor:
-        return self.subject.predictor(self.classes if self.form is None else self.form.classes)
+        predict = self.subject.predictor(self.classes if self.form is None else self.form.classes)
+        if self.request.has_several_labels:
+            predict.expect_several_labels()
+        return predict
 
     def origin(self) -> Origin:
+        least_costs, blank_costs = self.subject.step_costs()
         return Origin(
+            least_costs=least_costs,
+            blank_costs=blank_costs,
             model=model_in_words(self.subject.model),
             budget=self.settings.budget,
             timeout=self.settings.timeout,

@@ -6,6 +6,7 @@ import numpy as np
 
 from standoff._core.certificates import Certificates
 from standoff._core.errors import StandoffError
+from standoff._core.figures import counted
 from standoff._core.origin import Origin
 from standoff._core.result import EVIDENCE, STATUSES, Result
 from standoff._core.table import batches, like_given
@@ -30,6 +31,14 @@ class Ledger:
         codes = np.array([*map(self.predict.code, piece.classes)])
         self.claims.put(piece.index, piece.claims, codes)
         self._keep_witnesses(piece.index, piece.points)
+        labelled = self.claims.labels[piece.index[piece.claims.labels != UNKNOWN][:1]]
+        if self.y is not None and len(labelled):
+            given, true = self.predict.spelled(labelled)[0], self.y[0]
+            if np.shape(given) != np.shape(true):
+                raise StandoffError(
+                    f"y has the shape {self.y.shape}, but the model gives each row "
+                    f"{counted(np.size(given), 'label')}. Give y as predict returns it."
+                )
 
     def require_a_label(self) -> None:
         refusals = [note for note in self.claims.notes if note.startswith(REFUSED)]
@@ -52,7 +61,7 @@ class Ledger:
             evidence=np.array(EVIDENCE, object).take(claims.evidence),
             status=np.array(STATUSES, object).take(claims.status),
             note=np.array(list(claims.notes), object).take(claims.note),
-            X=self.space.table.data,
+            X=self.space.table.given,
             y=self.y,
             threat=subject.threat,
             threshold=subject.threshold,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Generator
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from standoff._core.result import Result
 from standoff._core.threat import Threat
 from standoff._core.workers import Workers
 from standoff._run import inputs
-from standoff._run.checkpoint import Checkpoint
+from standoff._run.checkpoint import Checkpoint, locked
 from standoff._run.claims import Piece
 from standoff._run.job import Job, Request
 from standoff._run.ledger import Ledger
@@ -44,8 +45,8 @@ def measure(
     """Bracket, for each row of `X`, the smallest change that flips the model's prediction.
 
     model: a fitted classifier, or a function from a batch of rows to labels or class scores.
-    X: an array, sparse matrix or DataFrame, in the units that the model is given; or, for the norm
-        "words", a list of texts.
+    X: an array, tensor, sparse matrix, DataFrame (pandas, polars or Arrow) or `DataLoader`, in the
+        units that the model is given; or, for the norm "words", a list of texts.
     y: true labels. They only mark wrong rows as broken; brackets are about the model's own label.
     threat: a `Threat`, or the name of a norm.
     budget: stop work on a row once it is known to be safe or broken at this size.
@@ -61,6 +62,8 @@ def measure(
         with a longer timeout or more queries tries its open rows again.
     client: a `dask.distributed.Client`, whose workers share the rows.
     """
+    X, y = inputs.loaded(X, y)
+    several = len(shape := getattr(y, "shape", None) or np.shape(y)) > 1 and shape[1] > 1
     job = Job(
         Request(
             model=model,
@@ -73,14 +76,15 @@ def measure(
             threshold=threshold,
             output=output,
             seed=seed,
+            has_several_labels=several,
         )
     )
-    truth = inputs.true_labels(y, len(job), job.classes)
+    truth = inputs.true_labels(y, len(job), job.classes, several)
     if client is not None:
         from standoff._run.cluster import require_client
 
         require_client(client)
-    with Workers(n_jobs) as workers, Progress(len(job), progress) as bar:
+    with locked(checkpoint), Workers(n_jobs) as workers, Progress(len(job), progress) as bar:
         job.read()
         kept = None if checkpoint is None else Checkpoint(checkpoint, job, truth)
         run = _Run(job, workers, bar, kept, client, n_jobs)
@@ -91,7 +95,7 @@ def measure(
             if kept is not None:
                 kept.withdraw(Ledger(job, truth))
             result = run.through(Ledger(job, truth))
-    return replace(result, X=result.X.copy())
+    return replace(result, X=deepcopy(result.X))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
+from standoff._core.errors import TOO_LARGE, Unsupported
 from standoff._core.table import part, with_part
-from standoff._core.task import UNKNOWN
+from standoff._core.task import UNKNOWN, Stop
 from standoff._core.threat import WORDS
 from standoff._core.workers import Workers
+from standoff._forms.blanks import fills_blanks
 from standoff._run.batch import Batch
+from standoff._run.blank_attack import BlankAttack
 from standoff._run.claims import OPEN_BY_METHOD, OPEN_BY_TIES, Claims, Piece
 from standoff._run.job import Job
 from standoff._run.searching import search_by_queries, watched
 from standoff._run.starts import Source, stored_starts
 from standoff._run.text.batch import TextBatch
-from standoff._solvers import SOLVERS
+from standoff._solvers import SOLVERS, Solver
 
 _CELLS, _MOST_PEERS = 1 << 22, 20_000
 
@@ -37,12 +40,32 @@ class Measurer:
         target = job.subject.target(self.predict)
         self.settings = replace(job.settings, target=target, advance=advance)
         if self.form is not None:
-            self._solver = SOLVERS[self.form.method](self.form, job.settings.rules, workers)
+            try:
+                self._solver = Solver(self.form, job.settings.rules, workers)
+            except MemoryError:
+                raise Unsupported(TOO_LARGE) from None
+        rules = job.settings.rules
+        needed = rules.least_fill_cost < np.inf and not (self.form and fills_blanks(self.form))
+        self._blanks = BlankAttack(job.subject.space.table, rules) if needed else None
         # A black box is asked for each row's label once, be it as a peer or in its own turn.
         self._labels = np.full(len(job), UNKNOWN)
 
     def piece(self, index: np.ndarray) -> Piece:
         """Measure these rows. Raise `Unsupported` if the model turns out to be misread."""
+        try:
+            return self._piece(index)
+        except MemoryError:
+            pass  # leaving this block lets go of all that the attempt held
+        claims, points = Claims(len(index)), np.array(self.job.subject.space.values(index))
+        if len(index) == 1:
+            claims.fault(0, "Memory ran out. Free some, or lower n_jobs.")
+        for places in np.array_split(np.arange(len(index)), 2) if len(index) > 1 else ():
+            half = self.piece(index[places])
+            claims.put(places, half.claims, np.arange(len(half.classes)))
+            points[places] = half.points
+        return Piece(index, claims, points, self.predict.classes)
+
+    def _piece(self, index: np.ndarray) -> Piece:
         claims, points = Claims(len(index)), self.job.subject.space.values(index)
         sound = self._set_faults_aside(points, index, claims)
         if len(sound):
@@ -66,7 +89,7 @@ class Measurer:
             claims.fault(place, note)
             sound[place] = False
         labelled = sorted(place for place, (_, has_label) in faults.items() if has_label)
-        claims.labels[labelled] = self.predict(points[labelled], index[labelled])
+        claims.labels[labelled] = self.predict.own_labels(index[labelled])
         return np.flatnonzero(sound)
 
     def _batch(self, points: np.ndarray, index: np.ndarray) -> Batch:
@@ -75,7 +98,13 @@ class Measurer:
         if self.form is None:
             batch.label()
         else:
-            batch.solve(self._solver, self.form)
+            try:
+                batch.solve(self._solver, self.form)
+            except MemoryError:
+                if len(index) > 1:
+                    raise
+                batch.label()
+                batch.known.stop[:] = Stop.NO_MEMORY
         self._labels[index] = batch.known.labels
         return batch
 
@@ -92,7 +121,16 @@ class Measurer:
 
             return watched(batch, search, job.queries, opaque)
         sources = [] if peers is None else [peers, self._stored_starts, job.starts]
-        return search_by_queries(batch, sources, job.queries, opaque)
+        if self._blanks is None:
+            return search_by_queries(batch, sources, job.queries, opaque)
+        task, batch.task = (
+            batch.task,
+            replace(batch.task, rules=batch.task.rules.with_blanks_fixed()),
+        )
+        most = job.queries - self._blanks.queries(job.queries)
+        faults, batch.task = search_by_queries(batch, sources, most, opaque), task
+        self._blanks.run(batch, job.queries)
+        return faults
 
     @cached_property
     def _stored_starts(self) -> Source | None:
@@ -107,6 +145,6 @@ class Measurer:
         points, sound = subject.space.values(index), np.ones(count, bool)
         sound[list(subject.faults(points, self.job.form))] = False
         new = sound & (self._labels[index] == UNKNOWN) & (self.predict.queries[index] == 0)
-        self._labels[index[new]] = self.predict(points[new], index[new])
+        self._labels[index[new]] = self.predict.own_labels(index[new])
         labelled = np.flatnonzero(self._labels[index] != UNKNOWN)
         return Source(part(points, labelled), self._labels[index[labelled]])

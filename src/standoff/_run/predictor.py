@@ -2,26 +2,30 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
 
 from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.failures import ModelFailed, patience
-from standoff._core.labels import with_label
+from standoff._core.labels import as_lines, one_per_row, with_label
 from standoff._core.space import Space
+from standoff._core.table import like_given
 from standoff._core.task import UNKNOWN
+from standoff._readers.multilabel import is_multilabel
 from standoff._readers.steps import innermost
-from standoff._readers.trees.boosters import reads_absent_as_missing
 from standoff._run.answers import AnswerForm, against, cut, distinct_labels
+from standoff._run.containers import Handover
 
 _SECONDS_PER_CALL = 0.6  # compiled code does not see Ctrl-C until it returns
 _SECONDS_PER_OPAQUE_CALL = 10.0  # much of it may be a cost per call: a start, or a round trip
 _FIRST_PATIENCE, _LEAST_PATIENCE = 300.0, 30.0
+_FEW_PRODUCTS = 1 << 24
 _STREAK = 32  # rows refused one after another before we ask whether the model answers at all
 
 _Job = Callable[[np.ndarray, np.ndarray], None]  # takes some rows, and their places among all
@@ -36,16 +40,24 @@ class Predictor:
     """Labels rows, as positions in `classes`. A row on which the model raises is UNKNOWN."""
 
     def __init__(
-        self, model: Any, space: Space, classes: np.ndarray | None, threshold: float | None
+        self,
+        model: Any,
+        space: Space,
+        classes: np.ndarray | None,
+        threshold: float | None,
+        handover: Handover | None = None,
     ) -> None:
-        self.model, self.space, self.threshold = model, space, threshold
+        self.model, self.space, self._handover = model, space, handover
+        # A multi-label network applies the threshold itself, to each of its outputs.
+        self.threshold = threshold = None if is_multilabel(model) else threshold
         self.classes = np.empty(0) if classes is None else classes
         self._codes = {label: code for code, label in enumerate(self.classes.tolist())}
         names = ("predict",) if threshold is None else ("predict_proba", "decision_function")
         self._method = next((getattr(model, name) for name in names if hasattr(model, name)), model)
         self._foreign = not isinstance(model, BaseEstimator)
         self._rows_per_call = _first_call_size(model)
-        self._form = AnswerForm()
+        labels_only = is_multilabel(model) or isinstance(model, ClassifierMixin | Pipeline)
+        self._form = AnswerForm(labels_only and threshold is None)
         self.queries = np.zeros(len(space), np.int64)
         self.refusals: dict[int, str] = {}  # by row: what the model last raised
         self.failure: str | None = None  # why the model is no longer asked
@@ -69,12 +81,25 @@ class Predictor:
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Return the positions of many labels, with UNKNOWN for None."""
-        positions, distinct = pd.factorize(labels)
+        positions, distinct = pd.factorize(one_per_row(labels))
         return np.array([*map(self.code, distinct), UNKNOWN])[positions]
 
     def spelled(self, codes: np.ndarray) -> np.ndarray:
         """Turn positions back into labels, with None for UNKNOWN."""
-        return (with_label(self.classes, None) if (codes == UNKNOWN).any() else self.classes)[codes]
+        known = with_label(self.classes, None) if (codes == UNKNOWN).any() else self.classes
+        return as_lines(known, codes)
+
+    def expect_several_labels(self) -> None:
+        self._form.is_multilabel = self.threshold is None
+
+    def is_quick(self, rows: int) -> bool:
+        """Say whether labelling so many rows costs little. A search of stored rows may not."""
+        stored = getattr(_searcher(self.model), "n_samples_fit_", 0)
+        return bool(rows * stored * self.space.width <= _FEW_PRODUCTS)
+
+    def own_labels(self, index: np.ndarray) -> np.ndarray:
+        """Label these rows of the caller's own container."""
+        return self(np.empty((len(index), 0)), index)
 
     def __call__(
         self, points: np.ndarray | list[np.ndarray], owners: np.ndarray, most: _Most = None
@@ -95,7 +120,7 @@ class Predictor:
                 answer = cut(answer, self.threshold, getattr(self.model, "classes_", [0, 1]))
             elif answer.ndim == 2 and answer.shape[1] > 1:
                 scores.put(places, answer)
-            positions, labels = distinct_labels(answer)
+            positions, labels = distinct_labels(answer, self._form.is_multilabel)
             codes[places] = np.array([*map(self.code, labels), UNKNOWN])[positions]
 
         self._submit(label, parts, owners, most)
@@ -124,7 +149,8 @@ class Predictor:
 
     def offers_scores(self) -> bool:
         """Say whether `score` is worth a try. A function shows it by its first answer."""
-        return self.threshold is not None or self._form.columns > 1 or self._scorer() is not None
+        has_columns = self._form.columns > 1 and not self._form.is_multilabel
+        return self.threshold is not None or has_columns or self._scorer() is not None
 
     def columns(self, codes: np.ndarray) -> np.ndarray:
         """Return the column of scores for each of these labels, or -1."""
@@ -133,6 +159,8 @@ class Predictor:
 
     def _scorer(self) -> Any:
         if self.threshold is not None or not hasattr(self.model, "classes_"):
+            return None
+        if self._form.is_multilabel and self._form.columns != 1:
             return None
         names = ("decision_function", "predict_proba")
         return next((getattr(self.model, n) for n in names if hasattr(self.model, n)), None)
@@ -214,7 +242,8 @@ class Predictor:
     def _call(self, method: Any, values: np.ndarray, owners: np.ndarray) -> Any:
         started = clock()
         try:
-            with patience(self._patience):
+            quietly = nullcontext() if self._handover is None else self._handover.quietly()
+            with patience(self._patience), quietly:
                 answer = method(self.as_given(values, owners))
         except ModelFailed:
             raise
@@ -226,25 +255,12 @@ class Predictor:
         return answer
 
     def as_given(self, values: np.ndarray, owners: np.ndarray) -> Any:
-        """Return rows for the model, with column names if and only if it was fitted with them."""
-        rows = self.space.rebuild(values, owners, hasattr(self.model, "n_features_in_"))
-        names = getattr(self.model, "feature_names_in_", None)
-        if sparse.issparse(rows):
-            if names is not None and reads_absent_as_missing(innermost(self.model)):
-                return rows
-            searches_a_tree = getattr(self.model, "_fit_method", "brute") != "brute"
-            rows = rows.toarray() if searches_a_tree or names is not None else rows
-        if names is not None:
-            return (
-                rows.set_axis(names, axis=1)
-                if self.space.table.is_frame
-                else pd.DataFrame(rows, None, names, copy=False)
-            )
-        return (
-            rows.to_numpy()
-            if self.space.table.is_frame and hasattr(self.model, "n_features_in_")
-            else rows
-        )
+        """Return rows for the model. Those with no coordinates stand for the caller's own."""
+        assert self._handover is not None
+        table = self.space.table
+        if values.shape[1] == 0 or self.space.needs_own_dtypes(values, owners):
+            return self._handover.convert(table.own_rows(owners))
+        return self._handover.convert(like_given(self.space.rebuild(values, owners), table.given))
 
 
 class _Lines:
@@ -260,10 +276,14 @@ class _Lines:
         self.values[places] = lines
 
 
+def _searcher(model: Any) -> Any:
+    model = innermost(model)
+    return getattr(model, "neighbors_", model)
+
+
 def _first_call_size(model: Any) -> int:
     """Guess how many rows the model labels in time. Later calls go by the measured pace."""
-    model = innermost(model)
-    model = getattr(model, "neighbors_", model)
+    model = _searcher(model)
     if not hasattr(model, "n_samples_fit_"):
         return 1024
     by_products = model._fit_method == "brute" and model.effective_metric_ == "euclidean"

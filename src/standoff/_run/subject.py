@@ -46,5 +46,13 @@ class Subject(ABC):
     def faults(self, points: np.ndarray, form: Form | None) -> Faults:
         """Say why some of these rows cannot be measured."""
 
+    def step_costs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return `Origin.least_costs` and `Origin.blank_costs`."""
+        return np.empty(0), np.empty(0)
+
+    def threat_for_parts(self) -> Threat:
+        """Return the threat in a form that suits some of the rows too, which may have no blank."""
+        return self.threat
+
     def target(self, predict: Predictor) -> int:
         return UNKNOWN if self.threat.target is None else predict.code(self.threat.target)

@@ -1,10 +1,13 @@
 """A model, a table and a threat, matched to each other."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from standoff._core.resolve import resolve, with_numeric_scale
+from standoff._core.errors import StandoffError
+from standoff._core.idle_options import require_effect
+from standoff._core.resolve import blankable, resolve, with_numeric_scale
 from standoff._core.rules import all_within
 from standoff._core.space import Space
 from standoff._core.table import Table
@@ -14,6 +17,7 @@ from standoff._readers.categories import categories_of
 from standoff._readers.metrics import LARGEST
 from standoff._readers.registry import read
 from standoff._run import inputs
+from standoff._run.containers import Handover
 from standoff._run.predictor import Predictor
 from standoff._run.seen import seen_categories
 from standoff._run.starts import given_starts
@@ -21,18 +25,56 @@ from standoff._run.subject import Faults, Subject
 
 
 class TableSubject(Subject):
-    def __init__(self, model: Any, table: Table, threat: Threat, threshold: float | None) -> None:
+    def __init__(
+        self, model: Any, table: Table, threat: Threat, threshold: float | None, is_new: bool
+    ) -> None:
+        """A threat that `is_new`, and not from a result, may have no option that does nothing."""
         self.model, self.threshold = model, threshold
         known = categories_of(model, table) if hasattr(model, "predict") else seen_categories(table)
-        self.space = Space(table, known)
+        self._named_blanks = blankable(threat, table)
+        self.space = Space(table, known, self._named_blanks)
+        if is_new:
+            require_effect(threat, self.space)
         self.threat = with_numeric_scale(threat, self.space.table)
         self.rules = resolve(self.threat, self.space)
+        self._handover = Handover(model, table)
 
     def predictor(self, classes: np.ndarray | None) -> Predictor:
-        return Predictor(self.model, self.space, classes, self.threshold)
+        return Predictor(self.model, self.space, classes, self.threshold, self._handover)
 
     def read(self) -> Form:
-        return read(self.model, self.space, self.predictor(None).as_given, self.threshold)
+        form = read(self.model, self.space, self.predictor(None).as_given, self.threshold)
+        self.rules = self.rules.without_refused(refused := form.inputs.unreadable)
+        is_blank = self.rules.costs.is_blank.copy()
+        is_blank[self.space.flags] = True
+        taken = self.space.positions[is_blank & ~refused]
+        for position in np.setdiff1d(self._named_blanks, taken)[:1].astype(int):
+            raise StandoffError(
+                f"missing names the column {self.space.table.all_columns[position]!r}, but the "
+                "model takes no blank there, so it would do nothing. Take it out."
+            )
+        return form
+
+    def step_costs(self) -> tuple[np.ndarray, np.ndarray]:
+        rules, space = self.rules, self.space
+        counts = rules.norm in ("l0", "patch")
+        steps = np.where(rules.grouped, rules.costs.category, counts or rules.whole / rules.scale)
+        moves = rules.movable & ~rules.costs.is_blank
+        for members, _ in rules.groups:
+            moves[members] &= np.sum(moves[members]) > 1
+        values, blanks = np.full((2, len(space.table.all_columns)), [[np.inf], [np.nan]])
+        np.minimum.at(values, space.positions[moves], steps[moves])
+        is_blank = rules.costs.is_blank.copy()
+        is_blank[space.gaps] = True
+        blanks[space.positions[is_blank]] = rules.costs.blank[is_blank]
+        return values, blanks
+
+    def threat_for_parts(self) -> Threat:
+        names, costs = self.space.table.all_columns, self.step_costs()[1]
+        if isinstance(self.threat.missing, dict) or self.threat.missing in (1, np.inf):
+            return self.threat
+        blanks = np.flatnonzero(np.isfinite(costs)).tolist()
+        return replace(self.threat, missing={names[k]: costs[k] for k in blanks})
 
     def starts(self, given: Any) -> Any:
         return given_starts(self.model, given, self.space)
@@ -62,6 +104,10 @@ class TableSubject(Subject):
             tests.append((outside, self._outside, True))
         if rules.whole.any():
             tests.append((rules.misfits(points), self._misfit, True))
+        if len(rules.gaps) and self.threat.missing != np.inf:
+            blank = np.zeros(points.shape, bool)
+            blank[:, rules.gaps] = points[:, rules.flags] * rules.grouped[rules.gaps]
+            tests.append((blank, self._misfit, True))
         for wrong, explain, labelled in tests:
             for row in np.flatnonzero(wrong.any(axis=1)).tolist() if wrong.any() else ():
                 if row not in faults:

@@ -1,10 +1,18 @@
 """From a form and a threat to brackets."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from standoff._core.certificates import NO_PROOF, Proof
+from standoff._core.task import Brackets, Stop, Task
+from standoff._core.workers import Workers
+from standoff._forms.blanks import keeps_blanks_fixed
 from standoff._solvers.curved import CurvedSolver
 from standoff._solvers.linear.solver import LinearSolver
+from standoff._solvers.multilabel import MultiLabelSolver
 from standoff._solvers.network.solver import NetworkSolver
 from standoff._solvers.ranking.solver import RankingSolver
 from standoff._solvers.shells import ShellsSolver
@@ -21,4 +29,49 @@ SOLVERS: dict[str, Any] = {
     "trees": TreesSolver,
     "network": NetworkSolver,
 }
-SOLVERS |= {"words": WordSolver, "counts": partial(CountSolver, SOLVERS)}
+
+
+class Solver:
+    """A form's solver, behind the form's clipping, and with the blanks fixed if it needs that."""
+
+    def __init__(self, form: Any, rules: Any, workers: Workers) -> None:
+        self.form = form
+        self._fixed = rules.with_blanks_fixed() if keeps_blanks_fixed(form, rules) else None
+        self._solver = SOLVERS[form.method](form, self._fixed or rules, workers)
+
+    def solve(self, task: Task) -> Brackets:
+        if self._fixed is None:
+            return self._clipped(task)
+        found, cap = task.no_brackets(), task.rules.least_fill_cost
+        task = replace(task, rules=self._fixed)
+        rows, found.lower[:] = np.flatnonzero(~task.pinned()), np.inf
+        proofs: dict[int, Proof] = {}
+        if len(rows):
+            flips: Any = task.flips
+            part = replace(task.part(rows), flips=lambda points, of: flips(points, rows[of]))
+            answer = self._clipped(part)
+            for name in ("lower", "witness", "found", "stop", "seconds", "certified"):
+                getattr(found, name)[rows] = getattr(answer, name)
+            proofs = {int(rows[place]): proof for place, proof in answer.proofs.items()}
+        for row, bound in enumerate(found.lower):
+            steps, weights = proofs.get(row, NO_PROOF)
+            found.proofs[row] = steps, np.append(weights, bound)
+        capped = (found.lower > cap) & (task.labels != task.target)
+        found.lower[capped], found.stop[capped] = cap, Stop.BLANKS
+        return found
+
+    def _clipped(self, task: Task) -> Brackets:
+        clipped = self.form.inputs.clipped(task)
+        answer: Brackets = self._solver.solve(clipped)
+        if clipped is not task:
+            unmoved = answer.witness == clipped.rows
+            unmoved[:, task.rules.gaps] &= unmoved[:, task.rules.flags]
+            answer.witness = np.where(unmoved, task.rows, answer.witness)
+        return answer
+
+
+SOLVERS |= {
+    "words": WordSolver,
+    "counts": partial(CountSolver, SOLVERS),
+    "multilabel": partial(MultiLabelSolver, Solver),
+}

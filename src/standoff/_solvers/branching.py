@@ -74,7 +74,7 @@ class _InStep:
         low, high = np.stack([case.box() for case in cases], axis=1)
         points = np.array([swapped(task.rows[case.tree.row], case.swaps) for case in cases])
         boxes = Boxes(points=points, labels=task.labels[rows], low=low / scale, high=high / scale)
-        cutoffs = np.array([size_left(norm, len(c.swaps), c.tree.cutoff) for c in cases])
+        cutoffs = np.array([size_left(norm, c.swaps, c.tree.cutoff) for c in cases])
         timeouts = (task.timeout - self.found.seconds[rows]) / np.bincount(rows)[rows]
         settings = replace(
             task, budget=None, cautious=cautious or task.cautious, advance=lambda _: None
@@ -91,7 +91,7 @@ class _InStep:
         changes = changes.clip(low, high)
         refused = self._try(cases, rows, points, changes, np.flatnonzero(unproven))
         for k, case in enumerate(cases):
-            bound = total_size(norm, len(case.swaps), answer.lower[k])
+            bound = total_size(norm, case.swaps, answer.lower[k])
             case.take_bound(bound, answer.proofs.get(k, NO_PROOF) if answer.certified[k] else None)
             if unproven[k]:
                 change = changes[k] if answer.found[k] else None

@@ -88,7 +88,7 @@ class CaseTree:
         while len(cases) < most and min(self._least_open(), self._unlisted()) < self.cutoff:
             if self._open and self._least_open() <= self._unlisted():
                 cases.append(heapq.heappop(self._open)[2])
-            elif self._waiting is None or (cases and len(cases[-1].swaps) < len(self._waiting)):
+            elif self._waiting is None or (cases and _is_dearer(self._waiting, cases[-1].swaps)):
                 break
             else:
                 cases.append(self._new(Case(self, self._waiting, self._unlisted())))
@@ -131,9 +131,7 @@ class CaseTree:
         lower = min([self._unlisted(), *(shown[root] for root in self._roots)]) * (1 - 1e-9)
         steps: list[np.ndarray] = [np.empty(0)]
         weights: list[np.ndarray] = [np.empty(0)]
-        stack = [
-            r for r in reversed(self._roots) if total_size(self._norm, len(r.swaps), 0) < lower
-        ]
+        stack = [r for r in reversed(self._roots) if total_size(self._norm, r.swaps, 0) < lower]
         while stack:
             case = stack.pop()
             if case.bound * (1 - 1e-9) < lower:
@@ -154,7 +152,7 @@ class CaseTree:
         return self._open[0][0] if self._open else np.inf
 
     def _unlisted(self) -> float:
-        return np.inf if self._waiting is None else total_size(self._norm, len(self._waiting), 0.0)
+        return np.inf if self._waiting is None else total_size(self._norm, self._waiting, 0.0)
 
     def _new(self, case: Case) -> Case:
         self._cases.append(case)
@@ -171,5 +169,9 @@ class CaseTree:
             least = np.linalg.norm(
                 np.clip(0.0, *child.box()) / self._scale, NORM_ORDERS[self._norm]
             )
-            child.bound = total_size(self._norm, len(case.swaps), float(least) * (1 - 1e-12))
+            child.bound = total_size(self._norm, case.swaps, float(least) * (1 - 1e-12))
             self._push(child, max(case.bound, child.bound))
+
+
+def _is_dearer(swaps: Swaps, other: Swaps) -> bool:
+    return (swaps.cost, len(swaps.moves)) > (other.cost, len(other.moves))

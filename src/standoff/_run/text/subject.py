@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.frames import as_pandas
 from standoff._core.mail import MailText
+from standoff._core.table import like_given
 from standoff._core.texts import Texts, holds_texts
 from standoff._core.threat import WORDS, Threat
 from standoff._core.wording import Tokeniser, WordRules
@@ -21,7 +23,7 @@ def is_about_texts(threat: Any, X: Any) -> bool:
     norm = getattr(threat, "norm", threat)
     if isinstance(norm, str) and norm.lower() == WORDS:
         return True
-    if holds_texts(X) and all(isinstance(cell, str | bytes) for cell in list(X)[:100]):
+    if holds_texts(X) and all(isinstance(cell, str | bytes) for cell in list(as_pandas(X))[:100]):
         raise StandoffError(
             f'X holds texts, which have no size in the norm {norm!r}. Pass threat="words". '
             "If they are the categories of one row, pass [X]."
@@ -76,4 +78,7 @@ class _TextPredictor(Predictor):
         is_bare = hasattr(self.model, "steps") and not hasattr(self.model, "feature_names_in_")
         if isinstance(texts.data, pd.DataFrame) and texts.data.shape[1] == 1 and is_bare:
             return texts.whole(values, owners)
-        return texts.rebuild(values, owners)
+        return like_given(texts.rebuild(values, owners), texts.given)
+
+    def own_labels(self, index: np.ndarray) -> np.ndarray:
+        return self(self.space.values(index), index)

@@ -36,7 +36,7 @@ def search_rows(contest: Contest, search: Search, answers: Answers, first: int) 
         s.deadline = started + s.timeout
         load(c, row)
         a.stop[row] = _bracket(c, s, a.proves)
-        if s.upper < np.inf and c.norm in (L0, LINF):
+        if s.upper < np.inf and (c.norm in (L0, LINF) or _fills(c, s.best)):
             trim(c, s)
         tied = a.offers_ties and 0 < s.tie < s.upper * (1 - 1e-3)
         for k in range(len(s.best)):
@@ -46,6 +46,14 @@ def search_rows(contest: Contest, search: Search, answers: Answers, first: int) 
         a.proof_ends[row, 0] = s.kept.step_count if written else NO_NEWS
         a.proof_ends[row, 1], a.seconds[row] = s.kept.weight_count, now() - started
     return len(a.lower)
+
+
+@kernel
+def _fills(c: Contest, point: np.ndarray) -> bool:
+    fills = False
+    for k in range(len(c.scale)):
+        fills |= c.is_free[k] and point[k] != 0
+    return fills
 
 
 @kernel

@@ -7,9 +7,9 @@ import numpy as np
 from standoff._core.certificates import ProofRoom
 from standoff._core.clock import clock
 from standoff._core.rules import Rules
-from standoff._core.task import UNKNOWN, Brackets, Task
+from standoff._core.task import UNKNOWN, Brackets, Stop, Task
 from standoff._core.workers import PerThread, Workers
-from standoff._forms.contest import Contest
+from standoff._forms.contest import MOST_WALLS, Contest
 from standoff._forms.election import Election
 from standoff._forms.linear import Linear
 from standoff._forms.variables import LinearScores, Variables
@@ -26,20 +26,30 @@ class LinearSolver:
 
     def __init__(self, form: Linear, rules: Rules, workers: Workers) -> None:
         self.form, self.scores = form, LinearScores(form, rules)
-        self.engine = Engine(form.election, self.scores.variables, workers)
+        self.engine = Engine(
+            form.election, self.scores.variables, workers, self.scores.rows_at_once(512)
+        )
 
     def solve(self, task: Task) -> Brackets:
         # Float32 rounding seldom comes near its bound, and a smaller step keeps the bracket tight.
         caution = 2.0 if task.cautious else 0.25 if self.form.single else 1.0
-        return self.engine.solve(
+        found = self.engine.solve(
             task, lambda part, _: self.scores.contest(part), self.form.safety, caution
         )
+        if task.target != UNKNOWN and self.form.election.classes - 1 > MOST_WALLS:
+            found.stop[found.stop == Stop.FINISHED] = Stop.CLASSES
+        if len(self.form.cells.columns):
+            # A row on a cut is bounded only by the least cost of an option, which proves nothing.
+            found.lower[found.lower < 1e-100] = 0.0
+        return found
 
 
 class Engine:
-    def __init__(self, election: Election, variables: Variables, workers: Workers) -> None:
+    def __init__(
+        self, election: Election, variables: Variables, workers: Workers, most: int = 512
+    ) -> None:
         self.election, self.variables, self.workers = election, variables, workers
-        self.room = ProofRoom()
+        self.room, self.most_rows = ProofRoom(), max(1, most)
         self._searches: PerThread[Search] = PerThread()
 
     def solve(
@@ -77,7 +87,11 @@ class Engine:
             task.advance(len(points))
 
         count = len(task.rows)
-        most = count if is_closed_form else np.clip(count // (8 * self.workers.count), 1, 512)
+        most = (
+            count
+            if is_closed_form
+            else np.clip(count // (8 * self.workers.count), 1, self.most_rows)
+        )
         self.workers.map(solve_part, self.workers.slices(count, int(most)))
         return found
 

@@ -89,11 +89,19 @@ def round_mean(c: Contest, s: Search) -> None:
         for k in range(starts[group], starts[group + 1]):
             candidate[k], best = 0.0, k if mean[k] > mean[best] else best
         candidate[best] = 1.0
+    _still_the_blanks(c, candidate)
+
+
+@kernel
+def _still_the_blanks(c: Contest, point: np.ndarray) -> None:
+    for k in range(len(c.scale)):
+        if c.gates[k] >= 0 and point[c.gates[k]] == 0:
+            point[k] = 0.0
 
 
 @kernel
 def trim(c: Contest, s: Search) -> None:
-    """Under L0 and L-infinity much can change for free. Take back what the flip does not need."""
+    """Take back what the flip does not need, of all that can change for free."""
     best, trial, starts, numbers = s.best, s.candidate, c.group_starts, len(c.scale)
     c.lean, c.rival, until = -s.caution, s.best_rival, s.work + 2e7
     for column in range(len(starts) - 1 + numbers):
@@ -120,6 +128,7 @@ def trim(c: Contest, s: Search) -> None:
 
 @kernel
 def _keep_if_wins(c: Contest, s: Search) -> bool:
+    _still_the_blanks(c, s.candidate)
     wins = judge(c, s, s.candidate) == WINS
     for k in range(len(s.best) if wins else 0):
         s.best[k] = s.candidate[k]

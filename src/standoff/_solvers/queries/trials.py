@@ -75,10 +75,10 @@ class Trials:
         # With few columns a turn has few probes, and most of its calls go to bisection.
         plenty = oracle.left().max() >= 100 * (self.width + 10)
         self.ways = 3 if plenty and self.width <= 32 else 1
-        rules.sizes(task.rows[:1], self.best[:1])  # compiles, before the clock starts
         self._scaled, self._started = bool((rules.scale != 1).any()), clock()
         # No change is smaller than one whole step, or than one column.
-        steps = np.where(rules.grouped, 1.0, self.unit)[rules.movable]
+        swaps = np.minimum(rules.costs.category, rules.costs.blank)
+        steps = np.where(rules.grouped, swaps, self.unit)[rules.movable]
         least = 1.0 if task.norm == "l0" else steps.min(initial=np.inf) * (1 + 1e-12)
         self.enough = max(least, task.budget or 0.0)
 

@@ -83,7 +83,12 @@ class TreesSolver:
             blur = 2 * np.repeat(grid.blur, np.diff(grid.cell_starts))
             blur *= ~task.rules.whole[grid.coordinate]
             least, most = least * (1 + blur * np.sign(least)), most * (1 - blur * np.sign(most))
-        own, values = cells[:, :numbers], task.rows[:, :numbers]
+        gaps, flags = task.rules.fillable
+        points[:, gaps] = np.where(
+            points[:, flags], task.rules.costs.typical[gaps], points[:, gaps]
+        )
+        points[:, flags] = cells[:, gaps] == grid.cell_starts[gaps + 1] - 1
+        own, values = cells[:, :numbers], points[:, :numbers]
         least, most = inward(least, most, task.rules.dtype)
         stays = (values >= grid.least[own]) & (values <= grid.most[own])
         points[:, :numbers] = np.where(stays, values, np.clip(values, least[own], most[own]))

@@ -124,7 +124,7 @@ def extract(
         agreement = np.mean(model.predict(maker.given(held_out)) == victim.predict.classes[labels])
         some = slice(min(victim.left, (len(held_out) + 1) // 2, _MOST_WITNESSES))
         flipped = _transfers(
-            victim, maker, model, held_out[some], labels[some], subject.threat, seed
+            victim, maker, model, held_out[some], labels[some], subject.threat_for_parts(), seed
         )
     if victim.predict.failure:
         warnings.warn(

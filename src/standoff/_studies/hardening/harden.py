@@ -110,7 +110,8 @@ def hardened(
     # A module goes on from its own weights, which our plain loop may not match from scratch.
     goes_on = training.is_module and trainer.fit is None
     plain = deepcopy(trainer.model) if goes_on else training.plain_refit(_LEEWAY)
-    settings = {"threat": subject.threat, "timeout": timeout, "n_jobs": n_jobs, "queries": 500}
+    settings = {"timeout": timeout, "n_jobs": n_jobs, "queries": 500}
+    settings["threat"] = subject.threat_for_parts()
     settings |= {"seed": trainer.seed, "progress": False}
     whole = part = Workshop(training, subject, everyone, plain, budget, settings)
     if valid is None:
