@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.models import open_model, program_options
+from standoff._cli.models import open_model, predicting, program_options
 from standoff._cli.terminal import check_line, show
 from standoff._core.errors import StandoffError
 
@@ -57,7 +57,8 @@ def check(
         if data_path is not None:
             data = inputs.read(data_path, **({"label": None} if result.y is None else {}))
     elif data_path is not None:
-        inputs = Inputs(model, data_path, labels, reading, norm=result.threat.norm)
+        as_measured = predicting(model, result.output, result.threshold)
+        inputs = Inputs(as_measured, data_path, labels, reading, norm=result.threat.norm)
         data = inputs.data
     if inputs is not None:
         inputs.finish()

@@ -9,7 +9,7 @@ from standoff._cli import options
 from standoff._cli.delivery import Outputs, deliver, file_options
 from standoff._cli.gate import gate_of
 from standoff._cli.long_runs import connected, resumable
-from standoff._cli.models import open_model, program_options
+from standoff._cli.models import open_model, predicting, program_options
 from standoff._core.errors import StandoffError
 from standoff._core.figures import counted
 
@@ -119,8 +119,9 @@ def measure(
     gate, outputs = gate_of(budget, min_safe, strict, no_label), Outputs(run, **files)
     outputs.check(model_path, data_path, labels, threat_path, starts)
     model = open_model(model_path, program, loading, for_gate=gate is not None)
-    chosen = _chosen_output(model, output)
-    inputs = Inputs(model, data_path, labels, reading, threat_path, norm)
+    inputs = Inputs(
+        predicting(model, output, threshold), data_path, labels, reading, threat_path, norm
+    )
     data, threat = inputs.data, inputs.threat(bounds=bounds, target=target)
     more_rows = None if starts is None else inputs.read(starts).X
     inputs.finish()
@@ -140,7 +141,7 @@ def measure(
             n_jobs=jobs,
             seed=seed,
             threshold=threshold,
-            output=chosen,
+            output=output,
             checkpoint=run,
             client=client,
         )
@@ -150,16 +151,3 @@ def measure(
         raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")
     if outcome is not None and not outcome.passed:
         click.get_current_context().exit(1)
-
-
-def _chosen_output(model: Any, output: str | None) -> str | int | None:
-    if output is None:
-        return None
-    if not (hasattr(model, "proto") or hasattr(model, "forward")):
-        raise StandoffError(
-            "--output chooses among the outputs of a network, and this model is none. To save "
-            "the result, give -o."
-        )
-    # Exporters often name an output by a number.
-    names = [value.name for value in model.proto.graph.output] if hasattr(model, "proto") else []
-    return int(output) if output.isdecimal() and output not in names else output

@@ -83,3 +83,18 @@ def open_model(
         return Program(shlex.split(model), **settings)
     except ValueError as error:
         raise StandoffError(f"Cannot split the command into words: {error}. Mend it.") from None
+
+
+def predicting(model: Any, output: str | int | None, threshold: float | None) -> Any:
+    """Return the model with the classes of the chosen output, to match a file's labels to."""
+    from standoff._readers.network.onnx_model import OnnxModel
+
+    if isinstance(model, OnnxModel) and (output, threshold) != (None, None):
+        model = model.predicting(output, threshold is not None)
+        return model.for_rows(model.shape) if model.is_sized else model
+    if output is not None and not hasattr(model, "forward"):
+        raise StandoffError(
+            "--output chooses among the outputs of a network, and this model is none. To save "
+            "the result, give -o."
+        )
+    return model
