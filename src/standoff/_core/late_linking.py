@@ -2,8 +2,8 @@
 
 Numba links each function's callees into it, then optimises and compiles the lot. A search that is
 ten calls deep has its innermost loops compiled dozens of times, which takes minutes. This pipeline
-hands each inner kernel up as plain LLVM code. It leans on Numba's internals, so pyproject.toml allows
-only the releases that it has been tested with.
+hands each inner kernel up as plain LLVM code. It leans on Numba's internals, so pyproject.toml
+allows only the releases that it has been tested with.
 """
 
 from typing import Any
