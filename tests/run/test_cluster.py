@@ -72,6 +72,18 @@ def test_a_model_that_cannot_travel_is_named(client):
         measure(lambda rows: rows[:, 0] > lock.locked(), LINE, client=client)
 
 
+def test_a_file_that_a_worker_lacks_is_named(client, tmp_path):
+    class Model:
+        def __call__(self, rows):
+            return rows[:, 0] > 0.5
+
+        def __reduce__(self):
+            return open, (str(tmp_path / "weights"),)
+
+    with pytest.raises(StandoffError, match=r"A worker failed with FileNotFoundError.*weights"):
+        measure(Model(), LINE, client=client)
+
+
 def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(client, tmp_path):
     class Diagonal:
         """It notes each process that unpacks it, and kills the first that meets a late row."""

@@ -128,7 +128,13 @@ def _identity(job: Job) -> tuple[str, str]:
 def _measure(name: str, index: np.ndarray) -> tuple[Piece, float]:
     worker = distributed.get_worker()
     station: _Station = worker.plugins[name]
-    return station.measure(index, worker.state.nthreads)
+    try:
+        return station.measure(index, worker.state.nthreads)
+    except _LOST as error:  # the client would take it for its own connection's
+        raise StandoffError(
+            f"A worker failed with {type(error).__name__}: {error}. See that every worker can "
+            "reach the files and services that the model uses."
+        ) from error
 
 
 class _Station(distributed.WorkerPlugin):  # type: ignore[name-defined]
