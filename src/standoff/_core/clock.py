@@ -37,3 +37,12 @@ class _Clock(event.Listener):
 _CLOCK = _Clock()
 event.register("numba:compiler_lock", _CLOCK)
 clock = _CLOCK.read
+
+
+def paced(size: int, done: int, spent: float, seconds: float) -> int:
+    """Return the size of a call that takes `seconds`, after one of `done` has taken `spent`.
+
+    A call that was not full may have gone mostly on its fixed cost, so it can only raise `size`.
+    """
+    fitting = int(min(done * seconds / max(spent, 1e-6), 2.0**60))
+    return max(1, fitting) if done >= size or spent > seconds else max(size, fitting)

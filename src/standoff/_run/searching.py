@@ -1,17 +1,20 @@
 """A search by queries for a batch's open rows, and the checks on a model that we cannot read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from standoff._core.clock import clock
+from standoff._core.clock import clock, paced
 from standoff._core.table import with_part
 from standoff._core.task import UNKNOWN, Stop, Task, is_flip
+from standoff._readers.trees.boosters import LabelledBooster
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
 from standoff._run.starts import Source, guessed_starts, main_directions, nearest_starts
 from standoff._solvers.queries import race
+from standoff._solvers.queries.trials import ranks
 
 # A search ends a hair past the boundary, where the model's rounding can depend on the rest of the
 # batch. So a witness is offered a little further out, then as found, then well out.
@@ -23,12 +26,17 @@ _ERRATIC = (
 )
 
 
+def is_black_box(predict: Predictor, opaque: bool) -> bool:
+    """Say whether the model's time is free. That of a library's model counts, read or not."""
+    return opaque and not isinstance(predict.model, BaseEstimator | LabelledBooster)
+
+
 def search_by_queries(
     batch: Batch, sources: list[Source | None], most: int, opaque: bool
 ) -> dict[int, str]:
     """Look for the missing witnesses, with at most `most` queries a row in all.
 
-    An opaque model's time is free. Return the faults that it showed, by row of the table.
+    An opaque model is one with no form. Return the faults that it showed, by row of the table.
     """
     rows, known, predict = batch.unsettled(), batch.known, batch.predict
     erratic, cut_short = np.zeros(len(batch.index), bool), known.labels == UNKNOWN
@@ -49,12 +57,13 @@ def search_by_queries(
 def watched(batch: Batch, search: Callable[[int], None], most: int, opaque: bool) -> dict[int, str]:
     """Run another search, which is told its allowance, under the same checks on the model."""
     rows, known, predict = batch.unsettled(), batch.known, batch.predict
-    echoes, erratic = _echoes(most) * opaque, np.zeros(len(batch.index), bool)
+    echoes, erratic = _echoes(batch, most, opaque), np.zeros(len(batch.index), bool)
     search(most - echoes)
-    oracle = Oracle(batch.task, predict, batch.index, most, opaque)
+    started, oracle = clock(), Oracle(batch.task, predict, batch.index, most)
     for points, labels in ((batch.task.rows, known.labels), (known.witness, batch.witness_labels)):
         asked = rows[labels[rows] != UNKNOWN]
         erratic |= _erratic(oracle, asked, points, labels, echoes // 2)
+    known.seconds[rows] += (clock() - started) / max(1, len(rows))
     dropped = np.flatnonzero(erratic)
     known.witness = with_part(known.witness, dropped, batch.task.rows[dropped])
     batch.upper[dropped] = np.inf
@@ -83,18 +92,21 @@ class _Search:
     def run(self, rows: np.ndarray) -> np.ndarray:
         """Search these rows, and keep their witnesses. Mark those with erratic answers."""
         started, batch, known = clock(), self.batch, self.batch.known
-        left = batch.task.timeout - known.seconds[rows] * (not self.opaque)
+        free = is_black_box(batch.predict, self.opaque)
+        left = batch.task.timeout - known.seconds[rows] * (not free)
         task = replace(
             batch.task.part(rows), labels=known.labels[rows], timeout=left.clip(0).mean()
         )
         if task.norm == "patch":  # few pixels are sought, and the batch measures their square
             task = replace(task, rules=replace(task.rules, norm="l0", image=None), budget=None)
         repeats = int(np.clip(self.most // 300, 1, 4)) if self.opaque else 1
-        echoes = _echoes(self.most) * self.opaque
-        oracle = Oracle(task, batch.predict, batch.index[rows], self.most, self.opaque)
+        echoes = _echoes(batch, self.most, self.opaque)
+        oracle = Oracle(task, batch.predict, batch.index[rows], self.most, free)
         oracle.reserve = echoes + repeats * len(_STRETCHES)
         starts = [find(task, self.sources) for find in (guessed_starts, nearest_starts)]
+        oracle.deadline = np.inf if free else clock() + task.timeout * len(rows)
         found = race.search(task, oracle, np.concatenate(starts, axis=1), self.basis)
+        oracle.deadline = np.inf
         points, labels = _confirmed(task, oracle, found, repeats)
         erratic = np.zeros(len(rows), bool)
         if batch.predict.failure is not None:  # it flipped them once, and cannot be asked again
@@ -110,22 +122,41 @@ class _Search:
 
 
 class Oracle:
+    """The model, within each row's queries. What is asked past `deadline` gets no answer."""
+
     def __init__(
-        self, task: Task, predict: Predictor, owners: np.ndarray, most: int, opaque: bool
+        self, task: Task, predict: Predictor, owners: np.ndarray, most: int, free: bool = False
     ) -> None:
         self.task, self.predict, self.owners = task, predict, owners
-        self.most, self.reserve, self.opaque = most, 0, opaque
+        self.most, self.reserve, self.free, self.deadline = most, 0, free, np.inf
         self.free_seconds, self._probabilities = 0.0, True
+        self._rows_per_call = max(16, len(owners))
 
     def left(self) -> np.ndarray:
         most = self.most - self.reserve if self.predict.failure is None else 0
         return most - self.predict.queries[self.owners]
 
     def labels(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        started = clock()
-        labels = self.predict(points, self.owners[rows], self.most - self.reserve)
-        self.free_seconds += (clock() - started) * self.opaque
+        labels = np.full(len(rows), UNKNOWN)
+        for at in self._calls(rows):
+            labels[at] = self.predict(points[at], self.owners[rows[at]], self.most - self.reserve)
         return labels
+
+    def _calls(self, rows: np.ndarray) -> Iterator[np.ndarray | slice]:
+        """Yield the points for each call, so that none takes more than a tenth of the time."""
+        if self.deadline == np.inf:
+            started = clock()
+            yield slice(None)
+            self.free_seconds += (clock() - started) * self.free
+            return
+        # The rows take turns, so that none is left out when the time ends.
+        whole = len(rows) <= self._rows_per_call
+        waiting = np.arange(len(rows)) if whole else np.argsort(ranks(rows), kind="stable")
+        while len(waiting) and (started := clock()) < self.deadline:
+            at, waiting = np.split(waiting, [self._rows_per_call])
+            yield slice(None) if whole else at
+            seconds = self.task.timeout * len(self.owners) / 10
+            self._rows_per_call = paced(self._rows_per_call, len(at), clock() - started, seconds)
 
     def flips(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         labels = self.labels(points, rows)
@@ -135,9 +166,12 @@ class Oracle:
         return self.predict.offers_scores()
 
     def leads(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
-        started = clock()
-        scores = self.predict.score(points, self.owners[rows], self.most - self.reserve)
-        self.free_seconds += (clock() - started) * self.opaque
+        scores = None
+        for at in self._calls(rows):
+            lines = self.predict.score(points[at], self.owners[rows[at]], self.most - self.reserve)
+            if lines is not None:
+                scores = np.full((len(rows), lines.shape[1]), np.nan) if scores is None else scores
+                scores[at] = lines
         own = self.predict.columns(self.task.labels)[rows]
         if scores is None or own.max() >= scores.shape[1]:
             return None
@@ -170,9 +204,13 @@ def _confirmed(
     return points, labels
 
 
-def _echoes(most: int) -> int:
+def _echoes(batch: Batch, most: int, opaque: bool) -> int:
     """Return how many of a row's queries go to repeating a question."""
-    return min(12, (most + 15) // 25)
+    echoes = min(12, (most + 15) // 25) * opaque
+    if is_black_box(batch.predict, opaque):
+        return echoes
+    labelling = max(batch.known.seconds.min(), 1e-9)
+    return int(min(echoes, max(2, batch.task.timeout / 10 / labelling)))
 
 
 def _erratic(

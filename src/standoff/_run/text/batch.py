@@ -9,7 +9,7 @@ from standoff._core.clock import clock
 from standoff._core.task import UNKNOWN, Brackets, Stop
 from standoff._core.texts import Texts
 from standoff._run.batch import Batch
-from standoff._run.searching import Oracle
+from standoff._run.searching import Oracle, is_black_box
 from standoff._run.starts import Source
 from standoff._solvers.words import queries
 from standoff._solvers.words.narrowing import GRACE
@@ -19,23 +19,26 @@ class TextBatch(Batch):
     _hints: dict[int, list[str]] | None = None
 
     def search_words(self, peers: Source, starts: Texts | None, most: int, opaque: bool) -> None:
-        """Look for witnesses with at most `most` queries a row. An opaque model's time is free."""
+        """Look for witnesses with at most `most` queries a row."""
         unsettled, labels = self.unsettled(), self.known.labels
+        free = is_black_box(self.predict, opaque)
         for label in np.unique(labels[unsettled]).tolist():
-            rows = unsettled[labels[unsettled] == label]
+            started, rows = clock(), unsettled[labels[unsettled] == label]
             task, stop = self._task(rows), self.known.stop[rows]
-            left = task.timeout - self.known.seconds[rows] * (not opaque)
+            left = task.timeout - self.known.seconds[rows] * (not free)
             # One query confirms the witness.
             allowance = most - 1 - self.predict.queries[self.index[rows]]
             answer = queries.search(
                 # A solver may have spent all the time on its bound, and left no witness.
                 replace(task, timeout=left.clip(min(GRACE, task.timeout)).mean()),
-                self._oracle(rows, most, opaque),
+                self._oracle(rows, most, free),
                 self._candidates(peers, starts, label),
                 [(self._hints or {}).get(row, []) for row in rows.tolist()],
                 allowance,
             )
             answer.stop = np.where(stop == Stop.FINISHED, answer.stop, stop)
+            # The rows share what was on no row's clock: ranking words, and a black box's time.
+            answer.seconds += (clock() - started - answer.seconds.sum()) / len(rows)
             self._take(rows, answer)
 
     def _proposals(
@@ -67,19 +70,15 @@ class TextBatch(Batch):
         ranked = dict.fromkeys([*(word for word in words if word in rules.listed), *rules.listed])
         return [rules.listed[word] for word in ranked]
 
-    def _oracle(self, rows: np.ndarray, most: int, opaque: bool) -> queries.Oracle:
-        def timed(ask: Any) -> Any:
-            def answer(bodies: np.ndarray, of: np.ndarray) -> tuple[np.ndarray, float]:
-                started = clock()
-                return ask(bodies, rows[of]), (clock() - started) * opaque
-
-            return answer
-
+    def _oracle(self, rows: np.ndarray, most: int, free: bool) -> queries.Oracle:
         task = replace(self.task, labels=self.known.labels)
-        scores = Oracle(task, self.predict, self.index, most - 1, opaque)
+        scores = Oracle(task, self.predict, self.index, most - 1)
+
+        def flips(bodies: np.ndarray, of: np.ndarray) -> np.ndarray:
+            return self._ask(bodies, rows[of])
 
         def leads(bodies: np.ndarray, of: np.ndarray) -> np.ndarray:
-            found = scores.leads(bodies, of)
+            found = scores.leads(bodies, rows[of])
             return np.full(len(of), np.nan) if found is None else np.fmax.reduce(found, axis=1)
 
-        return queries.Oracle(timed(self._ask), timed(leads) if scores.offers_scores() else None)
+        return queries.Oracle(flips, leads if scores.offers_scores() else None, free)

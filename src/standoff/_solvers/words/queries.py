@@ -6,13 +6,14 @@ that good words serve every message. So the rows with one label first rank the w
 """
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from standoff._core.clock import clock
+from standoff._core.clock import clock, paced
 from standoff._core.task import Brackets, Stop, Task
 from standoff._core.texts import objects
 from standoff._core.wording import Tokeniser, edited
@@ -22,15 +23,17 @@ from standoff._solvers.words.tournament import ranked
 
 _MOST_CANDIDATES = 3000
 _MOST_SAMPLES = 2000
-_CHARACTERS_PER_CALL = 1 << 26
+_FIRST_CALL, _LONGEST_CALL = 1 << 14, 1 << 26  # characters
+_RANKING_SHARE = 0.5  # of a text's time
 _WORD = re.compile(r"\w[\w'-]{0,28}\w|\w")
 
 
 class Oracle(NamedTuple):
-    """Each takes bodies and the task's row for each, and also returns the seconds that are free."""
+    """Each function takes bodies, and the task's row for each."""
 
-    flips: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, float]]
-    leads: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, float]] | None  # of a flip
+    flips: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    leads: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # of a flip
+    free: bool  # its time does not count against the timeout
 
 
 def candidates(
@@ -67,7 +70,8 @@ def search(
     if rest := [row for row, attack in enumerate(attacks) if attack.best is None]:
         random = np.random.default_rng(task.seed)
         judges = {row: attacks[row] for row in rest}
-        order = ranked(words, _MOST_CANDIDATES, judges, driver.run, bool(oracle.leads), random)
+        run = partial(driver.run, share=_RANKING_SHARE)
+        order = ranked(words, _MOST_CANDIDATES, judges, run, bool(oracle.leads), random)
         driver.run({row: attacks[row].shorten(order, bool(oracle.leads)) for row in rest})
     found = task.no_brackets()
     found.witness = task.rows.copy()
@@ -91,17 +95,19 @@ class _Driver:
     def __init__(self, attacks: list[Attack], oracle: Oracle, timeout: float) -> None:
         self.attacks, self.oracle, self.timeout = attacks, oracle, timeout
         self.seconds = np.zeros(len(attacks))
+        self._room = _LONGEST_CALL if oracle.free or timeout == np.inf else _FIRST_CALL
 
-    def run(self, plans: dict[int, Generator[Any, Any, Any]]) -> dict[int, Any]:
+    def run(self, plans: dict[int, Generator[Any, Any, Any]], share: float = 1.0) -> dict[int, Any]:
         """Return what each plan returns. One that runs out of queries or time returns nothing."""
-        results, answers = {}, dict.fromkeys(plans)
+        results, limit = {}, share * self.timeout
+        answers = dict.fromkeys(row for row in plans if self.seconds[row] <= limit)
         while answers:
             questions = {}
             for row, answer in answers.items():
                 started = clock()
                 try:
                     question = plans[row].send(answer)
-                    if self.attacks[row].left > 0 and self.seconds[row] <= self.timeout:
+                    if self.attacks[row].left > 0 and self.seconds[row] <= limit:
                         questions[row] = question
                 except StopIteration as end:
                     results[row] = end.value
@@ -109,24 +115,35 @@ class _Driver:
             answers = {}
             for scored in (False, True):
                 trials = {row: q.trials for row, q in questions.items() if q.scored == scored}
-                answers |= self._answers(trials, scored)
+                answers |= self._answers(trials, scored, limit)
         return results
 
-    def _answers(self, trials: dict[int, list[Edits]], scored: bool) -> dict[int, Any]:
+    def _answers(
+        self, trials: dict[int, list[Edits]], scored: bool, limit: float
+    ) -> dict[int, Any]:
+        """Ask in calls that follow the pace, and pass over a row once its time is up."""
         ask: Any = self.oracle.leads if scored else self.oracle.flips
         answers: dict[int, list[Any]] = {row: [] for row in trials}
-        bodies, owners, size, started = [], [], 0, clock()
-        pairs = [(row, edits) for row in trials for edits in trials[row][: self.attacks[row].left]]
-        for count, (row, edits) in enumerate(pairs, 1):
-            bodies.append(_applied(self.attacks[row].body, edits))
-            owners.append(row)
-            size += len(bodies[-1])
-            if size > _CHARACTERS_PER_CALL or count == len(pairs):
-                values, free = ask(objects(bodies)[:, None], np.array(owners))
-                for owner, value in zip(owners, values.tolist(), strict=True):
-                    answers[owner].append(value)
-                np.add.at(self.seconds, owners, (clock() - started - free) / len(owners))
-                bodies, owners, size, started = [], [], 0, clock()
+        waiting = deque((row, e) for row in trials for e in trials[row][: self.attacks[row].left])
+        while waiting:
+            bodies, owners, size = [], [], 0
+            while waiting and size < self._room:
+                row, edits = waiting.popleft()
+                if self.seconds[row] <= limit:
+                    started = clock()
+                    bodies.append(_applied(self.attacks[row].body, edits))
+                    owners.append(row)
+                    size += len(bodies[-1]) + 1
+                    self.seconds[row] += clock() - started
+            if not bodies:
+                break
+            started, values = clock(), ask(objects(bodies)[:, None], np.array(owners))
+            for owner, value in zip(owners, values.tolist(), strict=True):
+                answers[owner].append(value)
+            if not self.oracle.free:
+                spent, lengths = clock() - started, np.array([len(body) + 1 for body in bodies])
+                np.add.at(self.seconds, owners, spent * lengths / size)
+                self._room = min(paced(self._room, size, spent, self.timeout / 10), _LONGEST_CALL)
         for row, values in answers.items():
             self.attacks[row].left -= len(values)
             values += [np.nan if scored else False] * (len(trials[row]) - len(values))

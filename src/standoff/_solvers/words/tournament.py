@@ -64,7 +64,10 @@ def _judge(
 ) -> Plan[np.ndarray]:
     """Return a mark from 0 to 1 for each word."""
     if scored:
-        leads = np.nan_to_num((yield Question([[word] for word in words], scored=True)))
+        leads = yield Question([[word] for word in words], scored=True)
+        # A word that got no answer, for lack of time, counts as an average one.
+        answered = np.isfinite(leads)
+        leads = np.where(answered, leads, leads[answered].mean() if answered.any() else 0.0)
         if np.ptp(leads) > 0:
             return (leads - leads.min()) / np.ptp(leads)
     fillers = [word for word in fillers if word not in attack.present]
