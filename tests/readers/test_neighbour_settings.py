@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
+from sklearn.neighbors import BallTree, KNeighborsClassifier, RadiusNeighborsClassifier
 
 from standoff import KLNeighborsClassifier, StandoffError, Threat, check, measure
 
@@ -86,3 +86,17 @@ def test_a_radius_whose_square_rounds_in_its_own_dtype_is_named():
 def test_a_quorum_changed_to_a_fraction_is_named():
     model = KLNeighborsClassifier(3, 2).fit(POINTS, LABELS).set_params(l=2.5)
     assert "l=2.5" in measure(model, INPUT, queries=20).note[0]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_model_that_was_fitted_on_a_search_tree_goes_by_its_metric(metric):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    model, rows = KNeighborsClassifier(1).fit(X, X[:, 0] > 0), X[:3] + 0.1
+    expected = measure(model, rows)
+    result = measure(model.fit(BallTree(X, metric=metric), X[:, 0] > 0), rows, queries=50)
+    if metric == "euclidean":
+        assert result.exact.all()
+        np.testing.assert_allclose(result.upper, expected.upper, rtol=1e-6)
+    else:
+        assert (result.lower == 0).all()
+        assert "a search tree with another metric" in result.note[0]

@@ -99,8 +99,6 @@ def test_stored_zeros_and_repeated_entries_are_named():
         standoff.measure(
             fitted("tree", X, y), sparse.csr_matrix(([1.0, 2], [0, 0], [0, 2]), (1, 3))
         )
-    rounding = make_pipeline(FunctionTransformer(np.rint), unfitted("xgboost")).fit(rows, y)
-    assert "stores zeros" in standoff.measure(rounding, rows[:1], queries=30).note[0]
 
 
 def test_bounds_leave_a_code_that_no_split_lists():

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn.utils._set_output import _get_output_config
 
 from standoff._core.errors import Unsupported
 from standoff._core.space import Categories
 from standoff._core.table import Table
 from standoff._readers.native import has_native_categories, native_categories, worded_columns
-from standoff._readers.steps import branches, flattened, imputed, selected, unwrapped
+from standoff._readers.steps import branches, classifiers, flattened, imputed, selected, unwrapped
 
 ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
 _CHANGED = -1  # in place of the input column that a feature is a copy of
@@ -51,28 +50,30 @@ def _as_objects(known: np.ndarray) -> np.ndarray:
     return np.asarray(pd.Index(known).astype(object) if known.dtype.kind in "mM" else known, object)
 
 
+def _hands_on_frames(step: Any) -> bool:
+    return bool(_get_output_config("transform", step)["dense"] == "pandas")
+
+
 class _Trace:
     def __init__(self, table: Table | None) -> None:
         self.worded = None if table is None else worded_columns(table.data)
         self.known: dict[int, list[np.ndarray]] = {}
         self.marks: dict[int, list[Any]] = {}
 
-    def through_model(self, model: Any, sources: np.ndarray | None) -> None:
-        steps, classifier = unwrapped(model)
-        sources = self.through(steps, sources)
-        if isinstance(classifier, FixedThresholdClassifier | TunedThresholdClassifierCV):
-            self.through_model(getattr(classifier, "estimator_", classifier.estimator), sources)
-        elif isinstance(classifier, CalibratedClassifierCV):
-            for member in classifier.calibrated_classifiers_:
-                self.through_model(member.estimator, sources)
-        elif sources is not None and has_native_categories(classifier):
-            worded = None if self.worded is None else np.isin(sources, self.worded)
+    def through_model(self, model: Any, columns: np.ndarray) -> None:
+        traced: dict[tuple[int, ...], np.ndarray | None] = {}  # a forest's trees share their steps
+        for steps, classifier in classifiers(model):
+            if (key := tuple(map(id, steps))) not in traced:
+                traced[key] = self.through(steps, columns)
+            if (sources := traced[key]) is None or not has_native_categories(classifier):
+                continue
+            worded = self.worded
+            if worded is not None:
+                kept = worded if all(map(_hands_on_frames, steps)) else {}
+                worded = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
             for feature, (known, _) in native_categories(classifier, worded).items():
                 if (column := int(sources[feature])) != _CHANGED:
                     self.known.setdefault(column, []).append(np.asarray(known, object))
-        elif isinstance(members := getattr(classifier, "estimators_", None), list):
-            for member in members if not hasattr(classifier, "estimators_features_") else ():
-                self.through_model(member, sources)
 
     def through(self, steps: list[Any], sources: np.ndarray | None) -> np.ndarray | None:
         """Follow the input columns through some steps. None stands for all changed."""

@@ -15,7 +15,7 @@ from sklearn.naive_bayes import BernoulliNB, CategoricalNB, ComplementNB, Gaussi
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._forms import Form
 from standoff._forms.fingerprint import fingerprint
@@ -23,6 +23,7 @@ from standoff._forms.ranking import Ranking
 from standoff._readers.pipeline import Front
 from standoff._readers.steps import innermost, unwrapped
 from standoff._readers.trees.ensembles import is_trees, read_calibrated_trees, read_cut_trees
+from standoff._readers.weights import real_scores
 
 CUT_OFFS = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
@@ -92,8 +93,12 @@ def at_threshold(
     method: str,
     ties_to_last: bool = True,
     for_second: bool = True,
+    complement: bool = False,
 ) -> Form:
-    """Return the form that cuts this method's answer, for the second class or else the first."""
+    """Return the form that cuts this method's answer, for the second class or else the first.
+
+    With `complement`, a wrapper takes the first class's probability to be 1 less the second's.
+    """
     steps, model = unwrapped(model)
     front, kind = front.then(steps), type(model)
     if kind in CUT_OFFS or (kind is OneVsRestClassifier and len(model.estimators_) == 1):
@@ -102,7 +107,9 @@ def at_threshold(
             if kind is OneVsRestClassifier
             else getattr(model, "estimator_", model.estimator)
         )
-        moved = at_threshold(inner, front, read, threshold, method, ties_to_last, for_second)
+        complement |= kind is OneVsRestClassifier and method == "predict_proba" and not for_second
+        rule = threshold, method, ties_to_last, for_second, complement
+        moved = at_threshold(inner, front, read, *rule)
         return replace(moved, classes=model.classes_)
     link = None
     if kind is CalibratedClassifierCV:
@@ -112,13 +119,13 @@ def at_threshold(
             return read_calibrated_trees(model, front, chance, link.lead)
     elif is_trees(model):
         return read_cut_trees(
-            model, front, threshold, method, ties_to_last == for_second, for_second
+            model, front, threshold, method, ties_to_last == for_second, for_second, complement
         )
     elif method == "predict_proba" and kind in LINKS:
         link = LINKS[kind](model)
     form: Any = read(model, front)
     if kind is KNeighborsClassifier and isinstance(form, Ranking) and len(form.classes) == 2:
-        return _with_head_start(form, threshold, ties_to_last, for_second)
+        return _with_head_start(form, threshold, ties_to_last, for_second, complement)
     if (
         not hasattr(form, "cut_at")
         or len(form.classes) != 2
@@ -130,6 +137,8 @@ def at_threshold(
     if link is None:
         cut, slack = threshold if for_second else -threshold, form.single * unit * abs(threshold)
         return form.cut_at(cut, slack, ties_to_last, 1.0)
+    if kind in LINKS:
+        _require_link(link, model, front, 1e-3 if form.single else 1e-7)
     chance = threshold if for_second else 1 - threshold
     with np.errstate(all="ignore"):
         leads = link.lead(
@@ -138,17 +147,37 @@ def at_threshold(
         )
     if not np.isfinite(leads).all():
         raise Unsupported(f"a threshold of {threshold:g}, which only rounding reaches")
-    blur = 1 + link.from_logs / (1 - threshold)
+    blur = 1 + link.from_logs / (threshold if complement else 1 - threshold)
     return form.cut_at(
         float(leads[1]), float(np.ptp(leads) + 8 * unit * abs(leads[1])), ties_to_last, blur
     )
 
 
+def _require_link(link: Link, model: Any, front: Front, tolerance: float) -> None:
+    """Compare the link with the model's own probabilities, since another release may differ."""
+    # Those that look their features up in a table may refuse a probe, but all take zeros.
+    looks_up = type(model) in (BernoulliNB, CategoricalNB)
+    features = np.zeros((1, model.n_features_in_)) if looks_up else front.probed[1]
+    if hasattr(model, "decision_function"):
+        scores = real_scores(features, model.decision_function)
+    elif hasattr(model, "predict_joint_log_proba"):
+        scores = real_scores(features, model.predict_joint_log_proba)
+    else:
+        return  # a network's reader has compared its probabilities
+    leads = scores[:, -1] - scores[:, :-1].sum(axis=1)
+    chances = real_scores(features, model.predict_proba)[:, 1].astype(float)
+    slack = tolerance * (1 + link.from_logs * abs(scores).sum(axis=1))
+    with np.errstate(all="ignore"):  # past 0 or 1 the lead is NaN, which rules nothing out
+        if ((leads < link.lead(chances - slack)) | (leads > link.lead(chances + slack))).any():
+            raise Unsupported(MISREAD)
+
+
 def _with_head_start(
-    form: Ranking, threshold: float, ties_to_last: bool, for_second: bool
+    form: Ranking, threshold: float, ties_to_last: bool, for_second: bool, complement: bool
 ) -> Ranking:
     """A probability is a share of the seats, so a threshold asks for so many votes."""
     shares = np.arange(form.seats + 1) / form.seats
+    shares = 1 - shares[::-1] if complement else shares
     passes = shares >= threshold if ties_to_last == for_second else shares > threshold
     needed = int(np.sum(passes != for_second))  # by the second class
     return replace(
@@ -169,7 +198,10 @@ def _calibration(model: Any) -> tuple[Any, Link]:
     scored = has_plain_score(inner) or is_trees(innermost(inner))
     if not (rises and scored and len(model.classes_) == 2):
         raise Unsupported("a calibration other than a rising sigmoid on a two-class score")
-    return inner, Link(lambda chance: (logit(chance) + sigmoid.b_) / -sigmoid.a_)
+    link, chances = Link(lambda p: (logit(p) + sigmoid.b_) / -sigmoid.a_), np.array([0.1, 0.5, 0.9])
+    if not np.allclose(sigmoid.predict(link.lead(chances)), chances, rtol=1e-3):
+        raise Unsupported(MISREAD)
+    return inner, link
 
 
 def has_plain_score(model: Any) -> bool:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
+from sklearn.metrics import DistanceMetric
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import StandoffError, Unsupported
 from standoff._forms.inputs import InputMap
 from standoff._readers.settings import fitted_metric
 
@@ -76,8 +77,16 @@ def read_metric(model: Any, inputs: InputMap) -> Metric:
     if name not in _ORDERS and order < 1:
         raise Unsupported(f"the Minkowski metric with p={order}, which is not a norm")
     brute = model._fit_method == "brute"
-    units, matrix = _scaling(name, float(order), parameters, model.n_features_in_)
-    single = inputs.dtype == model._fit_X.dtype == np.float32 and brute
+    # A model that was fitted on a search tree has no `n_features_in_`.
+    if (width := model._fit_X.shape[1]) != inputs.matrix.shape[1]:
+        raise StandoffError(
+            f"The model is given {inputs.matrix.shape[1]} columns, but was fitted on {width}. "
+            "Pass the same columns as for fit."
+        )
+    units, matrix = _scaling(name, float(order), parameters, width)
+    if not brute:
+        _require_same_metric(model._tree, DistanceMetric.get_metric(name, **parameters))
+    single = brute and inputs.dtype == model._fit_X.dtype == np.float32
     expands = brute and name in ("euclidean", "l2")
     # The usual search widens float32 rows before any arithmetic. Trees hold float64 to begin with.
     dense = not (inputs.is_sparse or sparse.issparse(model._fit_X))
@@ -92,6 +101,14 @@ def read_metric(model: Any, inputs: InputMap) -> Metric:
         any_order=name in ("euclidean", "cosine"),
         sums_single=bool(single and order == 1 and not dense),
     )
+
+
+def _require_same_metric(tree: Any, ours: DistanceMetric) -> None:
+    """A model that was fitted on a ready-made tree searches by that tree's metric."""
+    own = next(part for part in tree.__getstate__() if isinstance(part, DistanceMetric))
+    probes = np.random.default_rng(0).normal(size=(4, tree.data.shape[1]))
+    if not np.allclose(own.pairwise(probes), ours.pairwise(probes), 1e-12, 0, equal_nan=True):
+        raise Unsupported("a search tree with another metric than the model's (give both the same)")
 
 
 def _scaling(

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import RFE, RFECV, SelectorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
+    FixedThresholdClassifier,
     GridSearchCV,
     HalvingGridSearchCV,
     HalvingRandomSearchCV,
     RandomizedSearchCV,
+    TunedThresholdClassifierCV,
 )
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -56,6 +59,21 @@ def innermost(model: Any) -> Any:
         return unwrapped(model)[1]
     except Unsupported:
         return model
+
+
+def classifiers(model: Any) -> Iterator[tuple[list[Any], Any]]:
+    """Yield each classifier behind any steps, cut-offs, calibrations and votes, with its steps."""
+    steps, model = unwrapped(model)
+    steps, members = list(flattened(steps)), getattr(model, "estimators_", None)
+    if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
+        members = [getattr(model, "estimator_", model.estimator)]
+    elif isinstance(model, CalibratedClassifierCV):
+        members = [member.estimator for member in model.calibrated_classifiers_]
+    elif not isinstance(members, list) or hasattr(model, "estimators_features_"):
+        yield steps, model
+        return
+    for member in members:
+        yield from (([*steps, *inner], last) for inner, last in classifiers(member))
 
 
 def flattened(steps: list[Any]) -> Iterator[Any]:

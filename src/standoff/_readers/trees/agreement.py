@@ -8,13 +8,14 @@ import numpy as np
 from standoff._core.errors import MISREAD, Unsupported
 from standoff._readers.trees.nodes import Nodes
 from standoff._readers.trees.probing import goes_right
-from standoff._readers.trees.tallies import Tally
+from standoff._readers.trees.tallies import Cutoff, Sum, Tally
+from standoff._readers.weights import real_scores
 
 _TOLERANCE = 1e-4
 
 
 def require_agreement(
-    model: Any, given: Any, features: np.ndarray, nodes: Nodes, tally: Tally
+    model: Any, given: Any, features: np.ndarray, nodes: Nodes, tally: Tally, cutoff: Cutoff | None
 ) -> None:
     """`given` holds rows as the model takes them, and `features` the same as its trees see them."""
     scores, chances = tally.answers(nodes, _leaves(nodes, features))
@@ -30,6 +31,11 @@ def require_agreement(
         errors = abs(chances - real)
     if not (errors <= _TOLERANCE).all():
         raise Unsupported(MISREAD)
+    if cutoff is not None and not cutoff.on_probability and isinstance(tally, Sum):
+        leads = tally.pace * (scores[:, 1] - scores[:, 0])
+        real = real_scores(given, model.decision_function)[:, 0]
+        if not np.allclose(leads, real, _TOLERANCE, _TOLERANCE):
+            raise Unsupported(MISREAD)
 
 
 def _leaves(nodes: Nodes, features: np.ndarray) -> np.ndarray:

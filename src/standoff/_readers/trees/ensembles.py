@@ -11,7 +11,6 @@ from standoff._core.errors import Unsupported
 from standoff._core.roundoff import SINGLE
 from standoff._forms.fingerprint import fingerprint
 from standoff._forms.trees import Trees
-from standoff._readers.columns import ColumnWise
 from standoff._readers.native import (
     NativeCodes,
     has_native_categories,
@@ -25,7 +24,7 @@ from standoff._readers.trees.agreement import require_agreement
 from standoff._readers.trees.boosters import LabelledBooster, booster_in
 from standoff._readers.trees.cells import on_cells
 from standoff._readers.trees.dtypes import require_cells_hold_in_own_dtypes
-from standoff._readers.trees.entries import require_plain_entries
+from standoff._readers.trees.entries import read_steps
 from standoff._readers.trees.nodes import Nodes
 from standoff._readers.trees.tallies import Cutoff, Tally
 
@@ -48,11 +47,18 @@ def is_trees(model: Any) -> bool:
 
 
 def read_cut_trees(
-    model: Any, front: Front, threshold: float, method: str, inclusive: bool, for_second: bool
+    model: Any,
+    front: Front,
+    threshold: float,
+    method: str,
+    inclusive: bool,
+    for_second: bool,
+    complement: bool,
 ) -> Trees:
     """Give one class the rows where the method's answer for it is above the threshold."""
     threshold = threshold if inclusive else float(np.nextafter(threshold, np.inf))
-    return read_trees(model, front, Cutoff(threshold, int(for_second), method == "predict_proba"))
+    cutoff = Cutoff(threshold, int(for_second), method == "predict_proba", complement=complement)
+    return read_trees(model, front, cutoff)
 
 
 def read_calibrated_trees(
@@ -78,19 +84,19 @@ def read_trees(model: Any, front: Front, cutoff: Cutoff | None = None) -> Trees:
     given, coded = None, front
     if has_native_categories(model):
         given = front.transformed(_readable_row(front))
-        worded = np.isin(np.arange(given.shape[1]), worded_columns(given))
-        if (codes := NativeCodes(native_categories(model, worded))).known:
+        if (codes := NativeCodes(native_categories(model, worded_columns(given)))).known:
             coded = front.then([codes])
-    require_plain_entries(model, front, given)
+    steps = read_steps(model, coded, given)
     layout = _LAYOUTS.get(type(model))
     nodes, tally = layout(model) if layout else _boosted(model, given, front)
-    cells, splits, inputs = on_cells(nodes, steps := ColumnWise(coded))
+    cells, splits, inputs = on_cells(nodes, steps)
     require_cells_hold_in_own_dtypes(nodes, steps, cells, inputs.unreadable)
     scores = tally.scores(nodes, cutoff)
     if len(scores.base) != len(model.classes_):
         raise Unsupported("trees whose scores do not match the classes")
     points = np.maximum(front.probes(inputs.unreadable), steps.edges + 1)[:_PROBES]
-    require_agreement(model, front.transformed(points), steps.features(points), nodes, tally)
+    given, features = front.transformed(points), steps.features(points)
+    require_agreement(model, given, features, nodes, tally, cutoff)
     # The last digits of a logarithm differ between machines, so those cuts count as float32.
     with np.errstate(over="ignore"):
         ends = cells.most.astype(np.float32)

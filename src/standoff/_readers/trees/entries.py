@@ -5,35 +5,43 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.errors import StandoffError
+from standoff._readers.columns import ColumnWise
 from standoff._readers.pipeline import Front
 from standoff._readers.trees.boosters import reads_absent_as_missing
 
-_TINY = 1e-20  # a step that rounds takes this to 0, and a scaler does not
 
-
-def require_plain_entries(model: Any, front: Front, given: Any) -> None:
+def read_steps(model: Any, front: Front, given: Any) -> ColumnWise:
     """`given` is a row as the classifier gets it, or None if that makes no difference."""
-    space, rows = front.space, front.space.table.data
-    if not space.table.is_sparse:
-        return
-    summed = rows.copy()
-    summed.sum_duplicates()
-    if summed.nnz < rows.nnz:
-        raise StandoffError(
-            "X has repeated entries, which trees do not add up. Call X.sum_duplicates() first."
-        )
-    if not (sparse.issparse(given) and reads_absent_as_missing(model)):
-        return
-    if getattr(model, "missing", None) == 0:
-        return
-    if not rows.data.all():
-        raise StandoffError(
-            "X stores zeros. XGBoost reads those as 0, and an absent entry as missing. Call "
-            "X.eliminate_zeros(), or pass a dense array with NaN for each absent entry."
-        )
-    points = front.probes(np.zeros(space.width, bool))[:3]
-    points[:, : space.table.width] = [[_TINY], [-_TINY], [1]]
-    points[:, space.flags] = [[0], [0], [1]]
-    if not front.transformed(points).data.all():
-        raise Unsupported("a step that stores zeros in sparse rows, in front of XGBoost")
+    table = front.space.table
+    tells_zeros_apart = (
+        sparse.issparse(given)
+        and reads_absent_as_missing(model)
+        and getattr(model, "missing", None) != 0
+    )
+    if table.is_sparse:
+        summed = table.data.copy()
+        summed.sum_duplicates()
+        if summed.nnz < table.data.nnz:
+            raise StandoffError(
+                "X has repeated entries, which trees do not add up. Call X.sum_duplicates() first."
+            )
+        if tells_zeros_apart and not table.data.data.all():
+            raise StandoffError(
+                "X stores zeros. XGBoost reads those as 0, and an absent entry as missing. Call "
+                "X.eliminate_zeros(), or pass a dense array with NaN for each absent entry."
+            )
+    return (_WithStoredZeros if tells_zeros_apart else ColumnWise)(front)
+
+
+class _WithStoredZeros(ColumnWise):
+    """Tells a zero that a step stored from an absent entry, which alone is missing to XGBoost.
+
+    A stored zero becomes the least float64 of its sign. XGBoost's cast to float32 makes that 0
+    again, and a step that rounds or underflows keeps the sign, so each feature stays monotone.
+    """
+
+    def features(self, points: np.ndarray, front: Front | None = None) -> np.ndarray:
+        rows = sparse.csr_array((front or self.front).real_features(points), dtype=float)
+        rows.data = np.where(rows.data == 0, np.copysign(5e-324, rows.data), rows.data)
+        return rows.toarray()

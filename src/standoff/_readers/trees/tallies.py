@@ -1,6 +1,7 @@
 """From leaf values to whole-number scores, with the rounding that docs/trees.md derives."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +23,16 @@ class Cutoff(NamedTuple):
     winner: int
     on_probability: bool  # else on the decision function
     unsure: float = 0.0  # by how much the threshold may be off
+    complement: bool = False  # the first class's probability is 1 less the second's, as rounded
+
+    def on_own_probability(self) -> "Cutoff":
+        """Return the same rule with no complement, for probabilities in float64."""
+        if not self.complement:
+            return self
+        # Positive floats are in the order of their bits.
+        bits = range(int(np.float64(2).view(np.int64)))
+        least = bisect_left(bits, True, key=lambda k: 1 - np.int64(k).view(float) < self.threshold)
+        return Cutoff(float(np.int64(least).view(float)), 1, True)
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Mean:
             raise Unsupported("leaves that do not hold probabilities")
         if cutoff is not None and not cutoff.on_probability:
             raise Unsupported("a threshold on this model's decision function")
+        cutoff = cutoff and cutoff.on_own_probability()
         # With one tree nothing is added, so each leaf has a label.
         if count == 1 and not (cutoff and cutoff.unsure):
             labels = values.argmax(axis=1)

@@ -42,11 +42,10 @@ def has_vector_leaves(learner: dict[str, Any]) -> bool:
     return any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree in trees)
 
 
-def categories(learner: dict[str, Any]) -> dict[int, np.ndarray | None]:
-    """Return each categorical column's names, by code. None where it was fitted on plain codes."""
-    columns = [k for k, kind in enumerate(learner["feature_types"]) if kind == "c"]
-    encodings = forest_of(learner).get("cats", {}).get("enc")
-    return {k: _names(encodings[k]) if encodings else None for k in columns}
+def category_names(learner: dict[str, Any]) -> dict[int, np.ndarray]:
+    """Return the names, by code, of each column that was a `category`. Version 3.0 kept none."""
+    encodings = forest_of(learner).get("cats", {}).get("enc", ())
+    return {k: _names(own) for k, own in enumerate(encodings) if len(own["values"])}
 
 
 def read(
@@ -131,6 +130,9 @@ def _names(encoding: dict[str, Any]) -> np.ndarray:
         return np.array(np.asarray(encoding["values"]).tolist(), object)
     text, ends = np.asarray(encoding["values"]).astype(np.uint8).tobytes(), encoding["offsets"]
     if not text.isascii():  # the library counts characters, and then cuts bytes
-        raise Unsupported("categories whose names are not ASCII, which XGBoost stores cut short")
+        raise Unsupported(
+            "categories whose names are not ASCII, which XGBoost stores cut short (rename them, "
+            "and fit it again)"
+        )
     names = [text[a:b].decode() for a, b in pairwise(ends)]
     return np.array(names, object)
