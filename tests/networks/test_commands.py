@@ -158,6 +158,9 @@ def test_several_boxes_sums_and_a_timeout():
         ("(<= X_1 1)", "(<= X_1 one)", "Line 9: 'one' is neither"),
         ("(<= X_1 1)", "(<= X_1 1e999)", "Line 9: a number is too large"),
         ("(<= X_1 1)", "(< X_1 1)", "Line 9: expected"),
+        ("(<= X_1 1)", "(<= X_1 (/ 1 0))", "Line 9: a division by 0"),
+        ("(<= X_1 1)", "(<= X_1 |1)", "Line 9: this | is never closed"),
+        ("(assert (<= Y", "(check-sat)(assert (<= Y", "Line 10: an assert after (check-sat)"),
         ("(<= X_1 1)", "(<= X_1 Y_0)", "Line 9: an input can only"),
         ("(<= X_1 1)", "(" * 100, "Line 9: more than 64 levels"),
         ("(assert (<= X_1 1))", "", "X_1 has no upper bound"),
@@ -171,6 +174,27 @@ def test_a_malformed_property_is_refused_with_its_line(old, new, message):
     done = run("verify net.onnx p")
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(<= Y_0 0))", "(<= Y_0 0))(exit)(assert (<= Y_1 0)) ("),
+        ("; a property", "(set-info :source |) (assert (<= Y_1 0)) ; (|)"),
+        ("; a property", '(set-info :note "a ; b ""(c"" |")'),
+        ("X_1", "|X_1|"),
+        ("(<= X_1 1)", "(<= X_1 (/ 6 2 3))"),
+        ("(<= Y_0 0)", "(<= (/ (* 2 Y_0) 2) 0)"),
+        ("(assert (>= X_0 0))\n(assert (<= X_0 1))", "(assert (>= 1 X_0 0))"),
+    ],
+)
+def test_other_spellings_give_the_same_property(old, new):
+    text = property_text([0, 0], [1, 1], 2, "(assert (<= Y_0 0))")
+    assert old in text
+    Path("p").write_text(text.replace(old, new))
+    (box,) = read_property("p", 2, 2)
+    assert [list(box.low), list(box.high), list(box.constants)] == [[0, 0], [1, 1], [0]]
+    assert box.walls.toarray().tolist() == [[1, 0]]
 
 
 def test_a_bad_network_is_refused_with_its_place():

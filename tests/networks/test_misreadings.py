@@ -74,15 +74,9 @@ def test_a_value_that_gets_past_the_dispatcher_is_not_bounded(hidden, named):
     assert named in result.note[0]
 
 
-def with_probabilities(p, x):
-    return x[:, :1], x[:, :1].sigmoid()
-
-
 @pytest.mark.parametrize(
     "forward",
     [
-        with_probabilities,
-        lambda p, x: (x[:, :1].sigmoid(), x.relu()),
         lambda p, x: x[:, :1].sigmoid()[:, 0],
         lambda p, x: x.sigmoid()[:, :1],
         lambda p, x: x[:, :1].sigmoid().double(),
@@ -157,7 +151,7 @@ def adds_by_line(p, x):
 )
 def test_odd_arguments_are_read_as_the_runtime_takes_them_or_refused(model, is_read):
     X = np.random.default_rng(0).normal(size=(5, 1, 8))
-    model = runnable(model, X)
+    model = runnable(model, X, None, None)
     if not is_read:
         with pytest.raises(Unsupported):
             model.traced()

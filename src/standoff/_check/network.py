@@ -79,7 +79,7 @@ class NetworkChecker:
         return holds
 
     def _row_holds(self, e: Envelope, task: Task, row: int, lower: float, proof: Proof) -> bool:
-        goals, region = self.form.goals(task.labels[row], task.target), e.region
+        goals, region = self.form.goals(task, row), e.region
         reader = _Reader(
             steps=read_only(proof[0], np.int64),
             weights=read_only(proof[1]),

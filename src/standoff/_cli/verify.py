@@ -1,7 +1,6 @@
 """`standoff verify`."""
 
 import math
-import time
 
 import click
 
@@ -26,18 +25,28 @@ def verify(network_path: str, property_path: str, timeout: float, jobs: int) -> 
     The first line is unsat (the property holds), sat (it does not) or timeout. After sat comes a
     counterexample, with the outputs that onnxruntime gives for it. All three exit 0.
     """
-    started = time.perf_counter()
     if not timeout >= 0:
         raise StandoffError(f"--timeout is {timeout:g}, but must be a number of seconds, or inf.")
+    from standoff._core.clock import clock
+    from standoff._core.extras import extra
     from standoff._files.onnx_files import load_onnx
     from standoff._files.vnnlib import read_property
     from standoff._run.verify import verify
 
+    # Reading the files is part of the property's time. Importing is not.
+    extra("onnx", "onnx"), extra("onnxruntime", "onnx")
+    started = clock()
     model = load_onnx(network_path)
     if not model.is_sized:
         raise StandoffError(f"{network_path}: Its input has no fixed shape. Export it with one.")
+    if len(model.score_names) != 1:
+        raise StandoffError(
+            f"{network_path}: It has {len(model.score_names)} outputs that hold floats, so the "
+            "property's Y_j could mean several things. Export it with one."
+        )
+    model = model.predicting(None, by_scores=True).for_rows(model.shape)
     boxes = read_property(property_path, math.prod(model.shape), model.output_count)
-    verdict = verify(model, boxes, timeout - (time.perf_counter() - started), jobs)
+    verdict = verify(model, boxes, timeout - (clock() - started), jobs)
     click.echo(verdict.word)
     if verdict.inputs is not None and verdict.outputs is not None:
         lines = [

@@ -6,7 +6,7 @@ A file declares inputs `X_i` and outputs `Y_j`, and asserts what an unsafe run l
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 from math import inf, isfinite, prod
 from typing import Any
 
@@ -19,7 +19,8 @@ from standoff._files.reading import FilePath, read_bytes, reading
 
 _MOST_BYTES, _MOST_NESTING, _MOST_CASES, _MOST_CELLS = 64 << 20, 64, 100_000, 1 << 26
 
-_TOKEN = re.compile(r";[^\r\n]*|[()]|[^\s();]+")
+# A comment, a bracket, a string, a quoted symbol, any other word; or a quote that is never closed.
+_TOKEN = re.compile(r""";[^\r\n]*|[()]|"[^"]*"|\|[^|]*\||[^\s();"|]+|["|]""")
 _VARIABLE = re.compile(r"([XY])_(0|[1-9]\d{0,8})")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -47,8 +48,14 @@ class _Parser:
     def boxes(self) -> list[Unsafe]:
         common: list[_Sum] = []
         choices: _Cases = [[]]
+        is_asked = False
         for form in self._forms():
             command = form[0] if form else None
+            if command == "exit":
+                break
+            if command == "assert" and is_asked:
+                raise self._fault(form, "an assert after (check-sat) starts a second query")
+            is_asked |= command == "check-sat"
             if command == "declare-const":
                 self._declare(form)
             elif command == "assert" and len(form) == 2:
@@ -57,7 +64,7 @@ class _Parser:
                     common += cases[0]
                 else:
                     choices = self._all_of([choices, cases], form)
-            elif command not in ("check-sat", "set-logic", "set-info", "get-model", "exit"):
+            elif command not in ("check-sat", "set-logic", "set-info", "get-model"):
                 raise self._fault(form, "expected (declare-const NAME Real) or (assert CONDITION)")
         for letter, noun in (("X", "inputs"), ("Y", "outputs")):
             count = sum(name[0] == letter for name in self.declared)
@@ -83,8 +90,11 @@ class _Parser:
                 continue
             elif not open_forms:
                 raise self._fault(match.start(), f"{token[:20]!r} stands outside any brackets")
+            elif token in ('"', "|"):
+                raise self._fault(match.start(), f"this {token} is never closed")
             elif token != ")":
-                open_forms[-1].append(token)
+                is_name = token[0] == "|" and _VARIABLE.fullmatch(token[1:-1])
+                open_forms[-1].append(token[1:-1] if is_name else token)
             elif len(open_forms) == 1:
                 yield open_forms.pop()
             else:
@@ -107,17 +117,21 @@ class _Parser:
         if operator in ("and", "or"):
             parts = [self._condition(part, form) for part in form[1:]]
             return self._all_of(parts, form) if operator == "and" else [c for p in parts for c in p]
-        if operator not in ("<=", ">=") or len(form) != 3:
+        if operator not in ("<=", ">=") or len(form) < 3:
             place = form if isinstance(form, _Form) else within
             raise self._fault(place, "expected (and ...), (or ...), (<= A B) or (>= A B)")
-        sign = 1.0 if operator == "<=" else -1.0
-        total = _added([(self._sum(form[1], form), sign), (self._sum(form[2], form), -sign)])
+        sides = [self._sum(term, form) for term in form[1:]]
+        ascending = sides if operator == "<=" else sides[::-1]
+        return [[self._at_most(lesser, greater, form) for lesser, greater in pairwise(ascending)]]
+
+    def _at_most(self, lesser: _Sum, greater: _Sum, form: _Form) -> _Sum:
+        total = _added([(lesser, 1.0), (greater, -1.0)])
         names = [name for name in total if name]
         if not all(map(isfinite, total.values())):
             raise self._fault(form, "a number is too large")
         if any(name[0] == "X" for name in names) and (len(names) > 1 or abs(total[names[0]]) != 1):
             raise self._fault(form, "an input can only be compared with a number")
-        return [[total]]
+        return total
 
     def _sum(self, term: Any, within: _Form) -> _Sum:
         if isinstance(term, str):
@@ -134,6 +148,10 @@ class _Parser:
         if parts and term[0] == "*" and len(varying) <= 1:
             factor = prod(part.get("", 0.0) for part in parts if not any(part))
             return _added([(varying[0] if varying else {"": 1.0}, factor)])
+        if len(parts) > 1 and term[0] == "/" and not any(map(any, parts[1:])):
+            if not (divisor := prod(part[""] for part in parts[1:])):
+                raise self._fault(term, "a division by 0")
+            return {name: value / divisor for name, value in parts[0].items()}
         raise self._fault(term, "expected a number, a name, or a linear sum of them")
 
     def _all_of(self, parts: list[_Cases], form: _Form) -> _Cases:

@@ -16,7 +16,7 @@ from standoff._forms.network.goals import goals_of
 from standoff._forms.network.ties import on_scores
 from standoff._readers.network.onnx_model import OnnxModel
 from standoff._readers.network.runtime import require_same_outputs
-from standoff._solvers.network.cases import BRANCHING, LEMMAS, REFINED, compile_search, decide
+from standoff._solvers.network.cases import BRANCHING, LEMMAS, REFINED, decide
 from standoff._solvers.network.counterexamples import suspects
 from standoff._solvers.network.state import Findings, new_findings, new_search
 from standoff._solvers.network.tree import BREACHED, PROVEN
@@ -62,7 +62,7 @@ class _Verifier:
     ) -> None:
         self.model, self.workers, self.deadline = model, workers, clock() + seconds
         self.found: Verdict | None = None
-        self.random, self.compiled = np.random.default_rng(0), False
+        self.random = np.random.default_rng(0)
         try:
             builder, output = model.traced()
             self.graph = builder.graph(output)
@@ -150,11 +150,6 @@ class _Verifier:
             box.high,
             box.low / 2 + box.high / 2,
         )
-        if not self.compiled:
-            # The first call ever compiles the search, which is not the property's time.
-            started, self.compiled = clock(), True
-            compile_search(search, goals)
-            self.deadline += clock() - started
         until = clock() + seconds
         for margin in (0.0, 1e-6, 1e-4):
             left = min(until - clock(), self._left())

@@ -23,6 +23,8 @@ class Network:
     """The label is the class with the largest score, unless another is within `slack` of it.
 
     The scores are the graph's outputs or, with a `contrast`, 0 and `outputs @ contrast - cut`.
+    A `multilabel` network labels each output by its side of `cut`. A row's scores are then 0, for
+    its own labels, and how far each output has crossed the cut.
     """
 
     method: ClassVar = "network"
@@ -39,6 +41,7 @@ class Network:
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
     runs_itself: bool = False  # take the gradients from `differentiate`, however small it is
     contrast: np.ndarray | None = None
+    multilabel: bool = False
     cut: float = 0.0
     slack: float = 0.0
     single: bool
@@ -82,21 +85,40 @@ class Network:
             and len(self.circuit.kinds) <= FEW_NEURONS
         )
 
-    def run(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        """Return the class scores, and the way from weights on them to gradients."""
+    def sides(self, outputs: np.ndarray) -> np.ndarray:
+        """Return 1 for each output that is at least the cut, and -1 for the others."""
+        return np.where(outputs >= self.cut, 1.0, -1.0)
+
+    def outputs(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        """Return the network's outputs from before its head, and the way to gradients."""
         if self.is_small:
-            outputs, pullback = run(cast(Circuit, self.circuit), points)
-        elif self.differentiate is not None:
-            outputs, pullback = self.differentiate(points)
-        else:
-            outputs, pullback = self._searched.run(points.astype("f" if self.single else "d"))
+            return run(cast(Circuit, self.circuit), points)
+        if self.differentiate is not None:
+            return self.differentiate(points)
+        return self._searched.run(points.astype("f" if self.single else "d"))
+
+    def run(
+        self, points: np.ndarray, sides: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Pullback]:
+        """Return the class scores, and the way from weights on them to gradients."""
+        outputs, pullback = self.outputs(points)
+        if sides is not None:
+            scores = np.column_stack([np.zeros(len(points)), sides * (self.cut - outputs)])
+            return scores, lambda weights: pullback(-sides * weights[:, 1:])
         if (contrast := self.contrast) is None:
             return outputs.astype(float), pullback
         scores = np.column_stack([np.zeros(len(points)), outputs @ contrast - self.cut])
         return scores, lambda weights: pullback(weights[:, 1:] * contrast)
 
-    def goals(self, label: int, target: int) -> Goals:
-        """Return the ways for a row with this label to flip, as a copy: searches write to it."""
+    def goals(self, task: Task, row: int) -> Goals:
+        """Return the ways for a row to flip, as a copy: searches write to it."""
+        if self.multilabel:
+            # A proof covers the row itself, so it also proves that these sides are its own.
+            assert self.circuit is not None
+            sides = self.sides(self._searched.run(task.rows[[row]])[0][0])
+            walls, constants = sparse.diags_array(sides), -sides * self.cut - self.slack
+            return goals_of(self.circuit.outputs, walls, constants, [1] * len(sides))
+        label, target = task.labels[row], task.target
         if (label, target) not in self._goals:
             self._goals[label, target] = self._new_goals(label, target)
         return deepcopy(self._goals[label, target])

@@ -164,7 +164,8 @@ class Builder:
 
     def clipped(self, x: Tensor, low: Any, high: Any) -> Tensor:
         low, high = -np.inf if low is None else low, np.inf if high is None else high
-        floored, capped = np.greater(low, -1e38), np.less(high, 1e38)
+        far = 1e38 if self.unit > 2.0**-53 else 1e300  # past any value that a bound allows for
+        floored, capped = np.greater(low, np.float64(-far)), np.less(high, np.float64(far))
         if floored.all():
             x = self.activated(x if np.all(low == 0) else self.summed((x, 1), (low, -1)), RELU)
             x = x if np.all(low == 0) else self.summed((x, 1), (low, 1))
@@ -204,9 +205,9 @@ class Builder:
         return self._add(layer, (1, layer.size))
 
     def without_sigmoid(self, x: Tensor) -> Tensor:
-        """Take a final sigmoid off a single output, as a head."""
+        """Take a final sigmoid off the outputs, as a head."""
         layer = self.layers[x.value - 1] if x.value else None
-        if x.size == 1 and isinstance(layer, Activation) and layer.kind == SIGMOID:
+        if not x.head and isinstance(layer, Activation) and layer.kind == SIGMOID:
             return Tensor(layer.sources[0], x.shape, "sigmoid")
         return x
 

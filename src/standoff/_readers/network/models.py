@@ -3,8 +3,18 @@
 import sys
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from standoff._core.errors import StandoffError
 from standoff._core.table import Table
-from standoff._readers.network.onnx_model import OnnxModel, of_session
+from standoff._readers.network.onnx_model import OnnxModel
+from standoff._readers.network.onnx_sessions import proto_of
+from standoff._readers.network.probabilities import (
+    note_threshold,
+    probe_count,
+    require_evident_label,
+)
 
 
 def runnable(model: Any, X: Any, output: str | int | None, threshold: float | None) -> Any:
@@ -12,14 +22,34 @@ def runnable(model: Any, X: Any, output: str | int | None, threshold: float | No
     if _is_a(model, "onnx", "ModelProto"):
         model = OnnxModel(model)
     elif _is_a(model, "onnxruntime", "InferenceSession"):
-        model = of_session(model)
+        model = OnnxModel(proto_of(model), model)
+    if not (isinstance(model, OnnxModel) or _is_a(model, "torch.nn", "Module")):
+        if output is not None:
+            raise StandoffError(
+                "output chooses among the outputs of a PyTorch module or an ONNX model, but model "
+                f"is a {type(model).__name__}. Leave it out."
+            )
+        return model
+    data = Table(X).data
+    shape, rows = data.shape[1:], _some_rows(data)
     if isinstance(model, OnnxModel):
-        return model.for_rows(Table(X).data.shape[1:])
-    if "torch" in sys.modules and _is_a(model, "torch.nn", "Module"):
+        model = model.predicting(output, threshold is not None).for_rows(shape)
+    else:
         from standoff._readers.network.torch_module import TorchModule
 
-        return TorchModule(model, Table(X).data.shape[1:])
+        model = TorchModule(model, shape, output)
+        model.require_same_call(rows)
+    if threshold is not None:
+        note_threshold(model, rows, threshold)
+    elif not model.labels_itself:
+        require_evident_label(model, rows)
     return model
+
+
+def _some_rows(data: Any) -> np.ndarray:
+    """Return a few rows from all over the table."""
+    some = data[:: max(1, -(-data.shape[0] // probe_count(data.shape[1:])))]
+    return some.toarray() if sparse.issparse(some) else np.asarray(some)
 
 
 def _is_a(model: Any, library: str, kind: str) -> bool:

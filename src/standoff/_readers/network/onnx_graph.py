@@ -11,30 +11,27 @@ from standoff._forms.network.graph import RELU, SIGMOID, TANH
 from standoff._readers.network.builder import MOST_CELLS, Builder, Tensor, Window
 
 _FLOAT, _DOUBLE = 1, 11  # in `onnx.TensorProto`
+# An attribute is a float32, also in a float64 graph, and so is its default.
+_ALPHA, _EPSILON = np.float32([0.01, 1e-5]).tolist()
 
 
 def read_graph(
     model: Any, name: str, shape: tuple[int, ...], output: str, single: bool
 ) -> tuple[Builder, Tensor]:
     """Follow the input `name`, of this shape, to the output."""
-    from onnx import helper, numpy_helper
-
-    def plain(attribute: Any) -> Any:
-        value = helper.get_attribute_value(attribute)
-        value = numpy_helper.to_array(value) if attribute.type == attribute.TENSOR else value
-        return value.decode() if isinstance(value, bytes) else value
+    from onnx import numpy_helper
 
     reader = _Reader(Builder(prod(shape), 2.0**-24 if single else 2.0**-53, fuses=True))
     values: dict[str, Any] = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
     values |= {name: Tensor(0, shape), "": None}
     for place, node in _needed(model.graph.node, output):
-        where = f"the ONNX operator {node.op_type} (node {node.name or place})"
-        if node.domain not in ("", "ai.onnx") or node.op_type not in _OPERATORS:
+        where = f"{describe(node)} (node {node.name or place})"
+        domains = ("ai.onnx.ml",) if node.op_type == "Scaler" else ("", "ai.onnx")
+        if node.domain not in domains or node.op_type not in _OPERATORS:
             raise Unsupported(where)
         try:
             given = [values[name] for name in node.input]
-            options = {attribute.name: plain(attribute) for attribute in node.attribute}
-            values[node.output[0]] = _OPERATORS[node.op_type](reader, *given, **options)
+            values[node.output[0]] = _OPERATORS[node.op_type](reader, *given, **attributes(node))
         except Unsupported as cause:
             raise Unsupported(f"{cause}, in {where}") from None
         except (AttributeError, IndexError, KeyError, TypeError, ValueError):
@@ -42,6 +39,21 @@ def read_graph(
     if not isinstance(values.get(output), Tensor):
         raise Unsupported("an ONNX output that does not depend on the input")
     return reader.builder, values[output]
+
+
+def describe(node: Any) -> str:
+    return f"the ONNX operator {node.op_type}"
+
+
+def attributes(node: Any) -> dict[str, Any]:
+    from onnx import helper, numpy_helper
+
+    def plain(attribute: Any) -> Any:
+        value = helper.get_attribute_value(attribute)
+        value = numpy_helper.to_array(value) if attribute.type == attribute.TENSOR else value
+        return value.decode() if isinstance(value, bytes) else value
+
+    return {attribute.name: plain(attribute) for attribute in node.attribute}
 
 
 def _needed(nodes: Any, output: str) -> list[tuple[int, Any]]:
@@ -145,7 +157,7 @@ class _Reader:
         self,
         x: Tensor,
         *statistics: Any,
-        epsilon: float = 1e-5,
+        epsilon: float = _EPSILON,
         momentum: float = 0.0,
         spatial: int = 1,
         training_mode: int = 0,
@@ -153,6 +165,11 @@ class _Reader:
         if training_mode or not spatial:
             raise Unsupported("statistics that are not stored for each channel")
         return self.builder.normalised(x, *statistics, epsilon)  # type: ignore[call-arg]
+
+    def Scaler(self, x: Tensor, *, offset: list[float], scale: list[float]) -> Tensor:
+        if len(x.shape) > 2:
+            raise ValueError
+        return self.Mul(self.Sub(self.Cast(x, to=_FLOAT), np.array(offset)), np.array(scale))
 
     def Relu(self, x: Tensor) -> Tensor:
         return self.builder.activated(x, RELU)
@@ -163,7 +180,7 @@ class _Reader:
     def Tanh(self, x: Tensor) -> Tensor:
         return self.builder.activated(x, TANH)
 
-    def LeakyRelu(self, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    def LeakyRelu(self, x: Tensor, *, alpha: float = _ALPHA) -> Tensor:
         return self.builder.leaky(x, alpha)
 
     def Clip(self, x: Tensor, min: Any = None, max: Any = None) -> Tensor:

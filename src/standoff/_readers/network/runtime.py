@@ -1,8 +1,7 @@
-"""A network of another library, as a classifier that is labelled by its largest output."""
+"""A network of another library, as a classifier."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, log_softmax, logit, softmax
 
-from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.errors import MISREAD, StandoffError, Unsupported
 from standoff._forms.network.form import Network
 from standoff._forms.network.graph import Graph, Pullback
 from standoff._readers.network.builder import Builder, Tensor
@@ -28,13 +27,22 @@ _STRETCHES = np.array([[1000.0], [-1000.0], [1000.0], [-1000.0], [30.0], [-30.0]
 
 
 class Runtime(ABC):
-    """A single output is cut as a logit, at 0, unless it comes from a sigmoid."""
+    """The label is the largest output. A single one is cut at 0, or at 0.5 after a sigmoid.
+
+    With `multilabel_`, each output has its own label: 1 where it is at least `cut`.
+    """
 
     shape: tuple[int, ...]  # of one row
     single: bool
     classes_: np.ndarray
+    output_count: int
     runs_itself = False
-    head = ""  # the last step, if it is a softmax, its logarithm, or a single output's sigmoid
+    labels_itself = False  # the network ends in a label, which follows from the outputs here
+    is_logits = False  # by its name
+    multilabel_ = False
+    cut: float | None = None
+    last_step = ""  # "dense", "sigmoid", "softmax" or "log_softmax", less any change of shape
+    head = ""  # the last step, if it is a softmax, its logarithm, or a sigmoid that is cut
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
 
     @abstractmethod
@@ -45,18 +53,37 @@ class Runtime(ABC):
     def traced(self) -> tuple[Builder, Tensor]:
         """Return the layers, or raise `Unsupported`."""
 
+    @abstractmethod
     def weights_name(self) -> str:
-        """Return a fingerprint of the stored numbers, for a network that cannot be read."""
-        return ""
+        """Return a fingerprint of the stored numbers, for a network that gets no bound."""
+
+    def require_known_rounding(self) -> None:  # noqa: B027
+        """Raise `Unsupported` if the layers that were read run in kernels that no bound covers."""
+
+    def note_ending(self, count: int, last_step: str) -> None:
+        self.output_count, self.last_step = count, last_step
+        if count == 1:  # one class's share of a softmax is a sigmoid too
+            self.head = "sigmoid" * (last_step in ("sigmoid", "softmax"))
+        else:
+            self.head = last_step * (last_step in ("softmax", "log_softmax"))
+
+    def note_multilabel(self, cut: float | None) -> None:
+        self.multilabel_, self.cut = True, cut
+        self.head = "sigmoid" * (self.last_step == "sigmoid")
+
+    def as_rows(self, X: Any) -> np.ndarray:
+        rows = X.toarray() if sparse.issparse(X) else np.asarray(X)
+        return rows.reshape(len(rows), *self.shape)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        rows = X.toarray() if sparse.issparse(X) else np.asarray(X)
-        return self.outputs(rows.reshape(len(rows), *self.shape))
+        return self.outputs(self.as_rows(X))
 
     def predict(self, X: Any) -> np.ndarray:
         outputs = self.decision_function(X)
         if np.isnan(outputs).any():
             raise ValueError("an output is NaN")
+        if self.multilabel_:
+            return (outputs >= self.cut).astype(int)
         if outputs.shape[1] == 1:
             return self.classes_[(outputs[:, 0] > 0.5 * (self.head == "sigmoid")).astype(int)]
         return self.classes_[outputs.argmax(axis=1)]
@@ -65,29 +92,38 @@ class Runtime(ABC):
 def read_runtime(model: Runtime, front: Front, threshold: float | None) -> Network:
     if not front.inputs.is_identity:
         raise Unsupported("a network that is given text or missing values")
-    count = model.outputs(np.zeros((1, *model.shape))).shape[1]
-    form = Network(
+    graph, unproven = None, None
+    try:
+        graph = _graph(model)
+        model.require_known_rounding()
+        require_same_outputs(model, graph, model.head, front.probes(front.inputs.unreadable))
+        rule = _rule(model, threshold, graph.unit)
+    except Unsupported as cause:
+        if model.differentiate is None and (graph is None or str(cause) == MISREAD):
+            raise
+        unproven, rule = str(cause), _rule(model, threshold, 0.0)
+    return Network(
         inputs=front.inputs,
-        graph=None,
-        differentiate=model.differentiate,
+        graph=None if unproven else graph,
+        unproven=unproven,
+        weights_name=model.weights_name() if unproven else "",
+        differentiate=model.differentiate or (graph.run if graph and unproven else None),
         runs_itself=model.runs_itself,
         single=model.single or front.inputs.dtype == np.float32,
         classes=model.classes_,
-    )
-    try:
-        builder, output = model.traced()
+        multilabel=model.multilabel_,
+        **rule,
+    ).named()
+
+
+def _graph(model: Runtime) -> Graph:
+    """Return the layers up to the head."""
+    builder, output = model.traced()
+    if model.head == "sigmoid" or model.output_count == 1:
         output = builder.without_sigmoid(output)
-        if count == 1 and (output.head == "sigmoid") != (model.head == "sigmoid"):
-            raise Unsupported("a sigmoid that is followed by other steps")
-        graph = builder.graph(output)
-        require_same_outputs(model, graph, output.head, front.probes(front.inputs.unreadable))
-        rule = _rule(output.head, count, threshold, graph.unit)
-        return replace(form, graph=graph, **rule).named()
-    except Unsupported as cause:
-        if model.differentiate is None:
-            raise
-        rule = _rule(model.head, count, threshold, 0.0)
-        return replace(form, unproven=str(cause), weights_name=model.weights_name(), **rule).named()
+    if output.head != model.head:
+        raise Unsupported(f"a {model.head or output.head} that is followed by other steps")
+    return builder.graph(output)
 
 
 def require_same_outputs(model: Runtime, graph: Graph, head: str, rows: np.ndarray) -> None:
@@ -109,12 +145,14 @@ def require_same_outputs(model: Runtime, graph: Graph, head: str, rows: np.ndarr
         require_agreement(ours[kept], real[kept], allowed[kept])
 
 
-def _rule(head: str, count: int, threshold: float | None, unit: float) -> dict[str, Any]:
+def _rule(model: Runtime, threshold: float | None, unit: float) -> dict[str, Any]:
     """Say how the label follows from the scores that are given to the head."""
+    head, count = model.head, model.output_count
+    threshold = model.cut if threshold is None else threshold
     if threshold is None and count > 1:
         return {"slack": 64 * unit * bool(head)}  # scores this close can have the same probability
     cut = 0.5 * (head == "sigmoid") if threshold is None else threshold
-    contrast = np.array([-1.0 * bool(head), 1.0][-count:])
+    contrast = None if model.multilabel_ else np.array([-1.0 * bool(head), 1.0][-count:])
     if not head:
         return {"contrast": contrast, "cut": cut, "slack": 2 * unit * abs(cut)}
     with np.errstate(all="ignore"):

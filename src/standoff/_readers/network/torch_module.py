@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import cached_property
 from itertools import chain
 from math import prod
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,30 +15,57 @@ from standoff._core.errors import StandoffError
 from standoff._forms.fingerprint import fingerprint
 from standoff._forms.network.graph import Pullback
 from standoff._readers.network.builder import Builder, Tensor
+from standoff._readers.network.outputs import LOGITS
 from standoff._readers.network.runtime import Runtime, wrong_shape
-from standoff._readers.network.torch_trace import Trace, scores_in
+from standoff._readers.network.torch_outputs import key_of_scores, scores_in
+from standoff._readers.network.torch_trace import Trace
 
 _CELLS_PER_CALL = 1 << 18
 
 
 class TorchModule(Runtime):
-    def __init__(self, module: torch.nn.Module, shape: tuple[int, ...]) -> None:
-        self.module, self.shape = module, shape
+    def __init__(self, module: torch.nn.Module, shape: tuple[int, ...], output: Any = None) -> None:
+        self.module, self.shape, self.output = module, shape, output
         like = next(_stored_floats(module), torch.zeros(0))
         self.dtype, self.device, self.single = like.dtype, like.device, like.dtype != torch.float64
         self.runs_itself, count = self.device.type != "cpu", self._output_count()
         self.classes_ = np.arange(max(count, 2))
-        with self._evaluating(), torch.no_grad():
-            self._trace = Trace(module, self._tensor(np.zeros((1, *shape))))
-        # One class's share of a softmax is a sigmoid too.
-        head = "sigmoid" if self._trace.head == "softmax" and count == 1 else self._trace.head
-        self.head = "" if head == "sigmoid" and count > 1 else head
+        with _evaluating(module), torch.no_grad():
+            self._trace = Trace(module, self._tensor(np.zeros((1, *shape))), output)
+        self.note_ending(count, self._trace.last_step)
         self.differentiate = self._differentiate
+
+    def require_same_call(self, rows: np.ndarray) -> None:
+        """Refuse a module that we would run another way than its user does on these rows."""
+        for part in self.module.modules():
+            overrides = (
+                getattr(type(part), name) is not getattr(torch.nn.Module, name)
+                for name in ("train", "eval")
+            )
+            if getattr(part, "training", False) and any(overrides):
+                raise StandoffError(
+                    f"The module is in training mode, and {type(part).__name__} has its own way "
+                    "to leave it. Call model.eval() first."
+                )
+        if rows.dtype.kind not in "biu" or len(rows) == 0:
+            return
+        try:
+            with _evaluating(self.module), torch.no_grad():
+                given = torch.tensor(np.ascontiguousarray(rows), device=self.device)
+                own = _array(self._scores(self.module, given))
+        except Exception:  # most modules take only floats, so their users convert as we do
+            return
+        if not np.allclose(self.outputs(rows), own, 1e-3, 1e-3 * abs(own).max(), equal_nan=True):
+            raise StandoffError(
+                f"The module gives other outputs for X as {rows.dtype} than for the same values as "
+                f"{self.dtype}. Pass X as the floats that the module turns it into."
+            )
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:
         parts = np.array_split(rows, min(len(rows), 1 + rows.size // _CELLS_PER_CALL))
-        with self._evaluating(), torch.no_grad():
-            return np.concatenate([_array(self._scores(self._tensor(part))) for part in parts])
+        with _evaluating(self.module), torch.no_grad():
+            answers = [_array(self._scores(self.module, self._tensor(part))) for part in parts]
+        return np.concatenate(answers)
 
     def traced(self) -> tuple[Builder, Tensor]:
         return self._trace.result()
@@ -46,30 +76,45 @@ class TorchModule(Runtime):
 
     def _differentiate(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
         """Return the scores from before the head, up to a shift, and the way to gradients."""
-        with self._evaluating(), torch.inference_mode(False), torch.enable_grad():
+        module = self._differentiable
+        with _evaluating(module), torch.inference_mode(False), torch.enable_grad():
             given = self._tensor(points.reshape(-1, *self.shape)).requires_grad_()
-            scores = self._scores(given.clone())  # some modules write to their input
+            try:
+                scores = self._scores(module, given.clone())  # some modules write to their input
+            except RuntimeError:  # such as for a call of `numpy`, which takes no gradients
+                scores = self._tensor(self.outputs(points.reshape(-1, *self.shape)))
             if self.head in ("softmax", "sigmoid"):
                 least = torch.finfo(self.dtype).tiny
                 rest = (1 - scores).clamp_min(least).log() if self.head == "sigmoid" else 0.0
                 scores = scores.clamp_min(least).log() - rest
 
         def pullback(weights: np.ndarray) -> np.ndarray:
-            if not scores.requires_grad:
+            try:
+                with torch.inference_mode(False), torch.enable_grad():
+                    total = (scores * self._tensor(weights)).sum()
+                    (pull,) = torch.autograd.grad(total, given, retain_graph=True)
+            except RuntimeError:  # there is no gradient, so the attack tries random directions
                 return np.zeros_like(points)
-            (pull,) = torch.autograd.grad(
-                scores, given, self._tensor(weights), retain_graph=True, materialize_grads=True
-            )
             return _array(pull).reshape(points.shape)
 
         return _array(scores), pullback
 
+    @cached_property
+    def _differentiable(self) -> torch.nn.Module:
+        """Autograd refuses weights that were made in inference mode, but takes copies of them."""
+        if not any(tensor.is_inference() for tensor in _stored_floats(self.module)):
+            return self.module
+        with torch.inference_mode(False):
+            return deepcopy(self.module)
+
     def _output_count(self) -> int:
         try:
-            with self._evaluating(), torch.no_grad():
-                scores = scores_in(self.module(self._tensor(np.zeros((2, *self.shape)))))
+            with _evaluating(self.module), torch.no_grad():
+                answer = self.module(self._tensor(np.zeros((2, *self.shape))))
         except (RuntimeError, ValueError, IndexError, AssertionError) as error:
             raise self._refusal(str(error).strip().splitlines()[-1][:200]) from None
+        scores = scores_in(answer, self.output)
+        self.is_logits = key_of_scores(answer, self.output) == LOGITS
         if not isinstance(scores, torch.Tensor) or not scores.is_floating_point():
             raise StandoffError(
                 f"The module returns a {getattr(scores, 'dtype', type(scores).__name__)}. It must "
@@ -102,22 +147,23 @@ class TorchModule(Runtime):
         except (RuntimeError, ValueError, IndexError, AssertionError):
             return False
 
-    def _scores(self, batch: torch.Tensor) -> torch.Tensor:
-        return scores_in(self.module(batch)).reshape(len(batch), -1)
+    def _scores(self, module: torch.nn.Module, batch: torch.Tensor) -> torch.Tensor:
+        return scores_in(module(batch), self.output).reshape(len(batch), -1)
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.tensor(np.ascontiguousarray(values), dtype=self.dtype, device=self.device)
 
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        training = [part for part in self.module.modules() if getattr(part, "training", False)]
-        try:
-            for part in training:
-                part.training = False
-            yield
-        finally:
-            for part in training:
-                part.training = True
+
+@contextmanager
+def _evaluating(module: torch.nn.Module) -> Iterator[None]:
+    training = [part for part in module.modules() if getattr(part, "training", False)]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
 
 
 def _stored_floats(module: torch.nn.Module) -> Iterator[torch.Tensor]:

@@ -4,7 +4,7 @@ That sees through functional calls, hooks, loops and subclasses. Any operation o
 depends on the input must be one that we know, so a branch on such a value is refused too.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from standoff._core.errors import Unsupported
 from standoff._forms.network.circuit import MOST_NEURONS
+from standoff._readers.network import torch_kernels
 from standoff._readers.network.builder import Builder, Tensor
 from standoff._readers.network.torch_operations import Operations
+from standoff._readers.network.torch_outputs import scores_in
 
 _MOVES = {
     *("_reshape_alias", "_unsafe_view", "alias", "cat", "clone", "constant_pad_nd", "detach"),
@@ -30,42 +32,37 @@ _ESCAPES = {
     *("storage", "tolist", "untyped_storage"),
 }
 _BUILDERS = {"as_tensor", "asarray", "new", "new_tensor", "tensor"}
-_HEADS = {"_softmax": "softmax", "_log_softmax": "log_softmax", "sigmoid": "sigmoid"}
+_PRODUCTS = ("addmm", "convolution", "mm", "mv")
+_HEADS = {
+    **{"softmax": "softmax", "log_softmax": "log_softmax", "sigmoid": "sigmoid"},
+    **dict.fromkeys(_PRODUCTS, "dense"),
+}
 # A probability is still one after these.
 _KEEP_HEADS = {*_MOVES, "_to_copy", "clamp", "clamp_max", "clamp_min", "hardtanh"}
 _UNITS = {torch.float32: 2.0**-24, torch.float64: 2.0**-53}
-
-
-def scores_in(answer: Any) -> Any:
-    """Return the scores of a module that wraps them up with other things."""
-    if isinstance(answer, Mapping):
-        return answer["logits"] if "logits" in answer else next(iter(answer.values()), None)
-    return answer[0] if isinstance(answer, tuple | list) and answer else answer
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Trace(TorchDispatchMode):
     """The module always runs to its end. The first thing that we cannot follow is kept."""
 
-    def __init__(self, module: torch.nn.Module, row: torch.Tensor) -> None:
+    def __init__(self, module: torch.nn.Module, row: torch.Tensor, output: Any) -> None:
         super().__init__()
         self.dtype, self.fault, self._heads = row.dtype, "", dict[int, str]()
-        self.builder = Builder(
-            row.numel(), _UNITS.get(row.dtype, 1.0), isinstance(module, torch.jit.ScriptModule)
-        )
+        is_compiled = any(map(_is_compiled, module.modules()))
+        self.builder = Builder(row.numel(), _UNITS.get(row.dtype, 1.0), is_compiled)
         if row.dtype not in _UNITS:
             self.fault = f"a module that computes in {row.dtype}"
-        elif row.dtype == torch.float32:
-            self.builder.coarseness = _coarseness(row.device)
         # By `id`. The tensors are kept, so that no id is used twice. None is a value that was lost.
         self.values: dict[int, tuple[torch.Tensor, Tensor | None]] = {}
         self.values[id(row)] = row, Tensor(0, tuple(row.shape))
         self._memory = {id(row): row.detach()}  # where each value lay when it was made
         with _Escapes(self), self:
-            answer = scores_in(module(row))
+            answer = scores_in(module(row), output)
         self._notice_rebinding([answer])
         if self.fault:
             self.builder.layers.clear()
-        self.head = self._heads.get(id(answer), "")
+        self.last_step = self._heads.get(id(answer), "")
         self.output = self.values.get(id(answer), (None, None))[1]
 
     def result(self) -> tuple[Builder, Tensor]:
@@ -75,10 +72,14 @@ class Trace(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if _is_composite(func):
+            # In inference mode, operations such as `linear` come whole.
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
         name = func.overloadpacket.__name__ if func.namespace == "aten" else func.name()
         self._notice_rebinding(tree_leaves((args, kwargs)))
         varying = [part for part in tree_leaves((args, kwargs)) if id(part) in self.values]
-        head = _HEADS.get(name.rstrip("_"), "")
+        head = _HEADS.get(name.strip("_"), "")
         if len(varying) == 1 and name.rstrip("_") in _KEEP_HEADS:
             head = self._heads.get(id(varying[0]), "")
         if torch.Tag.nondeterministic_seeded in func.tags:
@@ -139,13 +140,21 @@ class Trace(TorchDispatchMode):
         # A module has its own gradients, so layers that will get no bound are not worth reading.
         if sum(layer.size for layer in self.builder.layers) > 2 * MOST_NEURONS:
             raise Unsupported(f"a network of more than {MOST_NEURONS:,} neurons")
+        for part in varying:
+            torch_kernels.require_known_device(part.device, self.builder.fuses)
         if name in _MOVES:
             return self.builder.rearranged(parts, _mover(func, name, varying, args, kwargs))  # type: ignore[arg-type]
         operation = getattr(Operations(self.builder), name.strip("_"), None)
         if operation is None:
             raise Unsupported(f"the PyTorch operation {name!r}")
         given, named = tree_map(self._operand, (args, kwargs))
-        return operation(*given, **named)
+        value = operation(*given, **named)
+        if name == "convolution":
+            torch_kernels.require_direct_convolution(*args)
+        if name in _PRODUCTS:
+            coarseness = torch_kernels.coarseness(varying[0].device, self.dtype)
+            self.builder.coarseness = max(self.builder.coarseness, coarseness)
+        return value
 
     def _operand(self, part: Any) -> Any:
         if id(part) in self.values:
@@ -171,16 +180,21 @@ class _Escapes(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _coarseness(device: torch.device) -> float:
-    """Bound the relative error of a product whose factors are cut to TF32 or bfloat16."""
-    if device.type != "cpu":
-        return 2.0**-6 if torch.get_float32_matmul_precision() == "medium" else 2.0**-8
-    parts = (
-        (torch.backends.mkldnn.matmul, torch.backends.mkldnn.conv)
-        if hasattr(torch.backends.mkldnn, "conv")
-        else ()
+def _is_composite(func: Any) -> bool:
+    """Say whether PyTorch itself runs this operation as a sequence of others."""
+    # Not the operation's own method, which also counts decompositions that only compilers use.
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return (
+        func.namespace == "aten"
+        and has_kernel(func.name(), _COMPOSITE)
+        and not has_kernel(func.name(), torch._C.DispatchKey.CPU)
     )
-    return 2.0**-6 * any(part.fp32_precision not in ("none", "ieee") for part in parts)
+
+
+def _is_compiled(module: torch.nn.Module) -> bool:
+    """Say whether the module's own call may fuse the steps that a trace sees one by one."""
+    by_dynamo = hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None)
+    return isinstance(module, torch.jit.ScriptModule) or bool(by_dynamo)
 
 
 def _mover(

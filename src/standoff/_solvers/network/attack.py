@@ -5,12 +5,14 @@ nearest trials go on, for more steps. `stride.py` has the step.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.task import UNKNOWN, Task
 from standoff._forms.network.form import Network
+from standoff._forms.network.graph import Pullback
 from standoff._solvers.network.stride import advance, new_stride
 
 # The trials that each row keeps, their steps, and the rate at which they turn at first.
@@ -27,8 +29,13 @@ class Rivalry:
         cells = sum(form.graph.sizes) if form.graph else 64 * task.rows.shape[1]
         self._per_call = max(1, _CELLS_PER_CALL // cells)
         self.witness, self.upper = task.rows.copy(), np.full(count, np.inf)
+        self._sides = None
+        if form.multilabel:
+            outputs = [form.outputs(task.rows[part])[0] for part in self._parts(count)]
+            self._sides = form.sides(np.concatenate(outputs))
+            self.task = replace(task, labels=np.zeros(count, np.int64), target=UNKNOWN)
         started = clock()
-        self.scores = np.concatenate([form.run(task.rows[part])[0] for part in self._parts(count)])
+        self.scores = np.concatenate([self._run(task.rows[k], k)[0] for k in self._parts(count)])
         self.pace = 2.5 * (clock() - started) / count  # seconds for one gradient
         # A witness must win by more than another order of summation could take back.
         share = (1e-5 if form.single else 1e-9) * (30 if task.cautious else 1)
@@ -44,9 +51,18 @@ class Rivalry:
         return np.argsort(-scores, axis=1)[:, : min(most, scores.shape[1] - 1)]
 
     def margins(
-        self, points: np.ndarray, owners: np.ndarray, rivals: np.ndarray
+        self,
+        points: np.ndarray,
+        owners: np.ndarray,
+        rivals: np.ndarray,
+        multipliers: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return by how much each point's rival trails, and the gradients. Keep any witness."""
+        """Return by how much each point's rival trails, and the gradients. Keep any witness.
+
+        A target must pass every other class, and a step against the leader alone can swing between
+        two of them for ever. So the gradient weighs the classes by each point's `multipliers`,
+        which move halfway toward its leader.
+        """
         margins, gradients = np.empty(len(points)), np.empty(points.shape)
         flips, started = np.empty(len(points), bool), clock()
         if self.task.rules.dtype != np.float64:
@@ -54,7 +70,7 @@ class Rivalry:
             points = self.task.rules.allowed(points, low, high)
         for part in self._parts(len(points)):
             with np.errstate(all="ignore"):
-                scores, pullback = self.form.run(points[part])
+                scores, pullback = self._run(points[part], owners[part])
                 at, leaders = np.arange(len(scores)), self.task.labels[owners[part]]
                 best = scores.max(axis=1)
                 if self.task.target != UNKNOWN:
@@ -64,7 +80,11 @@ class Rivalry:
                 margins[part] = scores[at, leaders] - scores[at, rivals[part]]
                 flips[part] = best - scores[at, leaders] >= self.needed[owners[part]]
                 weights = np.zeros(scores.shape)
-                weights[at, leaders], weights[at, rivals[part]] = 1, -1
+                weights[at, leaders] = 1
+                if multipliers is not None:
+                    weights = (weights + multipliers[part]) / 2
+                    multipliers[part] = weights
+                weights[at, rivals[part]] = -1
                 gradients[part] = pullback(weights)
         self.pace = (clock() - started) / len(points)
         if flips.any():
@@ -82,6 +102,9 @@ class Rivalry:
         """Mark the rows whose witness is not yet small enough to stop at."""
         counted = self.task.norm in ("l0", "patch")
         return self.upper > max(self.task.budget or 0.0, 1.0 * counted)
+
+    def _run(self, points: np.ndarray, owners: np.ndarray | slice) -> tuple[np.ndarray, Pullback]:
+        return self.form.run(points, None if self._sides is None else self._sides[owners])
 
     def _parts(self, count: int) -> list[slice]:
         return [slice(at, at + self._per_call) for at in range(0, count, self._per_call)]
@@ -121,6 +144,10 @@ class _Trials:
         self.estimates = np.full(len(owners), np.inf)
         self.random = np.random.default_rng(task.seed)
         self.stride = new_stride(task, owners)
+        self.multipliers: np.ndarray | None = None
+        if task.target != UNKNOWN:
+            self.multipliers = np.zeros((len(owners), rivalry.scores.shape[1]))
+            self.multipliers[np.arange(len(owners)), task.labels[owners]] = 1
 
     def keep_nearest(self, count: int) -> None:
         order = np.lexsort((self.estimates, self.stride.owners))
@@ -135,7 +162,7 @@ class _Trials:
             s = self.stride
         if len(s.owners) == 0:
             return False
-        margins, gradients = rivalry.margins(s.points, s.owners, self.rivals)
+        margins, gradients = rivalry.margins(s.points, s.owners, self.rivals, self.multipliers)
         self._shake(~gradients.any(axis=1) & (margins > 0), gradients)
         upper, needed = rivalry.upper[s.owners], rivalry.needed[s.owners]
         # Step past the boundary, and ever further until there is a witness.
@@ -177,3 +204,5 @@ class _Trials:
         self.stride = self.stride._replace(**kept)  # type: ignore[attr-defined]
         self.rivals, self.estimates = self.rivals[trials], self.estimates[trials]
         self.first_margins = self.first_margins[trials]
+        if self.multipliers is not None:
+            self.multipliers = self.multipliers[trials]

@@ -54,8 +54,32 @@ def is_breached(s: Search, goals: Goals) -> bool:
 
 
 @kernel
+def highest_wall(s: Search, goals: Goals, point: np.ndarray) -> int:
+    """Return the wall of the case at hand that a point of the region is farthest from breaching."""
+    _evaluate(s, point)
+    highest, most = s.first, -np.inf
+    for wall in range(s.first, s.last):
+        value = wall_at(s.e.net, goals, wall, s.exact)
+        if value > most:
+            highest, most = wall, value
+    return highest
+
+
+@kernel
 def _clearance(s: Search, goals: Goals, point: np.ndarray) -> float:
     """Return how far a point of the region is from breaching all the walls of some case."""
+    _evaluate(s, point)
+    least = np.inf
+    for case in range(len(goals.case_starts) - 1):
+        most = -np.inf
+        for wall in range(goals.case_starts[case], goals.case_starts[case + 1]):
+            most = max(most, wall_at(s.e.net, goals, wall, s.exact))
+        least = min(least, most)
+    return least
+
+
+@kernel
+def _evaluate(s: Search, point: np.ndarray) -> None:
     e, net, h = s.e, s.e.net, s.exact
     for k in range(net.inputs):
         h[k] = point[k]
@@ -64,10 +88,3 @@ def _clearance(s: Search, goals: Goals, point: np.ndarray) -> float:
             h[i] = e.middle[i]
         else:
             h[i] = activated(net.kinds[i], sum_at(net, i, h))
-    least = np.inf
-    for case in range(len(goals.case_starts) - 1):
-        most = -np.inf
-        for wall in range(goals.case_starts[case], goals.case_starts[case + 1]):
-            most = max(most, wall_at(net, goals, wall, h))
-        least = min(least, most)
-    return least

@@ -1,7 +1,6 @@
 """Deciding whether any input within a radius breaches a case."""
 
 import numpy as np
-from numba import typeof
 
 from standoff._core.jit import entry, kernel, now
 from standoff._core.structs import pointer_to
@@ -20,6 +19,7 @@ from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import RELU
 from standoff._forms.network.sweep import surround
 from standoff._solvers.drafts import write, write_weight
+from standoff._solvers.network.breach import highest_wall
 from standoff._solvers.network.state import FREE, RULED_OUT, TAKEN, Search
 from standoff._solvers.network.tree import (
     OPEN,
@@ -70,19 +70,12 @@ def decide(
     return outcome, s.e.region.radius, lowest, s.nearest, draft.step_count, draft.weight_count
 
 
-def compile_search(search: Search, goals: Goals) -> None:
-    """Load or compile `decide`, so that no deadline has to pay for that."""
-    decide.compile(tuple(map(typeof, (search, goals, 0.0, INTERVALS, False, 0.0, 0.0, 0.0))))  # type: ignore[attr-defined]
-
-
 @kernel
 def _all_cases(s: Search, goals: Goals, effort: int) -> tuple[int, float]:
     e, bounds, lowest = s.e, s.case_bounds[: len(goals.case_starts) - 1], np.inf
     for case in range(len(bounds)):
         s.first, s.last = goals.case_starts[case], goals.case_starts[case + 1]
-        for wall in range(s.first, s.last):
-            goals.weights[wall] = s.best_weights[wall] = 1 / (s.last - s.first)
-        bounds[case] = bound(e, goals, s.first, s.last, s.bent[:0]) - 0.02 * e.allowance
+        bounds[case] = _opening_bound(s, goals)
         if (bounds[case] > 0 or effort < TUNING) and bounds[case] < lowest:
             lowest, s.rounding[0] = bounds[case], e.allowance
         if bounds[case] > 0:
@@ -118,6 +111,29 @@ def _all_cases(s: Search, goals: Goals, effort: int) -> tuple[int, float]:
         if shared[case] != RULED_OUT:
             return OPEN, lowest
     return PROVEN, lowest
+
+
+@kernel
+def _opening_bound(s: Search, goals: Goals) -> float:
+    """Bound the case at hand with no search, and keep the weights of its walls for one.
+
+    The mean of several walls can be below 0 at the row itself, as it is for a target in second
+    place. So the wall that is highest there is also tried alone.
+    """
+    value = _weighted_bound(s, goals, -1)
+    if value > 0 or s.last - s.first == 1:
+        return value
+    alone = _weighted_bound(s, goals, highest_wall(s, goals, s.e.region.home))
+    return alone if alone >= value else _weighted_bound(s, goals, -1)
+
+
+@kernel
+def _weighted_bound(s: Search, goals: Goals, only: int) -> float:
+    """Bound one wall, or with -1 the mean of them all."""
+    for wall in range(s.first, s.last):
+        weight = 1 / (s.last - s.first) if only < 0 else 1.0 * (wall == only)
+        goals.weights[wall] = s.best_weights[wall] = s.opening_weights[wall] = weight
+    return bound(s.e, goals, s.first, s.last, s.bent[:0]) - 0.02 * s.e.allowance
 
 
 @kernel

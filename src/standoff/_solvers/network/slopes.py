@@ -23,7 +23,7 @@ def reset(s: Search, goals: Goals) -> None:
         e.rule[i], e.shift[i] = TUNED, 0.0
         e.slope[i] = usual_slope(e.net.kinds[i], 1.0, e.low[i], e.high[i])
     for wall in range(s.first, s.last):
-        goals.weights[wall] = 1 / (s.last - s.first)
+        goals.weights[wall] = s.opening_weights[wall] if s.last - s.first > 1 else 1.0
 
 
 @kernel

@@ -8,16 +8,14 @@ import numpy as np
 from standoff._core.certificates import ProofRoom
 from standoff._core.clock import clock
 from standoff._core.rules import Rules
-from standoff._core.task import UNKNOWN, Brackets, Stop, Task
+from standoff._core.task import Brackets, Stop, Task
 from standoff._core.workers import PerThread, Workers
 from standoff._forms.network.form import Network
 from standoff._forms.network.reach import Reach
 from standoff._solvers.network.attack import Rivalry, attack
-from standoff._solvers.network.cases import compile_search
 from standoff._solvers.network.ladder import Ladder
 from standoff._solvers.network.patch_attack import attack_with_patches
 from standoff._solvers.network.state import Search, new_search
-from standoff._solvers.network.stride import advance, new_stride
 
 _ATTACKED_CELLS = 1 << 16  # of the rows that are attacked together
 _NUDGES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2)
@@ -38,7 +36,7 @@ class NetworkSolver:
         upper, margins = np.full(count, np.inf), np.zeros(count)
 
         def prove(row: int, share: float, screening: bool) -> None:
-            started, goals = clock(), self.form.goals(task.labels[row], task.target)
+            started, goals = clock(), self.form.goals(task, row)
             seconds = share * max(task.timeout - found.seconds[row], 0.3 * task.timeout)
             ladder = Ladder(*self._workspace(), goals, task, row, margins[row], seconds)
             ladder.upper = upper[row]
@@ -69,7 +67,6 @@ class NetworkSolver:
             found.seconds[some] += (clock() - started) / len(some)
 
         bounded = self.form.circuit is not None
-        self._compile(task)
         if bounded and task.budget is not None:
             self.workers.map(lambda row: prove(row, 0.25, True), rows.tolist())
             rows = rows[found.lower[rows] <= task.budget]
@@ -94,27 +91,12 @@ class NetworkSolver:
             self._confirm(task, found)
         return found
 
-    def _compile(self, task: Task) -> None:
-        """Load or compile the kernels, so that no row's time goes on that."""
-        if self.form.is_small:
-            scores, pullback = self.form.run(task.rows[:0])
-            pullback(scores)
-        if task.norm != "patch":
-            advance(
-                new_stride(task, np.empty(0, np.int64)), np.empty((0, 0)), np.empty(0), 0.0, True
-            )
-        if self.form.circuit is not None:
-            (search, reach), goals = self._workspace(), self.form.goals(0, UNKNOWN)
-            compile_search(search, goals)
-            if reach:
-                reach.radius(goals, 1.0, 0.0)
-
     def _workspace(self) -> tuple[Search, Reach | None]:
         return self._workspaces.get(self._new_workspace)
 
     def _new_workspace(self) -> tuple[Search, Reach | None]:
         assert self.form.circuit is not None
-        walls = len(self.form.classes)
+        walls = max(len(self.form.classes), len(self.form.circuit.outputs))
         search = new_search(self.form.circuit, self.rules, walls, self.workers.halt)
         is_shared = self.rules.norm != "linf" and not self.rules.groups
         return search, Reach(search.e) if is_shared else None

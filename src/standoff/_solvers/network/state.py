@@ -62,6 +62,7 @@ class Search:
     witness: np.ndarray
     best_push: np.ndarray
     best_weights: np.ndarray
+    opening_weights: np.ndarray  # of the walls, from which each node's gradient steps start
     moments: np.ndarray  # (neurons and walls, 2), for Adam
     saved: np.ndarray  # slopes and shifts, by depth
     gains: np.ndarray  # (neurons, 2): what splits have given, and what they promised
@@ -100,6 +101,7 @@ def new_search(net: Circuit, rules: Rules | None, walls: int, halt: np.ndarray) 
         witness=np.zeros(width),
         best_push=np.zeros(count),
         best_weights=np.zeros(walls + 1),
+        opening_weights=np.zeros(walls + 1),
         moments=np.zeros((count + walls + 1, 2)),
         saved=np.empty(_MOST_SAVED),
         gains=np.zeros((count, 2)),

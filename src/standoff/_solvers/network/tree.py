@@ -97,6 +97,13 @@ def prove(s: Search, goals: Goals, top: int, cutoff: float, most_depth: int) -> 
             if not is_lemma:
                 if not has_program and most_depth > 0:
                     value = ascend(s, goals, cutoff, 200, 0.05)
+                    value, is_witness = _refine_weights(s, goals, value)
+                    if is_witness and s.gap == 0:
+                        return BREACHED, value
+                    if is_witness:
+                        _shrink(s, s.nearest)
+                        returning = True
+                        continue
                 # Where only the verdict counts, a counterexample may still lie in another node.
                 if value <= cutoff and not (len(s.findings.cases) and most_depth > 0):
                     # Rounding or a tie keeps this node open, so claim a little less.
@@ -122,6 +129,21 @@ def prove(s: Search, goals: Goals, top: int, cutoff: float, most_depth: int) -> 
             save(s, depth - 1 - settled, True)
         split(e, path.neuron[depth - 1], path.value[depth - 1], path.other_side[depth - 1])
         path.other_side[depth - 1] = -1
+
+
+@kernel
+def _refine_weights(s: Search, goals: Goals, value: float) -> tuple[float, bool]:
+    """Take ever shorter steps at a leaf. Return its bound, and whether it gave a witness.
+
+    Where several walls meet at the optimum, the relaxation's best point breaches them all only once
+    their weights are accurate.
+    """
+    pace = 0.05
+    while s.last - s.first > 1 and value <= 0 and pace > 1e-5 and now() < s.deadline:
+        if is_breached(s, goals):
+            return value, True
+        value, pace = ascend(s, goals, 0.0, 40, pace), 0.8 * pace
+    return value, False
 
 
 @kernel
