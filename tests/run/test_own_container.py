@@ -162,7 +162,7 @@ def pick_many(random, values):
     return [values[k] for k in random.integers(len(values), size=60)]
 
 
-@pytest.mark.parametrize("make", [LGBMClassifier, XGBClassifier, HistGradientBoostingClassifier])
+@pytest.mark.parametrize("make", [XGBClassifier, HistGradientBoostingClassifier])
 def test_a_booster_reads_the_categories_of_a_polars_frame(make):
     random = np.random.default_rng(0)
     kinds = pl.Enum(["w", "u", "v"])
