@@ -43,7 +43,7 @@ from standoff._forms.network.form import Network
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.graph import IDENTITY
 from standoff._forms.network.reach import Reach
-from standoff._forms.network.region import confine, new_region
+from standoff._forms.network.region import centre_on, confine, new_region
 from standoff._forms.network.sweep import refresh, surround
 from standoff._forms.network.windows import Windows
 
@@ -88,14 +88,14 @@ class NetworkChecker:
             values=np.empty(MOST_DEPTH),
             done=np.empty(len(goals.case_starts) - 1, bool),
         )
-        low, high = (side[0] for side in task.box(slice(row, row + 1)))
-        region.row[:], region.floor[:], region.ceiling[:] = task.rows[row], low, high
+        low, high = centre_on(region, task, row)
         if task.norm != "patch":
             claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
             if reader.steps[:1].tolist() == [BY_ROOFS] and len(reader.weights):
                 radius = reader.weights[0]
                 return (
                     task.norm != "linf"
+                    and not self.rules.groups
                     and claim <= radius
                     and claim <= Reach(e).radius(goals, radius, np.inf)
                 )

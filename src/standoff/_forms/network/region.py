@@ -9,6 +9,7 @@ import numpy as np
 from standoff._core.jit import add, kernel, larger, smaller
 from standoff._core.rules import L0, L2, LINF, NORM_CODES, Rules
 from standoff._core.structs import struct
+from standoff._core.task import Task
 
 BLOCK = 32  # neurons that share a mark of whether any has a coefficient
 OUTWARD = 1 + 1e-10
@@ -25,6 +26,7 @@ class Region:
     grouped: np.ndarray
     group_starts: np.ndarray
     members: np.ndarray
+    swaps: np.ndarray  # what it costs to move a group's 1 to each member
     home: np.ndarray  # the point of the box that is nearest to the row
     point: np.ndarray  # where the least value is
     rates: np.ndarray
@@ -45,9 +47,23 @@ def new_region(width: int, rules: Rules | None = None) -> Region:
         grouped=np.array(rules.grouped if rules else np.zeros(width), bool),
         group_starts=np.cumsum([0, *map(len, groups)], dtype=np.int64),
         members=np.concatenate([np.empty(0, np.int64), *groups]),
+        swaps=np.ones(width),
         items=np.zeros(width, np.int64),
         **{name: np.zeros(width) for name in vectors},  # type: ignore[arg-type]
     )
+
+
+def centre_on(r: Region, task: Task, row: int) -> tuple[np.ndarray, np.ndarray]:
+    """Put the region around one of a task's rows, and return that row's limits."""
+    low, high = (side[0] for side in task.box(slice(row, row + 1)))
+    r.row[:], r.floor[:], r.ceiling[:] = task.rows[row], low, high
+    if not task.rules.has_plain_costs:
+        r.swaps[:] = task.rules.swap_costs(r.row[None])[0]
+        for members, _ in task.rules.groups:
+            # The row's own member can fall as soon as another can rise.
+            own = r.row[members] > 0
+            r.swaps[members[own]] = r.swaps[members[~own]].min(initial=r.swaps[members].max())
+    return low, high
 
 
 @kernel
@@ -57,7 +73,7 @@ def confine(r: Region, low: np.ndarray, high: np.ndarray) -> None:
     for k in range(len(r.row)):
         x, reach = r.row[k], radius * r.scale[k]
         if r.norm == L0 or r.grouped[k]:
-            reach = np.inf if radius >= 1 else 0.0
+            reach = np.inf if radius >= (r.swaps[k] if r.grouped[k] else 1.0) else 0.0
         elif r.whole[k]:
             reach = np.floor(reach)
         elif reach > 0:
@@ -69,14 +85,14 @@ def confine(r: Region, low: np.ndarray, high: np.ndarray) -> None:
             forced += _cost(r, abs(r.home[k] - x) / r.scale[k])
     for group in range(len(r.group_starts) - 1):
         members = r.members[r.group_starts[group] : r.group_starts[group + 1]]
-        taken, open_to, stays = 0.0, 0.0, 0.0
+        taken, cheapest = 0.0, np.inf
         for k in members:
             taken += low[k]
         for k in members:
-            available = high[k] * (low[k] >= taken)
-            open_to, stays = open_to + available, stays + available * r.row[k]
-        empty |= open_to == 0
-        forced += 1 - stays
+            if high[k] > 0 and low[k] >= taken:
+                cheapest = min(cheapest, _swap_cost(r, k, 1 - r.row[k]))
+        empty |= cheapest == np.inf
+        forced += cheapest
     r.spare = np.inf if r.norm == LINF else (radius * radius if r.norm == L2 else radius) - forced
     if empty:
         r.spare = -1.0
@@ -88,11 +104,16 @@ def _cost(r: Region, size: float) -> float:
 
 
 @kernel
+def _swap_cost(r: Region, k: int, rise: float) -> float:
+    return r.swaps[k] * (rise > 0) if r.norm == L0 else _cost(r, r.swaps[k] * max(rise, 0.0))
+
+
+@kernel
 def size_of(r: Region, point: np.ndarray) -> float:
     total = 0.0
     for k in range(len(r.row)):
         change = point[k] - r.row[k]
-        cost = _cost(r, max(change, 0.0) if r.grouped[k] else abs(change) / r.scale[k])
+        cost = _swap_cost(r, k, change) if r.grouped[k] else _cost(r, abs(change) / r.scale[k])
         total = max(total, cost) if r.norm == LINF else total + cost
     return np.sqrt(total) if r.norm == L2 else total
 
@@ -148,7 +169,12 @@ def least(
             for k in members:
                 r.point[k] = 1.0 * (k == own)
         if slopes[best] < slopes[own]:
-            r.rates[count], r.rooms[count], r.items[count] = slopes[own] - slopes[best], 1.0, best
+            # No member gains at more than this rate, and none gains more than the best.
+            rate = 0.0
+            for k in members:
+                rate = max(rate, high[k] * (slopes[own] - slopes[k]) / r.swaps[k])
+            r.rates[count], r.rooms[count] = rate, (slopes[own] - slopes[best]) / rate
+            r.items[count] = best
             count += 1
     if count == 0 or r.spare == 0:
         return total
@@ -156,7 +182,7 @@ def least(
     for at in range(count if place else 0):
         k, share = r.items[at], r.rooms[at]
         if r.grouped[k]:
-            r.point[k] = share
+            r.point[k] = share / r.swaps[k]
         elif r.norm == L0:
             r.point[k] += share * ((low[k] if slopes[k] > 0 else high[k]) - r.home[k])
         else:

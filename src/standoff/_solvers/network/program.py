@@ -93,7 +93,7 @@ def build(s: Search, goals: Goals) -> None:
                 matrix[row * columns + 1 + c] += s.column_input[c] == k
     for c in range(inputs if shared else 0):
         k = s.column_input[c]
-        cost = 1 - r.row[k] if r.grouped[k] else abs(s.column_unit[c]) / r.scale[k]
+        cost = (1 - r.row[k]) * r.swaps[k] if r.grouped[k] else abs(s.column_unit[c]) / r.scale[k]
         matrix[(p.rows - 1) * columns + 1 + c] = cost / r.radius
     s.row_unit[-1] = r.radius
     start(p)

@@ -8,6 +8,7 @@ from standoff._core.task import Stop, Task
 from standoff._forms.network.envelope import BY_ROOFS
 from standoff._forms.network.goals import Goals
 from standoff._forms.network.reach import Reach
+from standoff._forms.network.region import centre_on
 from standoff._solvers.network.cases import BRANCHING, decide
 from standoff._solvers.network.state import Search
 from standoff._solvers.network.tree import OPEN, OUT_OF_RANGE, PROVEN, STOPPED
@@ -36,9 +37,7 @@ class Rungs:
         self.lower = 1.0 if task.norm in ("l0", "patch") else 0.0
         self.proof: Proof | None = NO_PROOF
         self.upper, self.witness = np.inf, task.rows[row]
-        self.low, self.high = (side[0] for side in task.box(slice(row, row + 1)))
-        region = search.e.region
-        region.row[:], region.floor[:], region.ceiling[:] = task.rows[row], self.low, self.high
+        self.low, self.high = centre_on(search.e.region, task, row)
         search.gains[:] = 0
         self.gap, self.value, self.radius = CLOSE, 0.0, 0.0
         self.took = self.plain_time = 0.0
@@ -49,8 +48,11 @@ class Rungs:
     def _try(self, radius: float, effort: int, seconds: float) -> int:
         rules, counts = self.task.rules, self.task.norm == "l0"
         if self.task.norm == "linf" and radius > 0 and rules.whole[rules.movable].all():
-            scales = rules.scale[rules.movable]
-            radius = max(radius, ((np.floor(radius * scales) + 1) / scales).min() * (1 - 1e-9))
+            # Only whole steps are allowed, so nothing new comes in before the next one.
+            scales = rules.scale[rules.movable & ~rules.grouped]
+            swaps = self.search.e.region.swaps[rules.movable & rules.grouped]
+            steps = np.append((np.floor(radius * scales) + 1) / scales, swaps[swaps > radius])
+            radius = max(radius, steps.min(initial=np.inf) * (1 - 1e-9))
         outcome, proof = self._decide(
             np.inf if radius >= self._diameter() else radius, effort, seconds
         )
@@ -93,11 +95,14 @@ class Rungs:
 
     def _diameter(self) -> float:
         """Return a radius that takes in every allowed input."""
-        row, rules = self.search.e.region.row, self.task.rules
-        reach = np.maximum(row - self.low, self.high - row) / rules.scale
+        region, rules = self.search.e.region, self.task.rules
+        reach = np.maximum(region.row - self.low, self.high - region.row) / rules.scale
         if not np.isfinite(reach).all():
             return np.inf
-        return float(np.linalg.norm(reach, {"l2": 2, "l1": 1, "l0": 0}.get(rules.norm, np.inf)))
+        costs = (np.sign(reach) if rules.norm == "l0" else reach) * np.where(
+            rules.grouped, region.swaps, 1.0
+        )
+        return float(np.linalg.norm(costs, {"l2": 2, "l1": 1, "l0": 1}.get(rules.norm, np.inf)))
 
     def _left(self) -> float:
         return self.deadline - clock()

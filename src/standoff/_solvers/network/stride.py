@@ -30,6 +30,7 @@ class Stride:
     rows: np.ndarray
     low: np.ndarray  # one for each row, or one for all
     high: np.ndarray
+    swaps: np.ndarray  # likewise: what it costs to move a group's 1 to each member
     owners: np.ndarray  # each trial's row
     points: np.ndarray  # by trial, as are the next five
     shapes: np.ndarray
@@ -60,6 +61,7 @@ def new_stride(task: Task, owners: np.ndarray) -> Stride:
         rows=read_only(task.rows),
         low=read_only(task.limits[0]),
         high=read_only(task.limits[1]),
+        swaps=np.ones((1, width)) if rules.has_plain_costs else rules.swap_costs(task.rows),
         owners=owners,
         points=task.rows[owners],
         shapes=np.zeros((len(owners), width)),
@@ -177,16 +179,21 @@ def _respond(s: Stride, trial: int, stretch: float, width: float, keep: bool) ->
         count = add(count, 1.0 if change[k] != 0 else 0.0)
     owner = s.owners[trial]
     row, high = s.rows[owner], s.high[min(owner, len(s.high) - 1)]
+    swaps = s.swaps[min(owner, len(s.swaps) - 1)]
     for group in range(len(s.group_starts) - 1):
-        own = best = -1
-        for k in s.members[s.group_starts[group] : s.group_starts[group + 1]]:
+        members = s.members[s.group_starts[group] : s.group_starts[group + 1]]
+        own, best, most = -1, -1, 0.0
+        for k in members:
             own = k if row[k] > 0 else own
-            best = k if high[k] > 0 and (best < 0 or shape[k] > shape[best]) else best
-        lead = (shape[best] - shape[own]) * (2.0 if s.norm == L2 else 1.0)
-        if lead > 0 and stretch * (1.0 if s.norm == LINF else lead) >= 1:
-            change[best], change[own] = 1.0, -1.0
-            gain, largest = gain + s.gain[best] - s.gain[own], max(largest, 1.0)
-            total, square, count = total + 1, square + 1, count + 1
+        for k in members:
+            lead, price = shape[k] - shape[own], swaps[k] ** 2 / 2 if s.norm == L2 else swaps[k]
+            profit = lead * (stretch >= price) if s.norm == LINF else stretch * lead - price
+            if high[k] > 0 and profit > most:
+                best, most = k, profit
+        if best >= 0:
+            change[best], change[own], cost = 1.0, -1.0, swaps[best]
+            gain, largest = gain + s.gain[best] - s.gain[own], max(largest, cost)
+            total, square, count = total + cost, square + cost * cost, count + cost
     sums = np.sqrt(square) if s.norm == L2 else total
     s.size = count if s.norm == L0 else largest if s.norm == LINF else sums
     return gain
