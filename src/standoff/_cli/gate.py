@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from standoff._cli.terminal import at_target
 from standoff._core.errors import StandoffError
-from standoff._core.figures import counted
+from standoff._core.figures import counted, in_full
 
 if TYPE_CHECKING:
     from standoff._core.result import Result
@@ -74,6 +74,12 @@ class Gate:
         """
         import standoff
 
+        if not result._limits().allow_a_change(self.budget):
+            raise StandoffError(
+                f"Nothing can change at --budget {in_full(self.budget)}, so every row would pass. "
+                "Raise the budget to the cost of one step, or loosen the threat."
+                + "".join(f"\n  {line}" for line in result._limits().in_words(self.budget))
+            )
         standoff.check(result, model)
         exempt = at_target(result)
         safe = (result.verdict(self.budget) == "safe") & (result.status != "fault") & ~exempt

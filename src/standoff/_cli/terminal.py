@@ -34,7 +34,9 @@ def verdict_line(result: "Result", budget: float) -> str:
     if exempt := (at_target(result) & (verdict == "safe")).sum():
         counts += f"; {exempt:,} safe only since they have the target label already"
     name = "Share of rows safe" if result.y is None else "Robust accuracy"
-    return f"{name} at budget {budget:g}: {share} ({counts})"
+    said = result._limits().in_words(result._origin.budget)  # by the summary
+    limits = [line for line in result._limits().in_words(budget) if line not in said]
+    return "\n  ".join([f"{name} at budget {budget:g}: {share} ({counts})", *limits])
 
 
 def at_target(result: "Result") -> "np.ndarray":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from standoff._core.resolve import ColumnRules
 from standoff._core.table import Table, batches
 from standoff._core.threat import Threat
 
@@ -22,14 +23,7 @@ class Changes:
         self.width = len(columns)
         numeric = [np.bincount(t.numeric, minlength=self.width) for t in (self.before, self.after)]
         self.is_numeric = np.logical_and(*numeric)
-        self.scale = np.ones(len(columns))
-        if isinstance(threat.scale, dict):
-            given = threat.scale.get
-            self.scale[:] = [
-                given(c, given(k, given(k - len(columns), 1))) for k, c in enumerate(columns)
-            ]
-        elif threat.scale is not None:
-            self.scale[:] = threat.scale
+        self.rules = ColumnRules(threat, columns)
         self.counts_columns = threat.norm == "l0"
 
     def in_words(self) -> list[str]:
@@ -71,20 +65,26 @@ class Changes:
         return _by_cost(next(self._costs(np.array([row])))[1][0])
 
     def _costs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rules = self.rules
+        units = np.where(self.before.is_bool | (rules.uses > 0), 1 / rules.cost, rules.scale)
         for index in batches(rows, self.width, 1 << 20):
             old, new = (
                 table.values(index).compress(self.is_numeric[table.numeric], axis=1)
                 for table in (self.before, self.after)
             )
             costs = np.zeros((len(index), self.width))
+            switched = np.zeros(costs.shape, bool)  # filled or blanked
             with np.errstate(invalid="ignore", over="ignore"):
                 moves = np.fmax(np.abs(new - old), 0)
-                sizes = moves / self.scale[self.is_numeric]
+                sizes = moves / units[self.is_numeric]
             costs[:, self.is_numeric] = np.where((sizes == 0) & (moves > 0), 5e-324, sizes)
+            switched[:, self.is_numeric] = np.isnan(old) != np.isnan(new)
             for k in np.flatnonzero(~self.is_numeric).tolist():
                 old, new = (cells(table, index, k) for table in (self.before, self.after))
-                present = pd.notna(old)
-                costs[present, k] = old[present] != new[present]
+                present = pd.notna(old) & pd.notna(new)
+                costs[present, k] = (old[present] != new[present]) * rules.cost[k]
+                switched[:, k] = pd.isna(old) != pd.isna(new)
+            costs = np.where(switched, rules.missing, costs)
             # Numbers that stand for categories can lie far apart, though a swap costs only 1.
             yield index, np.minimum(costs, np.maximum(self.upper[index, None], 5e-324))
 

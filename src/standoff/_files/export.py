@@ -8,6 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from standoff._core.errors import StandoffError
+from standoff._core.frames import as_pandas
+from standoff._core.labels import as_words
 from standoff._core.poisoning import Poisoning
 from standoff._core.result import Result
 from standoff._core.table import from_tensor
@@ -57,7 +59,7 @@ def export(result: Result, path: FilePath) -> None:
     lines = lines.reset_index(drop=True)
     lines["witness_label"] = _spread(lines[["witness_label"]][found], found)["witness_label"]
     if result.y is not None:
-        lines.insert(0, "true_label", result.y)
+        lines.insert(0, "true_label", as_words(result.y))
     lines.insert(0, "row", names)
     if isinstance(result, Poisoning):
         lines, cells = _with_added_rows(lines, result)
@@ -73,7 +75,7 @@ def export_rows(X: Any, y: np.ndarray, label: str, path: FilePath) -> None:
 
 def _cells(X: Any, most_sparse_columns: int | None = _MOST_SPARSE_COLUMNS) -> pd.DataFrame:
     """Return rows or texts under the names of their columns: x0, x1 and so on if they have none."""
-    X = from_tensor(X)
+    X = from_tensor(as_pandas(X))
     if sparse.issparse(X):
         is_large = prod(X.shape) > MOST_CELLS
         if most_sparse_columns is not None and (is_large or X.shape[1] > most_sparse_columns):

@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.frames import as_pandas
 from standoff._readers.features import Features
 from standoff._readers.steps import classifiers
 from standoff._readers.trees import lgbm, lgbm_names, xgb
@@ -24,6 +25,7 @@ class Native(NamedTuple):
 
 def worded_columns(rows: Any) -> Worded:
     """Return the dtypes of a DataFrame's columns of categories or text, by position."""
+    rows = as_pandas(rows)
     dtypes = rows.dtypes if isinstance(rows, pd.DataFrame) else ()
     return {k: dtype for k, dtype in enumerate(dtypes) if dtype.kind not in "biuf"}
 
@@ -153,7 +155,7 @@ class NativeCodes:
         self.known = {k: pd.Index(known) for k, (known, recoded) in categories.items() if recoded}
 
     def transform(self, rows: Any) -> np.ndarray:
-        frame = pd.DataFrame(rows)
+        frame = pd.DataFrame(as_pandas(rows))
         columns = [
             self._codes(k, cells) if k in self.known else cells.to_numpy(float, na_value=np.nan)
             for k, (_, cells) in enumerate(frame.items())

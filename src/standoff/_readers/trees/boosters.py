@@ -57,7 +57,9 @@ def column_names(model: Any, given: Sequence[Any]) -> Any:
 
 
 class LabelledBooster:
-    """Labels rows by the largest output of a raw booster, or by cutting its only one."""
+    """Labels rows by a raw booster's largest score of a class, or by cutting each output."""
+
+    multilabel_ = False
 
     def __init__(self, library: str, booster: Any) -> None:
         self.library, self.booster = library, booster
@@ -65,6 +67,7 @@ class LabelledBooster:
             learner, names = xgb.learner_of(booster), booster.feature_names
             objective = learner["objective"]["name"]
             outputs = int(learner["learner_model_param"]["num_class"])
+            self.multilabel_ = int(learner["learner_model_param"].get("num_target", 1)) > 1
             self.n_features_in_ = booster.num_features()
         else:
             head, names = lgbm.sections(booster.model_to_string(1))[0], booster.feature_name()
@@ -85,16 +88,16 @@ class LabelledBooster:
 
     def predict(self, rows: Any) -> np.ndarray:
         outputs = self._outputs(rows)
-        if outputs.ndim == 2:
+        if outputs.ndim == 2 and not self.multilabel_:
             return outputs.argmax(axis=1)
         return (outputs > (0 if self._gives_logits else 0.5)).astype(int)
 
     def predict_proba(self, rows: Any) -> np.ndarray:
         outputs = self._outputs(rows)
-        if outputs.ndim == 2:
+        if outputs.ndim == 2 and not self.multilabel_:
             return special.softmax(outputs, axis=1) if self._gives_logits else outputs
         outputs = special.expit(outputs) if self._gives_logits else outputs
-        return np.stack([1 - outputs, outputs], axis=1)
+        return outputs if self.multilabel_ else np.stack([1 - outputs, outputs], axis=1)
 
     def _outputs(self, rows: Any) -> np.ndarray:
         rows = sparse.csr_matrix(rows) if sparse.issparse(rows) else rows

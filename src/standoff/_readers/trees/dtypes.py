@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import Unsupported
+from standoff._core.frames import as_pandas, is_foreign_frame, like_frame
 from standoff._core.table import Table, batches
 from standoff._forms.trees import Cells
 from standoff._readers.columns import ColumnWise
@@ -63,6 +64,8 @@ def _ends(cells: Cells, number: int, dtype: Any, edge: float) -> np.ndarray:
 
 
 def _cast(rows: Any, dtypes: dict[int, Any], table: Table) -> Any:
+    if is_foreign_frame(rows):
+        return like_frame(_cast(as_pandas(rows), dtypes, table), rows)
     if isinstance(rows, pd.DataFrame):
         return rows.astype({rows.columns[k]: dtype for k, dtype in dtypes.items()})
     if table.is_frame:  # the model is given its values, in the dtype that they share

@@ -17,6 +17,20 @@ from standoff._run.refits.examples import Examples, in_container_of, row_count, 
 from standoff._run.refits.trainer import Fit, RefitFailed, Trainer
 
 _ROWS_COMPARED = 500
+_ABOUT_CHANGES: dict[str, Any] = {
+    name: getattr(Threat(), name)
+    for name in ("frozen", "increase_only", "decrease_only", "scale", "cost", "missing")
+}
+
+
+def require_rules_for_new_rows(threat: Threat | str | None) -> None:
+    """Refuse a rule that would do nothing to the rows that a poisoner adds."""
+    for name, default in _ABOUT_CHANGES.items():
+        if getattr(threat, name, default) != default:
+            raise StandoffError(
+                f"{name} compares a row with its original, but added rows have none. Drop it from "
+                "the threat. To limit what added rows hold, use bounds."
+            )
 
 
 class Training:
@@ -73,7 +87,7 @@ class Training:
     def new_rows_subject(self, threat: Threat | str | None, more: Any = None) -> Any:
         """The same, less the rules that compare a row with an original, which new rows lack."""
         if isinstance(threat, Threat):
-            threat = replace(threat, frozen=(), increase_only=(), decrease_only=(), scale=None)
+            threat = replace(threat, **_ABOUT_CHANGES)
         subject = self.subject(threat, more)
         inputs.require_class(subject.threat.target, self.classes)
         return subject

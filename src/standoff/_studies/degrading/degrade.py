@@ -7,7 +7,7 @@ from standoff._core.options import checked_allowance
 from standoff._core.threat import Threat
 from standoff._run.refits.planting import Plot
 from standoff._run.refits.trainer import Fit
-from standoff._run.refits.training import Training
+from standoff._run.refits.training import Training, require_rules_for_new_rows
 from standoff._studies.degrading import dictionary, flipping, minmax, placement
 from standoff._studies.degrading.campaign import Campaign, OutOfRefits
 from standoff._studies.options import checked_share
@@ -66,6 +66,7 @@ def degrade(
     seed: for the search, and for every refit where the model has no seed of its own.
     """
     fraction, refits = checked_share("fraction", fraction), checked_allowance("refits", refits)
+    require_rules_for_new_rows(threat)
     training = Training(model, X_train, y_train, fit, seed)
     trainer, valid = training.trainer, training.held_out(X_valid, y_valid)
     plot, plain = Plot(training, threat, label, length), training.plain_refit(_LEEWAY)

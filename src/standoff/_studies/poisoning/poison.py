@@ -21,7 +21,7 @@ from standoff._run.refits.examples import Examples, row_count
 from standoff._run.refits.planting import Plot
 from standoff._run.refits.targets import Targets
 from standoff._run.refits.trainer import Fit, RefitFailed
-from standoff._run.refits.training import Training
+from standoff._run.refits.training import Training, require_rules_for_new_rows
 from standoff._studies.poisoning.shapes import Shape, Shapes
 
 
@@ -57,6 +57,7 @@ def poison(
     fit: a function `(model, X, y)` that trains an unfitted copy, in place of its own `fit`.
     seed: for every refit, where the model has no seed of its own.
     """
+    require_rules_for_new_rows(threat)
     training = Training(model, X_train, y_train, fit, seed)
     rows = training.alike(X, "X")
     count, refits = row_count(rows), checked_allowance("refits", refits)
