@@ -123,7 +123,8 @@ def test_a_session_is_bounded_at_any_level_but_only_on_plain_cpu_kernels(monkeyp
     for level in ("ORT_DISABLE_ALL", "ORT_ENABLE_ALL"):
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         session = onnxruntime.InferenceSession(content, options)
-        assert ((result := standoff.measure(session, X, timeout=0.1)).lower > 0).all()
+        result = standoff.measure(session, X, timeout=0.1)
+        assert (result.lower > 0).all()
     monkeypatch.setattr(session, "get_providers", lambda: ["CUDAExecutionProvider"])
     assert_only_attacked(session, "CUDAExecutionProvider")
     with pytest.raises(standoff.StandoffError):
