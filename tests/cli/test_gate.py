@@ -154,3 +154,18 @@ def test_the_verdict_is_printed_though_a_file_cannot_be_written(monkeypatch):
     monkeypatch.setattr(standoff, "report", full)
     done = run("--budget 0.5 --min-safe 0.4 --report page.html")
     assert (done.exit_code, "Gate passed" in done.stdout) == (2, True)
+
+
+@pytest.mark.parametrize("options", ["--norm l0 --budget 0.99", "--budget 0"])
+def test_a_budget_at_which_nothing_can_change_is_refused(options):
+    done = run(f"{options} --min-safe 10%")
+    assert done.exit_code == 2
+    assert "Nothing can change at --budget" in done.stderr
+    assert "Gate passed" not in done.output
+
+
+def test_a_gate_names_the_columns_that_its_budget_cannot_move():
+    Path("rules.toml").write_text('integer = ["z"]')
+    done = run("--threat rules.toml --budget 0.5 --min-safe 10%")
+    assert done.exit_code == 0
+    assert done.stdout.count("cannot move at budget 0.5, as a step costs 1: z") == 1

@@ -1,6 +1,6 @@
 """Stored version-1 results must load and check in every later release.
 
-`python tests/files/test_version_1.py` writes them again. Once version 1 is released, never do that.
+Release 0.1.0 wrote them, from the models and rows below. They are never written again.
 """
 
 from pathlib import Path
@@ -11,6 +11,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -47,6 +48,8 @@ JOBS = {
         for norm in ("linf", "l2", "patch")
     },
 }
+SHEET = pd.DataFrame({"debt": [3.0, np.nan, 0, 2, 1], "owner": [False, False, True, False, True]})
+LENDER = make_pipeline(SimpleImputer(), MultinomialNB()).fit(SHEET, KINDS)
 VOTERS = KNeighborsClassifier(3).fit(COUNTS, KINDS)
 
 
@@ -76,14 +79,27 @@ def test_the_proofs_of_each_family_still_hold(name):
     assert standoff.check(result, model, strict=True) == (len(rows), 0)
 
 
+def test_blanks_stay_fixed_and_bools_move_as_numbers(tmp_path):
+    result = standoff.load(FOLDER / "blanks-and-bools.standoff")
+    assert result.threat.missing == np.inf
+    assert np.isnan(result.witness.debt[1])
+    assert (result.witness.owner % 1 != 0).any()
+    standoff.save(result, tmp_path / "again.standoff")
+    for stored in (result, standoff.load(tmp_path / "again.standoff")):
+        assert standoff.check(stored, LENDER, strict=True) == (5, 0)
+    with pytest.raises(standoff.StandoffError, match="other rules for blanks and bools"):
+        standoff.measure(LENDER, SHEET, threat=result.threat, checkpoint=tmp_path / "again.standoff")
+
+
+def test_a_checkpoint_that_means_the_same_goes_on(tmp_path):
+    (model, rows, threat), path = JOBS["linear"], tmp_path / "run.standoff"
+    path.write_bytes((FOLDER / "linear.standoff").read_bytes())
+    stored = standoff.load(path)
+    result = standoff.measure(model, rows, threat=threat, checkpoint=path)
+    np.testing.assert_array_equal(result.seconds, stored.seconds)
+
+
 def test_a_poisoning_still_holds():
     result = standoff.load(FOLDER / "poison.standoff")
     assert (result.upper.tolist(), result.witness[0][1].tolist()) == ([2], [1, 1])
     assert standoff.check(result, VOTERS, train=(COUNTS, KINDS), strict=True) == (1, 0)
-
-
-if __name__ == "__main__":
-    for name, (model, rows, threat) in JOBS.items():
-        standoff.save(standoff.measure(model, rows, threat=threat), FOLDER / f"{name}.standoff")
-    standoff.save(standoff.poison(VOTERS, COUNTS, KINDS, COUNTS[:1]), FOLDER / "poison.standoff")
-    standoff.save(standoff.measure(MODEL, X, LABELS, threat=THREAT), PATH)

@@ -30,7 +30,12 @@ def assert_promises(result, model):
     if isinstance(threat.bounds, tuple):
         assert ((after >= threat.bounds[0]) & (after <= threat.bounds[1])).all()
     assert (result.lower <= result.upper).all()
-    assert standoff.check(result, model, strict=True).skipped == 0
+    assert_certified(result, model)
+
+
+def assert_certified(result, model):
+    """Every bound above 0 has a certificate that holds."""
+    assert standoff.check(result, model).proved == np.sum(result.lower > 0)
 
 
 def assert_brackets(result, row, by_ties, by_margin):

@@ -6,10 +6,14 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 import standoff
 from standoff import StandoffError, Threat, measure
@@ -59,7 +63,9 @@ def test_a_stopped_run_goes_on_and_ends_as_an_unbroken_one(name, path, measured)
         measure(model, X, threat=threat, checkpoint=path, n_jobs=1)
     part, done = standoff.load(path), len(measured)
     assert 8 <= done < ROWS
-    assert standoff.check(part, model, strict=True).proved == done - 1
+    assert standoff.check(part, model).proved == done - 1
+    with pytest.raises(StandoffError, match=f"{ROWS - done} of its {ROWS} rows were not reached"):
+        standoff.check(part, model, strict=True)
     assert set(part.verdict(0.0)[done:]) == {"open"}
     measured.clear()
     whole = measure(model, X, threat=threat, checkpoint=path)
@@ -242,3 +248,32 @@ def test_a_file_that_is_no_result_is_left_alone(path):
     assert path.read_text() == "my notes"
     with pytest.raises(StandoffError, match="must be the path"):
         measure(diagonal, LINE, checkpoint=True)
+
+
+@pytest.mark.parametrize("encoder", [OrdinalEncoder, OneHotEncoder])
+def test_a_changed_encoder_is_another_model(encoder, path):
+    X = pd.DataFrame({"risk": ["high", "low"] * 10, "amount": np.linspace(-1, 1, 20)})
+    columns = [
+        make_column_transformer((encoder(categories=[order]), ["risk"]), remainder="passthrough")
+        for order in (["low", "high"], ["high", "low"])
+    ]
+    model = make_pipeline(columns[0], LogisticRegression()).fit(X, X.risk)
+    measure(model, X, budget=0.5, checkpoint=path)
+    with pytest.raises(StandoffError, match="another model"):
+        measure(make_pipeline(columns[1].fit(X), model[-1]), X, budget=0.5, checkpoint=path)
+
+
+def test_two_runs_cannot_share_a_file(path):
+    refusals = []
+
+    def intruding(rows):
+        if not refusals:
+            with pytest.raises(StandoffError, match="Another run is writing") as refusal:
+                measure(diagonal, LINE, threat="l1", checkpoint=path)
+            refusals.append(refusal)
+        return diagonal(rows)
+
+    measure(intruding, LINE, queries=50, checkpoint=path)
+    assert len(refusals) == 1
+    assert standoff.load(path).threat.norm == "l2"
+    assert list(path.parent.iterdir()) == [path]

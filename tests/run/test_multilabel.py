@@ -116,3 +116,15 @@ def test_texts_are_attacked_on_all_their_tags():
 def test_what_needs_one_label_is_refused(tagger, options, message):
     with pytest.raises(StandoffError, match=message):
         standoff.measure(tagger, TRAIN[:2], **options)
+
+
+def test_a_raw_booster_with_several_targets_gives_several_labels(tmp_path):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    classifier = XGBClassifier(n_estimators=3, n_jobs=1).fit(X, X > 0)
+    rows = np.array([[3.0, 0.5], [-2, -0.5]])
+    result = standoff.measure(classifier.get_booster(), rows, rows > 0, queries=500)
+    np.testing.assert_array_equal(result.label, classifier.predict(rows))
+    assert (result.lower <= result.upper).all()
+    assert (result.upper < 0.7).all()
+    standoff.save(result, tmp_path / "run.csv")
+    assert pd.read_csv(tmp_path / "run.csv").true_label.tolist() == ["1 1", "0 0"]

@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -253,3 +254,15 @@ def test_one_label_that_disagrees_with_the_reading_voids_every_bound(make, monke
     assert_array_equal(result.label, model.predict(X))
     assert set(result.status) <= {"unsupported", "fault"}
     assert not result.lower.any()
+
+
+def test_a_data_loader_brings_its_rows_and_labels():
+    module = torch.nn.Linear(2, 2, bias=False)
+    module.weight.data = torch.eye(2)
+    rows, labels = torch.tensor([[3.0, 1], [0, 1], [4, 1]]), torch.tensor([0, 1, 1])
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(rows, labels), 2)
+    result = standoff.measure(module, loader, threat="linf")
+    np.testing.assert_allclose(result.lower, [1, 0.5, 1.5], rtol=1e-3)
+    assert result.verdict(0.1).tolist() == ["safe", "safe", "broken"]
+    with pytest.raises(standoff.StandoffError, match="labels of its own"):
+        standoff.measure(module, loader, labels)

@@ -136,5 +136,5 @@ def test_float32_cosines_name_their_remedy(digits):
         way = (result.witness[row] - x) / result.upper[row] * result.lower[row]
         tries = (x + way * (1 - 1e-6) + random.normal(0, 1e-7, (100, 64))).astype(np.float32)
         assert (model.predict(tries) == result.label[row]).all()
-    assert all("Pass X as float64" in note for note in result.note[~result.exact])
+    assert all("pass X as float64" in note for note in result.note[~result.exact])
     assert measure(model, inputs, timeout=None).exact.all()
