@@ -152,7 +152,7 @@ def test_a_threat_field_that_the_file_predates_takes_its_default(path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(version=2), "version 2.*Upgrade"),
+        (lambda m: m.update(version=3), "version 3.*Upgrade"),
         (lambda m: m["result"]["threat"].update(novel=1), "Threat has 'novel'.*Upgrade"),
         (lambda m: m["result"].update(y=["novel"]), "unknown kind 'novel'"),
         (lambda m: m["result"].pop("upper"), "damaged.*upper"),

@@ -84,11 +84,11 @@ def test_blanks_stay_fixed_and_bools_move_as_numbers(tmp_path):
     assert result.threat.missing == np.inf
     assert np.isnan(result.witness.debt[1])
     assert (result.witness.owner % 1 != 0).any()
-    standoff.save(result, tmp_path / "again.standoff")
-    for stored in (result, standoff.load(tmp_path / "again.standoff")):
+    standoff.save(result, path := tmp_path / "again.standoff")
+    for stored in (result, standoff.load(path)):
         assert standoff.check(stored, LENDER, strict=True) == (5, 0)
     with pytest.raises(standoff.StandoffError, match="other rules for blanks and bools"):
-        standoff.measure(LENDER, SHEET, threat=result.threat, checkpoint=tmp_path / "again.standoff")
+        standoff.measure(LENDER, SHEET, threat=result.threat, checkpoint=path)
 
 
 def test_a_checkpoint_that_means_the_same_goes_on(tmp_path):

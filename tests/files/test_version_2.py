@@ -30,7 +30,8 @@ NUMBERS = {"x": [3.0, 4, 0, 2, 1], "z": [0.0, 2, 5, 1.5, 3]}
 COUNTS = pd.DataFrame(NUMBERS).to_numpy()
 
 
-def lender(classifier, columns=((SimpleImputer(), ["debt"]), (OneHotEncoder(), ["job"]))):
+def lender(classifier, reads_job=True):
+    columns = [(SimpleImputer(), ["debt"])] + [(OneHotEncoder(), ["job"])] * reads_job
     return make_pipeline(make_column_transformer(*columns), classifier).fit(SHEET, KINDS)
 
 
@@ -40,7 +41,7 @@ TAGGER = MultiOutputClassifier(MultinomialNB()).fit(COUNTS, np.c_[KINDS, COUNTS[
 JOBS = {
     "linear": (lender(MultinomialNB()), SHEET, THREAT),
     "tree": (
-        lender(DecisionTreeClassifier(), [(SimpleImputer(), ["debt"])]),
+        lender(DecisionTreeClassifier(), reads_job=False),
         SHEET,
         standoff.Threat("l1", missing=0.5),
     ),

@@ -19,6 +19,7 @@ from standoff._solvers.network import rungs
 from standoff._solvers.network.cases import LEMMAS, decide
 from standoff._solvers.network.ladder import Ladder
 from tests.oracles.networks import distance, steps_of_sequential
+from tests.oracles.promises import assert_certified
 from tests.oracles.seeds import SEEDS
 
 
@@ -98,7 +99,7 @@ def exported(module, X, **options):
 
 
 def assert_confirmed(result, model, module):
-    assert standoff.check(result, model, strict=True).skipped == 0
+    assert_certified(result, model)
     found = np.isfinite(result.upper)
     assert result.witness.shape == result.X.shape
     assert (labels(module, result.witness) != result.label)[found].all()

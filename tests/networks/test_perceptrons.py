@@ -60,7 +60,8 @@ def test_whole_numbers_and_categories_against_every_input(fit_mlp, norm, seed):
     model = fit_mlp(
         X, 2 + seed % 2, seed=seed, front=lambda m: make_pipeline(encoder, m), activation=activation
     )
-    threat = Threat(norm, bounds={"p": (0, 6), "q": (0, 5)}, integer=[*"pq"], scale={"p": 2.5})
+    scale = None if norm == "l0" else {"p": 2.5}
+    threat = Threat(norm, bounds={"p": (0, 6), "q": (0, 5)}, integer=[*"pq"], scale=scale)
     result = standoff.measure(model, X[:4], threat=threat, timeout=None)
     assert standoff.check(result, model, strict=True).skipped == 0
     labels = model.predict(grid)

@@ -19,9 +19,8 @@ from sklearn.preprocessing import (
     StandardScaler,
 )
 
-import standoff
 from standoff import Threat
-from tests.oracles.promises import ORDERS
+from tests.oracles.promises import ORDERS, assert_certified
 
 NUMBERS, FLAGS = ["a", "b", "c"], ["red", "green", "blue"]
 CATEGORIES = {"job": ["clerk", "cook", "nurse"], "floor": [1, 2, 7]}
@@ -82,15 +81,17 @@ def random_front(random, mixes=True, positive=False, drops=True):
 def random_rules(random, norm, classes, whole=NUMBERS):
     movers = list(random.permutation([*NUMBERS, "floor"]))
     frozen = [name for name in ("job", "red", movers[2]) if random.random() < 0.25]
+    rising, falling = movers[: random.integers(2)], movers[1 : 1 + random.integers(2)]
+    scale = pick(random, [None, 3.0, dict(zip(NUMBERS, random.uniform(0.5, 5, 3), strict=True))])
     return Threat(
         norm,
         bounds=dict.fromkeys(NUMBERS, (0, MOST)),
         integer=whole,
         frozen=frozen,
-        increase_only=movers[: random.integers(2)],
-        decrease_only=movers[1 : 1 + random.integers(2)],
+        increase_only=rising,
+        decrease_only=falling,
         one_hot=[FLAGS],
-        scale=pick(random, [None, 3.0, dict(zip(NUMBERS, random.uniform(0.5, 5, 3), strict=True))]),
+        scale=None if norm == "l0" else scale,
         target=random.integers(classes) if random.random() < 0.3 else None,
     )
 
@@ -154,4 +155,4 @@ def assert_valid(result, model):
             high = row[name] if name in threat.frozen + threat.decrease_only else MOST
             assert low <= witness[name].item() <= high
         np.testing.assert_allclose(sizes(row, witness, threat), result.upper[place], rtol=1e-12)
-    assert standoff.check(result, model, strict=True).skipped == 0
+    assert_certified(result, model)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from sklearn.neighbors import BallTree, KNeighborsClassifier, RadiusNeighborsClassifier
 
-from standoff import KLNeighborsClassifier, StandoffError, Threat, check, measure
+from standoff import KLNeighborsClassifier, StandoffError, Threat, measure
+from tests.oracles.promises import assert_certified
 
 POINTS = np.array([[3, 0], [2, 2.2], [0, 0], [4.5, 3.5]])
 LABELS, INPUT = [0, 1, 0, 1], np.array([[3.0, 2.0]])
@@ -39,7 +40,7 @@ def test_a_setting_changed_after_fit_is_followed_or_named(fitted, changed, prove
     model.fit(POINTS, LABELS).set_params(**deepcopy(changed))
     model.predict(INPUT)  # This writes `p` into `metric_params`.
     result = measure(model, INPUT, queries=100)
-    check(result, model, strict=True)
+    assert_certified(result, model)
     assert (result.lower[0] > 0) == proven
     assert proven or "fit it again" in result.note[0]
     for layout in "CF":
@@ -54,7 +55,7 @@ def test_an_outlier_label_may_be_taken_for_a_position(when, target):
     model.set_params(outlier_label=1 if when == "before fit" else None)
     model.fit(np.array([[0.0], [10.0]]), [1, 2]).set_params(outlier_label=1)
     result = measure(model, np.zeros((1, 1)), threat=Threat(target=target))
-    check(result, model, strict=True)
+    assert_certified(result, model)
     assert result.lower[0] == pytest.approx(1)
 
 

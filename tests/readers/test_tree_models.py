@@ -25,7 +25,7 @@ from tests.oracles import tables
 from tests.oracles.trees import ENSEMBLES, fitted, unfitted
 
 GRID = np.array(list(product(range(8), repeat=3)), float)
-WHOLE = Threat("l1", bounds=(0, 7), integer=[0, 1, 2])
+WHOLE = Threat("l1", bounds=(0, 7), integer=[0, 1, 2], missing=np.inf)
 
 
 def sample(seed=0, classes=2):
@@ -92,7 +92,7 @@ def test_monotone_steps(step):
 
 
 @pytest.mark.parametrize("imputer", ["passthrough", SimpleImputer(add_indicator=True)], ids=str)
-def test_gaps_stay_and_follow_their_own_way(imputer):
+def test_fixed_gaps_follow_their_own_way(imputer):
     (X, y), rows = sample(2), GRID[5::47].copy()
     X[(X[:, 0] > 4) & (y == 0), 0], rows[::2, 0], rows[::3, 1] = np.nan, np.nan, np.nan
     model = make_pipeline(imputer, preprocessing.RobustScaler(), unfitted("histogram"))
@@ -153,8 +153,9 @@ def test_native_categories(kind, names, classes):
     threat = Threat("l1", bounds={"b": (0, 7), "c": (0, 7)}, integer=["b", "c"])
     result = standoff.measure(model, frame(rows), threat=threat, timeout=None)
     for row, label, upper in zip(rows, result.label, result.upper, strict=True):
-        others = GRID + 0 * row
-        sizes = abs(others - row)[:, 1:].sum(axis=1) + (abs(others - row)[:, 0] > 0)
+        others = np.vstack([GRID, GRID[:64] + np.array([np.nan, 0, 0])])
+        swapped = np.nan_to_num(others[:, 0], nan=-1) != np.nan_to_num(row[0], nan=-1)
+        sizes = abs(others - row)[:, 1:].sum(axis=1) + swapped
         assert upper == sizes[model.predict(frame(others)) != label].min(initial=np.inf)
     assert result.exact.all()
     assert (result.witness["the job"] != result.X["the job"]).drop(1).any()

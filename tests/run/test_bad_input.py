@@ -18,7 +18,6 @@ MODEL = KNeighborsClassifier(1).fit(TRAIN, ["no", "yes", "no"])
         ({"model": KNeighborsClassifier}, "is the class"),
         ({"model": "model.skops"}, "has no predict"),
         ({"model": KNeighborsRegressor(1).fit(TRAIN, [1, 2, 3])}, "is a regressor"),
-        ({"model": KNeighborsClassifier(1).fit(TRAIN, np.eye(3))}, "several outputs"),
         ({"model": KNeighborsClassifier(4).fit(TRAIN, [0, 1, 0])}, "Lower n_neighbors"),
         ({"model": lambda rows: np.full(len(rows), 0.3)}, "not a label"),
         ({"model": lambda rows: 1 / 0}, "refused every row.*ZeroDivisionError"),

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from standoff import check, load, measure, save
+from standoff import Threat, check, load, measure, save
 
 
 def assert_just_under(lower, distances):
@@ -33,7 +33,7 @@ def test_none_reaches_the_model_as_it_was_given(cells, step, tmp_path):
     steps = make_column_transformer((step, ["cell"]), remainder="passthrough")
     model = make_pipeline(steps, LogisticRegression(C=100)).fit(X, is_none)
 
-    result = measure(model, X)
+    result = measure(model, X, threat=Threat(missing=np.inf))
 
     np.testing.assert_array_equal(result.label, is_none)
     assert (model.predict(result.witness) != is_none).all()
@@ -58,7 +58,7 @@ def test_numbers_that_are_categories(cells):
     result = measure(model, X)
 
     np.testing.assert_array_equal(result.label, model.predict(X))
-    assert_just_under(result.lower, np.where(X.cell.isna(), np.inf, 1))
+    assert_just_under(result.lower, 1)
     assert result.witness.cell.dtype == cells.dtype
     check(result, model, strict=True)
 

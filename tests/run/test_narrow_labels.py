@@ -7,7 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from standoff import check, measure
+from standoff import measure
+from tests.oracles.promises import assert_certified
 
 
 def test_a_float32_column_among_others_is_labelled_in_float32():
@@ -21,4 +22,4 @@ def test_a_float32_column_among_others_is_labelled_in_float32():
 
     np.testing.assert_array_equal(result.label, model.predict(X))
     assert (model.predict(result.witness) != result.label).all()
-    check(result, model, strict=True)
+    assert_certified(result, model)

@@ -19,10 +19,12 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.naive_bayes import MultinomialNB
+from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, OneHotEncoder
+from sklearn.svm import SVC
 from xgboost import XGBClassifier
 
 import standoff
@@ -101,7 +103,8 @@ def test_containers_wrappers_and_boosters_agree_with_predict(kind, seed):
     random, wrap = np.random.default_rng([seed, *kind.encode()]), CONTAINERS[kind]
     model, labels = a_model_that_takes(random, wrap)
     rows = random.choice(len(GRID), 8, replace=False)
-    X, threat = wrap(GRID[rows]), Threat("l0", bounds=(0, 3), integer=[0, 1, 2])
+    rules = {} if kind == "category" else {"bounds": (0, 3), "integer": [0, 1, 2]}
+    X, threat = wrap(GRID[rows]), Threat("l0", **rules)
     result = standoff.measure(model, X, threat=threat, n_jobs=1, queries=300)
     assert type(result.witness) is type(result.X) is type(X)
     assert_array_equal(result.label, labels[rows])
@@ -240,7 +243,16 @@ def test_a_model_that_goes_by_position_gets_a_warning_for_another_order():
 
 
 @pytest.mark.parametrize(
-    "make", [LogisticRegression, lambda: KNeighborsClassifier(1), RandomForestClassifier]
+    "make",
+    [
+        LogisticRegression,
+        RandomForestClassifier,
+        GaussianNB,
+        SVC,
+        lambda: KNeighborsClassifier(1),
+        lambda: KNeighborsClassifier(3, p=1),
+        lambda: MLPClassifier((4,), solver="lbfgs", random_state=0),
+    ],
 )
 def test_one_label_that_disagrees_with_the_reading_voids_every_bound(make, monkeypatch):
     X = np.random.default_rng(0).normal(size=(60, 2))

@@ -49,9 +49,9 @@ def test_columns_in_another_order_are_matched_by_name(model, table):
     pd.testing.assert_frame_equal(first.witness, second.witness[list(X)])
 
 
-def test_whole_columns_keep_their_dtype_and_gaps_stay(model, table, tmp_path):
+def test_whole_columns_keep_their_dtype_and_fixed_gaps_stay(model, table, tmp_path):
     X = pd.concat([table[0][table[0].debt.isna()][:3], table[0][:3]])
-    save(measure(model, X, threat=Threat(**RULES)), tmp_path / "run.standoff")
+    save(measure(model, X, threat=Threat(missing=np.inf, **RULES)), tmp_path / "run.standoff")
     result = load(tmp_path / "run.standoff")
     assert result.witness.dtypes.equals(X.dtypes)
     assert result.witness.debt.isna().equals(X.debt.isna())
@@ -70,7 +70,7 @@ def test_changes_are_told_in_words(table):
 
 def test_a_row_that_the_rules_pin_is_proven_unflippable(model, table):
     rows = pd.DataFrame({"hours": [80, 30], "job": "Sales", "debt": [np.nan, np.nan]})
-    threat = Threat(frozen=["job"], increase_only=["hours"], **RULES)
+    threat = Threat(frozen=["job"], increase_only=["hours"], missing=np.inf, **RULES)
     result = measure(model, rows, threat=threat)
     assert result.lower[0] == np.inf
     assert result.upper[1] < np.inf

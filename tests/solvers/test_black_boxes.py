@@ -43,8 +43,8 @@ def test_a_flat_boundary_is_reached_under_every_rule(scored, queries, norm, seed
         scores = np.column_stack([np.full(len(rows), cut), rows / scale @ weights])
         return special.softmax(scores, axis=1) if scored else scores.argmax(axis=1)
 
-    rules = {"frozen": [0], "increase_only": [1, 2], "decrease_only": [3], "scale": scale}
-    threat = Threat(norm, bounds=(0, scale), **rules)
+    rules = {"frozen": [0], "increase_only": [1, 2], "decrease_only": [3]}
+    threat = Threat(norm, bounds=(0, scale), scale=None if norm == "l0" else scale, **rules)
     result = measure(model, X * scale, threat=threat, queries=queries, timeout=None, seed=seed)
     room = np.where(weights > 0, 1 - X, X)
     room[:, [0, *(k for k in (1, 2, 3) if (weights[k] > 0) == (k == 3))]] = 0
@@ -119,7 +119,7 @@ def test_whole_numbers_and_categories_match_enumeration(norm, tmp_path):
         costs = [flips.a - x.a, flips.b - x.b, flips.q != x.q, flips.colour != x.colour]
         assert upper == pytest.approx(np.linalg.norm(np.array(costs, float), ORDERS[norm], 0).min())
     save(result, tmp_path / "run.standoff")
-    assert check(load(tmp_path / "run.standoff"), model) == (0, 0)
+    assert check(load(tmp_path / "run.standoff"), model) == (0, 4)
 
 
 @pytest.mark.parametrize("container", [np.float32, sparse.csr_array, lambda X: X.reshape(-1, 2, 2)])

@@ -157,7 +157,10 @@ def test_linear_models_and_trees_are_exact(name, seed):
         result, least = measured(model, X[:8], random_threat(random, norm, classes, whole))
         assert (result.lower <= least).all()
         assert (result.upper <= least * (1 + 1e-4)).all()
-        assert result.exact.all(), result.note
+        # A forest's own sum of fractions decides a tie in it, and that counts against the model.
+        is_forest = "forest" in name
+        tied = is_forest and np.ptp(np.sort(model.predict_proba(X[:8]))[:, -2:], axis=1) < 1e-12
+        assert (result.exact | tied).all(), result.note
 
 
 BOUNDED = {

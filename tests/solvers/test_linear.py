@@ -47,7 +47,8 @@ def test_random_pipelines_and_threats_agree_with_general_solvers(by_duels, norm,
     ends = pick(random, [(X.min(axis=0), X.max(axis=0)), np.outer([-1, 1], [np.inf] * WIDTH)])
     scale, target = units * random.uniform(0.5, 2, WIDTH), pick(random, [None, None, 0, 1])
     rules = {"frozen": frozen, "increase_only": rising, "decrease_only": falling}
-    threat = Threat(norm, bounds=tuple(ends), scale=scale, target=target, **rules)
+    rules |= {} if norm == "l0" else {"scale": scale}
+    threat = Threat(norm, bounds=tuple(ends), target=target, **rules)
 
     result = measure(model, X[:4], threat=threat, timeout=None)
 

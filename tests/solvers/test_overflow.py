@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.neighbors import KNeighborsClassifier, RadiusNeighborsClassifier
 
 from standoff import KLNeighborsClassifier, StandoffError, Threat, check, measure
-from tests.oracles.promises import assert_promises
+from tests.oracles.promises import assert_certified, assert_promises
 from tests.oracles.seeds import SEEDS
 
 pytestmark = pytest.mark.filterwarnings(
@@ -35,7 +35,7 @@ def column(values, dtype=np.float32):
 def test_a_large_power_is_not_proven_past_a_real_flip(p, dtype, rival, start, flipped):
     model = KNeighborsClassifier(1, p=p, algorithm="brute").fit(column([0, rival], dtype), [0, 1])
     result = measure(model, column(start, dtype), queries=100)
-    check(result, model, strict=True)
+    assert_certified(result, model)
     assert model.predict(column([start, flipped], dtype)).tolist() == [1, 0]
     assert result.lower[0] <= abs(flipped - start)
 
@@ -56,7 +56,7 @@ def test_nothing_flips_within_a_bound_at_the_edge_of_the_range(p, dtype, scale, 
         RadiusNeighborsClassifier(0.7 * scale, outlier_label=-1, **settings),
     ][seed % 3].fit(points, (points[:, 0] > 0).astype(int))
     result = measure(model, inputs, threat="linf", queries=50)
-    check(result, model, strict=True)
+    assert_certified(result, model)
     for x, label, lower in zip(inputs, result.label, result.lower, strict=True):
         tries = (x + lower * random.uniform(-1.3, 1.3, (200, 2)).clip(-0.999, 0.999)).astype(dtype)
         assert (model.predict(tries) == label).all()
@@ -91,7 +91,7 @@ def test_the_votes_alone_prove_nothing_past_an_overflow(metric):
     # Where every distance is infinite, the first row takes all three seats.
     model = KNeighborsClassifier(3, metric=metric).fit(column([0, 1, 2]), [1, 0, 0])
     result = measure(model, column(1), queries=50)
-    check(result, model, strict=True)
+    assert_certified(result, model)
     assert 1e18 < result.lower[0] < (2e19 if metric == "l2" else 4e38)
     with pytest.raises(StandoffError, match="does not prove"):
         check(replace(result, lower=np.array([np.inf])), model)
@@ -101,7 +101,7 @@ def test_the_votes_alone_prove_nothing_past_an_overflow(metric):
 def test_an_input_too_far_out_for_the_solver_says_so(threat):
     model = KNeighborsClassifier(1).fit([[0.0], [1.0]], [0, 1])
     result = measure(model, [[1e30], [0.0]], threat=threat, queries=50)
-    check(result, model, strict=True)
+    assert_certified(result, model)
     assert "too far out" in result.note[0]
     assert result.exact[1]
 

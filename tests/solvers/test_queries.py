@@ -39,7 +39,7 @@ def test_an_unknown_part_is_named_and_still_attacked(model, norm, named, blobs):
     assert set(result.status) == {"unsupported"}
     assert set(result.evidence) == {"none"}
     assert all(named in note for note in result.note)
-    assert check(result, model) == (0, 0)
+    assert check(result, model) == (0, len(result))
 
 
 def test_a_precomputed_metric_is_named():

@@ -9,7 +9,7 @@ import standoff
 from standoff import Threat
 from standoff._solvers.trees import state
 from tests.oracles import tables
-from tests.oracles.promises import ORDERS, assert_promises
+from tests.oracles.promises import ORDERS, assert_certified, assert_promises
 from tests.oracles.seeds import SEEDS
 from tests.oracles.trees import ENSEMBLES, TAKE_NO_GAPS, Cells, around, fitted, thresholds, unfitted
 
@@ -53,12 +53,13 @@ def test_brackets_match_every_cell(kind, seed):
     rows, cells = on_thresholds(random, model, X[:4]), Cells(model, 3)
     for norm in NORMS:
         target = random.integers(classes) if random.random() < 0.3 else None
-        result = standoff.measure(model, rows, threat=Threat(norm, target=target), timeout=None)
+        threat = Threat(norm, target=target, missing=np.inf)
+        result = standoff.measure(model, rows, threat=threat, timeout=None)
         for place, row in enumerate(rows):
             assert_as_enumerated(result, place, *cells.least_flips(row, norm, target))
         flipped = model.predict(result.witness) != result.label
         np.testing.assert_array_equal(flipped, np.isfinite(result.upper))
-        assert standoff.check(result, model, strict=True).skipped == 0
+        assert_certified(result, model)
 
 
 @pytest.mark.parametrize("seed", range(len(SEEDS) + 2))

@@ -205,7 +205,7 @@ def _refuse_contradictions(columns: ColumnRules, space: Space) -> None:
     for rule in ("integer", "increase_only", "decrease_only"):
         columns.refuse(
             text & columns.listed[rule],
-            f"holds text, so it cannot be {rule}. Take it off the list.",
+            f"holds text or categories, so it cannot be {rule}. Take it off the list.",
         )
     for group in columns.groups:
         if np.sum(columns.low[group] > 0) > 1 or (columns.high[group] < 1).all():

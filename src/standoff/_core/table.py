@@ -55,6 +55,7 @@ class Table:
         single = bool(dtypes) and all(dtype == np.float32 for dtype in dtypes)
         self.dtype = np.dtype(np.float32 if single else np.float64)
         self.has_single = any(str(dtype).lower() in ("float32", "float16") for dtype in dtypes)
+        self.has_sparse = self.is_frame and bool(self._sparse_columns)
         self.has_half = any(dtype == np.float16 for dtype in dtypes)
         self.has_narrow = any(dtype.itemsize < 8 for dtype in dtypes)
         # An array of whole numbers that a cast to float32 may change.

@@ -9,12 +9,13 @@ from standoff._core.clock import clock
 from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.result import is_exact, rounding_of
 from standoff._core.table import part, sampled, with_part
-from standoff._core.task import UNKNOWN, Brackets, Task, is_decided, is_flip
+from standoff._core.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
 from standoff._forms import Form
 from standoff._run.predictor import Predictor
 
 _PROBES = 4  # rows whose proofs are put to the model itself
 LABELS_COMPARED = 16
+_LABELS_TRIED = 64
 
 
 class Batch:
@@ -36,7 +37,6 @@ class Batch:
         """Solve the rows; again where the label was not as guessed, or the witness refused."""
         known, pinned = self.known, self.task.pinned()
         guessing = form.proves_labels(self.task) and not pinned.any()
-        guessing = guessing and not self.predict.is_quick(len(self.index))
         if not guessing:
             self.label()
         if len(form.classes) and (known.labels >= len(form.classes)).any():
@@ -47,9 +47,9 @@ class Batch:
             return
         answer = self._proposals(solver, form, rows)
         known.labels[rows] = answer.labels
-        # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses,
-        # and so do some whose labels are proven, which tests the reading that the proofs rest on.
-        asked = guessing & (answer.lower == 0)
+        # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses, and
+        # so do the others, to test the reading that the proofs rest on: all, where that is cheap.
+        asked = guessing & ((answer.lower == 0) | self.predict.is_quick(len(rows)))
         asked[sampled(np.arange(len(rows)), LABELS_COMPARED)] = guessing
         refused, labels = self._take(rows, answer, asked)
         differ = (labels != answer.labels[asked]) & (labels != UNKNOWN)
@@ -66,6 +66,27 @@ class Batch:
             if form.method in ("linear", "trees") and unmoved.any():
                 raise Unsupported(MISREAD)
             self._take(refused, answer)
+        is_metric = self.task.norm in ("l2", "l1", "linf")
+        if is_metric and not guessing and not getattr(form, "unproven", None):
+            unproven = (known.lower[rows] == 0) & (known.stop[rows] != Stop.TIME)
+            self._require_no_other_label(solver, form, rows[unproven])
+
+    def _require_no_other_label(self, solver: Any, form: Form, rows: np.ndarray) -> None:
+        """These rows seem to be on a boundary. If another label has a margin there, we misread."""
+        places, labels = np.nonzero(self.known.labels[rows, None] != np.arange(len(form.classes)))
+        some = sampled(np.arange(len(labels)), _LABELS_TRIED)
+        task = replace(
+            self._task(rows[:0]),
+            rows=self.task.rows[rows[places[some]]],
+            labels=labels[some],
+            target=UNKNOWN,
+            budget=0.0,
+            timeout=min(self.task.timeout, 0.01),
+            flips=lambda points, of: np.ones(len(of), bool),
+            advance=lambda count: None,
+        )
+        if len(some) and task.bounds_show_labels and (solver.solve(task).lower > 0).any():
+            raise Unsupported(MISREAD)
 
     def unsettled(self) -> np.ndarray:
         """Return the labelled rows that have no witness, and might."""

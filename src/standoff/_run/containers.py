@@ -50,14 +50,15 @@ def _conversions(model: Any, table: Table, names: Any, differ: bool) -> list[Cal
         return []
 
     def named(rows: Any) -> pd.DataFrame:
-        rows = as_pandas(rows) if table.is_frame else pd.DataFrame(dense(rows), copy=False)
+        is_ready = table.is_frame and not table.has_sparse
+        rows = as_pandas(rows) if is_ready else pd.DataFrame(dense(rows), copy=False)
         return rows.set_axis(names, axis=1)
 
     conversions: list[Callable[[Any], Any]] = []
     if table.given is not table.data:
         conversions.append(as_pandas)
-    if table.is_sparse and getattr(model, "_fit_method", "brute") != "brute":
-        conversions.append(dense)
+    if getattr(model, "_fit_method", "brute") != "brute" and (table.is_sparse or table.has_sparse):
+        conversions.append(named if table.is_frame and names is not None else dense)
     if differ:
         conversions.append(named if names is not None else lambda rows: as_pandas(rows).to_numpy())
     return conversions

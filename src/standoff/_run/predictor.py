@@ -160,7 +160,7 @@ class Predictor:
     def _scorer(self) -> Any:
         if self.threshold is not None or not hasattr(self.model, "classes_"):
             return None
-        if self._form.is_multilabel and self._form.columns != 1:
+        if is_multilabel(self.model) or (self._form.is_multilabel and self._form.columns > 1):
             return None
         names = ("decision_function", "predict_proba")
         return next((getattr(self.model, n) for n in names if hasattr(self.model, n)), None)
