@@ -215,7 +215,7 @@ def test_a_filled_value_goes_no_further_than_it_must(loans):
     result = standoff.measure(model, pd.DataFrame({"income": [np.nan], "debt": 0.0}))
     edge = -model[-1].intercept_[0] / model[-1].coef_[0, 0]
     assert_allclose(result.witness.income, edge, rtol=1e-3)
-    assert result.to_frame().changes[0].startswith("income nan -> -1.")
+    assert result.to_frame().changes[0].startswith("income blank -> -1.")
 
 
 def test_a_function_is_attacked_through_its_blanks():

@@ -107,6 +107,9 @@ def cells(table: Table, index: np.ndarray, columns: Any = slice(None)) -> np.nda
 
 def spelled_apart(old: Any, new: Any) -> tuple[str, str]:
     """Spell two values briefly, but with enough digits to tell them apart."""
+    if pd.isna(old) is True or pd.isna(new) is True:
+        words = ["blank" if pd.isna(v) is True else spelled_apart(v, 0)[0] for v in (old, new)]
+        return words[0], words[1]
     if not all(isinstance(value, int | float) and abs(value) < np.inf for value in (old, new)):
         return str(old), str(new)
     if old == int(old) and new == int(new) and max(abs(old), abs(new)) < 1e15:

@@ -85,7 +85,7 @@ def _number_rows(content: bytes, separator: str) -> Iterator[Row]:
 
 def _number_separator(content: bytes) -> str:
     """Choose the separator that gives most numbers. The comma, a decimal mark too, loses ties."""
-    scores = {}
+    scores: dict[str, Any] = {}
     for separator in "\t;|, ":
         if separator == " " and scores:
             break

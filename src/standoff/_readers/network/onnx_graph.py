@@ -12,7 +12,7 @@ from standoff._readers.network.builder import MOST_CELLS, Builder, Tensor, Windo
 
 _FLOAT, _DOUBLE = 1, 11  # in `onnx.TensorProto`
 # An attribute is a float32, also in a float64 graph, and so is its default.
-_ALPHA, _EPSILON = np.float32([0.01, 1e-5]).tolist()
+_ALPHA, _EPSILON = float(np.float32(0.01)), float(np.float32(1e-5))
 
 
 def read_graph(

@@ -38,7 +38,7 @@ class Nodes:
 
     def maker(self, name: str, *operators: str) -> Any:
         """Return the node that makes this value, if it is one of these operators."""
-        node = self._makers.get(name)
+        node: Any = self._makers.get(name)
         is_standard = node is not None and node.domain in ("", "ai.onnx", "ai.onnx.ml")
         return node if is_standard and (not operators or node.op_type in operators) else None
 

@@ -83,6 +83,7 @@ class OnnxModel(Runtime):
     def predicting(self, output: Any, by_scores: bool) -> "OnnxModel":
         """Return the model with this output as its prediction or, for None, the evident one."""
         names = self.score_names if by_scores else self._names
+        name: Any
         if output is not None:
             name = chosen(self._names, output)
         elif (name := self._output) not in names:
