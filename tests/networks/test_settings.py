@@ -18,13 +18,14 @@ from standoff._readers.network import torch_kernels
 from standoff._readers.network.torch_module import TorchModule
 from tests.networks.test_commands import property_text
 from tests.networks.test_modules import MODULES, Custom, ending, exported, images, made
+from tests.oracles.promises import assert_certified
 
 X = images()
 
 
 def measured(model):
     result = standoff.measure(model, X, threat="linf", timeout=0.1, queries=10)
-    standoff.check(result, model, strict=True)
+    assert_certified(result, model)
     assert (result.upper < 1).all()
     return result
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import RidgeClassifier
 from sklearn.svm import SVC
 
-from standoff import StandoffError, measure
+from standoff import measure
 
 X, y = np.arange(12.0)[:, None], np.arange(12) // 4
 
@@ -22,5 +22,7 @@ def test_an_svc_that_lost_a_class_to_its_weights(kernel):
 
 def test_a_ridge_classifier_with_several_labels_to_a_row():
     model = RidgeClassifier().fit(X, np.column_stack([y == 0, y < 2, y == 2]))
-    with pytest.raises(StandoffError, match="has several outputs"):
-        measure(model, X)
+    result = measure(model, X)
+    np.testing.assert_array_equal(result.label, model.predict(X))
+    margins = abs(model.decision_function(X)) / np.linalg.norm(model.coef_, axis=1)
+    np.testing.assert_allclose(result.lower, margins.min(axis=1), rtol=1e-6)

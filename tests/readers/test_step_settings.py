@@ -32,7 +32,7 @@ def test_a_missing_value_is_not_clipped(order):
     model = make_pipeline(*steps, LogisticRegression()).fit(X, y)
     slope = model[-1].coef_[0, 1] * model["minmaxscaler"].scale_[1]
 
-    result = measure(model, X[::4])
+    result = measure(model, X[::4], threat=Threat(missing=np.inf))
 
     np.testing.assert_allclose(result.lower, abs(model.decision_function(X[::4]) / slope))
     assert result.exact.all()

@@ -106,7 +106,8 @@ def test_the_cover_is_a_least_one_for_two_classes(seed):
 def test_the_steepest_point_obeys_the_rules_and_is_not_beaten(norm):
     random, budget = np.random.default_rng(0), 1.5
     rows, slopes = random.random((8, 4)), random.normal(size=(8, 4))
-    threat = Threat(norm, bounds=(0, 1), frozen=[0], increase_only=[1], scale=[1, 0.2, 0.3, 0.5])
+    scale = None if norm == "l0" else [1, 0.2, 0.3, 0.5]
+    threat = Threat(norm, bounds=(0, 1), frozen=[0], increase_only=[1], scale=scale)
     rules = subject_of(len, rows, threat, None).rules
     points, (low, high) = steepest(rules, rows, slopes, budget, rows[:2]), rules.limits(rows)
     assert ((points >= low) & (points <= high)).all()

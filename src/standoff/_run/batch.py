@@ -66,8 +66,8 @@ class Batch:
             if form.method in ("linear", "trees") and unmoved.any():
                 raise Unsupported(MISREAD)
             self._take(refused, answer)
-        is_metric = self.task.norm in ("l2", "l1", "linf")
-        if is_metric and not guessing and not getattr(form, "unproven", None):
+        shows_labels = self.task.norm in ("l2", "l1", "linf") and self.task.bounds_show_labels
+        if shows_labels and not guessing and not getattr(form, "unproven", None):
             unproven = (known.lower[rows] == 0) & (known.stop[rows] != Stop.TIME)
             self._require_no_other_label(solver, form, rows[unproven])
 
@@ -79,13 +79,10 @@ class Batch:
             self._task(rows[:0]),
             rows=self.task.rows[rows[places[some]]],
             labels=labels[some],
-            target=UNKNOWN,
-            budget=0.0,
-            timeout=min(self.task.timeout, 0.01),
             flips=lambda points, of: np.ones(len(of), bool),
             advance=lambda count: None,
         )
-        if len(some) and task.bounds_show_labels and (solver.solve(task).lower > 0).any():
+        if len(some) and (solver.solve(task).lower > 0).any():
             raise Unsupported(MISREAD)
 
     def unsettled(self) -> np.ndarray:
