@@ -24,5 +24,6 @@ def test_a_ridge_classifier_with_several_labels_to_a_row():
     model = RidgeClassifier().fit(X, np.column_stack([y == 0, y < 2, y == 2]))
     result = measure(model, X)
     np.testing.assert_array_equal(result.label, model.predict(X))
-    margins = abs(model.decision_function(X)) / np.linalg.norm(model.coef_, axis=1)
+    with np.errstate(divide="ignore"):  # one label never changes
+        margins = abs(model.decision_function(X)) / np.linalg.norm(model.coef_, axis=1)
     np.testing.assert_allclose(result.lower, margins.min(axis=1), rtol=1e-6)
