@@ -49,7 +49,7 @@ class Batch:
         known.labels[rows] = answer.labels
         # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses, and
         # so do the others, to test the reading that the proofs rest on: all, where that is cheap.
-        asked = guessing & ((answer.lower == 0) | self.predict.is_quick(len(rows)))
+        asked = guessing & ((answer.lower == 0) | self.predict.is_quick)
         asked[sampled(np.arange(len(rows)), LABELS_COMPARED)] = guessing
         refused, labels = self._take(rows, answer, asked)
         differ = (labels != answer.labels[asked]) & (labels != UNKNOWN)
@@ -165,7 +165,7 @@ class Batch:
         along = asked_rows if len(asked_rows) and self.predict.space.is_plain else asked_rows[:0]
         owners = self.index[np.concatenate([proposed, probed, along])]
         labels, probe_labels, asked_labels = np.split(
-            self.predict([points, probes, task.rows[along]], owners),
+            self.predict([points, probes, part(task.rows, along)], owners),
             [len(proposed), len(proposed) + len(probed)],
         )
         if len(along) < len(asked_rows):

@@ -148,7 +148,7 @@ class _Audit:
         searched = proven & ~task.pinned()
         implied = searched & (form is not None and form.proves_labels(task))
         implied[sampled(np.arange(len(index)), LABELS_COMPARED)] = False
-        asked = (task.labels != UNKNOWN) & (~implied | self.predict.is_quick(len(index)))
+        asked = (task.labels != UNKNOWN) & (~implied | self.predict.is_quick)
         answers = self.predict.own_labels(index[asked])
         _require(index[asked], answers == task.labels[asked], "the model gives it another label")
         known = 0 if form is None else len(form.classes) or len(task.classes)

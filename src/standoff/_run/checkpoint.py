@@ -159,7 +159,7 @@ class Checkpoint:
         predict = self.job.predictor()
         labels = predict.codes(stored.label)
         rows = np.flatnonzero(labels != UNKNOWN)
-        rows = rows if predict.is_quick(len(rows)) else sampled(rows, LABELS_COMPARED)
+        rows = rows if predict.is_quick else sampled(rows, LABELS_COMPARED)
         if (predict.own_labels(rows) != labels[rows]).any():
             raise self._refusal("a run on another model")
 

@@ -92,10 +92,11 @@ class Predictor:
     def expect_several_labels(self) -> None:
         self._form.is_multilabel = self.threshold is None
 
-    def is_quick(self, rows: int) -> bool:
-        """Say whether labelling so many rows costs little. A search of stored rows may not."""
-        stored = getattr(_searcher(self.model), "n_samples_fit_", 0)
-        return bool(rows * stored * self.space.width <= _FEW_PRODUCTS)
+    @property
+    def is_quick(self) -> bool:
+        """Whether labelling every row once more costs little. A search of stored rows may not."""
+        stored = getattr(_searcher(self.model), "n_samples_fit_", 1)
+        return bool(len(self.space) * stored * self.space.width <= _FEW_PRODUCTS)
 
     def own_labels(self, index: np.ndarray) -> np.ndarray:
         """Label these rows of the caller's own container."""
