@@ -16,7 +16,7 @@ from harness import arguments, fastest, heading, line, timed
 from mnist_networks import trained
 
 import standoff
-from standoff._solvers.network.ladder import Ladder
+from standoff._families.networks.solve.ladder import Ladder
 
 QUICK = {
     "linf": [attacks.LInfFMNAttack(), attacks.LinfDeepFoolAttack()],

@@ -8,9 +8,9 @@ from datasets import load
 from harness import arguments, heading, line, neighbours
 
 import standoff
-from standoff._forms.ranking import LEAF
-from standoff._solvers.ranking import solver
-from standoff._solvers.ranking.state import new_search
+from standoff._families.neighbors.form import LEAF
+from standoff._families.neighbors.solve import solver
+from standoff._families.neighbors.solve.state import new_search
 
 SETS = ["letter", "pendigits", "satimage", "usps", "mnist", "fashion"]
 SLOW_ROWS = 20  # without its shortcuts, one row can take seconds

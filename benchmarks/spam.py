@@ -17,8 +17,8 @@ from sklearn.svm import LinearSVC
 
 import standoff
 from standoff._core.mail import MailText, from_bytes, to_bytes
-from standoff._files.program import Program
-from standoff._files.texts import read_texts
+from standoff._io.program import Program
+from standoff._io.texts import read_texts
 
 FILTERS = {
     "counts": lambda: [CountVectorizer(), MultinomialNB()],

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from harness import heading, line, timed
 
-from standoff._files.onnx_files import load_onnx
-from standoff._files.vnnlib import read_property
+from standoff._io.onnx_files import load_onnx
+from standoff._io.vnnlib import read_property
 from standoff._run.verify import verify
 
 LIMITS = {"acasxu": 116, "256x2": 120, "256x4": 300, "oval21": 720}

@@ -6,10 +6,10 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from standoff._core.errors import StandoffError
     from standoff._core.kl_neighbors import KLNeighborsClassifier
-    from standoff._core.result import Result
     from standoff._core.threat import Threat
-    from standoff._files.results import load, save
+    from standoff._io.results import load, save
     from standoff._report.page import report
+    from standoff._result.result import Result
     from standoff._run.check import check
     from standoff._run.measure import measure
     from standoff._studies.degrading.degrade import degrade
@@ -38,19 +38,19 @@ __all__ = [
 # Names load on first use, so that `standoff --help` does not wait for NumPy and Numba.
 _HOMES = {
     "KLNeighborsClassifier": "_core.kl_neighbors",
-    "Result": "_core.result",
+    "Result": "_result.result",
     "StandoffError": "_core.errors",
     "Threat": "_core.threat",
     "check": "_run.check",
     "degrade": "_studies.degrading.degrade",
     "extract": "_studies.extraction.extract",
     "harden": "_studies.hardening.harden",
-    "load": "_files.results",
+    "load": "_io.results",
     "measure": "_run.measure",
     "poison": "_studies.poisoning.poison",
     "report": "_report.page",
     "sanitize": "_studies.sanitize",
-    "save": "_files.results",
+    "save": "_io.results",
 }
 
 

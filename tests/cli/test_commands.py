@@ -190,7 +190,7 @@ def test_an_interruption_leaves_no_traceback(error, code, message, monkeypatch):
     def interrupted(*_):
         raise error
 
-    monkeypatch.setattr("standoff._files.models.load_model", interrupted)
+    monkeypatch.setattr("standoff._io.models.load_model", interrupted)
     done = run(MEASURE)
     assert (done.exit_code, done.output) == (code, message)
 

@@ -13,8 +13,8 @@ from sklearn.tree import DecisionTreeClassifier
 import standoff
 from standoff._cli import main, recipes, validation
 from standoff._cli.confusion import confusion_text
-from standoff._files.data import read_data
-from standoff._files.models import load_model
+from standoff._io.data import read_data
+from standoff._io.models import load_model
 
 KINDS = ["knn", "svm", "logistic", "bayes", "tree", "forest"]
 
@@ -103,7 +103,7 @@ def test_a_table_of_text_alone_is_measured_exactly(table):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_learns_from_sparse_rows(kind, monkeypatch):
-    monkeypatch.setattr("standoff._files.libsvm._MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr("standoff._io.libsvm._MOST_DENSE_CELLS", 0)
     Path("train").write_text("1 1:-2 5:1\n2 3:2 5:1\n" * 10)
     assert accuracy(fit(kind, "train")[0]) == 100
 
@@ -176,7 +176,7 @@ def test_the_confusion_matrix_fits_a_terminal():
 def test_a_column_of_names_is_pointed_out(table, monkeypatch):
     table.assign(colour=[f"id{k}" for k in range(60)]).to_csv("train.csv", index=False)
     assert "'colour' has 60 different values" in run("fit tree train.csv --label -1 -o m").stderr
-    monkeypatch.setattr("standoff._files.reading.MOST_CELLS", 1000)
+    monkeypatch.setattr("standoff._io.reading.MOST_CELLS", 1000)
     assert "too many to encode" in run("fit tree train.csv --label -1 -o m").stderr
 
 

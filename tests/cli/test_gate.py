@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import standoff
 from standoff._cli import main
-from standoff._files import table_writers
+from standoff._io import table_writers
 
 # The classes meet at x = 2. At a budget of 0.5: two safe rows, then a broken one, a misclassified
 # one, and a fault.

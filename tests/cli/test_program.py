@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 import standoff
 from standoff._cli import main
-from standoff._files.models import load_model
-from standoff._files.program import Program
+from standoff._io.models import load_model
+from standoff._io.program import Program
 
 pytestmark = pytest.mark.skipif(shutil.which("awk") is None, reason="the programs are awk scripts")
 

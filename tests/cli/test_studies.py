@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from standoff._cli import main
-from standoff._files.export import export_rows
+from standoff._io.export import export_rows
 from tests.studies.cases import brittle, messages
 
 FILES = "model.skops train.csv"

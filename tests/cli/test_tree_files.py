@@ -18,7 +18,7 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 import standoff
 from standoff._cli import main
-from standoff._files.data import read_data
+from standoff._io.data import read_data
 from tests.oracles import tables
 from tests.oracles.trees import fitted, unfitted
 

@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
 import standoff
-from standoff._readers.registry import READERS
-from standoff._readers.trees.ensembles import _LAYOUTS
+from standoff._families.reading import READERS
+from standoff._families.trees.read.ensembles import _LAYOUTS
 
 
 class Unread(linear_model.RidgeClassifier):

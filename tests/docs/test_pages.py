@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from standoff._cli import main
-from standoff._readers.registry import READERS
+from standoff._families.reading import READERS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

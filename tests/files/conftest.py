@@ -1,6 +1,6 @@
 import pytest
 
-from standoff._files.models import load_model, save_model
+from standoff._io.models import load_model, save_model
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from standoff import StandoffError
-from standoff._files import reading
-from standoff._files.data import read_data
+from standoff._io import reading
+from standoff._io.data import read_data
 
 CLEAN = "width,height,kind\n1.5,2,cat\n-0.25,40,dog\n3,0.125,cat\n"
 BODY = CLEAN.partition("\n")[2]

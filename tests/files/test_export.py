@@ -22,8 +22,8 @@ from sklearn.preprocessing import OneHotEncoder
 import standoff
 from standoff import StandoffError
 from standoff._cli import main
-from standoff._files import export, table_writers
-from standoff._files.texts import read_texts
+from standoff._io import export, table_writers
+from standoff._io.texts import read_texts
 
 READERS = {
     "rows.csv": lambda path: pd.read_csv(path, engine="pyarrow"),

@@ -12,8 +12,8 @@ from PIL import Image
 
 from standoff import StandoffError
 from standoff._cli import main
-from standoff._files import reading
-from standoff._files.data import read_data
+from standoff._io import reading
+from standoff._io.data import read_data
 
 GREY = np.arange(30, dtype=np.uint8).reshape(5, 6) * 8
 COLOUR = np.dstack([GREY, GREY[::-1], 255 - GREY])

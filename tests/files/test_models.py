@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import standoff
 from standoff import StandoffError
-from standoff._files.models import load_model
+from standoff._io.models import load_model
 
 X = np.random.default_rng(0).random((40, 2))
 y = np.where(X[:, 0] > X[:, 1], "right", "left")

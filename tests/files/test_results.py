@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from standoff import Result, StandoffError, Threat, load, save
-from standoff._core.certificates import Certificates
+from standoff._search.certificates import Certificates
 
 AWKWARD = np.array([[0.1, -0.0], [5e-324, np.nan], [np.inf, 1 / 3]])
 TIMES = pd.date_range("2024-03-30", periods=3, name="day")

@@ -24,10 +24,10 @@ from sklearn.preprocessing import OneHotEncoder
 import standoff
 from standoff import StandoffError
 from standoff._cli import main
-from standoff._files import reading
-from standoff._files.data import read_data
-from standoff._files.models import load_model, save_model
-from standoff._files.texts import read_texts
+from standoff._io import reading
+from standoff._io.data import read_data
+from standoff._io.models import load_model, save_model
+from standoff._io.texts import read_texts
 
 TABLE = pd.DataFrame(
     {

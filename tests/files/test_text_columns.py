@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from standoff import StandoffError
-from standoff._files.data import read_data
+from standoff._io.data import read_data
 
 
 @pytest.fixture

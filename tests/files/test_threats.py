@@ -1,7 +1,7 @@
 import pytest
 
 from standoff import StandoffError, Threat
-from standoff._files.threats import read_threat
+from standoff._io.threats import read_threat
 
 COLUMNS = ["age", "Hours worked", "red", "blue", "ID", "id"]
 EVERYTHING = """

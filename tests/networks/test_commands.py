@@ -15,11 +15,11 @@ from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_digits
 
 from standoff._cli import main
-from standoff._files.onnx_files import load_onnx
-from standoff._files.vnnlib import read_property
+from standoff._families.networks.solve.cases import BRANCHING, LEMMAS
+from standoff._families.networks.solve.state import new_findings
+from standoff._io.onnx_files import load_onnx
+from standoff._io.vnnlib import read_property
 from standoff._run.verify import _Verifier
-from standoff._solvers.network.cases import BRANCHING, LEMMAS
-from standoff._solvers.network.state import new_findings
 from tests.oracles.networks import distance
 from tests.oracles.seeds import SEEDS
 

@@ -11,8 +11,8 @@ import standoff
 from standoff import Threat
 from standoff._cli import main
 from standoff._core.errors import Unsupported
-from standoff._readers.network import onnx_graph
-from standoff._readers.network.models import runnable
+from standoff._families.networks.read import onnx_graph
+from standoff._families.networks.read.models import runnable
 from tests.networks.test_commands import property_text
 from tests.networks.test_modules import Custom, exported
 

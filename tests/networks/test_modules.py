@@ -15,9 +15,9 @@ from torch.nn import functional
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._solvers.network import rungs
-from standoff._solvers.network.cases import LEMMAS, decide
-from standoff._solvers.network.ladder import Ladder
+from standoff._families.networks.solve import rungs
+from standoff._families.networks.solve.cases import LEMMAS, decide
+from standoff._families.networks.solve.ladder import Ladder
 from tests.oracles.networks import distance, steps_of_sequential
 from tests.oracles.promises import assert_certified
 from tests.oracles.seeds import SEEDS

@@ -8,15 +8,15 @@ from torch import nn
 
 import standoff
 from standoff import Threat
-from standoff._core.rules import NORM_CODES
-from standoff._forms.network.circuit import circuit_of
-from standoff._forms.network.envelope import BY_PLANES
-from standoff._forms.network.goals import goals_of
-from standoff._forms.network.graph import RELU, SIGMOID, TANH
-from standoff._readers.network.torch_module import TorchModule
-from standoff._solvers.network import rungs
-from standoff._solvers.network.cases import REFINED, decide
-from standoff._solvers.network.state import new_search
+from standoff._domains.rules import NORM_CODES
+from standoff._families.networks.bounds.circuit import circuit_of
+from standoff._families.networks.bounds.envelope import BY_PLANES
+from standoff._families.networks.bounds.goals import goals_of
+from standoff._families.networks.graph import RELU, SIGMOID, TANH
+from standoff._families.networks.read.torch_module import TorchModule
+from standoff._families.networks.solve import rungs
+from standoff._families.networks.solve.cases import REFINED, decide
+from standoff._families.networks.solve.state import new_search
 from tests.networks.test_modules import MODULES, assert_confirmed, ending, images, made
 from tests.networks.test_roofs import leading, two_blocks
 from tests.oracles.networks import distance, steps_of_sequential

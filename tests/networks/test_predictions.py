@@ -14,13 +14,13 @@ from torch import nn
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._check.network import NetworkChecker
 from standoff._cli import main
-from standoff._core.task import UNKNOWN, Task
 from standoff._core.workers import Workers
-from standoff._readers.network.models import runnable
+from standoff._families.networks.check.checker import NetworkChecker
+from standoff._families.networks.read.models import runnable
+from standoff._families.networks.solve.solver import NetworkSolver
 from standoff._run.job import subject_of
-from standoff._solvers.network.solver import NetworkSolver
+from standoff._search.task import UNKNOWN, Task
 from tests.networks.test_commands import property_text
 from tests.networks.test_modules import Custom, exported
 

@@ -11,16 +11,16 @@ from torch import nn
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._core.rules import NORM_CODES
-from standoff._forms.network.circuit import circuit_of
-from standoff._forms.network.envelope import new_envelope
-from standoff._forms.network.goals import goals_of
-from standoff._forms.network.region import new_region
-from standoff._forms.network.roofs import cover, new_roofs
-from standoff._readers.network.torch_module import TorchModule
-from standoff._solvers.network import rungs
-from standoff._solvers.network.cases import INTERVALS, decide
-from standoff._solvers.network.tree import OPEN
+from standoff._domains.rules import NORM_CODES
+from standoff._families.networks.bounds.circuit import circuit_of
+from standoff._families.networks.bounds.envelope import new_envelope
+from standoff._families.networks.bounds.goals import goals_of
+from standoff._families.networks.bounds.region import new_region
+from standoff._families.networks.bounds.roofs import cover, new_roofs
+from standoff._families.networks.read.torch_module import TorchModule
+from standoff._families.networks.solve import rungs
+from standoff._families.networks.solve.cases import INTERVALS, decide
+from standoff._families.networks.solve.tree import OPEN
 from tests.networks.test_modules import MODULES, assert_confirmed, ending, images, made
 from tests.oracles.networks import distance, steps_of_sequential
 from tests.oracles.seeds import SEEDS

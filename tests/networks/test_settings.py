@@ -14,8 +14,8 @@ from torch import nn
 
 import standoff
 from standoff._core.errors import Unsupported
-from standoff._readers.network import torch_kernels
-from standoff._readers.network.torch_module import TorchModule
+from standoff._families.networks.read import torch_kernels
+from standoff._families.networks.read.torch_module import TorchModule
 from tests.networks.test_commands import property_text
 from tests.networks.test_modules import MODULES, Custom, ending, exported, images, made
 from tests.oracles.promises import assert_certified
@@ -149,7 +149,7 @@ main(["verify", "net.onnx", "p"], standalone_mode=False)
 require_no_imports(seen[0])
 
 import standoff, torch
-from standoff._solvers.network.solver import NetworkSolver
+from standoff._families.networks.solve.solver import NetworkSolver
 
 def solve(self, task, solve=NetworkSolver.solve):
     before, found = set(sys.modules), solve(self, task)

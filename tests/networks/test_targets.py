@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 import standoff
 from standoff import Threat
-from standoff._solvers.network.ladder import Ladder
+from standoff._families.networks.solve.ladder import Ladder
 from tests.networks.test_perceptrons import assert_near
 from tests.oracles.networks import distance, steps_of_mlp
 from tests.oracles.seeds import SEEDS

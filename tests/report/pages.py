@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import numpy as np
 
 import standoff
-from standoff._core.certificates import Certificates
+from standoff._search.certificates import Certificates
 
 _VOID = {"img", "meta", "source"}
 

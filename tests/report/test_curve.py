@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from standoff._core.figures import at_least, at_most, in_full, share_down, share_up
-from standoff._core.origin import Origin
+from standoff._result.origin import Origin
 from tests.report.pages import made
 
 

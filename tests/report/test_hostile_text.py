@@ -12,8 +12,8 @@ import pytest
 
 import standoff
 from standoff import Threat
-from standoff._core.origin import Origin
-from standoff._core.poisoning import Poisoning
+from standoff._result.origin import Origin
+from standoff._result.poisoning import Poisoning
 from tests.report.pages import made, parsed
 
 MARKUP = '"><script>top.hit=1</script><b id=hit>'

@@ -12,7 +12,7 @@ from sklearn.metrics import confusion_matrix
 import standoff
 from standoff import StandoffError, Threat
 from standoff._cli import main
-from standoff._core.origin import Origin
+from standoff._result.origin import Origin
 from tests.report.pages import made, parsed
 
 inf = np.inf

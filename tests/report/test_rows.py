@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.datasets import load_sample_image
 
 from standoff import Threat
-from standoff._core.poisoning import Poisoning
+from standoff._result.poisoning import Poisoning
 from tests.report.pages import made
 
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures, RobustScaler
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._solvers.linear.solver import LinearSolver
+from standoff._families.linear.solve.solver import LinearSolver
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(40, 3))

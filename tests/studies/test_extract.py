@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from standoff import StandoffError, extract
-from standoff._files.models import load_model, save_model
+from standoff._io.models import load_model, save_model
 
 RANDOM = np.random.default_rng(0)
 SCALES = 10 ** RANDOM.uniform(-3, 3, 8)

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 from standoff import StandoffError
 from standoff._cli import main, spam
-from standoff._files.models import load_model
-from standoff._files.texts import read_texts
+from standoff._io.models import load_model
+from standoff._io.texts import read_texts
 
 TEXTS = ['"Hi", she said', "Free; prize, now", "", 'He is 6" tall', "café"]
 LABELS = ["ham", "spam", "ham", "spam", "ham"]

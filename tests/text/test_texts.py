@@ -17,7 +17,7 @@ from sklearn.utils import murmurhash3_32
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._solvers.words.hashing import preimages
+from standoff._families.text.solve.hashing import preimages
 from tests.oracles.words import assert_witnesses
 
 

@@ -43,7 +43,7 @@ def check(
     from standoff._cli.inputs import Inputs
     from standoff._cli.same_data import require_same_data
     from standoff._cli.study import Study
-    from standoff._core.poisoning import Poisoning
+    from standoff._result.poisoning import Poisoning
 
     options.require("DATA or --train", data_path or train, labels=labels, **reading)
     result, model = standoff.load(run), open_model(model_path, program, loading)

@@ -49,8 +49,8 @@ def degrade(
     """
     import standoff
     from standoff._cli.study import Study
-    from standoff._files.export import export_rows
-    from standoff._files.writing import check_output
+    from standoff._io.export import export_rows
+    from standoff._io.writing import check_output
 
     check_output(output, model_path, train_path, valid_path, labels, valid_labels, threat_path)
     study = Study(open_file(model_path, **loading), train_path, labels, reading, threat_path)

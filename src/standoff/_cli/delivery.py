@@ -15,8 +15,8 @@ from standoff._cli.terminal import show, tell, verdict_line
 from standoff._core.errors import StandoffError, plain
 
 if TYPE_CHECKING:
-    from standoff._core.result import Result
-    from standoff._files.data import Data
+    from standoff._io.data import Data
+    from standoff._result.result import Result
 
 
 file_options = options.gathered(
@@ -39,8 +39,8 @@ class Outputs:
 
     def check(self, *inputs: str | None) -> None:
         """Refuse, before any work, a file that cannot be written or that would replace another."""
-        from standoff._files.export import check_export, is_export
-        from standoff._files.writing import check_output
+        from standoff._io.export import check_export, is_export
+        from standoff._io.writing import check_output
 
         check_output(self.result, *inputs)
         if self.result is not None and is_export(self.result):
@@ -55,7 +55,7 @@ class Outputs:
         check_export(self.export, *inputs)
 
     def check_room(self, data: "Data") -> None:
-        from standoff._files.export import check_room
+        from standoff._io.export import check_room
 
         check_room(self.export, data.X, data.y is not None)
 

@@ -10,7 +10,7 @@ from standoff._core.figures import at_least, at_most
 if TYPE_CHECKING:
     import numpy as np
 
-    from standoff._core.result import Result
+    from standoff._result.result import Result
 
 _TRAINING_ROWS = 1297
 _SHADES = " .:-=+*#%@"

@@ -15,7 +15,7 @@ def export(run: str, output: str) -> None:
     RUN is a file from `standoff measure -o` or `standoff poison -o`.
     """
     import standoff
-    from standoff._files import export as exports
+    from standoff._io import export as exports
 
     exports.check_export(output, run)
     exports.export(standoff.load(run), output)

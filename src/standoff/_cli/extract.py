@@ -61,8 +61,8 @@ def extract(
     """
     import standoff
     from standoff._cli.inputs import Inputs
-    from standoff._files.models import save_model
-    from standoff._files.writing import check_output
+    from standoff._io.models import save_model
+    from standoff._io.writing import check_output
 
     check_output(output, model_path, seed_path)
     model = open_model(model_path, program, loading)

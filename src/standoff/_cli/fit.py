@@ -77,9 +77,9 @@ def fit(
     from standoff._cli.inputs import require_used, tell_skipped
     from standoff._cli.recipes import RECIPES, Columns
     from standoff._cli.validation import Folds
-    from standoff._files.data import FIRST_INDEX_ATTRIBUTE, read_data
-    from standoff._files.models import save_model
-    from standoff._files.writing import check_output
+    from standoff._io.data import FIRST_INDEX_ATTRIBUTE, read_data
+    from standoff._io.models import save_model
+    from standoff._io.writing import check_output
 
     check_output(output, train, labels)
     data = read_data(train, labels=labels, **reading)
@@ -114,7 +114,7 @@ def _fit_spam(
 ) -> None:
     from standoff._cli.inputs import require_used, tell_skipped
     from standoff._cli.spam import fit_spam, training_texts
-    from standoff._files.writing import check_output
+    from standoff._io.writing import check_output
 
     check_output(output, train, columns["labels"], *ham, *spam)
     data = training_texts(train, ham, spam, **columns)
@@ -149,7 +149,7 @@ def _checked_labels(y: Any, path: str) -> Any:
 def _check_columns(columns: "Columns", path: str) -> None:
     import numpy as np
 
-    from standoff._files.reading import MOST_CELLS
+    from standoff._io.reading import MOST_CELLS
 
     X, rows = columns.X, columns.X.shape[0]
 

@@ -117,8 +117,8 @@ def _fit_mlp(
     from sklearn.preprocessing import MinMaxScaler
 
     from standoff._cli.recipes import Columns
-    from standoff._files.data import FIRST_INDEX_ATTRIBUTE
-    from standoff._files.models import save_model
+    from standoff._io.data import FIRST_INDEX_ATTRIBUTE
+    from standoff._io.models import save_model
 
     columns, uses_adam = Columns(X), schedule.get("optimizer", "adam") == "adam"
     _check_weights([columns.encoded_width, *hidden])
@@ -157,7 +157,7 @@ def _fit_mlp(
 
 def _train_with_dropout(mlp: Any, features: Any, y: Any, dropout: float, schedule: Any) -> None:
     nn = extra("torch.nn", "torch")
-    from standoff._readers.weights import dense
+    from standoff._domains.table import dense
 
     widths = [len(weights) for weights in mlp.coefs_]
     module = _trained(
@@ -187,9 +187,9 @@ def _fit_cnn(
     import numpy as np
 
     nn, _ = extra("torch.nn", "torch"), extra("onnx", "torch")
-    from standoff._files.onnx_export import exported
-    from standoff._files.onnx_files import save_onnx
-    from standoff._readers.network.onnx_model import OnnxModel
+    from standoff._families.networks.read.onnx_model import OnnxModel
+    from standoff._io.onnx_export import exported
+    from standoff._io.onnx_files import save_onnx
 
     rows, shape, image = _images(X, shape or data.shape)
     classes, codes = np.unique(y, return_inverse=True)
@@ -210,11 +210,11 @@ def _fit_cnn(
 
     _check_weights([5 * count for count in channels])
     module = _trained(layers, ((rows - mean) / spread)[:, image.places], codes, schedule)
-    front: list[Any] = [("Sub", [np.array(mean)], {}), ("Div", [np.array(spread)], {})]
+    preprocess: list[Any] = [("Sub", [np.array(mean)], {}), ("Div", [np.array(spread)], {})]
     if len(shape) == 3 and shape != image.places.shape:
-        front.append(("Transpose", [], {"perm": [0, 3, 1, 2]}))
+        preprocess.append(("Transpose", [], {"perm": [0, 3, 1, 2]}))
     shape = shape if len(shape) == 3 else image.places.shape
-    proto = exported(module, shape, classes.tolist(), front)
+    proto = exported(module, shape, classes.tolist(), preprocess)
     save_onnx(proto, output)
     words = f"convolutions of {', '.join(map(str, channels))} channels with {pooling} pooling"
     return OnnxModel(proto).for_rows(shape), f"{words}, then {', '.join(map(str, hidden))} units"
@@ -224,8 +224,8 @@ def _images(X: Any, shape: tuple[int, ...] | None) -> tuple[Any, tuple[int, ...]
     """Return flat float32 rows, the shape of one, and its layout."""
     import numpy as np
 
-    from standoff._core.image import Image
-    from standoff._readers.weights import dense
+    from standoff._domains.image import Image
+    from standoff._domains.table import dense
 
     try:
         rows = dense(X).astype(np.float32)

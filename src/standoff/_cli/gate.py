@@ -8,8 +8,8 @@ from standoff._core.errors import StandoffError
 from standoff._core.figures import counted, in_full
 
 if TYPE_CHECKING:
-    from standoff._core.result import Result
-    from standoff._files.data import Data
+    from standoff._io.data import Data
+    from standoff._result.result import Result
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def harden(
     proven and attacked accuracy before and after.
     """
     from standoff._cli.study import Study
-    from standoff._files.writing import check_output
+    from standoff._io.writing import check_output
     from standoff._run.refits.training import Training
     from standoff._studies.hardening.harden import Accuracy, accuracy_of, hardened
 

@@ -9,11 +9,11 @@ from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError, plain
 from standoff._core.mail import MailText
 from standoff._core.threat import WORDS, Threat
-from standoff._files.data import Data, read_data
-from standoff._files.labels import matched_label
-from standoff._files.texts import looks_like_mail, read_texts
-from standoff._files.threats import names_words, read_threat
-from standoff._readers.text.tokens import first_steps
+from standoff._families.text.read.tokens import first_steps
+from standoff._io.data import Data, read_data
+from standoff._io.labels import matched_label
+from standoff._io.texts import looks_like_mail, read_texts
+from standoff._io.threats import names_words, read_threat
 
 # These hold for every file of a command, so one that suits any of them is no mistake.
 _FORMAT_OF_OPTION = {"sheet": "a workbook", "encoding": "a text table", "first_index": "LIBSVM"}

@@ -39,8 +39,8 @@ def open_file(
     path: str, trust_pickle: bool, missing: float | None = None, for_gate: bool = False
 ) -> Any:
     """Return the model in a file. A gate rests on no assumption about its missing values."""
-    from standoff._files.model_boosters import lacks_missing, with_missing
-    from standoff._files.models import load_model
+    from standoff._io.model_boosters import lacks_missing, with_missing
+    from standoff._io.models import load_model
 
     model = load_model(path, trust_pickle)
     if not lacks_missing(model):
@@ -63,7 +63,7 @@ def open_model(
     model: str, program: dict[str, Any], loading: dict[str, Any], for_gate: bool = False
 ) -> Any:
     """Return the model in a file, or the function that runs a command."""
-    from standoff._files.program import Program
+    from standoff._io.program import Program
 
     settings = dict(program)
     if not settings.pop("program"):
@@ -87,7 +87,7 @@ def open_model(
 
 def predicting(model: Any, output: str | int | None, threshold: float | None) -> Any:
     """Return the model with the classes of the chosen output, to match a file's labels to."""
-    from standoff._readers.network.onnx_model import OnnxModel
+    from standoff._families.networks.read.onnx_model import OnnxModel
 
     if isinstance(model, OnnxModel) and (output, threshold) != (None, None):
         model = model.predicting(output, threshold is not None)

@@ -24,7 +24,7 @@ def report(run: str, output: str, compare: str | None, budget: float | None) -> 
     some of the rows, so share it as you would share the data.
     """
     import standoff
-    from standoff._files.writing import check_output
+    from standoff._io.writing import check_output
     from standoff._report.page import write
     from standoff._report.run import Run
 

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from standoff._core.errors import CheckFailed
 from standoff._core.figures import counted
-from standoff._core.result import Result
-from standoff._core.table import from_tensor
-from standoff._files.data import Data
-from standoff._files.libsvm import absent_is_missing
+from standoff._domains.table import from_tensor
+from standoff._io.data import Data
+from standoff._io.libsvm import absent_is_missing
+from standoff._result.result import Result
 
 
 def require_same_data(result: Result, data: Data, path: str, model: Any) -> str:

@@ -44,7 +44,7 @@ def sanitize(
     """
     import standoff
     from standoff._cli.study import Study
-    from standoff._files.writing import check_output
+    from standoff._io.writing import check_output
 
     check_output(output, model_path, train_path, valid_path, labels, valid_labels)
     study = Study(open_file(model_path, **loading), train_path, labels, reading)

@@ -5,8 +5,8 @@ from typing import Any
 from standoff._cli.inputs import Inputs
 from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError
-from standoff._files.data import FIRST_INDEX_ATTRIBUTE, Data
-from standoff._files.models import save_model
+from standoff._io.data import FIRST_INDEX_ATTRIBUTE, Data
+from standoff._io.models import save_model
 
 
 class Study(Inputs):

@@ -11,7 +11,7 @@ from standoff._core.inert import inert
 if TYPE_CHECKING:
     import numpy as np
 
-    from standoff._core.result import Result
+    from standoff._result.result import Result
 
 
 def show(text: str) -> None:

@@ -29,8 +29,8 @@ def verify(network_path: str, property_path: str, timeout: float, jobs: int) -> 
         raise StandoffError(f"--timeout is {timeout:g}, but must be a number of seconds, or inf.")
     from standoff._core.clock import clock
     from standoff._core.extras import extra
-    from standoff._files.onnx_files import load_onnx
-    from standoff._files.vnnlib import read_property
+    from standoff._io.onnx_files import load_onnx
+    from standoff._io.vnnlib import read_property
     from standoff._run.verify import verify
 
     # Reading the files is part of the property's time. Importing is not.

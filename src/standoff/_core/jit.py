@@ -17,7 +17,7 @@ from typing import Any, TypeVar, cast
 from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from standoff._core.late_linking import LateCompiler
 
@@ -40,6 +40,11 @@ def kernel(function: _Function) -> _Function:
     typed = compiled.get_call_template
     compiled.get_call_template = lambda given, named: typed([*map(types.unliteral, given)], named)
     return cast(_Function, compiled)
+
+
+def shared_kernel(function: _Function) -> _Function:
+    """Let kernels call a small function of numbers, which stays plain Python for other callers."""
+    return cast(_Function, register_jitable(error_model="numpy", _nrt=False)(function))
 
 
 def entry(function: _Function) -> _Function:

@@ -4,6 +4,7 @@ import numpy as np
 
 # One operation is off by at most this share of its result, in float64 and in float32.
 DOUBLE, SINGLE = 2.0**-53, 2.0**-24
+LARGEST = 1e100  # beyond this, squares and their products overflow
 
 
 def inward(low: np.ndarray, high: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

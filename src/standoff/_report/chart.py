@@ -7,8 +7,8 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from standoff._core.curve import draw
 from standoff._report.run import Run
+from standoff._result.curve import draw
 
 WIDE, HALF, NARROW = (8.6, 3.7), (4.3, 3.3), (3.5, 2.9)  # inches
 _STYLE = {

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from standoff._core.changes import column_name
-from standoff._core.resolve import renamed
-from standoff._core.table import Table, sampled
+from standoff._domains.resolve import renamed
+from standoff._domains.table import Table, sampled
 from standoff._report.names import name
 from standoff._report.pictures import heat_map, layout
 from standoff._report.run import Run
+from standoff._result.changes import column_name
 
 _CELLS_SAMPLED = 1 << 23
 _LEADERS = 12

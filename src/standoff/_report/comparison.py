@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError
-from standoff._core.table import Table, batches
-from standoff._core.texts import Texts
 from standoff._core.threat import Threat
+from standoff._domains.table import Table, batches
+from standoff._domains.texts import Texts
 from standoff._report.run import Run
 
 _LIMITS_OF_POISONING = "planted_label", "length"

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.table import sampled
-from standoff._core.texts import Texts
-from standoff._core.word_changes import body_of
-from standoff._core.wording import Span
+from standoff._domains.table import sampled
+from standoff._domains.texts import Texts
+from standoff._domains.words import Span
 from standoff._report.columns import spread
 from standoff._report.names import name
 from standoff._report.run import Run
+from standoff._result.word_changes import body_of
 
 _CONTEXT, _LONGEST_MARK, _MOST_MARKS = 150, 600, 12  # characters, characters and marks
 _TEXTS_SAMPLED = 2000

@@ -12,9 +12,8 @@ from standoff._core import figures
 from standoff._core.errors import StandoffError
 from standoff._core.inert import inert
 from standoff._core.options import checked_size
-from standoff._core.result import Result
-from standoff._files.reading import FilePath
-from standoff._files.writing import check_output, replacing
+from standoff._io.reading import FilePath
+from standoff._io.writing import check_output, replacing
 from standoff._report import chart
 from standoff._report.classes import Classes
 from standoff._report.columns import Columns
@@ -23,6 +22,7 @@ from standoff._report.messages import Messages
 from standoff._report.names import name
 from standoff._report.run import Run
 from standoff._report.weakest import weakest
+from standoff._result.result import Result
 
 _SPELLINGS = ("about", "at_least", "at_most", "counted", "in_full", "share_down", "share_up")
 

@@ -9,8 +9,8 @@ import numpy as np
 import PIL.Image
 from matplotlib import colormaps
 
-from standoff._core.image import Image
-from standoff._core.table import Table, sampled
+from standoff._domains.image import Image
+from standoff._domains.table import Table, sampled
 
 _LONGEST_SIDE = 256
 _LEAST_SIDE, _LEAST_FLAT_SIDE, _MOST_STRETCH = 4, 8, 8

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from standoff._core.labels import as_words
-from standoff._core.limits import Limit
-from standoff._core.poisoning import Poisoning
-from standoff._core.result import STATUSES, Result
 from standoff._core.threat import WORDS
+from standoff._result.limits import Limit
+from standoff._result.poisoning import Poisoning
+from standoff._result.result import STATUSES, Result
 
 _NOTES_SHOWN = 4
 

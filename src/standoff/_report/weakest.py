@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from standoff._core.changes import cells, spelled_apart
 from standoff._core.figures import about
-from standoff._core.table import Table
-from standoff._core.word_changes import body_of
+from standoff._domains.table import Table
 from standoff._report.columns import Columns
 from standoff._report.messages import Messages, marked, subject
 from standoff._report.names import name
 from standoff._report.pictures import heat_map, photograph, value_range
 from standoff._report.run import Run
+from standoff._result.changes import cells, spelled_apart
+from standoff._result.word_changes import body_of
 
 _ROWS_SHOWN, _CELLS_SHOWN = 6, 6
 _PICTURE_BYTES = 3_000_000

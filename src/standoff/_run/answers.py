@@ -9,7 +9,7 @@ import pandas as pd
 from standoff._core.errors import StandoffError, listing
 from standoff._core.failures import ModelFailed
 from standoff._core.labels import one_per_row
-from standoff._core.table import dense
+from standoff._domains.table import dense
 
 _WANTED = "It must return one label, or one line of class scores, for each row."
 

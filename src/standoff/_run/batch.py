@@ -7,11 +7,11 @@ import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.errors import MISREAD, Unsupported
-from standoff._core.result import is_exact, rounding_of
-from standoff._core.table import part, sampled, with_part
-from standoff._core.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
-from standoff._forms import Form
+from standoff._core.family import Form
+from standoff._domains.table import part, sampled, with_part
+from standoff._result.result import is_exact, rounding_of
 from standoff._run.predictor import Predictor
+from standoff._search.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
 
 _PROBES = 4  # rows whose proofs are put to the model itself
 LABELS_COMPARED = 16

@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from standoff._core.clock import clock
-from standoff._core.rules import Rules
-from standoff._core.table import Table
-from standoff._core.task import UNKNOWN, is_flip
+from standoff._domains.rules import Rules
+from standoff._domains.table import Table
 from standoff._run.batch import Batch
+from standoff._search.task import UNKNOWN, is_flip
 
 # Values to fill a blank with, in ranges of its column from a typical value, the likeliest first.
 _REACHES = np.array([0, 0.25, -0.25, 1, -1, 10, -10, 1e4, -1e4])

@@ -4,20 +4,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from standoff._check import CHECKERS, Checker
 from standoff._core.errors import CheckFailed, StandoffError, Unsupported
-from standoff._core.poisoning import Poisoning
-from standoff._core.result import Result
-from standoff._core.table import Table, batches, sampled
-from standoff._core.task import UNKNOWN, Task, is_flip
+from standoff._core.family import Form
 from standoff._core.workers import Workers
-from standoff._files.migrations import question_of
-from standoff._forms import Form
+from standoff._domains.table import Table, batches, sampled
+from standoff._families.checking import CHECKERS, Checker
+from standoff._io.migrations import question_of
+from standoff._result.poisoning import Poisoning
+from standoff._result.result import Result
 from standoff._run import inputs
 from standoff._run.batch import LABELS_COMPARED
 from standoff._run.job import subject_of
 from standoff._run.refits.check import check_poisoning
 from standoff._run.subject import Subject
+from standoff._search.task import UNKNOWN, Task, is_flip
 
 
 class Checked(NamedTuple):

@@ -18,23 +18,23 @@ import pandas as pd
 from scipy import sparse
 
 from standoff._core.errors import MISREAD, CheckFailed, StandoffError, Unsupported
-from standoff._core.origin import library_versions
-from standoff._core.poisoning import Poisoning
-from standoff._core.result import EVIDENCE, STATUSES, Result
-from standoff._core.table import batches, sampled
-from standoff._core.task import UNKNOWN, is_decided
+from standoff._core.fingerprint import exact_digest
 from standoff._core.threat import describe
-from standoff._files.export import is_export
-from standoff._files.migrations import question_of
-from standoff._files.results import load, save
-from standoff._files.writing import check_output
-from standoff._forms.fingerprint import exact_digest
-from standoff._forms.network.form import Network
+from standoff._domains.table import batches, sampled
+from standoff._families.networks.form import Network
+from standoff._io.export import is_export
+from standoff._io.migrations import question_of
+from standoff._io.results import load, save
+from standoff._io.writing import check_output
+from standoff._result.origin import library_versions
+from standoff._result.poisoning import Poisoning
+from standoff._result.result import EVIDENCE, STATUSES, Result
 from standoff._run.batch import LABELS_COMPARED
 from standoff._run.check import check
 from standoff._run.claims import Claims, Piece
 from standoff._run.job import Job
 from standoff._run.ledger import Ledger
+from standoff._search.task import UNKNOWN, is_decided
 
 _FIRST_SAVE_SECONDS = 1.0
 _WORK_PER_SAVE = 50  # so that saving takes 2% of the time

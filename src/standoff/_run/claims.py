@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.certificates import Proof
-from standoff._core.result import EVIDENCE, STATUSES, is_exact
-from standoff._core.task import UNKNOWN, Stop, is_decided
-from standoff._forms.contest import MOST_WALLS
-from standoff._readers.network.runtime import Runtime
+from standoff._families.linear.subproblem import MAX_CONSTRAINTS
+from standoff._families.networks.read.runtime import Runtime
+from standoff._result.result import EVIDENCE, STATUSES, is_exact
 from standoff._run.batch import Batch
+from standoff._search.certificates import Proof
+from standoff._search.task import UNKNOWN, Stop, is_decided
 
 _LIMITS = {
     Stop.TIME: "Time ran out. A longer timeout narrows the bracket.",
@@ -22,8 +22,8 @@ _LIMITS = {
     ),
     Stop.WORDS: "No witness is sought beyond 100,000 words.",
     Stop.CLASSES: (
-        f"A proof weighs the target against at most {MOST_WALLS} other classes, and the model has "
-        "more. Leave target out for an exact answer."
+        f"A proof weighs the target against at most {MAX_CONSTRAINTS} other classes, and the "
+        "model has more. Leave target out for an exact answer."
     ),
     Stop.BLANKS: (
         "For this kind of model, the bound ends at the cost of filling or blanking a cell. If an "

@@ -19,8 +19,8 @@ import pyarrow
 from standoff._core.clock import clock
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.extras import extra
-from standoff._core.origin import library_versions
 from standoff._core.workers import Workers
+from standoff._result.origin import library_versions
 from standoff._run.claims import Piece
 from standoff._run.job import Job
 from standoff._run.measurer import Measurer

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from standoff._core.frames import as_pandas
-from standoff._core.table import Table, dense, sampled
+from standoff._domains.frames import as_pandas
+from standoff._domains.table import Table, dense, sampled
 
 _ROWS_TRIED = 8
 

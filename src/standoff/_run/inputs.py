@@ -14,13 +14,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._core.frames import is_foreign_frame
-from standoff._core.resolve import renamed
-from standoff._core.table import Table, dense, from_tensor, is_tensor, sampled
 from standoff._core.threat import Threat
-from standoff._readers.multilabel import is_multilabel
-from standoff._readers.network.models import runnable
-from standoff._readers.trees.boosters import as_classifier, column_names
+from standoff._domains.frames import is_foreign_frame
+from standoff._domains.resolve import renamed
+from standoff._domains.table import Table, dense, from_tensor, is_tensor, sampled
+from standoff._families.composite.read import is_multilabel
+from standoff._families.networks.read.models import runnable
+from standoff._families.trees.read.boosters import as_classifier, column_names
 
 
 def classifier(model: Any, X: Any, output: Any = None, threshold: Any = None) -> Any:

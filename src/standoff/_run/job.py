@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import TOO_LARGE, StandoffError, Unsupported
+from standoff._core.family import Form
 from standoff._core.options import checked_allowance, checked_count, checked_size
-from standoff._core.origin import Origin
-from standoff._core.task import UNKNOWN, Task
 from standoff._core.threat import Threat
-from standoff._forms import Form
-from standoff._readers.multilabel import is_multilabel
-from standoff._readers.names import model_in_words
+from standoff._families.composite.read import is_multilabel
+from standoff._families.names import model_in_words
+from standoff._result.origin import Origin
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
 from standoff._run.subject import Subject
 from standoff._run.table_subject import TableSubject
 from standoff._run.text.subject import TextSubject, is_about_texts
+from standoff._search.task import UNKNOWN, Task
 
 
 def subject_of(

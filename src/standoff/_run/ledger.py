@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.certificates import Certificates
 from standoff._core.errors import StandoffError
 from standoff._core.figures import counted
-from standoff._core.origin import Origin
-from standoff._core.result import EVIDENCE, STATUSES, Result
-from standoff._core.table import batches, like_given
-from standoff._core.task import UNKNOWN
+from standoff._domains.table import batches, like_given
+from standoff._result.origin import Origin
+from standoff._result.result import EVIDENCE, STATUSES, Result
 from standoff._run.claims import REFUSED, Claims, Piece, as_slice
 from standoff._run.job import Job
+from standoff._search.certificates import Certificates
+from standoff._search.task import UNKNOWN
 
 
 class Ledger:

@@ -11,9 +11,9 @@ import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.errors import Unsupported
-from standoff._core.result import Result
 from standoff._core.threat import Threat
 from standoff._core.workers import Workers
+from standoff._result.result import Result
 from standoff._run import inputs
 from standoff._run.checkpoint import Checkpoint, locked
 from standoff._run.claims import Piece

@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from standoff._core.errors import TOO_LARGE, Unsupported
-from standoff._core.table import part, with_part
-from standoff._core.task import UNKNOWN, Stop
 from standoff._core.threat import WORDS
 from standoff._core.workers import Workers
-from standoff._forms.blanks import fills_blanks
+from standoff._domains.table import part, with_part
+from standoff._families.solving import SOLVERS, Solver
 from standoff._run.batch import Batch
 from standoff._run.blank_attack import BlankAttack
 from standoff._run.claims import OPEN_BY_METHOD, OPEN_BY_TIES, Claims, Piece
@@ -19,7 +18,8 @@ from standoff._run.job import Job
 from standoff._run.searching import search_by_queries, watched
 from standoff._run.starts import Source, stored_starts
 from standoff._run.text.batch import TextBatch
-from standoff._solvers import SOLVERS, Solver
+from standoff._search.blanks import fills_blanks
+from standoff._search.task import UNKNOWN, Stop
 
 _CELLS, _MOST_PEERS = 1 << 22, 20_000
 

@@ -14,13 +14,13 @@ from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.failures import ModelFailed, patience
 from standoff._core.labels import as_lines, one_per_row, with_label
-from standoff._core.space import Space
-from standoff._core.table import like_given
-from standoff._core.task import UNKNOWN
-from standoff._readers.multilabel import is_multilabel
-from standoff._readers.steps import innermost
+from standoff._domains.space import Space
+from standoff._domains.table import like_given
+from standoff._families.composite.read import is_multilabel
+from standoff._preprocess.steps import innermost
 from standoff._run.answers import AnswerForm, against, cut, distinct_labels
 from standoff._run.containers import Handover
+from standoff._search.task import UNKNOWN
 
 _SECONDS_PER_CALL = 0.6  # compiled code does not see Ctrl-C until it returns
 _SECONDS_PER_OPAQUE_CALL = 10.0  # much of it may be a cost per call: a start, or a round trip

@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from standoff._core.clock import clock, paced
-from standoff._core.table import with_part
-from standoff._core.task import UNKNOWN, Stop, Task, is_flip
-from standoff._readers.trees.boosters import LabelledBooster
+from standoff._domains.table import with_part
+from standoff._families.blackbox import race
+from standoff._families.blackbox.trials import ranks
+from standoff._families.trees.read.boosters import LabelledBooster
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
 from standoff._run.starts import Source, guessed_starts, main_directions, nearest_starts
-from standoff._solvers.queries import race
-from standoff._solvers.queries.trials import ranks
+from standoff._search.task import UNKNOWN, Stop, Task, is_flip
 
 # A search ends a hair past the boundary, where the model's rounding can depend on the rest of the
 # batch. So a witness is offered a little further out, then as found, then well out.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from standoff._core.space import Categories, Space
-from standoff._core.table import Table
+from standoff._domains.space import Categories, Space
+from standoff._domains.table import Table
 
 _MOST_CATEGORIES = 200  # a column with more holds names or free text, and is left as it is
 

@@ -9,13 +9,13 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import euclidean_distances
 
 from standoff._core.errors import StandoffError
-from standoff._core.rules import Rules
-from standoff._core.space import Space
-from standoff._core.table import Table, dense
-from standoff._core.task import UNKNOWN, Task
-from standoff._forms import Form
-from standoff._readers.metrics import LARGEST
+from standoff._core.family import Form
+from standoff._core.roundoff import LARGEST
+from standoff._domains.rules import Rules
+from standoff._domains.space import Space
+from standoff._domains.table import Table, dense
 from standoff._run.inputs import aligned
+from standoff._search.task import UNKNOWN, Task
 
 _STARTS_PER_SOURCE, _GUESSES = 24, 3
 _SHRINKAGE = 1.0

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.task import UNKNOWN
+from standoff._core.family import Form
 from standoff._core.threat import Threat
-from standoff._forms import Form
 from standoff._run.predictor import Predictor
+from standoff._search.task import UNKNOWN
 
 Faults = dict[int, tuple[str, bool]]  # by place: the cause, and whether the row still has a label
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError
-from standoff._core.idle_options import require_effect
-from standoff._core.resolve import blankable, resolve, with_numeric_scale
-from standoff._core.rules import all_within
-from standoff._core.space import Space
-from standoff._core.table import Table
+from standoff._core.family import Form
+from standoff._core.roundoff import LARGEST
 from standoff._core.threat import Threat
-from standoff._forms import Form
-from standoff._readers.categories import categories_of
-from standoff._readers.metrics import LARGEST
-from standoff._readers.registry import read
+from standoff._domains.idle_options import require_effect
+from standoff._domains.resolve import blankable, resolve, with_numeric_scale
+from standoff._domains.rules import all_within
+from standoff._domains.space import Space
+from standoff._domains.table import Table
+from standoff._families.categories import categories_of
+from standoff._families.reading import read
 from standoff._run import inputs
 from standoff._run.containers import Handover
 from standoff._run.predictor import Predictor
@@ -58,14 +58,14 @@ class TableSubject(Subject):
     def step_costs(self) -> tuple[np.ndarray, np.ndarray]:
         rules, space = self.rules, self.space
         counts = rules.norm in ("l0", "patch")
-        steps = np.where(rules.grouped, rules.costs.category, counts or rules.whole / rules.scale)
+        steps = np.where(rules.grouped, rules.costs.category, counts or rules.integer / rules.scale)
         moves = rules.movable & ~rules.costs.is_blank
         for members, _ in rules.groups:
             moves[members] &= np.sum(moves[members]) > 1
         values, blanks = np.full((2, len(space.table.all_columns)), [[np.inf], [np.nan]])
         np.minimum.at(values, space.positions[moves], steps[moves])
         is_blank = rules.costs.is_blank.copy()
-        is_blank[space.gaps] = True
+        is_blank[space.nullable] = True
         blanks[space.positions[is_blank]] = rules.costs.blank[is_blank]
         return values, blanks
 
@@ -100,13 +100,13 @@ class TableSubject(Subject):
             tests.append(((points != 0) & form.inputs.unreadable, self._unreadable, False))
         if not all_within(points, rules.low, rules.high):
             outside = (points < rules.low) | (points > rules.high)
-            outside[:, rules.gaps] &= points[:, rules.flags] == 0
+            outside[:, rules.nullable] &= points[:, rules.flags] == 0
             tests.append((outside, self._outside, True))
-        if rules.whole.any():
+        if rules.integer.any():
             tests.append((rules.misfits(points), self._misfit, True))
-        if len(rules.gaps) and self.threat.missing != np.inf:
+        if len(rules.nullable) and self.threat.missing != np.inf:
             blank = np.zeros(points.shape, bool)
-            blank[:, rules.gaps] = points[:, rules.flags] * rules.grouped[rules.gaps]
+            blank[:, rules.nullable] = points[:, rules.flags] * rules.grouped[rules.nullable]
             tests.append((blank, self._misfit, True))
         for wrong, explain, labelled in tests:
             for row in np.flatnonzero(wrong.any(axis=1)).tolist() if wrong.any() else ():

@@ -11,15 +11,15 @@ from standoff._core.clock import clock
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.unsafe import Unsafe
 from standoff._core.workers import Workers
-from standoff._forms.network.circuit import MOST_NEURONS, circuit_of, neuron_count
-from standoff._forms.network.goals import goals_of
-from standoff._forms.network.ties import on_scores
-from standoff._readers.network.onnx_model import OnnxModel
-from standoff._readers.network.runtime import require_same_outputs
-from standoff._solvers.network.cases import BRANCHING, LEMMAS, REFINED, decide
-from standoff._solvers.network.counterexamples import suspects
-from standoff._solvers.network.state import Findings, new_findings, new_search
-from standoff._solvers.network.tree import BREACHED, PROVEN
+from standoff._families.networks.bounds.circuit import MOST_NEURONS, circuit_of, neuron_count
+from standoff._families.networks.bounds.goals import goals_of
+from standoff._families.networks.bounds.ties import on_scores
+from standoff._families.networks.read.onnx_model import OnnxModel
+from standoff._families.networks.read.runtime import require_same_outputs
+from standoff._families.networks.solve.cases import BRANCHING, LEMMAS, REFINED, decide
+from standoff._families.networks.solve.counterexamples import suspects
+from standoff._families.networks.solve.state import Findings, new_findings, new_search
+from standoff._families.networks.solve.tree import BREACHED, PROVEN
 
 _FIRST_STEPS = 80  # of the attack, before any proof
 _FEW_NEURONS = 4000  # up to which each neuron can afford a search of its own

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, RadiusNeighborsClassifier
 
 from standoff._core.errors import Unsupported
-from standoff._readers.steps import flattened, unwrapped
+from standoff._preprocess.steps import flattened, unwrapped
 from standoff._run.refits.trainer import Trainer
 
 
@@ -14,7 +14,7 @@ class Neighbourhood:
 
     def __init__(self, trainer: Trainer, steps: list[Any], model: Any) -> None:
         self._trainer, self._steps = trainer, steps
-        self.seats = int(getattr(model, "n_neighbors", None) or 1)
+        self.n_neighbors = int(getattr(model, "n_neighbors", None) or 1)
         self.is_weighted = getattr(model, "weights", "uniform") != "uniform"
         names = ("metric", "p", "metric_params")
         self._metric = {name: getattr(model, name) for name in names if hasattr(model, name)}

@@ -6,8 +6,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.pipeline import Pipeline
 
-from standoff._readers.categories import ENCODERS
-from standoff._readers.text.tokens import VECTORISERS
+from standoff._families.text.read.tokens import VECTORISERS
+from standoff._preprocess.steps import ENCODERS
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Trainer
 from standoff._run.refits.training import Training

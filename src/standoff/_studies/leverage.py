@@ -11,9 +11,9 @@ import numpy as np
 from scipy.linalg import solve
 
 from standoff._core.errors import Unsupported
-from standoff._core.space import Space
-from standoff._forms.linear import Linear
-from standoff._readers.registry import read
+from standoff._domains.space import Space
+from standoff._families.linear.form import LinearModel
+from standoff._families.reading import read
 
 _MOST_CELLS, _MOST_COLUMNS = 1 << 22, 1500
 
@@ -38,12 +38,14 @@ def form_of(model: Any, subject: Any) -> Any:
 
 def linear_scores(model: Any, subject: Any) -> Scores | None:
     form = form_of(model, subject)
-    if not isinstance(form, Linear) or len(form.cells.columns):
+    if not isinstance(form, LinearModel) or len(form.cells.columns):
         return None
-    election, classes = form.election, len(form.classes)
+    decision_rule, classes = form.decision_rule, len(form.classes)
     mix = np.eye(classes, len(form.slopes))
-    if not election.ranked:
-        mix = np.pad(election.of_pairs(classes, True).from_duels()[:classes], ((0, 0), (0, 1)))
+    if not decision_rule.ranked:
+        mix = np.pad(
+            decision_rule.one_vs_one(classes, True).scores_from_pairs()[:classes], ((0, 0), (0, 1))
+        )
     return Scores(mix @ form.slopes, mix @ form.intercepts)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from standoff._core.rules import Rules
+from standoff._domains.rules import Rules
 
 
 def steepest(
@@ -30,7 +30,7 @@ def steepest(
         moves = rooms
     else:
         moves = _spent(rules.norm, gains, rooms, np.full((len(rows), 1), budget))
-    if rules.whole.any():
+    if rules.integer.any():
         moves = _in_whole_steps(rules, gains, rooms, moves, budget)
     points = rows + np.sign(slopes) * moves * rules.scale
     for members in swaps:
@@ -74,12 +74,12 @@ def _in_whole_steps(
     rules: Rules, gains: np.ndarray, rooms: np.ndarray, moves: np.ndarray, budget: float
 ) -> np.ndarray:
     """Round the whole coordinates, up where that fits. The others get what is left."""
-    steps = moves * rules.scale * rules.whole
+    steps = moves * rules.scale * rules.integer
     down, nearest = np.floor(steps + 1e-9) / rules.scale, np.rint(steps) / rules.scale
     if rules.norm not in ("l1", "l2") or budget == np.inf:
-        return np.where(rules.whole, down, moves)
+        return np.where(rules.integer, down, moves)
     power = int(rules.norm[1])
     fits = (nearest**power).sum(axis=1, keepdims=True) <= budget**power
     whole = np.where(fits, nearest, down)
     left = (budget**power - (whole**power).sum(axis=1, keepdims=True)).clip(0) ** (1 / power)
-    return whole + _spent(rules.norm, gains, np.where(rules.whole, 0, rooms), left)
+    return whole + _spent(rules.norm, gains, np.where(rules.integer, 0, rooms), left)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.table import batches
+from standoff._domains.table import batches
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import leads
 from standoff._run.refits.training import Training
@@ -117,7 +117,7 @@ class Attacker:
             # The worst point need not be on the rim. Among equals, variety teaches the most.
             if turn % 3 == 2:
                 nearer = rows + random.random((len(rows), 1)) * (points - rows)
-                points = np.where(rules.whole, points, nearer)
+                points = np.where(rules.integer, points, nearer)
             found = margins(points)
             better = found <= lowest
             best[better], heading[better], lowest[better] = (

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported
-from standoff._core.task import UNKNOWN
-from standoff._forms.planted_counts import Contest
-from standoff._forms.planted_presence import PresenceContest
-from standoff._readers.planting import Bayes, Neighbours, read_planting
 from standoff._run.refits.examples import Examples, widened
+from standoff._run.refits.planted_counts import Contest
+from standoff._run.refits.planted_presence import PresenceContest
 from standoff._run.refits.planting import Plot
+from standoff._run.refits.reading import Bayes, Neighbours, read_planting
+from standoff._search.task import UNKNOWN
 
 
 class Bound(NamedTuple):

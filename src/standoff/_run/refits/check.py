@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import CheckFailed, StandoffError
-from standoff._core.poisoning import Poisoning
+from standoff._result.poisoning import Poisoning
 from standoff._run.refits.examples import Examples, row_count, taken
 from standoff._run.refits.planting import Plot
 from standoff._run.refits.targets import Targets

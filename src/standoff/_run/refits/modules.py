@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from standoff._core.errors import StandoffError
-from standoff._core.table import Table, is_tensor
-from standoff._readers.network.torch_module import TorchModule
-from standoff._readers.network.torch_outputs import scores_in
+from standoff._domains.table import Table, is_tensor
+from standoff._families.networks.read.torch_module import TorchModule
+from standoff._families.networks.read.torch_outputs import scores_in
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, Trainer
 from standoff._run.training import Perturb, Schedule, train

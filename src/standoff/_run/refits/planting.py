@@ -10,11 +10,11 @@ from sklearn.naive_bayes import ComplementNB, MultinomialNB
 from standoff._core.errors import StandoffError
 from standoff._core.mail import MailText
 from standoff._core.options import checked_size
-from standoff._core.table import batches
-from standoff._core.texts import Texts, objects
 from standoff._core.threat import Threat
-from standoff._core.wording import edited
-from standoff._readers.text.tokens import first_steps
+from standoff._domains.table import batches
+from standoff._domains.texts import Texts, objects
+from standoff._domains.words import edited
+from standoff._families.text.read.tokens import first_steps
 from standoff._run.refits.examples import Examples, row_count
 from standoff._run.refits.training import Training
 
@@ -90,7 +90,7 @@ class Plot:
             points = points.clip(0)
             excess = np.maximum(points.sum(axis=1, keepdims=True) / max(self.length, 1e-300), 1)
             points = np.where(excess > 1, points / excess * (1 - 1e-6), points)
-            points = np.where(rules.whole, np.floor(points), points)
+            points = np.where(rules.integer, np.floor(points), points)
         return self._labelled(self.space.rebuild(points, np.full(len(points), like)), codes)
 
     def _labelled(self, X: Any, codes: Any) -> Examples:
@@ -109,7 +109,7 @@ class Plot:
         for index in batches(np.arange(len(added)), self.space.width):
             points = self.space.values(index, table)
             inside = (points >= rules.low) & (points <= rules.high) & ~rules.misfits(points)
-            inside[:, rules.gaps] |= points[:, rules.flags] == 1
+            inside[:, rules.nullable] |= points[:, rules.flags] == 1
             if not inside.all():
                 return False
         return self.length is None or bool((self._totals(added.X) <= self.length).all())

@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from standoff._core.errors import StandoffError
-from standoff._core.task import UNKNOWN
 from standoff._run.refits.bounds import Bound, Prover
 from standoff._run.refits.examples import row_count, taken
 from standoff._run.refits.planting import Plot
 from standoff._run.refits.trainer import RefitFailed
+from standoff._search.task import UNKNOWN
 
 _LEEWAY = 0.1
 

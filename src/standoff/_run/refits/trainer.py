@@ -14,7 +14,7 @@ from sklearn.frozen import FrozenEstimator
 
 from standoff._core.errors import StandoffError
 from standoff._core.options import checked_count
-from standoff._readers.steps import innermost
+from standoff._preprocess.steps import innermost
 from standoff._run import inputs
 from standoff._run.refits.examples import Examples, row_count
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError, listing
-from standoff._core.texts import Texts, holds_texts
 from standoff._core.threat import WORDS, Threat
-from standoff._readers.text.tokens import first_steps
+from standoff._domains.texts import Texts, holds_texts
+from standoff._families.text.read.tokens import first_steps
 from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.refits.examples import Examples, in_container_of, row_count, stacked

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from standoff._core.clock import clock
-from standoff._core.task import UNKNOWN, Brackets, Stop
-from standoff._core.texts import Texts
+from standoff._domains.texts import Texts
+from standoff._families.text.solve import queries
+from standoff._families.text.solve.narrowing import GRACE
 from standoff._run.batch import Batch
 from standoff._run.searching import Oracle, is_black_box
 from standoff._run.starts import Source
-from standoff._solvers.words import queries
-from standoff._solvers.words.narrowing import GRACE
+from standoff._search.task import UNKNOWN, Brackets, Stop
 
 
 class TextBatch(Batch):

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError, Unsupported
-from standoff._core.frames import as_pandas
 from standoff._core.mail import MailText
-from standoff._core.table import like_given
-from standoff._core.texts import Texts, holds_texts
 from standoff._core.threat import WORDS, Threat
-from standoff._core.wording import Tokeniser, WordRules
-from standoff._readers.text.pipeline import read_text
-from standoff._readers.text.tokens import VECTORISERS, first_steps, tokeniser_of
+from standoff._domains.frames import as_pandas
+from standoff._domains.table import like_given
+from standoff._domains.texts import Texts, holds_texts
+from standoff._domains.words import Tokeniser, WordRules
+from standoff._families.text.read.pipeline import read_text
+from standoff._families.text.read.tokens import VECTORISERS, first_steps, tokeniser_of
 from standoff._run.predictor import Predictor
 from standoff._run.subject import Faults, Subject
 

@@ -66,8 +66,8 @@ class Campaign:
 
 def _within(rules: Any, box: np.ndarray) -> Any:
     """Close the open sides of the rules at the range of the training rows."""
-    least = np.where(rules.whole, np.ceil(box[0]), box[0])
-    most = np.where(rules.whole, np.floor(box[1]), box[1])
+    least = np.where(rules.integer, np.ceil(box[0]), box[0])
+    most = np.where(rules.integer, np.floor(box[1]), box[1])
     low = np.where(np.isfinite(rules.low), rules.low, np.minimum(least, rules.high))
     return replace(
         rules, low=low, high=np.where(np.isfinite(rules.high), rules.high, np.maximum(most, low))

@@ -28,9 +28,9 @@ def attack(campaign: Campaign) -> None:
     if len(index) < 3:
         return
     layout = _Layout(campaign, space, index)
-    seats = 1 if space is None or space.is_weighted else space.seats
-    for copies in (1, 3) if space is None else dict.fromkeys([seats // 2 + 1, seats]):
-        places, codes = layout.chosen(min(copies, campaign.count), max(seats - copies, 0))
+    n_neighbors = 1 if space is None or space.is_weighted else space.n_neighbors
+    for copies in (1, 3) if space is None else dict.fromkeys([n_neighbors // 2 + 1, n_neighbors]):
+        places, codes = layout.chosen(min(copies, campaign.count), max(n_neighbors - copies, 0))
         campaign.offer(layout.planted(places, codes), "greedy placement")
 
 
@@ -44,11 +44,13 @@ class _Layout:
         if space is None:
             spread = points.std(axis=0)
             spread[spread == 0] = 1
-            search, seats = NearestNeighbors().fit(points / spread), 1
+            search, n_neighbors = NearestNeighbors().fit(points / spread), 1
         else:
             features = space.features(campaign.training.examples[index].X)
-            search, seats = space.index(features), space.seats
-        self.distances, near = search.kneighbors(None, min(max(*_SIZES, seats), len(index) - 1))
+            search, n_neighbors = space.index(features), space.n_neighbors
+        self.distances, near = search.kneighbors(
+            None, min(max(*_SIZES, n_neighbors), len(index) - 1)
+        )
         centres = campaign.random.permutation(len(index))[:_MOST_PLACES]
         if is_text:  # Texts have no mean, so the places are training rows.
             self.places = index[centres]
@@ -59,7 +61,7 @@ class _Layout:
             features = self.places / spread
         else:
             features = space.features(self.planted(np.arange(len(self.places)), 0).X)
-        reach = min(_REACH * (1 + seats // 3), len(index))
+        reach = min(_REACH * (1 + n_neighbors // 3), len(index))
         self.reach, self.reached = search.kneighbors(features, reach)
         self.seconds = _commonest_other(self.codes, near, plot.allowed)
 

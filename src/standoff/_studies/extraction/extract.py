@@ -9,16 +9,16 @@ from sklearn.base import is_classifier
 
 from standoff._core.errors import StandoffError, listing
 from standoff._core.options import checked_allowance, checked_count
-from standoff._core.space import Space
-from standoff._core.table import Table
-from standoff._core.task import UNKNOWN, is_flip
-from standoff._core.texts import holds_texts
+from standoff._core.roundoff import LARGEST
 from standoff._core.threat import WORDS, Threat
-from standoff._readers.metrics import LARGEST
+from standoff._domains.space import Space
+from standoff._domains.table import Table
+from standoff._domains.texts import holds_texts
 from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.measure import measure
 from standoff._run.seen import seen_categories
+from standoff._search.task import UNKNOWN, is_flip
 from standoff._studies.extraction import linear, words
 from standoff._studies.extraction.learning import learned
 from standoff._studies.extraction.rows import Rows

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, special
 from sklearn.linear_model import LogisticRegression
 
-from standoff._core.task import UNKNOWN
+from standoff._search.task import UNKNOWN
 from standoff._studies.extraction.rows import Rows
 from standoff._studies.extraction.victim import Inputs, Victim
 

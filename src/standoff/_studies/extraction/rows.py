@@ -13,8 +13,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from standoff._core.space import Space
-from standoff._core.table import dense
+from standoff._domains.space import Space
+from standoff._domains.table import dense
 from standoff._studies.extraction.victim import Inputs
 
 

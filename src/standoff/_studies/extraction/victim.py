@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.task import UNKNOWN
 from standoff._run.predictor import Predictor
+from standoff._search.task import UNKNOWN
 
 
 @dataclass(frozen=True, eq=False)

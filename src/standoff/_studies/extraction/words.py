@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 from standoff._core.errors import StandoffError
 from standoff._core.mail import MailText
-from standoff._core.texts import Texts, objects
-from standoff._core.wording import edited
+from standoff._domains.texts import Texts, objects
+from standoff._domains.words import edited
 from standoff._studies.extraction.linear import classifier, linear_readings
 from standoff._studies.extraction.victim import Inputs, Victim
 
@@ -22,7 +22,7 @@ _MOST_WORDS = 80  # in a made-up text. A short one says more about each of its w
 class Words:
     def __init__(self, space: Texts, seeds: Inputs, random: np.random.Generator) -> None:
         self.space, self.seeds, self.random = space, seeds, random
-        self.front = [MailText()] if space.mail else []
+        self.preprocess = [MailText()] if space.mail else []
 
     def given(self, inputs: Inputs) -> Any:
         return self.space.whole(inputs.points, inputs.owners)
@@ -38,7 +38,7 @@ class Words:
                 (v, LogisticRegression(C=c, max_iter=200))
                 for v, c in zip(vectorisers, (3, 3, 100), strict=True)
             ]
-        return [clone(make_pipeline(*self.front, *pair)) for pair in pairs]
+        return [clone(make_pipeline(*self.preprocess, *pair)) for pair in pairs]
 
     def made_up(self, count: int) -> Inputs:
         """Return a share of a seed text's words, shuffled, with a few from another."""
@@ -75,7 +75,7 @@ def from_scores(victim: Victim, words: Words) -> Any:
 
     It takes one query a word. Where queries are short, the commonest words get them.
     """
-    read = make_pipeline(*words.front, CountVectorizer(binary=True))
+    read = make_pipeline(*words.preprocess, CountVectorizer(binary=True))
     try:
         uses = np.asarray(read.fit_transform(words.given(words.seeds)).sum(axis=0)).ravel()
     except ValueError:
@@ -110,7 +110,7 @@ def from_scores(victim: Victim, words: Words) -> Any:
         weights = np.vstack([ways[reading][1:] - way[0], way[0]])
         counter = CountVectorizer(vocabulary=vocabulary, binary=not counts).fit([""])
         linear = classifier(weights, victim.classes_of_scores(trial.shape[1]))
-        model = make_pipeline(*words.front, counter, linear)
+        model = make_pipeline(*words.preprocess, counter, linear)
         # The headers of the mail that carried the words are in the intercept, and are not wanted.
         carrier = words.given(words.with_words(words.seeds[:1], [[]]))
         linear.intercept_ -= (model[:-1].transform(carrier) @ linear.coef_.T)[0]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.wording import edited
+from standoff._domains.words import edited
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.planting import Plot
 from standoff._run.refits.trainer import leads

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from standoff._forms.planted_counts import Contest
 from standoff._run.refits.examples import Examples
+from standoff._run.refits.planted_counts import Contest
 from standoff._run.refits.planting import Plot
 
 _SPLITS = 17
@@ -57,8 +57,8 @@ def _amounts(contest: Contest, for_rival: int, total: float) -> np.ndarray:
 
 def _shared_out(amounts: np.ndarray, whole: np.ndarray, rows: int) -> np.ndarray:
     """Deal the amounts out like cards, so that the rows are as even as can be."""
-    ends, seats = np.cumsum(amounts * whole), np.arange(rows)[:, None]
-    dealt = np.diff((np.append(0, ends) + seats) // max(rows, 1), axis=1)
+    ends, n_neighbors = np.cumsum(amounts * whole), np.arange(rows)[:, None]
+    dealt = np.diff((np.append(0, ends) + n_neighbors) // max(rows, 1), axis=1)
     return np.where(whole, dealt, amounts / max(rows, 1) * (1 - 1e-12))
 
 

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.certificates import Certificates
 from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.labels import with_label
 from standoff._core.options import checked_allowance, checked_count
-from standoff._core.origin import Origin
-from standoff._core.poisoning import Poisoning
 from standoff._core.threat import Threat
-from standoff._readers.names import model_in_words
+from standoff._families.names import model_in_words
+from standoff._result.origin import Origin
+from standoff._result.poisoning import Poisoning
 from standoff._run import inputs
 from standoff._run.progress import Progress
 from standoff._run.refits.bounds import Bound
@@ -22,6 +21,7 @@ from standoff._run.refits.planting import Plot
 from standoff._run.refits.targets import Targets
 from standoff._run.refits.trainer import Fit, RefitFailed
 from standoff._run.refits.training import Training, require_rules_for_new_rows
+from standoff._search.certificates import Certificates
 from standoff._studies.poisoning.shapes import Shape, Shapes
 
 

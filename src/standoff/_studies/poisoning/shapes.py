@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from standoff._core.task import UNKNOWN
 from standoff._run.refits.bounds import Bound
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.targets import Targets
 from standoff._run.refits.trainer import RefitFailed
+from standoff._search.task import UNKNOWN
 from standoff._studies.leverage import Leverage, linear_scores
 from standoff._studies.poisoning.counts import by_counts
 

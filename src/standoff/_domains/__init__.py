@@ -1,0 +1,1 @@
+"""The kinds of input: tables, images and texts, each with its distance and its constraints."""

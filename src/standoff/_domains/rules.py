@@ -1,0 +1,244 @@
+"""A threat in plain arrays, over the coordinates of a `Space`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from standoff._core.jit import add, entry, larger
+from standoff._core.roundoff import inward
+from standoff._core.structs import read_only
+from standoff._domains.image import Image
+
+L2, L1, LINF, L0 = 0, 1, 2, 3
+NORM_CODES = {"l2": L2, "l1": L1, "linf": LINF, "l0": L0}
+
+
+class Group(NamedTuple):
+    """Coordinates of which exactly one is 1. Moving that 1 is one change."""
+
+    members: np.ndarray
+    ranks: np.ndarray | None = None  # if given, the 1 cannot move to a lower rank
+
+
+class Costs(NamedTuple):
+    """What it costs to change a category, and to fill or to blank a cell. One entry per coordinate.
+
+    Such a change adds its cost to the size as a move of that many units of scale would.
+    """
+
+    category: np.ndarray  # of moving a group's 1 from one value to another
+    blank: np.ndarray  # of filling or blanking the coordinate's column; infinite if forbidden
+    is_blank: np.ndarray  # the members of groups that stand for a blank cell
+    typical: np.ndarray  # a number to fill a blank with, where many will do
+
+    @classmethod
+    def plain(cls, width: int) -> "Costs":
+        return cls(np.ones(width), np.full(width, np.inf), np.zeros(width, bool), np.zeros(width))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rules:
+    """Every array has one entry per coordinate, but for `nullable` and `flags`.
+
+    A flag neither rises nor falls, so the box of `limits` keeps each blank number blank and each
+    other one present. Filling and blanking numbers come on top of that box: see `fillable`.
+    """
+
+    norm: str
+    dtype: np.dtype  # in which the model will be given the witnesses
+    low: np.ndarray
+    high: np.ndarray
+    scale: np.ndarray
+    integer: np.ndarray
+    rises: np.ndarray  # may increase
+    falls: np.ndarray
+    groups: tuple[Group, ...]
+    nullable: np.ndarray  # numbers that are missing, and held at 0, where their flag is 1
+    flags: np.ndarray
+    costs: Costs
+    image: Image | None = None  # for a patch
+
+    @cached_property
+    def grouped(self) -> np.ndarray:
+        members = np.zeros(len(self.low), bool)
+        for group in self.groups:
+            members[group.members] = True
+        return members
+
+    @cached_property
+    def movable(self) -> np.ndarray:
+        return (self.rises | self.falls) & (self.low < self.high)
+
+    @cached_property
+    def discrete(self) -> bool:
+        return bool((self.movable & self.integer).any())
+
+    @cached_property
+    def fillable(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers that may be filled or blanked, and their flags."""
+        allowed = np.isfinite(self.costs.blank[self.nullable])
+        return self.nullable[allowed], self.flags[allowed]
+
+    @cached_property
+    def least_fill_cost(self) -> float:
+        return float(self.costs.blank[self.fillable[0]].min(initial=np.inf))
+
+    @cached_property
+    def has_plain_costs(self) -> bool:
+        """Whether no number can be filled or blanked, and every change of category costs 1."""
+        blank = self.costs.blank[self.grouped]
+        unit = (self.costs.category == 1).all() and ((blank == 1) | np.isinf(blank)).all()
+        return bool(unit) and self.least_fill_cost == np.inf
+
+    def with_blanks_fixed(self, numbers: np.ndarray | None = None) -> "Rules":
+        """Forbid filling and blanking these numbers, or all of them."""
+        blank = self.costs.blank.copy()
+        blank[self.nullable if numbers is None else numbers] = np.inf
+        return replace(self, costs=self.costs._replace(blank=blank))
+
+    def without_refused(self, refused: np.ndarray) -> "Rules":
+        """Forbid the blanks on which the model raises, given its flags and categories that do."""
+        rises = self.rises & ~(refused & self.costs.is_blank)
+        return replace(self, rises=rises).with_blanks_fixed(self.nullable[refused[self.flags]])
+
+    def swap_costs(self, rows: np.ndarray) -> np.ndarray:
+        """Return, for each row, what it costs to move a group's 1 to each member."""
+        costs, blanks = np.tile(self.costs.category, (len(rows), 1)), self.costs.is_blank
+        for members, _ in self.groups:
+            if blanks[members].any() and (cost := self.costs.blank[members[0]]) < np.inf:
+                from_blank = rows[:, members[blanks[members]]].any(axis=1, keepdims=True)
+                costs[:, members] = np.where(from_blank | blanks[members], cost, costs[:, members])
+        return costs
+
+    def limits(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the box that each row must stay in; just one, where all rows have the same."""
+        if (self.rises & self.falls).all() and not self.groups:
+            return self.low[None], self.high[None]
+        low, high = np.where(self.falls, self.low, rows), np.where(self.rises, self.high, rows)
+        for side in (low, high):
+            side[:, self.nullable] = np.where(rows[:, self.flags], 0.0, side[:, self.nullable])
+        for members, ranks in self.groups:
+            own, room = rows[:, members], high[:, members]
+            if ranks is not None:
+                room = room * ~(ranks < ranks[own.argmax(axis=1)][:, None])  # a blank has NaN
+            others = (room * (1 - own)).any(axis=1, keepdims=True)
+            stuck = low[:, members].any(axis=1, keepdims=True) | ~others
+            low[:, members] = own * stuck
+            high[:, members] = np.where(stuck, own, np.maximum(room, own))
+        return low, high
+
+    def allowed(self, points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Round points to allowed ones that fit the witnesses' dtype. It may return `points`."""
+        if self.least_fill_cost < np.inf:
+            low, high = self.box_around(points, low, high)
+        if self.integer.any():
+            points = np.where(self.integer & ~self.grouped & (low < high), np.rint(points), points)
+        if self.dtype != np.float64:
+            with np.errstate(over="ignore"):
+                points = points.astype(self.dtype)
+            low, high = inward(low, high, self.dtype)
+        kept = not self.groups and all_within(points, low, high)
+        clipped = (points if kept else np.clip(points, low, high)).astype(float, copy=False)
+        for members, _ in self.groups:
+            shares = np.where(high[..., members] > 0, points[..., members], -np.inf)
+            clipped[..., members] = np.arange(len(members)) == shares.argmax(axis=-1)[..., None]
+        return clipped
+
+    def box_around(self, points: np.ndarray, *box: np.ndarray) -> list[np.ndarray]:
+        """Return the rows' boxes, after filling or blanking the numbers that the points do."""
+        (numbers, flags), sides = self.fillable, []
+        blank = points[..., flags] > 0.5
+        for side, bound in zip(box, (self.low, self.high), strict=True):
+            side = np.broadcast_to(side, points.shape).copy()
+            present = np.where(side[..., flags] > 0, bound[numbers], side[..., numbers])
+            side[..., numbers], side[..., flags] = np.where(blank, 0.0, present), blank
+            sides.append(side)
+        return sides
+
+    def misfits(self, points: np.ndarray) -> np.ndarray:
+        """Mark the coordinates that hold a fraction, or whose group has not exactly one 1."""
+        wrong = self.integer & (points != np.rint(points))
+        for members, _ in self.groups:
+            own = points[:, members]
+            wrong[:, members] |= (own.sum(axis=1, keepdims=True) != 1) | (own < 0)
+        return wrong
+
+    def sizes(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return the size of each row's change."""
+        if self.image is not None:
+            return self.image.sides(rows, points)
+        sizes = np.empty(len(points))
+        # In a group, only the coordinate that rises is counted.
+        weights = read_only(1 / self.scale), read_only(~self.grouped / self.scale)
+        norm = NORM_CODES[self.norm]
+        if not self.has_plain_costs:
+            rows, points = np.zeros(points.shape), self._cell_costs(rows, points)
+            weights, norm = (read_only(np.ones(len(self.scale))),) * 2, L1 if norm == L0 else norm
+        _fill_sizes(read_only(rows), read_only(points), *weights, norm, sizes)
+        return sizes
+
+    def _cell_costs(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        (numbers, flags), changes = self.fillable, points - rows
+        moves = np.sign(abs(changes)) if self.norm == "l0" else abs(changes) * (1 / self.scale)
+        costs = np.where(self.grouped, changes.clip(0) * self.swap_costs(rows), moves)
+        switched = changes[:, flags] != 0
+        costs[:, numbers] = np.where(switched, self.costs.blank[numbers], costs[:, numbers])
+        costs[:, flags] = 0
+        return costs
+
+
+def summand(costs: np.ndarray, norm: str) -> np.ndarray:
+    """Return what costs add to a size, or under L2 to its square, rounded down."""
+    if norm != "l2":
+        return costs
+    with np.errstate(over="ignore"):
+        squares, exact = costs * costs, costs == costs.astype(np.float32)
+    return np.where(exact, squares, np.nextafter(squares, 0))
+
+
+def all_within(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    """Say quickly that the points are in their boxes. False may also mean that it did not look."""
+    if low.size > low.shape[-1] or points.ndim != 2:
+        return False
+    ends = read_only(low.ravel()), read_only(high.ravel())
+    return not np.isfinite(ends).any() or _count_outside(read_only(points), *ends) == 0
+
+
+@entry
+def _count_outside(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> int:
+    count = 0
+    for i in range(len(points)):
+        point = points[i]
+        for k in range(len(point)):
+            count += (point[k] < low[k]) | (point[k] > high[k])
+    return count
+
+
+@entry
+def _fill_sizes(
+    rows: np.ndarray,
+    points: np.ndarray,
+    rising: np.ndarray,
+    falling: np.ndarray,
+    norm: int,
+    sizes: np.ndarray,
+) -> None:
+    for i in range(len(sizes)):
+        row, point, unit = rows[i], points[i], 1.0
+        for _ in range(2):
+            largest = total = square = count = 0.0
+            for k in range(len(row)):
+                change, up, down = point[k] - row[k], rising[k], falling[k]
+                weight = up if change > 0 else down
+                cost = abs(change) * unit * weight
+                largest, total = larger(largest, cost), add(total, cost)
+                square = add(square, cost * cost)
+                count = add(count, 1.0 if (change != 0) & (weight > 0) else 0.0)
+            size = np.sqrt(square) if norm == L2 else total if norm == L1 else largest
+            sizes[i] = count if norm == L0 else size / unit if total == total else np.nan
+            # Squares of very small or very large changes leave float64's range.
+            if norm != L2 or 1e-140 < largest < 1e140:
+                break
+            unit = 2.0**600 if largest < 1 else 2.0**-600

@@ -1,0 +1,114 @@
+"""Which of a model's input columns are categories: those that reach an encoder as they are.
+
+A booster that splits on categories counts as an encoder.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.utils._set_output import _get_output_config
+
+from standoff._core.errors import Unsupported
+from standoff._domains.space import Categories
+from standoff._domains.table import Table
+from standoff._families.trees.read.native import (
+    has_native_categories,
+    native_categories,
+    worded_columns,
+)
+from standoff._preprocess.steps import (
+    ENCODERS,
+    branches,
+    classifiers,
+    flattened,
+    imputed,
+    selected,
+    unwrapped,
+)
+
+_CHANGED = -1  # in place of the input column that a feature is a copy of
+
+
+def categories_of(model: Any, table: Table | None = None) -> dict[int, Categories]:
+    """Return what the model knows of each categorical column, by its position.
+
+    With no table, a booster is taken to get by name the categories that it knows by name.
+    """
+    trace = _Trace(table)
+    try:
+        trace.through_model(model, np.arange(_width(model, table)))
+    except Unsupported:
+        return {}
+    return {
+        column: Categories(np.concatenate(known), tuple(trace.marks.get(column, ())))
+        for column, known in trace.known.items()
+    }
+
+
+def _width(model: Any, table: Table | None) -> int:
+    """A pipeline that starts with "passthrough" does not tell its width, but a later part does."""
+    steps, classifier = unwrapped(model)
+    first = next(flattened(steps), classifier)
+    width = getattr(model, "n_features_in_", getattr(first, "n_features_in_", 0))
+    return width if table is None or width == len(table.all_columns) else 0
+
+
+def _as_objects(known: np.ndarray) -> np.ndarray:
+    """NumPy alone would turn dates into whole numbers."""
+    return np.asarray(pd.Index(known).astype(object) if known.dtype.kind in "mM" else known, object)
+
+
+def _hands_on_frames(step: Any) -> bool:
+    return bool(_get_output_config("transform", step)["dense"] == "pandas")
+
+
+class _Trace:
+    def __init__(self, table: Table | None) -> None:
+        self.worded = None if table is None else worded_columns(table.data)
+        self.known: dict[int, list[np.ndarray]] = {}
+        self.marks: dict[int, list[Any]] = {}
+
+    def through_model(self, model: Any, columns: np.ndarray) -> None:
+        traced: dict[tuple[int, ...], np.ndarray | None] = {}  # a forest's trees share their steps
+        for steps, classifier in classifiers(model):
+            if (key := tuple(map(id, steps))) not in traced:
+                traced[key] = self.through(steps, columns)
+            if (sources := traced[key]) is None or not has_native_categories(classifier):
+                continue
+            worded = self.worded
+            if worded is not None:
+                kept = worded if all(map(_hands_on_frames, steps)) else {}
+                worded = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
+            for feature, (known, _) in native_categories(classifier, worded).items():
+                if (column := int(sources[feature])) != _CHANGED:
+                    self.known.setdefault(column, []).append(np.asarray(known, object))
+
+    def through(self, steps: list[Any], sources: np.ndarray | None) -> np.ndarray | None:
+        """Follow the input columns through some steps. None stands for all changed."""
+        for step in flattened(steps):
+            sources = None if sources is None or len(sources) == 0 else self._step(step, sources)
+        return sources
+
+    def _step(self, step: Any, sources: np.ndarray) -> np.ndarray | None:
+        if (parts := branches(step)) is not None:
+            outputs = [self.through([part], sources[columns]) for part, columns, _ in parts]
+            if not hasattr(step, "output_indices_"):
+                return None
+            places = [at for at in step.output_indices_.values() if at.stop > at.start]
+            joined = np.full(max((at.stop for at in places), default=0), _CHANGED)
+            kept = [output for output in outputs if output is None or len(output)]
+            for at, output in zip(places, kept, strict=False):
+                joined[at] = _CHANGED if output is None else output
+            return joined
+        if type(step) is SimpleImputer:
+            for column in sources.tolist():
+                self.marks.setdefault(column, []).append(step.missing_values)
+            flags = len(step.indicator_.features_) if step.add_indicator else 0
+            return np.append(sources[imputed(step)], np.full(flags, _CHANGED))
+        if isinstance(step, ENCODERS):
+            for column, known in zip(sources.tolist(), step.categories_, strict=True):
+                if column != _CHANGED:
+                    self.known.setdefault(column, []).append(_as_objects(known))
+        return None if (columns := selected(step)) is None else sources[columns]

@@ -1,0 +1,1 @@
+"""Linear scores, and quadratic or kernel scores that are bounded through them."""

@@ -1,0 +1,142 @@
+"""Readers for Gaussian classes and for kernel machines."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from standoff._core.errors import Unsupported
+from standoff._core.family import Form
+from standoff._core.fingerprint import fingerprint
+from standoff._domains.table import dense
+from standoff._families.linear.decision_rule import DecisionRule
+from standoff._families.linear.read.models import (
+    pair_decision_rule,
+    pair_duals,
+    pair_scores,
+    read_linear_kernel,
+)
+from standoff._families.linear.read.weights import require_no_half
+from standoff._families.linear.second_order import SecondOrderModel
+from standoff._families.linear.surfaces import Gaussians, Kernels
+from standoff._preprocess.pipeline import Preprocessing
+from standoff._preprocess.probes import real_scores, require_agreement
+
+
+def read_gaussian_bayes(model: Any, preprocess: Preprocessing) -> Form:
+    variances, priors = model.var_.astype(float), np.asarray(model.class_prior_, float)
+    _require_spread(variances, priors)
+    logs = np.log(2 * np.pi * variances) / 2
+    whitenings = [sparse.diags_array(row**-0.5).tocsr() for row in variances]
+    return _gaussians(
+        model, preprocess, model.theta_, whitenings, logs, priors, model.predict_joint_log_proba
+    )
+
+
+def read_quadratic(model: Any, preprocess: Preprocessing) -> Form:
+    variances = [np.asarray(s, float) for s in model.scalings_]
+    priors = np.asarray(model.priors_, float)
+    _require_spread(np.concatenate(variances), priors)
+    whitenings = [axes * row**-0.5 for axes, row in zip(model.rotations_, variances, strict=True)]
+    logs = [np.log(row) / 2 for row in variances]
+    return _gaussians(
+        model, preprocess, model.means_, whitenings, logs, priors, model._decision_function
+    )
+
+
+def read_support_vectors(model: Any, preprocess: Preprocessing) -> Form:
+    kernel = model.kernel if isinstance(model.kernel, str) else "callable"
+    if len(model.n_support_) != len(model.classes_):
+        raise Unsupported("an SVC fitted with a weight of zero on a whole class")
+    if kernel == "linear":
+        return read_linear_kernel(model, preprocess)
+    if (
+        kernel not in ("rbf", "poly")
+        or not model._gamma > 0
+        or (kernel == "poly" and model.degree < 1)
+    ):
+        raise Unsupported(f"an SVC with this {kernel} kernel")
+    if model.support_vectors_.shape[0] * model.support_vectors_.shape[1] > 1 << 27:
+        raise Unsupported("an SVC whose support vectors take more than 1 GB")
+    vectors, (mixing, decision_rule) = dense(model.support_vectors_), pair_decision_rule(model)
+    origin = vectors.mean(axis=0) * (kernel == "rbf")
+    surface = Kernels(
+        vectors=vectors - origin,
+        origin=origin,
+        duals=pair_duals(model),
+        intercepts=np.array(model.intercept_, float),
+        gamma=float(model._gamma),
+        degree=int(model.degree) * (kernel == "poly"),
+        constant=float(model.coef0) * (kernel == "poly"),
+    )
+    settings = (
+        surface.gamma,
+        surface.degree,
+        surface.constant,
+        decision_rule.settings,
+        model.classes_.tolist(),
+    )
+    form = SecondOrderModel(
+        inputs=preprocess.inputs,
+        surface=surface,
+        mixing=np.array(mixing, float),
+        decision_rule=decision_rule,
+        classes=model.classes_,
+        examples=vectors,
+        labels=np.repeat(np.arange(len(model.classes_)), model.n_support_),
+        fingerprint=fingerprint(settings, vectors, surface.duals, surface.intercepts),
+        single=False,
+    )
+    return _confirmed(form, preprocess, pair_scores(model))
+
+
+def _require_spread(variances: np.ndarray, priors: np.ndarray) -> None:
+    if not (variances.min() > 1e-100 and variances.max() < 1e100 and priors.min() > 0):
+        raise Unsupported("a class with a prior or a variance of zero")
+
+
+def _gaussians(
+    model: Any,
+    preprocess: Preprocessing,
+    means: np.ndarray,
+    whitenings: list[Any],
+    logs: Any,
+    priors: np.ndarray,
+    method: Callable[[Any], Any],
+) -> SecondOrderModel:
+    require_no_half(preprocess, means.dtype)
+    # Parameters in float32 have their roots and logarithms taken in float32, whatever the input.
+    single = means.dtype.itemsize < 8
+    intercepts = np.log(priors) - [row.sum() for row in logs]
+    surface = Gaussians(
+        means=means.astype(float),
+        whitenings=whitenings,
+        intercepts=intercepts,
+        intercept_sizes=1 - np.log(priors) + [(abs(row) + 1).sum() for row in logs],
+        rounding=(means.shape[1] + 8) * (2.0**-23 * single + 2.0**-50),
+    )
+    form = SecondOrderModel(
+        inputs=preprocess.inputs,
+        surface=surface,
+        mixing=np.eye(len(means)),
+        decision_rule=DecisionRule(classes=len(means)),
+        classes=model.classes_,
+        examples=surface.means,
+        labels=np.arange(len(means)),
+        fingerprint=fingerprint(model.classes_.tolist(), means, intercepts.astype(np.float32)),
+        single=single,
+    )
+    return _confirmed(form, preprocess, method)
+
+
+def _confirmed(
+    form: SecondOrderModel, preprocess: Preprocessing, method: Callable[[Any], Any]
+) -> SecondOrderModel:
+    features, surface = dense(preprocess.probed[1]).astype(float), form.surface
+    with np.errstate(over="ignore", invalid="ignore"):
+        allowed = surface.errors(surface.sizes(features), np.zeros(len(features)))
+        require_agreement(
+            surface.scores(features), real_scores(preprocess.probed[1], method), allowed
+        )
+    return form

@@ -1,0 +1,159 @@
+"""A neural network's decision rule."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, cast
+
+import numpy as np
+from scipy import sparse
+
+from standoff._core.fingerprint import fingerprint
+from standoff._families.networks.bounds.circuit import (
+    MOST_NEURONS,
+    Circuit,
+    circuit_of,
+    neuron_count,
+)
+from standoff._families.networks.bounds.goals import Goals, goals_of
+from standoff._families.networks.bounds.passes import FEW_NEURONS, run
+from standoff._families.networks.graph import Filter, Graph, Mix, Pullback
+from standoff._preprocess.inputs import InputMap
+from standoff._search.task import UNKNOWN, Task
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Network:
+    """The label is the class with the largest score, unless another is within `slack` of it.
+
+    The scores are the graph's outputs or, with a `contrast`, 0 and `outputs @ contrast - cut`.
+    A `multilabel` network labels each output by its side of `cut`. A row's scores are then 0, for
+    its own labels, and how far each output has crossed the cut.
+    """
+
+    method: ClassVar = "network"
+    norms: ClassVar = ("l2", "l1", "linf", "l0", "patch")
+    closes: ClassVar = False
+    examples: ClassVar = None
+    labels: ClassVar = np.empty(0, int)
+
+    inputs: InputMap  # the graph includes its matrix
+    graph: Graph | None
+    unproven: str | None = None  # the part that there is no graph for
+    weights_name: str = ""  # stands in for the missing graph in the fingerprint
+    # The model's own way to outputs and their gradients, if it has one.
+    differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
+    runs_itself: bool = False  # take the gradients from `differentiate`, however small it is
+    contrast: np.ndarray | None = None
+    multilabel: bool = False
+    cut: float = 0.0
+    slack: float = 0.0
+    single: bool
+    classes: np.ndarray
+    fingerprint: str = ""
+
+    def proves_labels(self, task: Task) -> bool:
+        return False
+
+    def named(self) -> "Network":
+        arrays: list[np.ndarray] = [np.array([self.cut])]
+        for layer in self.graph.layers if self.graph else ():
+            if isinstance(layer, Filter | Mix):
+                arrays += [
+                    layer.bias,
+                    layer.weights if isinstance(layer, Filter) else layer.matrix.data,
+                ]
+        settings = self.classes.tolist(), self.graph.sizes if self.graph else self.weights_name
+        # Products may round another way on another machine, so they count as float32.
+        with np.errstate(over="ignore"):
+            name = fingerprint(settings, *(array.astype(np.float32) for array in arrays))
+        return replace(self, fingerprint=name)
+
+    def cut_at(
+        self, cut: float, slack: float, ties_to_last: bool, error_factor: float
+    ) -> "Network":
+        """As for `Linear`. No tie is counted on here."""
+        return replace(self, cut=cut, slack=self.slack + slack + abs(cut) * 2.0**-48).named()
+
+    @cached_property
+    def circuit(self) -> Circuit | None:
+        """The neurons, unless there are too many to bound."""
+        if self.graph is None or neuron_count(self.graph) > MOST_NEURONS:
+            return None
+        return circuit_of(self.graph)
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Say whether our own kernels give the gradients, on any thread."""
+        return (
+            not self.runs_itself
+            and self.circuit is not None
+            and len(self.circuit.kinds) <= FEW_NEURONS
+        )
+
+    def sides(self, outputs: np.ndarray) -> np.ndarray:
+        """Return 1 for each output that is at least the cut, and -1 for the others."""
+        return np.where(outputs >= self.cut, 1.0, -1.0)
+
+    def outputs(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        """Return the network's outputs from before its head, and the way to gradients."""
+        if self.is_small:
+            return run(cast(Circuit, self.circuit), points)
+        if self.differentiate is not None:
+            return self.differentiate(points)
+        return self._searched.run(points.astype("f" if self.single else "d"))
+
+    def run(
+        self, points: np.ndarray, sides: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Pullback]:
+        """Return the class scores, and the way from weights on them to gradients."""
+        outputs, pullback = self.outputs(points)
+        if sides is not None:
+            scores = np.column_stack([np.zeros(len(points)), sides * (self.cut - outputs)])
+            return scores, lambda weights: pullback(-sides * weights[:, 1:])
+        if (contrast := self.contrast) is None:
+            return outputs.astype(float), pullback
+        scores = np.column_stack([np.zeros(len(points)), outputs @ contrast - self.cut])
+        return scores, lambda weights: pullback(weights[:, 1:] * contrast)
+
+    def goals(self, task: Task, row: int) -> Goals:
+        """Return the ways for a row to flip, as a copy: searches write to it."""
+        if self.multilabel:
+            # A proof covers the row itself, so it also proves that these sides are its own.
+            assert self.circuit is not None
+            sides = self.sides(self._searched.run(task.rows[[row]])[0][0])
+            walls, constants = sparse.diags_array(sides), -sides * self.cut - self.slack
+            return goals_of(self.circuit.outputs, walls, constants, [1] * len(sides))
+        label, target = task.labels[row], task.target
+        if (label, target) not in self._goals:
+            self._goals[label, target] = self._new_goals(label, target)
+        return deepcopy(self._goals[label, target])
+
+    @cached_property
+    def _goals(self) -> dict[tuple[int, int], Goals]:
+        return {}
+
+    def _new_goals(self, label: int, target: int) -> Goals:
+        assert self.circuit is not None
+        everyone = np.arange(len(self.classes))
+        if target == UNKNOWN:
+            rivals = np.delete(everyone, label)
+            leaders, case_sizes = np.full_like(rivals, label), np.ones_like(rivals)
+        else:
+            leaders = np.delete(everyone, target)
+            rivals, case_sizes = np.full_like(leaders, target), np.array([len(leaders)])
+        if self.contrast is None:
+            scores = sparse.eye_array(len(everyone), format="csr")
+            walls, constants = scores[leaders] - scores[rivals], np.zeros(len(rivals))
+        else:
+            walls, constants = (
+                np.outer(leaders - rivals, self.contrast),
+                (rivals - leaders) * self.cut,
+            )
+        return goals_of(self.circuit.outputs, walls, constants - self.slack, case_sizes)
+
+    @cached_property
+    def _searched(self) -> Graph:
+        assert self.graph is not None
+        return self.graph.as_single() if self.single else self.graph

@@ -1,0 +1,310 @@
+"""Building a `Graph` from operations on tensors, which every library's reader shares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import sparse
+
+from standoff._core.errors import Unsupported
+from standoff._families.networks.graph import (
+    RELU,
+    SIGMOID,
+    Activation,
+    Filter,
+    Graph,
+    Largest,
+    Layer,
+    Mix,
+)
+
+MOST_CELLS = 1 << 27  # of all the values and windows of one row
+
+
+class Tensor(NamedTuple):
+    """A value that depends on the input, for a batch of one row."""
+
+    value: int
+    shape: tuple[int, ...]
+    head: str = ""  # "softmax" or "log_softmax" if that is still to be applied
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Window(NamedTuple):
+    """How a window slides over the last axes."""
+
+    sizes: Sequence[int]
+    strides: Sequence[int]
+    before: Sequence[int]  # padding
+    after: Sequence[int]
+    dilations: Sequence[int]
+    ceiling: bool = False  # a last window may hang over the padding's end
+
+
+class Builder:
+    """Operands are `Tensor`s or constant arrays."""
+
+    def __init__(self, width: int, unit: float, fuses: bool = False) -> None:
+        self.width, self.unit, self.coarseness = width, unit, 0.0
+        self.fuses = fuses  # the runtime may fold a step into the filter before it
+        self.layers: list[Layer] = []
+        self._terms, self._cells = [0], 0
+
+    def dense(self, x: Tensor, weights: np.ndarray, bias: Any = 0.0) -> Tensor:
+        """Return `x @ weights + bias`."""
+        (terms, channels), lines = weights.shape, prod(x.shape[:-1])
+        if x.shape[-1] != terms:
+            raise ValueError(f"a layer takes {terms} numbers, and is given {x.shape[-1]}")
+        taps = None if lines == 1 else np.arange(x.size).reshape(1, lines, terms)
+        y = self._filter(x, taps, weights[None], bias, (channels, lines))
+        return self.rearranged([y], lambda p: p.T.reshape(*x.shape[:-1], channels))
+
+    def convolved(
+        self, x: Tensor, weights: np.ndarray, bias: Any, window: Window, groups: int
+    ) -> Tensor:
+        if x.shape[:2] != (1, weights.shape[1] * groups):
+            raise ValueError(f"a convolution takes {weights.shape[1] * groups} channels")
+        taps, sides = self._windows(x, window)
+        taps = taps.reshape(groups, weights.shape[1], prod(sides), -1).swapaxes(1, 2)
+        taps = taps.reshape(groups, prod(sides), -1).clip(-1)
+        stacked = weights.reshape(groups, -1, taps.shape[2]).swapaxes(1, 2)
+        return self._filter(x, taps, stacked, bias, (1, len(weights), *sides))
+
+    def max_pooled(self, x: Tensor, window: Window) -> Tensor:
+        before = self.layers[x.value - 1] if x.value and not x.head else None
+        if isinstance(before, Activation) and before.kind == RELU:
+            # The two commute, and this way round there are fewer ReLUs.
+            return self.activated(
+                self.max_pooled(x._replace(value=before.sources[0]), window), RELU
+            )
+        taps, sides = self._windows(x, window)
+        if (taps.max(axis=1) < 0).any():
+            raise Unsupported("a pooling window that holds only padding")
+        taps = np.where(taps < 0, taps.max(axis=1, keepdims=True), taps)
+        layer = Largest(sources=self._sources([x]), windows=taps)
+        return self._add(layer, (*x.shape[: -len(sides)], *sides))
+
+    def mean_pooled(self, x: Tensor, window: Window, counts_padding: bool) -> Tensor:
+        taps, sides = self._windows(x, window)
+        counts = (taps >= (-1 if counts_padding else 0)).sum(axis=1)
+        return self.averaged(x, taps, counts, (*x.shape[: -len(sides)], *sides))
+
+    def mean(self, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+        places = np.arange(x.size).reshape(x.shape)
+        shape = places.sum(axis=tuple(axes), keepdims=keep).shape
+        taps = np.moveaxis(places, axes, range(-len(axes), 0)).reshape(prod(shape), -1)
+        return self.averaged(x, taps, np.full(len(taps), taps.shape[1]), shape)
+
+    def averaged(self, x: Tensor, taps: np.ndarray, counts: np.ndarray, shape: Any) -> Tensor:
+        rows, _ = at = np.nonzero(taps >= 0)
+        matrix = sparse.csr_array((1 / counts[rows], (rows, taps[at])), (len(taps), x.size))
+        return self._rounded([x], matrix, np.zeros(len(taps)), 0.0, taps.shape[1] + 2, shape)
+
+    def summed(self, *terms: tuple[Any, Any], bias_size: Any = 0.0, roundings: int = 3) -> Tensor:
+        """Return the sum of each operand times its constant factor, with broadcasting."""
+        shape = np.broadcast_shapes(*(_shape(part) for term in terms for part in term))
+        self._count(prod(shape))
+        tensors = [(x, factor) for x, factor in terms if isinstance(x, Tensor)]
+        constants = [np.multiply(x, f, dtype=float) for x, f in terms if not isinstance(x, Tensor)]
+        bias = np.broadcast_to(sum(constants, np.zeros(shape)), shape).ravel()
+        (x, factor), before = tensors[0], self.layers[tensors[0][0].value - 1 : tensors[0][0].value]
+        is_bias = len(tensors) == 1 and np.all(factor == 1) and x.size == len(bias) and not x.head
+        for layer in before if is_bias and len(constants) == 1 and not np.any(bias_size) else ():
+            if isinstance(layer, Filter) and layer.taps is None and not layer.bias.any():
+                return self._add(
+                    replace(layer, bias=bias[None].copy()), shape, layer.weights.shape[1]
+                )
+        blocks = []
+        for x, factor in tensors:
+            places = np.broadcast_to(np.arange(x.size).reshape(x.shape), shape).ravel()
+            entries = np.broadcast_to(np.asarray(factor, float), shape).flatten()
+            blocks.append(
+                sparse.csr_array((entries, places, np.arange(len(bias) + 1)), (len(bias), x.size))
+            )
+        sizes = np.broadcast_to(
+            sum(map(abs, constants), np.zeros(shape)) + bias_size, shape
+        ).ravel()
+        matrix = sparse.hstack(blocks, format="csr")
+        return self._rounded([x for x, _ in tensors], matrix, bias, sizes, roundings, shape)
+
+    def multiplied(self, x: Any, y: Any) -> Tensor:
+        if isinstance(x, Tensor) and isinstance(y, Tensor):
+            raise Unsupported("a product of two values that both depend on the input")
+        return self.summed((x, y) if isinstance(x, Tensor) else (y, x))
+
+    def divided(self, x: Any, y: Any) -> Tensor:
+        if isinstance(y, Tensor):
+            raise Unsupported("a division by a value that depends on the input")
+        with np.errstate(divide="ignore"):
+            return self.summed((x, 1 / np.asarray(y, float)))
+
+    def normalised(
+        self, x: Tensor, scale: Any, shift: Any, mean: Any, variance: Any, epsilon: float
+    ) -> Tensor:
+        """Batch normalisation, by its stored statistics."""
+        scale, shift, mean, variance = (
+            np.reshape(part, (-1, *[1] * (len(x.shape) - 2))).astype(float)
+            for part in (scale, shift, mean, variance)
+        )
+        factor = scale / np.sqrt(variance + epsilon)
+        return self.summed((x, factor), (mean, -factor), (shift, 1.0), roundings=12)
+
+    def activated(self, x: Tensor, kind: int) -> Tensor:
+        return self._add(Activation(sources=self._sources([x]), kind=kind, size=x.size), x.shape)
+
+    def leaky(self, x: Tensor, slope: Any) -> Tensor:
+        slope = np.asarray(slope, float)
+        return self.summed((x, slope), (self.activated(x, RELU), 1 - slope), roundings=5)
+
+    def clipped(self, x: Tensor, low: Any, high: Any) -> Tensor:
+        low, high = -np.inf if low is None else low, np.inf if high is None else high
+        far = 1e38 if self.unit > 2.0**-53 else 1e300  # past any value that a bound allows for
+        floored, capped = np.greater(low, np.float64(-far)), np.less(high, np.float64(far))
+        if floored.all():
+            x = self.activated(x if np.all(low == 0) else self.summed((x, 1), (low, -1)), RELU)
+            x = x if np.all(low == 0) else self.summed((x, 1), (low, 1))
+        elif floored.any():
+            shortfall = self.summed((x, -1.0 * floored), (np.where(floored, low, 0), 1))
+            x = self.summed((x, 1), (self.activated(shortfall, RELU), 1))
+        if capped.any():
+            excess = self.summed((x, 1.0 * capped), (np.where(capped, high, 0), -1))
+            x = self.summed((x, 1), (self.activated(excess, RELU), -1))
+        return x
+
+    def softmax(self, x: Tensor, axis: int, head: str) -> Tensor:
+        if x.head or x.shape[axis] != x.size:
+            raise Unsupported("a softmax that is not over the final scores")
+        return x._replace(head=head)
+
+    def rearranged(self, parts: Sequence[Tensor], move: Callable[..., np.ndarray]) -> Tensor:
+        """Apply a function that only moves, copies or drops entries, or pads with zeros."""
+        ends = np.cumsum([0, *(x.size for x in parts)])
+        numbered = [
+            np.arange(1 + s, 1 + s + x.size).reshape(x.shape)
+            for x, s in zip(parts, ends, strict=False)
+        ]
+        moved = np.asarray(move(*numbered))
+        self._count(moved.size)
+        places = moved.ravel() - 1
+        if len(parts) == 1 and np.array_equal(places, np.arange(ends[-1])):
+            return parts[0]._replace(shape=moved.shape)
+        rows = np.flatnonzero(places >= 0)
+        matrix = sparse.csr_array(
+            (np.ones(len(rows)), (rows, places[rows])), (len(places), ends[-1])
+        )
+        layer = Mix(sources=self._sources(parts), matrix=matrix, bias=np.zeros(len(places)))
+        return self._add(layer, moved.shape, max(self._terms[x.value] for x in parts))
+
+    def mixed(self, layer: Mix) -> Tensor:
+        return self._add(layer, (1, layer.size))
+
+    def without_sigmoid(self, x: Tensor) -> Tensor:
+        """Take a final sigmoid off the outputs, as a head."""
+        layer = self.layers[x.value - 1] if x.value else None
+        if not x.head and isinstance(layer, Activation) and layer.kind == SIGMOID:
+            return Tensor(layer.sources[0], x.shape, "sigmoid")
+        return x
+
+    def graph(self, output: Tensor) -> Graph:
+        """Return the layers that this value needs."""
+        needed = {output.value}
+        for value in range(output.value, 0, -1):
+            needed |= set(self.layers[value - 1].sources if value in needed else ())
+        places = {value: place for place, value in enumerate(sorted(needed))}
+        layers = [self.layers[value - 1] for value in places if value]
+        if not layers:
+            raise Unsupported("a network that returns its input")
+        layers = [replace(k, sources=tuple(places[s] for s in k.sources)) for k in layers]
+        return Graph(
+            width=self.width, layers=tuple(layers), unit=self.unit, coarseness=self.coarseness
+        )
+
+    def _filter(self, x: Tensor, taps: Any, weights: np.ndarray, bias: Any, shape: Any) -> Tensor:
+        groups, terms, channels = weights.shape
+        if (terms + 4) * self.unit > 0.1:
+            raise Unsupported(f"a float32 sum of {terms:,} terms")
+        bias = np.broadcast_to(np.asarray(bias, float).ravel(), groups * channels)
+        layer = Filter(
+            sources=self._sources([x]),
+            taps=taps,
+            weights=np.array(_finite(weights), float, order="C"),
+            bias=_finite(bias).reshape(groups, channels).copy(),
+        )
+        return self._add(layer, shape, terms)
+
+    def _rounded(
+        self,
+        parts: list[Tensor],
+        matrix: Any,
+        bias: np.ndarray,
+        bias_size: Any,
+        roundings: int,
+        shape: Any,
+    ) -> Tensor:
+        # Folded into the filter before it, a step's terms go through that filter's whole sum.
+        folded = max(self._terms[x.value] for x in parts) * self.fuses
+        error = (roundings + folded) * self.unit / (1 - (roundings + folded) * self.unit)
+        _finite(matrix.data), _finite(bias)
+        layer = Mix(
+            sources=self._sources(parts),
+            matrix=matrix,
+            bias=bias.copy(),
+            errors=abs(matrix) * error,
+            error_offset=bias_size * error,
+        )
+        return self._add(layer, shape, folded)
+
+    def _windows(self, x: Tensor, w: Window) -> tuple[np.ndarray, tuple[int, ...]]:
+        """Return each window's places, -1 in the padding and -2 past it; and the output's sides."""
+        count, kept = len(w.sizes), [(0, 0)] * (len(x.shape) - len(w.sizes))
+        spans = (np.array(w.sizes) - 1) * w.dilations + 1
+        lengths = np.array(x.shape[-count:]) + w.before + w.after
+        travel = lengths - spans + (np.array(w.strides) - 1) * w.ceiling
+        if min(*w.strides, *w.dilations, *w.sizes) < 1 or (travel < 0).any():
+            raise ValueError(f"a window of {tuple(w.sizes)} does not fit the shape {x.shape}")
+        sides = travel // w.strides + 1
+        sides -= w.ceiling & ((sides - 1) * w.strides >= lengths - w.after)
+        leading = prod(x.shape[:-count])
+        self._count(leading * max(prod(lengths.tolist()), prod(sides.tolist()) * prod(w.sizes)))
+        places = np.arange(x.size, dtype=np.int32).reshape(x.shape)
+        places = np.pad(places, [*kept, *zip(w.before, w.after, strict=True)], constant_values=-1)
+        past = ((sides - 1) * w.strides + spans - lengths).clip(0)
+        places = np.pad(places, [*kept, *((0, more) for more in past)], constant_values=-2)
+        views: Any = sliding_window_view(places, tuple(spans), tuple(range(-count, 0)))
+        steps = [
+            slice(0, side * stride, stride) for side, stride in zip(sides, w.strides, strict=True)
+        ]
+        taps = views[..., *steps, *(slice(None, None, d) for d in w.dilations)]
+        return taps.reshape(-1, prod(w.sizes)), tuple(sides.tolist())
+
+    def _sources(self, parts: Sequence[Tensor]) -> tuple[int, ...]:
+        if any(x.head for x in parts):
+            raise Unsupported("a softmax that is not the last step")
+        return tuple(x.value for x in parts)
+
+    def _count(self, cells: int) -> None:
+        self._cells += cells
+        if self._cells > MOST_CELLS:
+            raise Unsupported(f"a network whose layers hold more than {MOST_CELLS:,} numbers a row")
+
+    def _add(self, layer: Layer, shape: Any, terms: int = 0) -> Tensor:
+        self._count(layer.size)
+        self.layers.append(layer)
+        self._terms.append(terms)
+        return Tensor(len(self.layers), tuple(shape))
+
+
+def _shape(operand: Any) -> tuple[int, ...]:
+    return operand.shape if isinstance(operand, Tensor) else np.shape(operand)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    if not (abs(values) < np.float64(1e100)).all():
+        raise Unsupported("weights that are infinite or enormous")
+    return values

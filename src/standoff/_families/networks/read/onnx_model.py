@@ -1,0 +1,266 @@
+"""An ONNX model, run by onnxruntime."""
+
+import json
+from contextlib import suppress
+from functools import cached_property
+from hashlib import sha256
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from standoff._core.errors import StandoffError, Unsupported, listing
+from standoff._families.networks.read.builder import Builder, Tensor
+from standoff._families.networks.read.onnx_graph import read_graph
+from standoff._families.networks.read.onnx_labels import LabelRule, Nodes, class_names
+from standoff._families.networks.read.onnx_sessions import new_session, require_plain_kernels
+from standoff._families.networks.read.outputs import LOGITS, ambiguous, chosen
+from standoff._families.networks.read.runtime import Runtime, wrong_shape
+
+CLASSES_KEY = "standoff.classes"  # in a model's metadata: its labels, as a JSON list
+
+_DTYPES = {1: np.float32, 11: np.float64}  # by their numbers in `onnx.TensorProto`
+_LAST_STEPS = {
+    **{"Sigmoid": "sigmoid", "Softmax": "softmax", "LogSoftmax": "log_softmax"},
+    **dict.fromkeys(["Conv", "Gemm", "MatMul"], "dense"),
+}
+# A probability is still one after these.
+_KEEP_HEADS = {
+    *("Cast", "Clip", "Dropout", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze"),
+    *("Transpose", "Unsqueeze"),
+}
+_CELLS_PER_CALL = 1 << 19
+
+
+class OnnxModel(Runtime):
+    """It predicts by one output: a label, or class scores. If that is in doubt, by none yet."""
+
+    def __init__(self, proto: Any, session: Any = None, output: str | None = None) -> None:
+        self.proto, graph = proto, proto.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        inputs = [value for value in graph.input if value.name not in stored]
+        if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in _DTYPES:
+            raise StandoffError(
+                f"The ONNX model has the inputs {listing(value.name for value in inputs)}. "
+                "Export it with one input, a float32 or float64 tensor."
+            )
+        self._input, self._nodes = inputs[0].name, Nodes(graph)
+        self.dtype = _DTYPES[inputs[0].type.tensor_type.elem_type]
+        self.single = self.dtype == np.float32
+        sides = [max(side.dim_value, 0) for side in inputs[0].type.tensor_type.shape.dim]
+        self._batched = len(sides) != 1
+        self._batch, self._sides = (sides[0], sides[1:]) if len(sides) > 1 else (1, sides)
+        self.shape = tuple(self._sides)
+        self._session = session or new_session(proto)
+        types = {value.name: value.type for value in self._session.get_outputs()}
+        self._names = list(types)
+        self.score_names = [
+            name
+            for name, kind in types.items()
+            if kind in ("tensor(float)", "tensor(double)", "tensor(float16)")
+            or self._nodes.maker(name, "ZipMap")
+        ]
+        self._label_names = [
+            name
+            for name, kind in types.items()
+            if kind.startswith("tensor") and name not in self.score_names
+        ]
+        self._output = _evident(self._names, self._label_names) if output is None else output
+        self.labels_itself = self._output in self._label_names
+        self.is_logits = self._output == LOGITS
+        self._scores = "" if self.labels_itself else self._output or ""  # "" if there are none
+        self._axis: int | None = None  # along which the graph takes the largest score
+        self._unread = ""  # why a label has no scores
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxModel, (self.proto, None, self._output)  # a session cannot be pickled
+
+    @property
+    def is_sized(self) -> bool:
+        """Say whether the model states the whole shape of its input."""
+        return bool(self._sides) and all(self._sides)
+
+    def predicting(self, output: Any, by_scores: bool) -> "OnnxModel":
+        """Return the model with this output as its prediction or, for None, the evident one."""
+        names = self.score_names if by_scores else self._names
+        name: Any
+        if output is not None:
+            name = chosen(self._names, output)
+        elif (name := self._output) not in names:
+            name = _evident(names, self._label_names)
+        if name is None and names:
+            raise ambiguous(names)
+        if by_scores and name not in names:
+            advice = f"Or choose from {listing(names)} with output=." if names else ""
+            raise StandoffError(
+                f"threshold cuts scores, but the output {name or self._names[0]!r} is a label. "
+                f"Leave threshold out. {advice}".strip()
+            )
+        if name not in (*self.score_names, *self._label_names):
+            raise StandoffError(
+                f"The output {name!r} holds neither labels nor scores. Choose another with output=."
+            )
+        return OnnxModel(self.proto, self._session, str(name))
+
+    def for_rows(self, shape: tuple[int, ...]) -> "OnnxModel":
+        """Take rows of this shape: the model's own, or flat, or with more or fewer axes of 1."""
+        sides, given = self._sides, [side for side in shape if side != 1]
+        if self.is_sized:
+            fits = given in ([side for side in sides if side != 1], [prod(sides)])
+        else:
+            pairs = zip(sides, shape, strict=False)
+            fits = not sides or (len(sides) == len(shape) and all(a in (0, b) for a, b in pairs))
+            self.shape = shape
+        if not fits:
+            raise wrong_shape(shape, str(tuple(side or "any" for side in sides)).replace("'", ""))
+        if self.labels_itself:
+            self._read_label()
+        elif self._scores:
+            self._read_scores()
+        return self
+
+    def shaped(self, X: Any, shape: tuple[int, ...]) -> Any:
+        """Give flattened rows the model's shape, if the shape that they had fits it."""
+        self.for_rows(shape)
+        is_plain = isinstance(X, np.ndarray) or (len(self.shape) > 1 and hasattr(X, "to_numpy"))
+        return np.asarray(X).reshape(len(X), *self.shape) if is_plain else X
+
+    def stated_classes(self) -> list[Any]:
+        texts = [entry.value for entry in self.proto.metadata_props if entry.key == CLASSES_KEY]
+        return list(json.loads(texts[0])) if texts else []
+
+    def outputs(self, rows: np.ndarray) -> np.ndarray:
+        return self._values(self._scores, rows)
+
+    def predict(self, X: Any) -> np.ndarray:
+        if not self.labels_itself:
+            return super().predict(X)
+        labels = self._values(str(self._output), self.as_rows(X))
+        return labels.astype(int) if self.multilabel_ else labels[:, 0]
+
+    def traced(self) -> tuple[Builder, Tensor]:
+        if self._unread:
+            raise Unsupported(self._unread)
+        shape = (1, *self.shape) if self._batched else self.shape
+        scores = self._nodes.source(self._scores, "ZipMap")
+        builder, output = read_graph(self.proto, self._input, shape, scores, self.single)
+        if self._axis is not None and output.shape[self._axis] != output.size:
+            raise Unsupported("an ArgMax that is not over all the scores of a row")
+        return builder, output
+
+    def require_known_rounding(self) -> None:
+        require_plain_kernels(self._session)
+
+    def weights_name(self) -> str:
+        return sha256(self.proto.graph.SerializeToString()).hexdigest()
+
+    def _read_label(self) -> None:
+        label = str(self._output)
+        columns = self._columns(label)
+        try:
+            rule = self._nodes.label_rule(label)
+            self._scores = rule.scores
+            count = self._columns(rule.scores)
+            classes = _classes(rule, count)
+            if rule.cut is None:
+                follows = columns == 1 and len(classes) == count > 1
+            else:
+                follows = columns == count and (count == 1 or classes.tolist() == [0, 1])
+            if not follows:
+                raise Unsupported("a label that does not follow from the scores of its row")
+            self.classes_ = classes if columns == 1 else np.arange(count)
+            self._axis, self.cut = rule.axis, rule.cut
+            self.note_ending(count, self._last_step())
+            if columns > 1:
+                self.note_multilabel(rule.cut)
+        except Unsupported as cause:
+            self._unread = str(cause)
+        if columns > 1 and not self.multilabel_:
+            raise StandoffError(
+                f"The output {label!r} holds {columns} labels for each row. Choose one label, or "
+                f"class scores, from {listing(self._names)} with output=."
+            )
+
+    def _read_scores(self) -> None:
+        count = self._columns(self._scores)
+        self.note_ending(count, self._last_step())
+        classes = self.stated_classes() or self._named_classes(count) or range(max(count, 2))
+        self.classes_ = np.array(classes)
+        if len(self.classes_) != max(count, 2):
+            raise StandoffError(
+                f"The model lists {len(self.classes_)} classes under {CLASSES_KEY!r}, but has "
+                f"{count} outputs. Mend or remove that entry."
+            )
+
+    def _named_classes(self, count: int) -> list[Any]:
+        """Return what the graph itself calls the classes of these scores, if anything."""
+        if (zipped := self._nodes.maker(self._scores, "ZipMap")) and count > 1:
+            return list(class_names(zipped).tolist())
+        for name in self._label_names:
+            with suppress(Unsupported):
+                rule = self._nodes.label_rule(name)
+                classes = _classes(rule, count).tolist()
+                if rule.decided == self._nodes.source(self._scores):
+                    return classes if len(classes) == max(count, 2) else []
+        return []
+
+    def _last_step(self) -> str:
+        name = self._nodes.source(self._scores, "ZipMap", *_KEEP_HEADS)
+        bias = self._nodes.maker(name, "Add")
+        if bias and any(self._nodes.maker(term, "MatMul") for term in bias.input):
+            return "dense"
+        node = self._nodes.maker(name)
+        return _LAST_STEPS.get(node.op_type, "") if node else ""
+
+    def _columns(self, name: str) -> int:
+        """Count a value's entries for one row. Go row by row if it does not keep a batch apart."""
+        try:
+            count = self._values(name, np.zeros((1, *self.shape))).shape[1]
+        except Exception as error:
+            raise StandoffError(
+                f"onnxruntime cannot run the model on rows of the shape {self.shape}: {error}"
+            ) from None
+        if not self._batch:
+            size, self._batch = 2 + (count == 2), 1  # a size that cannot pass for the columns
+            with suppress(Exception):  # onnxruntime's errors have no base of their own
+                answer = self._call(name, np.zeros((size, *self.shape), self.dtype))
+                self._batch = int((len(answer), answer.size) != (size, size * count))
+        return count
+
+    def _values(self, name: str, rows: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            rows = rows.astype(self.dtype)
+        size, answers = self._batch or max(1, _CELLS_PER_CALL // prod(self.shape)), []
+        for start in range(0, len(rows), size):
+            some = rows[start : start + size]
+            given = np.resize(some, (self._batch or len(some), *self.shape))
+            answers.append(self._call(name, given).reshape(len(given), -1)[: len(some)])
+        return np.concatenate(answers)
+
+    def _call(self, name: str, given: np.ndarray) -> np.ndarray:
+        session = self._session if name in self._names else self._session_with_scores
+        (answer,) = session.run([name], {self._input: given if self._batched else given[0]})
+        if zipped := self._nodes.maker(name, "ZipMap"):
+            keys = class_names(zipped).tolist()
+            return np.array([[line[key] for key in keys] for line in answer], np.float32)
+        return answer
+
+    @cached_property
+    def _session_with_scores(self) -> Any:
+        """Scores that are no output only check the reading, and guide a search."""
+        return new_session(self.proto, self._scores)
+
+
+def _evident(names: list[str], label_names: list[str]) -> str | None:
+    """Return the output that is the prediction beyond doubt, if one is."""
+    labels = [k for k in names if k in label_names and k.lower().endswith(("label", "labels"))]
+    candidates = labels or [name for name in names if name == LOGITS] or names
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _classes(rule: LabelRule, count: int) -> np.ndarray:
+    with suppress(IndexError):
+        classes = np.array(rule.classes(count if rule.cut is None else 2).tolist())
+        if len(set(classes.tolist())) == len(classes):
+            return classes
+    raise Unsupported("a label that does not name each class once")

@@ -1,0 +1,208 @@
+"""Minimum-norm gradient attacks on a batch of rows.
+
+Each row starts with a trial for each of its likeliest rival classes. After each round only the
+nearest trials go on, for more steps. `stride.py` has the step.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from standoff._core.clock import clock
+from standoff._families.networks.form import Network
+from standoff._families.networks.graph import Pullback
+from standoff._families.networks.solve.stride import advance, new_stride
+from standoff._search.task import UNKNOWN, Task
+
+# The trials that each row keeps, their steps, and the rate at which they turn at first.
+_ROUNDS = ((9, 2, 0.6), (3, 10, 0.5), (1, 40, 0.4))
+_SETTLING_STEPS = 3
+_CELLS_PER_CALL = 1 << 21  # of all the layers' values
+
+
+class Rivalry:
+    """A batch of rows, the margins by which they keep their labels, and the nearest witnesses."""
+
+    def __init__(self, form: Network, task: Task) -> None:
+        self.form, self.task, count = form, task, len(task.rows)
+        cells = sum(form.graph.sizes) if form.graph else 64 * task.rows.shape[1]
+        self._per_call = max(1, _CELLS_PER_CALL // cells)
+        self.witness, self.upper = task.rows.copy(), np.full(count, np.inf)
+        self._sides = None
+        if form.multilabel:
+            outputs = [form.outputs(task.rows[part])[0] for part in self._parts(count)]
+            self._sides = form.sides(np.concatenate(outputs))
+            self.task = replace(task, labels=np.zeros(count, np.int64), target=UNKNOWN)
+        started = clock()
+        self.scores = np.concatenate([self._run(task.rows[k], k)[0] for k in self._parts(count)])
+        self.pace = 2.5 * (clock() - started) / count  # seconds for one gradient
+        # A witness must win by more than another order of summation could take back.
+        share = (1e-5 if form.single else 1e-9) * (30 if task.cautious else 1)
+        sizes = np.nan_to_num(abs(self.scores).max(axis=1), posinf=0.0) + abs(form.cut)
+        self.needed = share * (sizes + 1e-3) + 2 * form.slack
+
+    def rivals(self, most: int) -> np.ndarray:
+        """Return (rows, rivals): the classes to aim at, the highest score first."""
+        if self.task.target != UNKNOWN:
+            return np.full((len(self.scores), 1), self.task.target)
+        scores = self.scores.copy()
+        scores[np.arange(len(scores)), self.task.labels] = np.nan
+        return np.argsort(-scores, axis=1)[:, : min(most, scores.shape[1] - 1)]
+
+    def margins(
+        self,
+        points: np.ndarray,
+        owners: np.ndarray,
+        rivals: np.ndarray,
+        multipliers: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return by how much each point's rival trails, and the gradients. Keep any witness.
+
+        A target must pass every other class, and a step against the leader alone can swing between
+        two of them for ever. So the gradient weighs the classes by each point's `multipliers`,
+        which move halfway toward its leader.
+        """
+        margins, gradients = np.empty(len(points)), np.empty(points.shape)
+        flips, started = np.empty(len(points), bool), clock()
+        if self.task.rules.dtype != np.float64:
+            low, high = self.task.box(owners)
+            points = self.task.rules.allowed(points, low, high)
+        for part in self._parts(len(points)):
+            with np.errstate(all="ignore"):
+                scores, pullback = self._run(points[part], owners[part])
+                at, leaders = np.arange(len(scores)), self.task.labels[owners[part]]
+                best = scores.max(axis=1)
+                if self.task.target != UNKNOWN:
+                    others = scores.copy()
+                    others[:, self.task.target] = -np.inf
+                    leaders, best = others.argmax(axis=1), scores[:, self.task.target]
+                margins[part] = scores[at, leaders] - scores[at, rivals[part]]
+                flips[part] = best - scores[at, leaders] >= self.needed[owners[part]]
+                weights = np.zeros(scores.shape)
+                weights[at, leaders] = 1
+                if multipliers is not None:
+                    weights = (weights + multipliers[part]) / 2
+                    multipliers[part] = weights
+                weights[at, rivals[part]] = -1
+                gradients[part] = pullback(weights)
+        self.pace = (clock() - started) / len(points)
+        if flips.any():
+            self.offer(points[flips], owners[flips])
+        gradients[~np.isfinite(gradients)] = 0.0
+        return margins, gradients
+
+    def offer(self, points: np.ndarray, owners: np.ndarray) -> None:
+        sizes = self.task.rules.sizes(self.task.rows[owners], points)
+        order = np.argsort(-sizes)  # so that a row's nearest is written last
+        order = order[sizes[order] < self.upper[owners[order]]]
+        self.upper[owners[order]], self.witness[owners[order]] = sizes[order], points[order]
+
+    def unbroken(self) -> np.ndarray:
+        """Mark the rows whose witness is not yet small enough to stop at."""
+        counted = self.task.norm in ("l0", "patch")
+        return self.upper > max(self.task.budget or 0.0, 1.0 * counted)
+
+    def _run(self, points: np.ndarray, owners: np.ndarray | slice) -> tuple[np.ndarray, Pullback]:
+        return self.form.run(points, None if self._sides is None else self._sides[owners])
+
+    def _parts(self, count: int) -> list[slice]:
+        return [slice(at, at + self._per_call) for at in range(0, count, self._per_call)]
+
+
+def attack(rivalry: Rivalry, seconds: float, halted: Callable[[], bool]) -> None:
+    """Look for each row's nearest witness, for about this long a row."""
+    rivals = rivalry.rivals(_ROUNDS[0][0])
+    planned = sum(min(kept, rivals.shape[1]) * steps for kept, steps, _ in _ROUNDS)
+    trials, spent = None, 0
+    for kept, steps, rate in _ROUNDS:
+        # A slow model gets fewer rivals, and fewer steps for each.
+        share = np.sqrt(min(1.0, seconds / (rivalry.pace * planned + 1e-300)))
+        kept, steps = max(1, round(kept * share)), int(steps * share)
+        if trials is None:
+            trials, steps = _Trials(rivalry, rivals[:, :kept]), max(steps, 2)
+        else:
+            trials.keep_nearest(kept)
+        steps = int(min(steps, max(2, seconds / rivalry.pace - spent - _SETTLING_STEPS)))
+        for step in range(steps):
+            if halted() or not trials.step(rate * (1 + np.cos(np.pi * step / steps)) / 2 + 0.005):
+                return
+        spent += steps * min(kept, rivals.shape[1])
+    assert trials is not None
+    for step in range(4 * _SETTLING_STEPS):
+        if step < _SETTLING_STEPS or np.isinf(rivalry.upper).any():
+            trials.step(0.0 if step < _SETTLING_STEPS else 0.3)
+    if share == 1:
+        for rate in (1.0, 0.0, 0.0):
+            trials.step(rate)
+
+
+class _Trials:
+    def __init__(self, rivalry: Rivalry, rivals: np.ndarray) -> None:
+        task, owners = rivalry.task, np.arange(len(rivals)).repeat(rivals.shape[1])
+        self.rivalry, self.rivals, self.steps = rivalry, rivals.ravel(), 0
+        self.estimates = np.full(len(owners), np.inf)
+        self.random = np.random.default_rng(task.seed)
+        self.stride = new_stride(task, owners)
+        self.multipliers: np.ndarray | None = None
+        if task.target != UNKNOWN:
+            self.multipliers = np.zeros((len(owners), rivalry.scores.shape[1]))
+            self.multipliers[np.arange(len(owners)), task.labels[owners]] = 1
+
+    def keep_nearest(self, count: int) -> None:
+        order = np.lexsort((self.estimates, self.stride.owners))
+        owners = self.stride.owners[order]
+        self._keep(order[np.arange(len(order)) - np.searchsorted(owners, owners) < count])
+
+    def step(self, rate: float) -> bool:
+        """Return False once no trial is left."""
+        rivalry, s = self.rivalry, self.stride
+        if not (wanted := rivalry.unbroken()[s.owners]).all():
+            self._keep(np.flatnonzero(wanted))
+            s = self.stride
+        if len(s.owners) == 0:
+            return False
+        margins, gradients = rivalry.margins(s.points, s.owners, self.rivals, self.multipliers)
+        self._shake(~gradients.any(axis=1) & (margins > 0), gradients)
+        upper, needed = rivalry.upper[s.owners], rivalry.needed[s.owners]
+        # Step past the boundary, and ever further until there is a witness.
+        overshoot = np.where(np.isinf(upper), min(0.05 * 1.5 ** min(self.steps, 20), 1.0), 0.1)
+        needs = margins + overshoot * margins.clip(0) + 2 * needed
+        slack = np.where(np.isinf(upper), 3.0, 0.2 + rate)
+        s.least[:] = s.sizes / (1 + slack)
+        s.most[:] = np.where(s.sizes > 0, s.sizes * (1 + slack), np.inf)
+        self._note_estimates(margins)
+        if s.any_whole or rivalry.task.norm == "l0":
+            # A discrete change that is no smaller than the witness can teach nothing new.
+            smaller = upper * (1 - 1e-9) if self.steps > 3 else np.inf
+            s.most[:] = np.minimum(np.maximum(s.most, s.sizes + 1), smaller)
+            s.least[:] = np.minimum(s.least, 0.8 * s.most)
+        advance(s, gradients, needs, rate, self.steps == 0)
+        self.steps += 1
+        return True
+
+    def _note_estimates(self, margins: np.ndarray) -> None:
+        """Guess each trial's distance from how much of its first margin its point has used up."""
+        if self.steps == 0:
+            self.first_margins = margins
+            return
+        with np.errstate(all="ignore"):
+            used = 1 - margins / self.first_margins
+        used = np.where(np.isnan(used), 1.0, used.clip(0.05, 2))
+        guesses = np.where(self.stride.sizes > 0, self.stride.sizes / used, np.inf)
+        self.estimates = np.minimum(self.estimates * 1.01, guesses)
+
+    def _shake(self, stuck: np.ndarray, gradients: np.ndarray) -> None:
+        """Give a random direction to the trials on a flat spot, longer as time goes on."""
+        if stuck.any():
+            noise = self.random.standard_normal((stuck.sum(), gradients.shape[1]))
+            gradients[stuck] = noise / self.stride.scale / 2.0 ** (self.steps % 8 - 3)
+
+    def _keep(self, trials: np.ndarray) -> None:
+        names = ("owners", "points", "shapes", "centres", "stretches", "sizes", "least", "most")
+        kept = {name: getattr(self.stride, name)[trials] for name in names}
+        self.stride = self.stride._replace(**kept)  # type: ignore[attr-defined]
+        self.rivals, self.estimates = self.rivals[trials], self.estimates[trials]
+        self.first_margins = self.first_margins[trials]
+        if self.multipliers is not None:
+            self.multipliers = self.multipliers[trials]

@@ -1,0 +1,110 @@
+"""The reader of each kind of classifier."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn import discriminant_analysis, linear_model, multiclass, naive_bayes, svm
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.neighbors import KNeighborsClassifier, NearestCentroid, RadiusNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+
+from standoff._core.errors import Unsupported
+from standoff._core.family import Form
+from standoff._core.fingerprint import fingerprint
+from standoff._core.kl_neighbors import KLNeighborsClassifier
+from standoff._domains.space import Space
+from standoff._families.composite import cutoffs
+from standoff._families.composite import multiclass as wrappers
+from standoff._families.composite.read import is_multilabel, read_multilabel
+from standoff._families.linear.read import models as linear
+from standoff._families.linear.read import second_order as curved
+from standoff._families.linear.read import tables
+from standoff._families.neighbors.read import models as neighbours
+from standoff._families.networks.read.perceptron import read_perceptron
+from standoff._families.networks.read.runtime import Runtime, read_runtime
+from standoff._families.trees.read.ensembles import is_trees, read_trees
+from standoff._preprocess.pipeline import Preprocessing
+from standoff._preprocess.steps import unwrapped
+
+_WITH_COEFFICIENTS = (
+    discriminant_analysis.LinearDiscriminantAnalysis,
+    linear_model.LogisticRegression,
+    linear_model.LogisticRegressionCV,
+    linear_model.Perceptron,
+    linear_model.RidgeClassifier,
+    linear_model.RidgeClassifierCV,
+    linear_model.SGDClassifier,
+    svm.LinearSVC,
+    # Gone from later versions of scikit-learn.
+    getattr(linear_model, "PassiveAggressiveClassifier", linear_model.Perceptron),
+)
+
+READERS: dict[type, Callable[[Any, Preprocessing], Form]] = {
+    KNeighborsClassifier: neighbours.read_k_neighbours,
+    KLNeighborsClassifier: neighbours.read_kl_neighbours,
+    RadiusNeighborsClassifier: neighbours.read_radius_neighbours,
+    NearestCentroid: neighbours.read_centroids,
+    **dict.fromkeys(_WITH_COEFFICIENTS, linear.read_coefficients),
+    **dict.fromkeys([svm.SVC, svm.NuSVC], curved.read_support_vectors),
+    naive_bayes.GaussianNB: curved.read_gaussian_bayes,
+    discriminant_analysis.QuadraticDiscriminantAnalysis: curved.read_quadratic,
+    naive_bayes.MultinomialNB: linear.read_counts,
+    naive_bayes.ComplementNB: linear.read_counts,
+    naive_bayes.BernoulliNB: tables.read_bernoulli,
+    naive_bayes.CategoricalNB: tables.read_categorical,
+    MLPClassifier: read_perceptron,
+}
+
+# These are also given the way to read the models inside them.
+WRAPPERS: dict[type, Callable[[Any, Preprocessing, cutoffs.Read], Form]] = {
+    multiclass.OneVsRestClassifier: wrappers.read_one_vs_rest,
+    multiclass.OneVsOneClassifier: wrappers.read_one_vs_one,
+    CalibratedClassifierCV: cutoffs.read_calibrated,
+    **dict.fromkeys(cutoffs.CUT_OFFS, cutoffs.read_cut_off),
+}
+
+
+def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: float | None) -> Form:
+    """Return the model's decision rule, as it rounds for rows of this dtype and container."""
+    preprocess = Preprocessing([], space, as_given)
+    if isinstance(model, Runtime):
+        return read_runtime(model, preprocess, threshold)
+    if is_multilabel(model):
+        return read_multilabel(model, preprocess, lambda *member: _named(read_classifier(*member)))
+    if threshold is None:
+        form = read_classifier(model, preprocess)
+    else:
+        form = cutoffs.at_threshold(
+            model, preprocess, read_classifier, threshold, cutoffs.usual_method(model)
+        )
+    return _named(form)
+
+
+def _named(form: Any) -> Form:
+    """Add the steps in front of the classifier to its fingerprint."""
+    inputs = form.inputs
+    if inputs.is_identity and not inputs.clips:
+        return form
+    # The map's products may round another way on another machine, so they count as float32.
+    with np.errstate(over="ignore"):
+        parts = (inputs.matrix.sorted_indices(), inputs.offset, inputs.floor, inputs.ceiling)
+        return replace(
+            form, fingerprint=fingerprint(form.fingerprint, *(p.astype("f") for p in parts))
+        )
+
+
+def read_classifier(model: Any, preprocess: Preprocessing) -> Form:
+    """Return the form of a model that is given what these steps make."""
+    steps, classifier = unwrapped(model)
+    if is_multilabel(classifier):
+        raise Unsupported(f"a {type(classifier).__name__} that gives several labels to a row")
+    if type(classifier) in WRAPPERS:
+        return WRAPPERS[type(classifier)](classifier, preprocess.then(steps), read_classifier)
+    if is_trees(classifier):
+        return read_trees(classifier, preprocess.then(steps))
+    # A subclass can predict anything at all.
+    if (kind := type(classifier)) not in READERS:
+        raise Unsupported(kind.__name__ if hasattr(classifier, "predict") else "a function")
+    return READERS[kind](classifier, preprocess.then(steps))

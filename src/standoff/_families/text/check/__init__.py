@@ -1,0 +1,1 @@
+"""Replaying certificates. Nothing here imports the solver."""

@@ -1,0 +1,176 @@
+"""From a pipeline that takes texts to its form.
+
+The steps after the vectoriser, and the classifier, are read as for a sparse table of its features.
+"""
+
+import hashlib
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.naive_bayes import BernoulliNB
+
+from standoff._core.errors import Unsupported
+from standoff._core.fingerprint import fingerprint
+from standoff._core.mail import MailText
+from standoff._core.roundoff import DOUBLE, SINGLE
+from standoff._core.threat import Threat
+from standoff._domains.space import Space
+from standoff._domains.table import Table
+from standoff._domains.words import WordRules
+from standoff._families.composite import cutoffs
+from standoff._families.linear.form import LinearModel
+from standoff._families.linear.read import models as linear
+from standoff._families.linear.read import tables
+from standoff._families.reading import READERS, WRAPPERS, read_classifier
+from standoff._families.text.bag import Bag
+from standoff._families.text.form import TextForm, WordScores
+from standoff._families.text.read.tokens import VECTORISERS
+from standoff._families.text.read.vectorisers import above, read_bag
+from standoff._families.text.word_counts import WordCounts
+from standoff._preprocess.inputs import InputMap
+from standoff._preprocess.pipeline import Preprocessing
+from standoff._preprocess.steps import flattened, selected, unwrapped
+
+_LINEAR = (linear.read_coefficients, linear.read_counts, tables.read_bernoulli)
+_PROBE = "The quick brown fox, the lazy dog and 2 of the FOX's cubs: call me, call me now!"
+
+
+def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | None) -> TextForm:
+    """Return the decision rule of a model that takes texts."""
+    reader = _Reader(threat.mail)
+    opening: Any = reader
+    if threshold is None:
+        form = reader.read(model, opening)
+    else:
+        method = cutoffs.usual_method(model)
+        form = cutoffs.at_threshold(model, opening, reader.read, threshold, method)
+    bag = reader.indicators or reader.bag
+    assert bag is not None
+    if bag.tokeniser.pattern != rules.tokeniser.pattern:
+        raise Unsupported("a vectoriser that is nested so deeply")
+    name = fingerprint((form.fingerprint, _name(bag)), bag.weights.astype(np.float32).astype(float))
+    if isinstance(form, LinearModel) and not (len(form.cells.columns) or form.inputs.clips):
+        one_wall = len(form.classes) == 2 or not (
+            len(form.decision_rule.pairs) or threat.target is not None
+        )
+        if one_wall or not bag.is_counts:
+            return WordScores(bag=bag, behind=reader.blurred(form), fingerprint=name)
+    if not bag.is_counts or "l1" not in form.norms:
+        raise Unsupported("this classifier behind anything but counts of single words")
+    return WordCounts(bag=bag, behind=form, fingerprint=name)
+
+
+def _name(bag: Bag) -> tuple[object, ...]:
+    terms = "\n".join(bag.terms) if bag.vocabulary else ""
+    digest = hashlib.sha256(terms.encode("utf-8", "replace")).hexdigest()
+    words = bag.tokeniser.words(_PROBE + " \u00c9t\u00e9"), sorted(bag.stop_words)
+    return digest, words, list(bag.sizes), bag.signed, bag.curve, bag.power
+
+
+class _Reader:
+    """Stands in for the `Preprocessing` until a wrapper or a pipeline gives up its vectoriser."""
+
+    def __init__(self, mail: bool) -> None:
+        self.mail, self.steps, self.single = mail, [], False  # type: ignore[var-annotated]
+        self.bag: Bag | None = None
+        self.indicators: Bag | None = None
+
+    def then(self, steps: list[Any]) -> Any:
+        if not (steps := list(flattened(steps))):
+            return self
+        if self.bag is not None:
+            raise Unsupported("several vectorisers")
+        parses = type(steps[0]) is MailText
+        steps = steps[parses:]
+        if not steps or type(steps[0]) not in VECTORISERS:
+            raise Unsupported(f"the step {type(steps[0]).__name__}" if steps else "these steps")
+        if self.mail and not parses:
+            raise Unsupported("edits to mail for a pipeline that does not decode it")
+        self.bag, taken = read_bag(steps)
+        dtype, self.single = _compared(self.bag, steps[:taken])
+        space = Space(Table(sparse.csr_matrix((1, self.bag.width), dtype=dtype)), {})
+        kind = _SignedSteps if self.bag.signed else _FeatureSteps
+        return kind(steps[taken:], space, space.rebuild)
+
+    def read(self, model: Any, preprocess: Any) -> Any:
+        steps, classifier = unwrapped(model)
+        kind, preprocess = type(classifier), preprocess.then(steps)
+        if kind in WRAPPERS:
+            return WRAPPERS[kind](classifier, preprocess, self.read)
+        if preprocess is self or self.bag is None:
+            raise Unsupported(kind.__name__ if hasattr(classifier, "predict") else "a function")
+        if kind is BernoulliNB and classifier.binarize is not None:
+            if all(selected(step) is not None for step in preprocess.steps):
+                self.indicators = above(self.bag, classifier.binarize)
+            if self.indicators is not None:
+                classifier = copy(classifier)
+                classifier.binarize = None
+        is_linear = READERS.get(kind) in _LINEAR or getattr(classifier, "kernel", "") == "linear"
+        if not (is_linear or self.bag.is_counts):
+            raise Unsupported(f"{kind.__name__} behind anything but counts of single words")
+        return read_classifier(classifier, preprocess)
+
+    def blurred(self, form: LinearModel) -> LinearModel:
+        """Add the rounding of the features: a few steps on each, and a float64 sum for a norm."""
+        assert self.bag is not None
+        if self.bag.is_counts:
+            return form
+        relative = 32 * SINGLE * self.single + (2 * self.bag.width + 64) * DOUBLE
+        return replace(form, errors=form.errors + relative * (abs(form.slopes) + form.errors))
+
+
+def _compared(bag: Bag, steps: list[Any]) -> tuple[np.dtype, bool]:
+    """Compare the bag with the real steps. Return their dtype, and whether any uses float32."""
+    some = bag.terms[:: 1 + bag.width // 16] if bag.vocabulary else []
+    texts = [" ".join([*some, _PROBE, *some[::2]])]
+    real: Any = texts
+    single = False
+    try:
+        for step in steps:
+            real = step.transform(real)
+            single |= real.dtype == np.float32
+    except Exception as error:
+        raise Unsupported(f"a pipeline that raised {error!r} on a plain text") from None
+    counts = bag.count(texts, False)
+    ours = sparse.csr_array(
+        (bag.features(counts.indices, counts.data), counts.indices, counts.indptr), counts.shape
+    )
+    allowed = 1e-5 * (1 + abs(ours).max())
+    if real.shape != ours.shape or abs(ours - real.astype(float)).max() > allowed:
+        raise Unsupported("a vectoriser that does not transform as its stored parameters say")
+    return np.dtype(
+        np.float32 if real.dtype.kind == "f" and real.dtype.itemsize < 8 else real.dtype
+    ), single
+
+
+class _FeatureSteps(Preprocessing):
+    """Texts have very many features, so its probes are few."""
+
+    @cached_property
+    def inputs(self) -> InputMap:
+        if self.steps:
+            return super().inputs
+        width, dtype = self.space.width, self.space.table.dtype
+        return InputMap(
+            matrix=sparse.eye_array(width, format="csr"),
+            offset=np.zeros(width),
+            errors=sparse.csr_array((width, width)),
+            error_offset=np.zeros(width),
+            floor=np.full(width, -np.inf),
+            ceiling=np.full(width, np.inf),
+            unreadable=np.zeros(width, bool),
+            dtype=dtype,
+            is_sparse=True,
+            is_identity=True,
+        )
+
+    def probes(self, unreadable: np.ndarray) -> np.ndarray:
+        return np.random.default_rng(0).integers(0, 3, (3, self.space.width)).astype(float)
+
+
+class _SignedSteps(_FeatureSteps):
+    stores_zeros = True  # where words cancel

@@ -1,0 +1,108 @@
+"""XGBoost's and LightGBM's models, known by name so that neither library has to be installed."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from standoff._core.errors import StandoffError
+from standoff._families.trees.read import lgbm, xgb
+
+_CLASSIFIERS = {"xgboost": ("XGBClassifier", "XGBRFClassifier"), "lightgbm": ("LGBMClassifier",)}
+
+
+def _library_of(model: Any, *names: str) -> str | None:
+    """Name the library of which the model is a classifier, or else one of these classes."""
+    library = type(model).__module__.partition(".")[0]
+    if library in _CLASSIFIERS:
+        kinds = [getattr(sys.modules[library], name) for name in names or _CLASSIFIERS[library]]
+        return library if type(model) in kinds else None
+    return None
+
+
+def booster_in(model: Any) -> tuple[str, Any] | None:
+    """Return the library and the raw booster of a classifier, if it is one of theirs."""
+    if type(model) is LabelledBooster:
+        return model.library, model.booster
+    if (library := _library_of(model)) is None:
+        return None
+    return library, model.get_booster() if library == "xgboost" else model.booster_
+
+
+def reads_absent_as_missing(model: Any) -> bool:
+    """Say whether sparse rows mean something else to this classifier than their dense copies."""
+    return (booster_in(model) or ("",))[0] == "xgboost"
+
+
+def as_classifier(model: Any) -> Any:
+    """Give a raw booster the manners of a classifier, and refuse a ranker. Pass on all else."""
+    if (library := _library_of(model, "Booster")) is not None:
+        return LabelledBooster(library, model)
+    if type(model).__name__ in ("XGBRanker", "LGBMRanker"):
+        raise StandoffError(
+            f"{type(model).__name__} is a ranker, and has no label to flip. Pass a classifier."
+        )
+    return model
+
+
+def column_names(model: Any, given: Sequence[Any]) -> Any:
+    """Return the model's names for its columns, with the spaces that LightGBM turns into `_`."""
+    names = getattr(model, "feature_names_in_", None)
+    if names is None or (booster_in(model) or ("",))[0] != "lightgbm":
+        return names
+    spellings = {name.replace(" ", "_"): name for name in given if isinstance(name, str)}
+    return [spellings.get(name, name) for name in names]
+
+
+class LabelledBooster:
+    """Labels rows by a raw booster's largest score of a class, or by cutting each output."""
+
+    multilabel_ = False
+
+    def __init__(self, library: str, booster: Any) -> None:
+        self.library, self.booster = library, booster
+        if library == "xgboost":
+            learner, names = xgb.learner_of(booster), booster.feature_names
+            objective = learner["objective"]["name"]
+            outputs = int(learner["learner_model_param"]["num_class"])
+            self.multilabel_ = int(learner["learner_model_param"].get("num_target", 1)) > 1
+            self.n_features_in_ = booster.num_features()
+        else:
+            head, names = lgbm.sections(booster.model_to_string(1))[0], booster.feature_name()
+            objective = head.get("objective", "custom").split()[0]
+            names = None if names == [f"Column_{k}" for k in range(len(names))] else names
+            outputs = int(head["num_tree_per_iteration"])
+            self.n_features_in_ = booster.num_feature()
+        if objective not in (*xgb.CUTS, *xgb.MULTICLASS, *lgbm.OBJECTIVES):
+            kind = "a ranker" if "rank" in objective else "a regressor"
+            raise StandoffError(
+                f"This booster has the objective {objective!r}, so it counts as {kind} and has "
+                "no label to flip. Pass a classifier, or a function from rows to labels."
+            )
+        self._gives_logits = objective in ("binary:logitraw", "multi:softmax")
+        self.classes_ = np.arange(max(2, outputs))
+        if names:
+            self.feature_names_in_ = np.array(names, object)
+
+    def predict(self, rows: Any) -> np.ndarray:
+        outputs = self._outputs(rows)
+        if outputs.ndim == 2 and not self.multilabel_:
+            return outputs.argmax(axis=1)
+        return (outputs > (0 if self._gives_logits else 0.5)).astype(int)
+
+    def predict_proba(self, rows: Any) -> np.ndarray:
+        outputs = self._outputs(rows)
+        if outputs.ndim == 2 and not self.multilabel_:
+            return special.softmax(outputs, axis=1) if self._gives_logits else outputs
+        outputs = special.expit(outputs) if self._gives_logits else outputs
+        return outputs if self.multilabel_ else np.stack([1 - outputs, outputs], axis=1)
+
+    def _outputs(self, rows: Any) -> np.ndarray:
+        rows = sparse.csr_matrix(rows) if sparse.issparse(rows) else rows
+        if self.library == "lightgbm":
+            return np.asarray(self.booster.predict(rows))
+        names = self.booster.feature_names if sparse.issparse(rows) else None
+        matrix = sys.modules["xgboost"].DMatrix(rows, feature_names=names, enable_categorical=True)
+        return np.asarray(self.booster.predict(matrix, output_margin=self._gives_logits))

@@ -1,0 +1,55 @@
+"""What a model expects of the columns of a data file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+
+from standoff._core.errors import StandoffError
+from standoff._domains.space import Categories
+from standoff._io.parts import parts
+
+# A ColumnTransformer may drop a column of text, or pass it to a vectorizer.
+_TAKES_TEXT = ColumnTransformer | OneHotEncoder | OrdinalEncoder | TargetEncoder
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    names: list[str] | None = None
+    width: int | None = None
+    categories: dict[int, Categories] = field(default_factory=dict)  # by the model's positions
+    classes: list[Any] = field(default_factory=list)
+    takes_text: bool = True
+    typed: Callable[[Any], Any] = lambda rows: rows  # gives the columns the dtypes that it needs
+
+    def check_width(self, width: int) -> None:
+        if self.width not in (None, width):
+            labelled = width - 1 == self.width
+            advice = (
+                "If one holds the labels, name it with --label." if labelled else "Check the file."
+            )
+            raise StandoffError(
+                f"It has {width:,} columns, but the model was fitted on {self.width:,}. {advice}"
+            )
+
+
+def expected_by(model: Any) -> Expected:
+    if model is None:
+        return Expected()
+    # The readers import Numba, which fitting has no use for.
+    from standoff._families.categories import categories_of
+    from standoff._families.trees.read.native import has_native_categories, with_native_dtypes
+
+    names = getattr(model, "feature_names_in_", None)
+    return Expected(
+        names=None if names is None else list(names),
+        width=getattr(model, "n_features_in_", None),
+        categories=categories_of(model),
+        classes=np.asarray(getattr(model, "classes_", ()), object).ravel().tolist(),
+        takes_text=has_native_categories(model)
+        or any(isinstance(part, _TAKES_TEXT) for part in parts(model)),
+        typed=lambda rows: with_native_dtypes(rows, model),
+    )

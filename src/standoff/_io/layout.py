@@ -1,0 +1,174 @@
+"""Where the table is among the rows of a file: its width, header and first row."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress, count, islice
+
+from standoff._core.errors import StandoffError
+from standoff._io.cells import MISSING, Grid, Row, is_number
+from standoff._io.marks import ungrouped
+
+SAMPLED_ROWS = 100
+TITLE_ROWS = 10
+_TELLING_ROWS = 4  # that show what the rows of a table look like
+
+_Test = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str | None  # as in the grid
+    width: int
+    names: list[str] | None  # None where there is no header
+    first_line: int  # of the data
+    titles: int = 0  # the filled lines above the table
+
+    def line(self, number: int) -> str:
+        return f"{'Row' if self.separator is None else 'Line'} {number:,}"
+
+    def column(self, position: int) -> str:
+        return f"{position + 1} ({self.names[position]!r})" if self.names else f"{position + 1}"
+
+    def place(self, line: int, position: int) -> str:
+        return f"{self.line(line)}, column {self.column(position)}"
+
+    def misfit(self, line: int, cells: list[str]) -> StandoffError:
+        advice = ", and quote any cell that holds the separator" if self.separator else ""
+        return StandoffError(
+            f"{self.line(line)} has {len(cells):,} cells, but the table has {self.width:,} "
+            f"columns. Mend or remove it{advice}."
+        )
+
+
+def find_layout(grid: Grid, names: Sequence[str], is_category: _Test, is_class: _Test) -> Layout:
+    """Work out the layout from the first rows.
+
+    Known names mark a header. The model's categories and classes mark data.
+    """
+    separator = grid.separator
+    if grid.names is not None:
+        return Layout(separator, len(grid.names), grid.names, 1)
+    sample = list(islice(grid.rows(()), SAMPLED_ROWS))
+    if not sample:
+        raise StandoffError("It is empty. Give a file with at least one row.")
+    usual = usual_length(sample)
+    width = max(_filled_length(cells) for _, cells in sample if len(cells) == usual)
+    sample = [(line, [ungrouped(cell.strip()) for cell in cells]) for line, cells in sample]
+    full = [
+        k for k, (_, cells) in enumerate(sample) if fits(cells, width) and _is_full(cells, width)
+    ]
+    # A title can fill most of a narrow table's cells, but it does not hold the names.
+    naming = (k for k in full[:TITLE_ROWS] if _holds_all(sample[k][1], names))
+    top = next(naming, full[0] if full else 0)
+    line, cells = sample[top]
+    header = Layout(separator, width, cells[:width], line + 1, top)
+    body = [row for _, row in sample[top + 1 :]]
+    if _is_header(header, cells[:width], body, names, is_category, is_class):
+        _require_titles(header, [sample[k] for k in full if k < top], body)
+        return header
+    if _may_be_names(cells, body):
+        warnings.warn(
+            f"{header.line(line)} is read as a row, though it alone holds only whole numbers. If "
+            "it is a header, give it names that are not numbers.",
+            stacklevel=2,
+        )
+    # With no header to end the title, any line that may be data is read as data.
+    may_be_data = (
+        _is_full(cells, width)
+        or any(is_number(cell) or is_category(cell) or is_class(cell) for cell in cells if cell)
+        or (fits(cells, width) and any(cells[1:]))
+        for _, cells in sample
+    )
+    first = next(compress(count(), may_be_data), top)
+    return Layout(separator, width, None, sample[first][0], first)
+
+
+def guessed_header(line: str) -> str:
+    return (
+        f"{line} is read as a header. To confirm that, give one of its names to --label or --text."
+    )
+
+
+def fits(cells: list[str], width: int) -> bool:
+    """Say whether a row has this many cells, and nothing but separators after them."""
+    return len(cells) >= width and not any(map(str.strip, cells[width:]))
+
+
+def usual_length(sample: list[Row]) -> int:
+    """Return the commonest number of cells among rows that hold a number, unless few do."""
+    data = [cells for _, cells in sample if any(map(is_number, cells))]
+    counts = Counter(map(len, data if 10 * len(data) >= len(sample) else [c for _, c in sample]))
+    return max(counts, key=lambda length: (counts[length], length))
+
+
+def _filled_length(cells: list[str]) -> int:
+    return max(k for k, cell in enumerate(cells, 1) if cell.strip())
+
+
+def _is_full(cells: list[str], width: int) -> bool:
+    """Tell a row of the table from a title, which a spreadsheet pads with empty cells."""
+    return 2 * sum(map(bool, cells)) > width
+
+
+def _may_be_names(cells: list[str], body: list[list[str]]) -> bool:
+    """Say whether distinct whole numbers, such as years, stand above rows that are unlike them."""
+    is_whole = [all(map(str.isdigit, row)) for row in (cells, *body)]
+    is_alone = is_whole[0] and not any(is_whole[1:]) and len(body) >= _TELLING_ROWS
+    return is_alone and len(set(cells)) == len(cells) > 1
+
+
+def _require_titles(layout: Layout, above: list[Row], body: list[list[str]]) -> None:
+    """Refuse to skip a line that has numbers just where the rows do, as after a sort."""
+
+    def shape(cells: list[str]) -> list[bool]:
+        return [is_number(cell) for cell in cells[: layout.width]]
+
+    for line, cells in above:
+        if any(own := shape(cells)) and own in map(shape, body):
+            raise StandoffError(
+                f"{layout.line(line)} looks like a row of data, but stands above the header. Move "
+                "the header to the top, or remove that line."
+            )
+
+
+def _holds_all(cells: list[str], names: Sequence[str]) -> bool:
+    wanted = {name.strip().casefold() for name in names if not is_number(name)}
+    return bool(wanted) and wanted <= {*map(str.casefold, cells)} and not any(map(is_number, cells))
+
+
+def _is_header(
+    layout: Layout,
+    cells: list[str],
+    body: list[list[str]],
+    names: Sequence[str],
+    is_category: _Test,
+    is_class: _Test,
+) -> bool:
+    spelled = {cell.casefold() for cell in cells}
+    found = [name for name in names if name.strip().casefold() in spelled]
+    if any(not is_number(name) for name in found) or len(found) == len(names) > 1:
+        return True
+    if "?" in cells:  # It may stand where the row's only number would.
+        return False
+    numbers = [cell for cell in cells if is_number(cell)]
+    if not numbers:
+        named = {k for k, cell in enumerate(cells) if cell.lower() not in MISSING}
+        numeric = {k for row in body for k, cell in enumerate(row) if is_number(cell)}
+        if any(map(is_class, cells)) and not named & numeric:  # a row whose numbers are all blank
+            return False
+        # A category comes again further down its column. A name does not.
+        below = {place for row in body if row[: len(cells)] != cells for place in enumerate(row)}
+        new = [k for k in named if (k, cells[k]) not in below and not is_category(cells[k])]
+        return bool(new) and 2 * len(new) >= len(named)
+    if len(numbers) < 2 or numbers != [str(k) for k in range(len(numbers))]:
+        return False
+    # pandas names columns 0, 1, 2 when it has no better names. Above fractions, they are names.
+    if any(is_number(cell) and re.search("[.,]", cell) for row in body for cell in row):
+        return True
+    raise StandoffError(
+        f"{layout.line(layout.first_line - 1)} counts 0, 1 and so on, so it may be a header or a "
+        "row of data. Give the file a header of names that are not numbers."
+    )

@@ -1,0 +1,79 @@
+"""ONNX model files. They hold a graph and numbers, and loading one runs no code of theirs."""
+
+import os
+from collections.abc import Iterator
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from standoff._core.errors import StandoffError
+from standoff._core.extras import extra
+from standoff._io.reading import FilePath, read_bytes, reading
+from standoff._io.writing import replacing
+
+if TYPE_CHECKING:
+    from standoff._families.networks.read.onnx_model import OnnxModel
+
+_MOST_NODES, _MOST_CELLS = 100_000, 1 << 27
+
+
+def is_onnx(path: FilePath) -> bool:
+    """Go by the name, or else by the first field, which is the format's version."""
+    if os.fspath(path).lower().endswith((".onnx", ".onnx.gz")):
+        return True
+    if not os.path.isfile(path):
+        return False
+    with reading(path, "a model"), open(path, "rb") as stream:
+        return stream.read(1) == b"\x08"
+
+
+def load_onnx(path: FilePath) -> "OnnxModel":
+    """Read a model, with gzip or without, and any weights that it keeps in files beside it."""
+    from standoff._families.networks.read.onnx_model import OnnxModel
+
+    onnx = extra("onnx", "onnx")
+    with reading(path, "an ONNX model"):
+        proto = onnx.load_from_string(read_bytes(path))
+        if not proto.graph.node:
+            raise ValueError("it has no operators")
+        _check_graph(proto.graph)
+        _check_sizes(onnx.shape_inference.infer_shapes(proto, data_prop=True).graph)
+        # The library refuses locations outside the model's own folder.
+        onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))
+        model = OnnxModel(proto)
+        return model.for_rows(model.shape) if model.is_sized else model
+
+
+def save_onnx(proto: Any, path: FilePath) -> None:
+    with replacing(path) as stream:
+        stream.write(proto.SerializeToString())
+
+
+def _check_graph(graph: Any) -> None:
+    if len(graph.node) > _MOST_NODES:
+        raise StandoffError(f"It has more than {_MOST_NODES:,} operators. Give a smaller network.")
+    known = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+    for place, node in enumerate(graph.node):
+        where = f"Node {node.name or place} ({node.op_type})"
+        if node.op_type in ("Loop", "Scan"):
+            raise StandoffError(f"{where} is a loop, which might never end. Unroll it.")
+        if missing := [name for name in node.input if name not in known]:
+            raise StandoffError(
+                f"{where} reads {missing[0]!r}, which nothing before it gives. Export it again."
+            )
+        known.update(node.output)
+
+
+def _check_sizes(graph: Any) -> None:
+    for name, sides in _shapes(graph):
+        if prod(max(side, 1) for side in sides) > _MOST_CELLS:
+            raise StandoffError(
+                f"Its value {name!r} has the shape {tuple(sides)}, more than {_MOST_CELLS:,} "
+                "numbers. Give a smaller network."
+            )
+
+
+def _shapes(graph: Any) -> Iterator[tuple[str, list[int]]]:
+    for tensor in graph.initializer:
+        yield tensor.name, list(tensor.dims)
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        yield value.name, [side.dim_value for side in value.type.tensor_type.shape.dim]

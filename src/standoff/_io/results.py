@@ -1,0 +1,179 @@
+"""Result files: a zip of `result.json` and the .npy arrays that it names."""
+
+import json
+import os
+from dataclasses import fields
+from math import prod
+from typing import Any
+from zipfile import ZipFile, ZipInfo
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from standoff._core.errors import StandoffError, listing
+from standoff._core.threat import WORDS, Threat
+from standoff._domains.frames import is_foreign_frame
+from standoff._domains.texts import Texts
+from standoff._io.encoding import decode, encode
+from standoff._io.export import export, is_export
+from standoff._io.migrations import from_format_1
+from standoff._io.poisonings import kind_of, row_shaped_witness
+from standoff._io.reading import FilePath, reading, unpacked_size
+from standoff._io.writing import replacing
+from standoff._result.origin import FORMAT, Origin
+from standoff._result.result import EVIDENCE, STATUSES, Result
+from standoff._search.certificates import Certificates
+
+_FORMAT = "standoff result"
+_MANIFEST = "result.json"
+_RECORDS = {"threat": Threat, "_certificates": Certificates, "_origin": Origin}
+
+
+def save(result: Result, path: FilePath) -> None:
+    """Write a result, with its rows, witnesses and proofs. If that fails, `path` is untouched.
+
+    A path that ends in .csv, .tsv, .xlsx or .parquet gets a table of the rows and witnesses.
+    """
+    if not isinstance(result, Result):
+        raise StandoffError(
+            f"save takes a Result and then a path, but was first given a {type(result).__name__}."
+        )
+    if is_export(path):
+        return export(result, path)
+    with replacing(path) as stream, ZipFile(stream, "w") as archive:
+        manifest = {"format": _FORMAT, "version": FORMAT, "result": _fields(result, archive)}
+        # A bare ZipInfo has a fixed date, so that equal results give equal files.
+        archive.writestr(ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+
+
+def load(path: FilePath) -> Result:
+    """Read a result that `save` wrote. This runs nothing from the file, and proves nothing."""
+    if is_export(path):
+        raise StandoffError(
+            f"{path} is named as an export, which is no result file: it holds no threat or proofs. "
+            "Save the result under a name such as run.standoff, and give that."
+        )
+    with reading(path, "a standoff result"), ZipFile(path) as archive:
+        if _MANIFEST not in archive.namelist():
+            raise StandoffError(
+                "It is not a standoff result. Give a file from `standoff measure -o` or `save`."
+            )
+        # `save` never compresses, which leaves no room for a compression bomb.
+        if unpacked_size(archive) > os.path.getsize(path):
+            raise StandoffError(
+                "It unpacks to more than its own size, which a saved result never does. "
+                "Use the file as `save` wrote it."
+            )
+        manifest = json.loads(archive.read(_MANIFEST))
+        _require(manifest["format"] == _FORMAT, "its format has another name")
+        if manifest["version"] not in range(1, FORMAT + 1):
+            raise StandoffError(
+                f"It has format version {manifest['version']!r}, and this release reads versions "
+                f"1 to {FORMAT}. Upgrade standoff."
+            )
+        result: Result = _record(kind_of(manifest["result"]), manifest["result"], archive)
+        _check_rows(result)
+        _check_certificates(result._certificates, len(result))
+        _check_origin(result._origin, result.X)
+        return from_format_1(result) if manifest["version"] == 1 else result
+
+
+def _fields(record: Any, archive: ZipFile) -> dict[str, Any]:
+    return {
+        field.name: (_fields if field.name in _RECORDS else encode)(
+            getattr(record, field.name), archive
+        )
+        for field in fields(record)
+    }
+
+
+def _record(kind: type, stored: dict[str, Any], archive: ZipFile) -> Any:
+    """Build a dataclass. A field that is newer than the file takes its default."""
+    if unknown := sorted(stored.keys() - {field.name for field in fields(kind)}):
+        raise StandoffError(
+            f"Its {kind.__name__} has {listing(unknown)}, which this release does not know. "
+            "Upgrade standoff."
+        )
+    values = {
+        name: _record(_RECORDS[name], part, archive) if name in _RECORDS else decode(part, archive)
+        for name, part in stored.items()
+    }
+    return kind(**values)
+
+
+def _check_rows(result: Result) -> None:
+    count = _count_texts if result.threat.norm == WORDS else _count_rows
+    rows = count(result.X, row_shaped_witness(result, _require))
+    _require(isinstance(result.threshold, float | None), "threshold is not a number")
+    _require(isinstance(result.output, str | int | None), "output is not a name or a position")
+    for name in ("lower", "upper"):
+        ends = getattr(result, name)
+        _require_vector(name, ends, rows, np.float64)
+        _require((ends >= 0).all(), f"{name} holds NaN or a negative number")
+    _require_vector("seconds", result.seconds, rows, np.floating)
+    _require_vector("queries", result.queries, rows, np.integer)
+    for name in ("label", "witness_label", *(() if result.y is None else ("y",))):
+        labels = getattr(result, name)
+        is_lines = isinstance(labels, np.ndarray) and labels.ndim == 2 and labels.shape[1] > 1
+        _require_vector(name, labels[:, 0] if is_lines else labels, rows)
+    for name, known in (("status", STATUSES), ("evidence", EVIDENCE), ("note", None)):
+        _require_vector(name, getattr(result, name), rows)
+        words = set(getattr(result, name).tolist())
+        _require(all(isinstance(word, str) for word in words), f"{name} is not text")
+        unknown = sorted(words.difference(known or words))
+        _require(not unknown, f"unknown {name} {listing(unknown)}")
+
+
+def _count_rows(X: Any, witness: Any) -> int:
+    for name, table in (("X", X), ("witness", witness)):
+        is_array = isinstance(table, np.ndarray) or sparse.issparse(table)
+        is_frame = isinstance(table, pd.DataFrame) or is_foreign_frame(table)
+        sound = table.dtype.kind in "biufOU" and table.ndim >= 2 if is_array else is_frame
+        _require(sound, f"{name} is not a table of numbers")
+    _require(type(witness) is type(X) and witness.shape == X.shape, "witness does not match X")
+    return int(X.shape[0])
+
+
+def _count_texts(X: Any, witness: Any) -> int:
+    alike = type(witness) is type(X) and len(Texts(X)) == len(Texts(witness, "witness"))
+    _require(alike, "witness does not match X")
+    return len(X)
+
+
+def _check_certificates(proofs: Certificates, rows: int) -> None:
+    named = isinstance(proofs.method, str) and isinstance(proofs.fingerprint, str)
+    _require(named, "the certificates' method or fingerprint is not text")
+    for name, starts, values, dtype in (
+        ("step", proofs.step_starts, proofs.steps, np.int32),
+        ("weight", proofs.weight_starts, proofs.weights, np.float64),
+    ):
+        _require_vector(f"{name}_starts", starts, rows + 1, np.int64)
+        in_order = starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
+        _require(in_order, f"{name}_starts does not rise from 0")
+        _require_vector(f"{name}s", values, starts[-1], dtype)
+
+
+def _check_origin(origin: Origin, X: Any) -> None:
+    rows, *sides = getattr(X, "shape", None) or (len(X),)
+    _require(origin.format in range(1, FORMAT + 1), "its run has an unknown format")
+    for name in ("least_costs", "blank_costs"):
+        length = prod(sides) if len(origin.least_costs) else 0
+        _require_vector(name, getattr(origin, name), length, np.float64)
+    texts = [origin.model, origin.digest, origin.unsupported or "", *origin.versions.values()]
+    numbers = [origin.budget or 0, origin.timeout, origin.queries, origin.seed]
+    sound = all(isinstance(text, str) for text in texts) and all(n >= 0 for n in numbers)
+    _require(sound, "the record of its run is not text and numbers")
+    _require_vector("waiting", origin.waiting, len(origin.waiting), np.int64)
+    _require(((origin.waiting >= 0) & (origin.waiting < rows)).all(), "waiting names other rows")
+
+
+def _require_vector(name: str, values: Any, length: int, dtype: type = np.generic) -> None:
+    sound = isinstance(values, np.ndarray) and values.shape == (length,)
+    _require(sound, f"{name} does not have {length:,} entries")
+    _require(np.issubdtype(values.dtype, dtype), f"{name} is {values.dtype}, not {dtype.__name__}")
+
+
+def _require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)

@@ -1,0 +1,182 @@
+"""Tables of numbers and categories, whatever the format that their cells come from."""
+
+import math
+import sys
+import warnings
+from array import array
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from standoff._core.errors import StandoffError
+from standoff._io.account import Account
+from standoff._io.categories import are_numbers, category_column
+from standoff._io.cells import (
+    MISSING,
+    Grid,
+    Row,
+    as_number,
+    is_number,
+    looks_numeric,
+)
+from standoff._io.columns import column_position, feature_columns, label_in
+from standoff._io.expected import Expected
+from standoff._io.labels import meaning
+from standoff._io.layout import Layout, find_layout, fits, guessed_header
+from standoff._io.marks import DecimalMarks, Grouping, grouping_of
+from standoff._io.reading import check_cells
+
+
+def parse_table(
+    grid: Grid, label: str | None, text: Sequence[str], expected: Expected, account: Account
+) -> tuple[Any, np.ndarray | None]:
+    """Return the rows, as a DataFrame if they have names or categories, and the labels as text.
+
+    `label`, and each of the columns to read as `text`, is a name or a position, from 1 or back from
+    -1. Columns that the model names come back in its order and spelling.
+    """
+    named = [*([label] if label else []), *text, *(expected.names or [])]
+    values = {str(value).strip() for held in expected.categories.values() for value in held.known}
+    classes = set(map(meaning, expected.classes))
+    layout = find_layout(grid, named, values.__contains__, lambda cell: meaning(cell) in classes)
+    account.skip(layout.titles, "line", " above the table")
+    label_at = None if label is None else column_position(label, layout)
+    positions, names = feature_columns(layout, label_at, expected.names, expected.width)
+    check_cells((grid.height - layout.first_line + 1) * len(positions))
+    if expected.categories:
+        expected.check_width(len(positions))
+    known = {positions[k]: categories for k, categories in expected.categories.items()}
+    worded = {*known, *(column_position(column, layout) for column in text)}
+    if expected.width is None:  # A model says for itself which columns hold categories.
+        worded.update(grid.categorical)
+    try:
+        numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
+    except StandoffError:
+        # Tables of numbers, which are the large ones, are spared this pass.
+        if not expected.takes_text:
+            raise
+        worded |= _mostly_text(grid, layout, positions)
+        numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
+    if layout.width == 1 and lines:
+        account.unread += lines[-1] - layout.first_line + 1 - len(lines)  # may be blank cells
+    numeric = [k for k in positions if k not in words]
+    # A model may compute a float32 column in float32, even beside wider ones.
+    stored = {k: grid.numbers[k] for k in numeric if k in grid.numbers}
+    is_widened = any(column.dtype != numbers.dtype for column in stored.values())
+    if not words and not (names and is_widened):
+        return numbers if names is None else pd.DataFrame(numbers, grid.index, names), y
+    columns: dict[int, Any] = dict(zip(numeric, numbers.T, strict=True)) | stored
+    for k, cells in words.items():
+        if k in known and are_numbers(known[k]):
+            _check_numbers(cells, k, lines, layout)
+        columns[k] = category_column(cells, known.get(k), layout.column(k))
+    header = {name.casefold() for name in layout.names or ()}
+    is_guessed = header and not grid.names and header.isdisjoint(map(str.casefold, named))
+    if is_guessed and len(words) == len(positions):
+        warnings.warn(guessed_header(layout.line(layout.first_line - 1)), stacklevel=2)
+        account.unread += 1
+    labels = names or range(len(positions))
+    X = pd.DataFrame({name: columns[k] for name, k in zip(labels, positions, strict=True)})
+    return X if grid.index is None else X.set_axis(grid.index), y
+
+
+def _read(
+    grid: Grid,
+    layout: Layout,
+    positions: list[int],
+    worded: set[int],
+    label_at: int | None,
+    grouped: tuple[Grouping, str, str] | None = None,
+) -> tuple[np.ndarray, dict[int, list[str]], Sequence[int], np.ndarray | None]:
+    """Return the numbers, the cells of each text column, the line of each row, and the labels.
+
+    `grouped` is the way that the file groups thousands, a cell that shows it, and that cell's line.
+    """
+    numeric = [k for k in positions if k not in worded]
+    parsed = [k for k in numeric if k not in grid.numbers]
+    unused = set(range(layout.width)).difference(parsed, worded, [label_at])
+    words: dict[int, list[str]] = {k: [] for k in positions if k in worded}
+    numbers, lines, labels, marks = array("d"), array("q"), [], DecimalMarks(layout.separator)
+    if grouped:
+        marks.settle(*grouped)
+    for line, cells in _body(grid, layout, unused):
+        features = [cells[k] for k in parsed]
+        if grouped:
+            features = list(map(grouped[0].removed, features))
+        joined = "".join(features)
+        marks.note(features, joined, line)
+        try:
+            if "_" in joined:  # Python would read 1_0 as ten.
+                raise ValueError
+            numbers.fromlist(list(map(float, features)))
+        except ValueError:
+            for cell in () if grouped else features:
+                if not is_number(cell) and (way := grouping_of(cell)):
+                    # This settles what 1,234 meant on the lines above, so those are read again.
+                    grouped = way, cell, layout.line(line)
+                    return _read(grid, layout, positions, worded, label_at, grouped)
+            placed = zip(features, parsed, strict=True)
+            numbers.fromlist([_number(cell, k, line, layout) for cell, k in placed])
+        for k, column in words.items():
+            column.append(sys.intern(cells[k].strip()))
+        lines.append(line)
+        if label_at is not None:
+            labels.append(label_in((line, cells), label_at, layout))
+    marks.check()
+    y = None if label_at is None else np.array(labels, object)
+    table = np.frombuffer(numbers).reshape(len(lines), len(parsed))
+    if parsed != numeric:
+        columns = grid.numbers | dict(zip(parsed, table.T, strict=True))
+        table = np.column_stack([columns[k] for k in numeric])
+    return table, words, lines, y
+
+
+def _body(grid: Grid, layout: Layout, unused: Collection[int]) -> Iterator[Row]:
+    for line, cells in grid.rows(unused):
+        if line >= layout.first_line:
+            if not fits(cells, layout.width):
+                raise layout.misfit(line, cells)
+            yield line, cells
+
+
+def _mostly_text(grid: Grid, layout: Layout, positions: list[int]) -> set[int]:
+    """Return the columns with more words than numbers. In any other, a word is a typo."""
+    lead: Counter[int] = Counter()
+    vote = lru_cache(1 << 16)(_vote)
+    positions = [k for k in positions if k not in grid.numbers]
+    for _, cells in _body(grid, layout, set(range(layout.width)).difference(positions)):
+        for k in positions:
+            lead[k] += vote(cells[k])
+    return {k for k in positions if lead[k] > 0}
+
+
+def _vote(cell: str) -> int:
+    if cell.strip().lower() in MISSING:
+        return 0
+    return -1 if looks_numeric(cell) else 1
+
+
+def _number(spelled: str, position: int, line: int, layout: Layout) -> float:
+    cell = spelled.strip().lower()
+    if cell in MISSING:
+        return math.nan
+    if not is_number(cell):
+        raise StandoffError(
+            f"{layout.place(line, position)} holds {spelled[:60]!r}, which is not a "
+            "number. Mend the cell. If that column holds the labels, name it with --label; if "
+            "categories, with --text."
+        )
+    return as_number(cell)
+
+
+def _check_numbers(cells: list[str], position: int, lines: Sequence[int], layout: Layout) -> None:
+    for cell in dict.fromkeys(cells):
+        if not (is_number(cell) or cell.lower() in MISSING):
+            raise StandoffError(
+                f"{layout.place(lines[cells.index(cell)], position)} holds {cell[:60]!r}, but "
+                "the model's categories there are numbers. Mend the cell."
+            )

@@ -1,0 +1,128 @@
+"""Threat files: TOML whose keys are the fields of `Threat`."""
+
+import re
+import tomllib
+from collections.abc import Hashable, Sequence
+from dataclasses import fields
+from typing import Any
+
+from standoff._core.errors import StandoffError, suggestion
+from standoff._core.threat import COLUMN_RULES, COSTS, WORD_RULES, WORDS, Threat
+from standoff._io.columns import named
+from standoff._io.reading import FilePath, reading
+
+_MOST_CHARACTERS = 1 << 20
+_EXAMPLE = 'Write lines such as frozen = ["age", "sex"], with plain quotation marks and spaces.'
+_KEYS = [field.name for field in fields(Threat)]
+_TEXT_KEYS = ("norm", "target", *WORD_RULES)
+
+
+def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
+    """Read a threat to a table with these columns, and spell their names as the table does.
+
+    With no columns it is a threat to texts, whose norm is "words" unless the file gives another.
+    """
+    with reading(path, "a TOML threat"):
+        text, given = _parsed(path)
+        settings: dict[str, Any] = {"norm": WORDS} if columns is None else {}
+        for key, value in given.items():
+            try:
+                if columns is None and key in _KEYS and key not in _TEXT_KEYS:
+                    raise StandoffError(f"{key} is for columns, but the data are texts. Drop it.")
+                settings[key] = _setting(key, value, columns or ())
+                Threat(**{"norm": WORDS if key in WORD_RULES else "l2", key: settings[key]})
+            except StandoffError as error:
+                raise StandoffError(f"{_place(key, text)}{error}") from None
+        return Threat(**settings)
+
+
+def names_words(path: FilePath) -> bool:
+    """Say whether a threat file is about texts."""
+    with reading(path, "a TOML threat"):
+        given = _parsed(path)[1]
+    return str(given.get("norm", WORDS if given.keys() & WORD_RULES else "")).lower() == WORDS
+
+
+def _parsed(path: FilePath) -> tuple[str, dict[str, Any]]:
+    with open(path, encoding="utf-8-sig") as stream:
+        text = stream.read(_MOST_CHARACTERS + 1)
+    if len(text) > _MOST_CHARACTERS:
+        raise StandoffError("It is larger than 1 MiB, the limit for a threat. Check the path.")
+    try:
+        given = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise StandoffError(f"It is not TOML: {error}. {_EXAMPLE}") from None
+    if not given:
+        raise StandoffError(f"It states no rule. {_EXAMPLE}")
+    return text, given
+
+
+def _place(key: str, text: str) -> str:
+    """Find where a key starts, which tomllib does not keep."""
+    start = re.search(rf"""^[ \t\["']*{re.escape(key)}[ \t"']*[=.\]]""", text, re.MULTILINE)
+    return "" if start is None else "Line {:,}: ".format(text.count("\n", 0, start.start()) + 1)
+
+
+def _setting(key: str, value: Any, columns: Sequence[Hashable]) -> Any:
+    if key not in _KEYS:
+        raise StandoffError(f"A threat has no key {key!r}. {suggestion(key, _KEYS)}")
+    if key in WORD_RULES:
+        return value
+    if key in COLUMN_RULES:
+        listed = value if isinstance(value, list) else [value]
+        return [_column(name, key, columns) for name in listed]
+    if key == "one_hot":
+        if not (isinstance(value, list) and all(isinstance(group, list) for group in value)):
+            raise StandoffError('one_hot must be a list of groups, such as [["red", "blue"]].')
+        return [[_column(name, key, columns) for name in group] for group in value]
+    if key in ("bounds", "scale", *COSTS):
+        if isinstance(value, dict):
+            return _per_column(key, value, columns)
+        return value if key == "scale" and isinstance(value, str) else _numbers(value, key)
+    if not isinstance(value, str | int | float):
+        raise StandoffError(f"{key} must be one word or number, not {value!r}.")
+    return value
+
+
+def _per_column(key: str, table: dict[str, Any], columns: Sequence[Hashable]) -> dict[Any, Any]:
+    found = {}
+    for name, value in table.items():
+        if name in _KEYS and name not in columns:
+            raise StandoffError(f"{name} comes after [{key}], so it is part of it. Move it above.")
+        if isinstance(value, dict):
+            raise StandoffError(
+                f"{key} of {name!r} is a table. Write [low, high] for bounds or else one "
+                "number, and put a name that holds a dot in quotation marks."
+            )
+        if (column := _column(name, key, columns)) in found:
+            raise StandoffError(f"{key} names the column {column!r} twice. Remove one.")
+        found[column] = _numbers(value, f"{key} of {name!r}")
+    return found
+
+
+def _numbers(value: Any, name: str) -> Any:
+    """Refuse the text and truth values that NumPy would turn into numbers."""
+    if isinstance(value, list):
+        return [_numbers(part, name) for part in value]
+    if type(value) not in (int, float):
+        raise StandoffError(
+            f"{name} holds {value!r}. Write numbers with no quotation marks, and inf for no limit."
+        )
+    return value
+
+
+def _column(name: Any, key: str, columns: Sequence[Hashable]) -> Hashable:
+    if type(name) not in (str, int):
+        raise StandoffError(f"{key} must list columns by name or position, but holds {name!r}.")
+    names = [column for column in columns if isinstance(column, str)]
+    if isinstance(name, str) and (position := named(name, names)) is not None:
+        return names[position]
+    # The keys of a TOML table are text, even when they are positions.
+    is_position = re.fullmatch(r"-?[0-9]{1,9}", str(name))
+    if is_position and 0 <= int(name) < len(columns):
+        return columns[int(name)]
+    advice = f"Give a position from 0 to {len(columns) - 1}, not counting the label."
+    raise StandoffError(
+        f"{key} names the column {name!r}, which the data does not have. "
+        + (suggestion(name, names) if names and not is_position else advice)
+    )

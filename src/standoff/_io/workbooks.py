@@ -1,0 +1,127 @@
+"""A sheet of an Excel or OpenDocument workbook."""
+
+import io
+import re
+from collections.abc import Sequence
+from itertools import compress, islice
+from zipfile import ZipFile
+
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._io.account import Account
+from standoff._io.cells import Grid, is_number, spelled
+from standoff._io.columns import named
+from standoff._io.layout import SAMPLED_ROWS
+from standoff._io.reading import ZIP_START, check_archive
+
+_XLS_START = b"\xd0\xcf\x11\xe0"
+_MAIN_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_FORMULA = rb'<c( r="\w+")(?: s="\d+"| cm="\d+"| t="n")*><f(?: [^<>]*)?>[^<]*</f>'
+_UNCALCULATED = rb'<c\1 t="str"><v>#FORMULA never calculated</v></c>'
+# The library reads an error, and a formula with no stored value, as an empty cell. An imputer would
+# fill that in silence, so these edits turn them into text. Each has bytes to look for first.
+_EDITS = (
+    (b't="e"', rb'(<(?:\w+:)?c\s[^<>]*?\bt=)"e"', rb'\1"str"'),
+    (b"</f>", _FORMULA + rb"(?:<v ?/>|<v></v>)?</c>", _UNCALCULATED),
+    (b'value-type="error"', rb' office:string-value="" calcext:value-type="error"', b""),
+)
+# A program that cannot calculate may store 0 for each formula, and ask Excel to do so on opening.
+_PLACEHOLDER = (b"</f>", _FORMULA + rb"<v>0</v></c>", _UNCALCULATED)
+
+
+def is_workbook(content: bytes) -> bool:
+    if not content.startswith(ZIP_START):
+        return content.startswith(_XLS_START)
+    with ZipFile(io.BytesIO(content)) as archive:
+        return not _MAIN_PARTS.isdisjoint(archive.namelist())
+
+
+def sheet_grid(content: bytes, sheet: str | None, wanted: Sequence[str], account: Account) -> Grid:
+    """Read the sheet of this name or position, or else the only one that can be meant."""
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(_with_errors_as_text(content)))
+        found = _only_sheet(book, wanted, account) if sheet is None else _chosen_sheet(book, sheet)
+    except BaseException as error:
+        # Some damage makes the library panic, which Python sees as a class that it cannot import.
+        if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
+            raise
+        raise StandoffError(
+            f"It cannot be read as a workbook ({str(error)[:200]}). It is damaged, has a password, "
+            "or has a sheet that spans over 100,000,000 cells. Save the table alone in a new one."
+        ) from None
+    every = enumerate(found.iter_rows() if found.start else (), 1)
+    rows = [(row, cells) for row, cells in every if cells.count("") < len(cells)]
+    used = [column.count("") < len(column) for column in zip(*(c for _, c in rows), strict=True)]
+    texts = ((row, list(map(spelled, compress(cells, used)))) for row, cells in rows)
+    filled = [(row, cells) for row, cells in texts if any(map(str.strip, cells))]
+    account.skip(filled[-1][0] - len(filled) if filled else 0, "empty row")
+    if sheet is not None:
+        account.options.add("sheet")
+    return Grid(lambda _: iter(filled), height=filled[-1][0] if filled else 0)
+
+
+def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str], account: Account) -> CalamineSheet:
+    """Return the only visible sheet that is filled, or that has all the `wanted` columns.
+
+    A hidden sheet that has those columns may hold more of the data, so it leaves a choice too.
+    """
+    sheets = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
+    names = [name for name in wanted if not is_number(name)]
+    filled, rivals, found, matches = [], 0, None, 0
+    # One at a time, since even a small file can hold many sheets that each fill the memory.
+    for about in sheets:
+        if (sheet := book.get_sheet_by_name(about.name)).start is None:
+            continue
+        filled.append(about.name)
+        is_shown, is_match = about.visible == SheetVisibleEnum.Visible, _has_columns(sheet, names)
+        if is_shown or (is_match and names):
+            rivals, matches = rivals + 1, matches + is_match
+        if is_shown and (is_match or found is None):
+            found = sheet
+        if matches > 1:
+            break
+    if found is None and not rivals:
+        raise StandoffError("Its visible sheets are empty. Give a workbook with at least one row.")
+    if found is None or (rivals > 1 and (matches > 1 or not _has_columns(found, names))):
+        every = listing(about.name for about in sheets)
+        raise StandoffError(f"It has the sheets {every}. Choose one with --sheet.")
+    account.skip_named([name for name in filled if name != found.name], "other sheet")
+    return found
+
+
+def _has_columns(sheet: CalamineSheet, names: list[str]) -> bool:
+    rows = ([spelled(cell) for cell in row] for row in islice(sheet.iter_rows(), SAMPLED_ROWS))
+    return any(all(named(name, row) is not None for name in names) for row in rows)
+
+
+def _chosen_sheet(book: CalamineWorkbook, sheet: str) -> CalamineSheet:
+    names = book.sheet_names
+    if (position := named(sheet, names)) is None:
+        position = named(sheet, [str(k + 1) for k in range(len(names))])
+    if position is None:
+        raise StandoffError(f"It has no sheet {sheet!r}. {suggestion(sheet, names)}")
+    return book.get_sheet_by_index(position)
+
+
+def _with_errors_as_text(content: bytes) -> bytes:
+    if not content.startswith(ZIP_START):
+        return content
+    edited = io.BytesIO()
+    with ZipFile(io.BytesIO(content)) as archive, ZipFile(edited, "w") as copy:
+        check_archive(archive, len(content))
+        names = dict.fromkeys(archive.namelist())
+        settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in names else b""
+        edits = [*_EDITS, *[_PLACEHOLDER] * (b'fullCalcOnLoad="1"' in settings)]
+        for name in names:
+            part = archive.read(name)
+            for sign, pattern, replacement in edits if name.endswith(".xml") else ():
+                part = re.sub(pattern, replacement, part) if sign in part else part
+            copy.writestr(name, part)
+    return edited.getvalue()

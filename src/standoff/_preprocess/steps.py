@@ -1,0 +1,129 @@
+"""Taking a model apart into its transforming steps and its classifier."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.feature_selection import RFE, RFECV, SelectorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    HalvingGridSearchCV,
+    HalvingRandomSearchCV,
+    RandomizedSearchCV,
+    TunedThresholdClassifierCV,
+)
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn.semi_supervised import SelfTrainingClassifier
+
+from standoff._core.errors import Unsupported
+
+ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
+_SEARCHES = (GridSearchCV, RandomizedSearchCV, HalvingGridSearchCV, HalvingRandomSearchCV)
+_INNER = {
+    **dict.fromkeys(_SEARCHES, "best_estimator_"),
+    FrozenEstimator: "estimator",
+    SelfTrainingClassifier: "estimator_",
+}
+
+
+def require_unchanged(part: Any) -> None:
+    """A method that was set on the instance can do anything at all."""
+    for name in getattr(part, "__dict__", ()):
+        if callable(getattr(type(part), name, None)):
+            raise Unsupported(f"a {type(part).__name__} whose {name} was replaced")
+
+
+def unwrapped(model: Any) -> tuple[list[Any], Any]:
+    """Return the steps in front of the classifier, and the classifier."""
+    require_unchanged(model)
+    if type(model) in _INNER:
+        return unwrapped(getattr(model, _INNER[type(model)]))
+    if type(model) in (RFE, RFECV):
+        preprocess, last = [model], model.estimator_
+    elif _is_pipeline(model):
+        preprocess, last = _acting(model, model.steps[:-1]), model.steps[-1][1]
+    else:
+        return [], model
+    steps, classifier = unwrapped(last)
+    return preprocess + steps, classifier
+
+
+def innermost(model: Any) -> Any:
+    """Return the classifier behind any steps that can be read."""
+    try:
+        return unwrapped(model)[1]
+    except Unsupported:
+        return model
+
+
+def classifiers(model: Any) -> Iterator[tuple[list[Any], Any]]:
+    """Yield each classifier behind any steps, cut-offs, calibrations and votes, with its steps."""
+    steps, model = unwrapped(model)
+    steps, members = list(flattened(steps)), getattr(model, "estimators_", None)
+    if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
+        members = [getattr(model, "estimator_", model.estimator)]
+    elif isinstance(model, CalibratedClassifierCV):
+        members = [member.estimator for member in model.calibrated_classifiers_]
+    elif not isinstance(members, list) or hasattr(model, "estimators_features_"):
+        yield steps, model
+        return
+    for member in members:
+        yield from (([*steps, *inner], last) for inner, last in classifiers(member))
+
+
+def flattened(steps: list[Any]) -> Iterator[Any]:
+    """Yield the steps that do something, with nested pipelines opened."""
+    for step in steps:
+        require_unchanged(step)
+        if _is_pipeline(step):
+            yield from flattened(_acting(step, step.steps))
+        elif type(step) is FrozenEstimator:
+            yield from flattened([step.estimator])
+        elif not (step in (None, "passthrough") or _is_identity(step)):
+            yield step
+
+
+def branches(step: Any) -> list[tuple[Any, Any, float]] | None:
+    """For a step that sets transformers side by side, return each with its columns and weight."""
+    named: list[tuple[str, Any, Any]]
+    if type(step) is ColumnTransformer:
+        columns = step._transformer_to_input_indices
+        named = [(name, part, list(columns[name])) for name, part, _ in step.transformers_]
+    elif type(step) is FeatureUnion:
+        named = [(name, part, slice(None)) for name, part in step.transformer_list]
+    else:
+        return None
+    weights = step.transformer_weights or {}
+    return [(part, at, weights.get(name, 1)) for name, part, at in named if part != "drop" and at]
+
+
+def selected(step: Any) -> np.ndarray | None:
+    """Return the columns that a step of scikit-learn's keeps, if all that it does is select."""
+    own = type(step).__module__.startswith("sklearn.") and isinstance(step, SelectorMixin)
+    return step.get_support(indices=True) if own else None
+
+
+def imputed(imputer: Any) -> np.ndarray:
+    """Return the columns that an imputer keeps. It drops those that were empty when fitted."""
+    return np.flatnonzero([v == v or imputer.keep_empty_features for v in imputer.statistics_])
+
+
+def _is_pipeline(model: Any) -> bool:
+    kind = type(model)
+    return kind is Pipeline or (kind.__module__, kind.__name__) == ("imblearn.pipeline", "Pipeline")
+
+
+def _acting(pipeline: Any, steps: list[tuple[str, Any]]) -> list[Any]:
+    """Leave out the samplers of imbalanced-learn, which act only when fitting."""
+    plain = type(pipeline) is Pipeline
+    return [step for _, step in steps if plain or not hasattr(step, "fit_resample")]
+
+
+def _is_identity(step: Any) -> bool:
+    return type(step) is FunctionTransformer and step.func is None

@@ -1,0 +1,204 @@
+"""One reader for each kind of step: from the features that go in to those that come out."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn import decomposition, preprocessing, random_projection
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.impute import SimpleImputer
+from sklearn.neighbors import NeighborhoodComponentsAnalysis
+
+from standoff._core.errors import Unsupported
+from standoff._domains.space import category_key
+from standoff._preprocess.features import Features, side_by_side
+from standoff._preprocess.monotone import MONOTONE
+from standoff._preprocess.native_codes import NativeCodes
+from standoff._preprocess.steps import ENCODERS, branches, flattened, imputed, selected
+
+
+def through(steps: list[Any], features: Features) -> Features:
+    for step in flattened(steps):
+        if (parts := branches(step)) is not None:
+            features = side_by_side([_branch(features, *part) for part in parts])
+        elif (columns := selected(step)) is not None:
+            features = features.take(columns)
+        elif type(step) in _READERS:
+            features = _READERS[type(step)](step, features)
+        else:
+            raise Unsupported(f"the step {type(step).__name__}")
+    return features
+
+
+def _branch(features: Features, step: Any, columns: Any, weight: Any) -> Features:
+    output = through([step], features.take(columns))
+    weights = np.broadcast_to(weight, output.count)
+    if (weights == 1).all():
+        return output
+    if weights.dtype.kind != "f" and features.narrow and not output.roundings:
+        raise Unsupported("whole transformer_weights on narrow columns, which may overflow")
+    return output.times(weights)
+
+
+def _standardised(features: Features, centre: Any, spread: Any) -> Features:
+    features = features if centre is None else features.plus(-centre)
+    return features if spread is None else features.times(1 / spread)
+
+
+def _min_max(step: Any, features: Features) -> Features:
+    if step.clip:
+        # A column that was constant is given a range of 1.
+        span = np.where(step.data_range_ < 10 * np.finfo(step.scale_.dtype).eps, 1, 0)
+        low, high = np.array(step.feature_range, step.scale_.dtype)
+        scale = (high - low) / np.where(span, 1, step.data_range_)
+        shift = low - step.data_min_ * scale
+        if not np.array_equal([step.scale_, step.min_], [scale, shift], equal_nan=True):
+            raise Unsupported("a scaler that clips to another range than it was fitted for")
+        features = _clipped(features, step.data_min_, step.data_max_ + span)
+    return features.times(step.scale_).plus(step.min_)
+
+
+def _max_abs(step: Any, features: Features) -> Features:
+    if getattr(step, "clip", False):
+        features = _clipped(features, -step.scale_, step.scale_)
+    return features.times(1 / step.scale_)
+
+
+def _clipped(features: Features, floor: np.ndarray, ceiling: np.ndarray) -> Features:
+    """Clip features that are copies of the table's numbers."""
+    features = features.numbers()
+    matrix, ends = features.matrix, features.ends.copy()
+    if features.roundings or features.monotone_steps:
+        return features.through_monotone(
+            "a scaler that clips after another step has changed the numbers"
+        )
+    columns = np.repeat(np.arange(features.count), np.diff(matrix.indptr))
+    free = matrix.indices < features.numbers_count
+    if ((matrix.data < floor[columns]) | (matrix.data > ceiling[columns]))[~free].any():
+        raise Unsupported("a scaler that clips a category")
+    rows, columns = matrix.indices[free], columns[free]
+    ends[0, rows] = np.maximum(ends[0, rows], floor[columns])
+    ends[1, rows] = np.minimum(ends[1, rows], ceiling[columns])
+    return replace(features, ends=ends)
+
+
+def _principal_components(step: Any, features: Features) -> Features:
+    features = _standardised(features, step.mean_, None).times(step.components_.T)
+    if not step.whiten:
+        return features
+    spread = np.sqrt(step.explained_variance_)
+    return features.times(1 / spread.clip(np.finfo(spread.dtype).eps))
+
+
+def _discriminants(step: Any, features: Features) -> Features:
+    features = features.plus(-step.xbar_) if step.solver == "svd" else features
+    return features.times(step.scalings_[:, : step._max_components])
+
+
+def _impute(step: Any, features: Features) -> Features:
+    mark, fills = step.missing_values, step.statistics_
+    by_nan = mark is pd.NA or mark != mark
+    if not by_nan and len(features.lookups) < features.count:
+        raise Unsupported(f"an imputer that takes the number {mark!r} for a missing value")
+    if step.add_indicator and any(bend.edge > -np.inf for bend in features.monotone_steps):
+        raise Unsupported("an imputer that marks the values which another step cannot take")
+    matrix, sizes = features.matrix.tocoo(copy=True), features.sizes.tocoo(copy=True)
+    offsets, gaps = features.matrix[-1:].toarray()[0], np.isnan(matrix.data)
+    flags = sparse.lil_array(matrix.shape)
+    flags[matrix.row[gaps], matrix.col[gaps]] = 1
+    numbers = np.array(
+        [fill if isinstance(fill, int | float) else np.nan for fill in fills.tolist()]
+    )
+    matrix.data[gaps] = (numbers - offsets)[matrix.col[gaps]]
+    gaps = np.isnan(sizes.data)
+    sizes.data[gaps] = (abs(numbers) + abs(offsets))[sizes.col[gaps]]
+    lookups = dict(features.lookups)
+    for j, lookup in features.lookups.items():
+        if lookup.values is not None:
+            keys = [category_key(value) for value in lookup.values]
+            marks = {category_key(np.nan), category_key(pd.NA)} if by_nan else {category_key(mark)}
+            marks |= {category_key(None)} if mark is pd.NA else set()
+            missing = np.array([key in marks for key in keys], bool)
+            flags[lookup.coordinates[missing], j] = 1
+            lookups[j] = lookup._replace(values=np.where(missing, fills.tolist()[j], lookup.values))
+    filled = replace(features, matrix=matrix.tocsc(), sizes=sizes.tocsc(), lookups=lookups)
+    parts = [filled.take(imputed(step))]
+    if step.add_indicator:
+        parts.append(features.holding(flags).take(step.indicator_.features_))
+    return side_by_side(parts)
+
+
+def _encode(step: Any, features: Features) -> Features:
+    """Ask the encoder itself what it makes of each category."""
+    lookups = [features.lookups.get(j) for j in range(features.count)]
+    tables = [lookup for lookup in lookups if lookup is not None and lookup.values is not None]
+    if len(tables) < features.count:
+        raise Unsupported(f"a {type(step).__name__} of numbers that another step has changed")
+    count = max(len(lookup.coordinates) for lookup in tables)
+    cells, refused = np.empty((count, len(tables)), object), np.zeros((count, len(tables)), bool)
+    for j, (lookup, known) in enumerate(zip(tables, step.categories_, strict=True)):
+        # The library hands on a nullable column's NA as NaN.
+        values = np.resize(np.asarray(lookup.values), count)
+        cells[:, j] = [np.nan if value is pd.NA else value for value in values]
+        if known.dtype.kind in "mM":
+            raise Unsupported("an encoder of dates or durations (pass them as text)")
+        if getattr(step, "handle_unknown", None) == "error":
+            keys = set(map(category_key, known.tolist()))
+            refused[:, j] = [category_key(value) not in keys for value in cells[:, j]]
+            cells[refused[:, j], j] = known[0]
+    with warnings.catch_warnings(action="ignore"):  # of unknown categories, and of column names
+        encoded = step.transform(cells)
+    encoded = encoded if sparse.issparse(encoded) else np.asarray(encoded, float)
+    encoded = sparse.csc_array(encoded, dtype=float)
+    widths = getattr(step, "_n_features_outs", [encoded.shape[1] // len(tables)] * len(tables))
+    parts, start = [], 0
+    for j, (lookup, width) in enumerate(zip(tables, widths, strict=True)):
+        codes = len(lookup.coordinates)
+        block = encoded[:codes, start : start + width].tolil()
+        block[np.flatnonzero(refused[:codes, j]), : min(width, 1)] = np.nan
+        places = np.ones(codes), (lookup.coordinates, np.arange(codes))
+        placed = sparse.csc_array(places, (features.matrix.shape[0], codes)) @ block.tocsc()
+        part, start = features.holding(placed), start + width
+        if type(step) is preprocessing.OrdinalEncoder and not refused[:codes, j].any():
+            values = block.toarray()[:, 0].astype(object)  # another encoder may read these
+            part = features.holding(placed.shape, {0: lookup._replace(values=values)})
+        parts.append(part)
+    return replace(side_by_side(parts), single=features.single or _is_single(step))
+
+
+def _is_single(encoder: Any) -> bool:
+    """Say whether a step after this encoder may be handed a type that it computes in float32."""
+    dtype = np.dtype(getattr(encoder, "dtype", float))
+    return dtype.kind == "f" and dtype.itemsize < 8
+
+
+def _projected(step: Any, features: Features) -> Features:
+    return features.times(step.components_.T)
+
+
+_READERS: dict[type, Callable[[Any, Features], Features]] = {
+    preprocessing.StandardScaler: lambda step, features: _standardised(
+        features, step.mean_ if step.with_mean else None, step.scale_ if step.with_std else None
+    ),
+    preprocessing.RobustScaler: lambda step, f: _standardised(f, step.center_, step.scale_),
+    preprocessing.MinMaxScaler: _min_max,
+    preprocessing.MaxAbsScaler: _max_abs,
+    decomposition.PCA: _principal_components,
+    decomposition.IncrementalPCA: _principal_components,
+    decomposition.FastICA: lambda step, features: _projected(
+        step, features.plus(-step.mean_) if step.whiten else features
+    ),
+    decomposition.TruncatedSVD: _projected,
+    NeighborhoodComponentsAnalysis: _projected,
+    random_projection.GaussianRandomProjection: _projected,
+    random_projection.SparseRandomProjection: _projected,
+    LinearDiscriminantAnalysis: _discriminants,
+    SimpleImputer: _impute,
+    **dict.fromkeys(ENCODERS, _encode),
+    **MONOTONE,
+    NativeCodes: lambda step, features: step.read(features),
+}

@@ -1,1 +1,0 @@
-"""From a fitted model to its form. `registry.py` lists the reader of each kind."""

@@ -1,0 +1,1 @@
+"""What `measure` returns, and its words."""

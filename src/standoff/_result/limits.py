@@ -1,0 +1,71 @@
+"""What a threat keeps from changing, in words. A "safe" says nothing about these changes."""
+
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from standoff._core.figures import about, in_full
+from standoff._core.threat import WORDS, Threat
+from standoff._domains.resolve import ColumnRules
+from standoff._domains.table import Table
+from standoff._result.changes import column_name
+from standoff._result.origin import Origin
+from standoff._result.units import UNITS
+
+
+class Limit(NamedTuple):
+    words: str
+    columns: list[str]
+
+
+class Limits:
+    def __init__(self, X: Any, threat: Threat, origin: Origin) -> None:
+        self.X, self.threat = X, threat
+        self.values, self.blanks = origin.least_costs, origin.blank_costs
+
+    def allow_a_change(self, budget: float) -> bool:
+        """Say whether anything at all can change at this budget."""
+        known = np.append(self.values, self.blanks)
+        least = np.nanmin(known) if len(known) else float(UNITS[self.threat.norm].whole)
+        return bool(budget > 0 and least <= budget)
+
+    def listed(self, budget: float | None) -> list[Limit]:
+        """Name the columns that cannot move, at all or at this budget, and those with blanks."""
+        if self.threat.norm == WORDS:
+            return []
+        values, blanks, limits = self.values, self.blanks, []
+        if len(values) == 0:
+            frozen = self.threat.frozen and ColumnRules(self.threat, self._table.all_columns)
+            return [self._limit("cannot change", frozen.listed["frozen"])] if frozen else []
+        if np.isinf(values).any():
+            limits.append(self._limit("cannot change", np.isinf(values)))
+        if budget is not None:
+            for cost in np.unique(values[(values > budget) & np.isfinite(values)]):
+                words = f"cannot move at budget {in_full(budget)}, as a step costs {about(cost)}"
+                limits.append(self._limit(words, values == cost))
+        for cost in np.unique(blanks[~np.isnan(blanks)]):
+            words = f"filling or blanking a cell costs {about(cost)}"
+            if cost == np.inf:
+                words = "no cell can be filled or blanked"
+            elif budget is not None and cost > budget:
+                words = f"no cell can be filled or blanked at budget {in_full(budget)}, as that "
+                words += f"costs {about(cost)}"
+            limits.append(self._limit(words, blanks == cost))
+        return limits
+
+    def in_words(self, budget: float | None) -> list[str]:
+        return [f"{words}: {', '.join(columns)}" for words, columns in self.listed(budget)]
+
+    @cached_property
+    def _table(self) -> Table:
+        return Table(self.X)
+
+    def _limit(self, words: str, marked: np.ndarray) -> Limit:
+        """Name every marked column. Where they have only numbers, a run is given by its ends."""
+        table, names = self._table, []
+        for _, run in groupby(enumerate(np.flatnonzero(marked).tolist()), lambda p: p[1] - p[0]):
+            own = [column_name(table, position) for _, position in run]
+            names += own if table.is_frame or len(own) < 4 else [f"{own[0]} to {own[-1]}"]
+        return Limit(words, names)

@@ -1,0 +1,183 @@
+"""The answer: one bracket per row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from standoff._core.figures import at_least, at_most, counted
+from standoff._core.inert import inert
+from standoff._core.labels import as_words
+from standoff._core.options import checked_size
+from standoff._core.threat import WORDS, Threat, describe
+from standoff._domains.resolve import ColumnRules
+from standoff._domains.table import Table
+from standoff._result.changes import Changes
+from standoff._result.curve import Margins, draw
+from standoff._result.limits import Limits
+from standoff._result.origin import Origin
+from standoff._result.units import UNITS, Unit
+from standoff._result.word_changes import WordChanges
+from standoff._search.certificates import Certificates
+
+STATUSES = ("closed", "decided", "limit", "unsupported", "fault")
+EVIDENCE = ("certificate", "solver", "none")
+
+
+def is_exact(
+    lower: np.ndarray, upper: np.ndarray, rounding: Callable[[np.ndarray], Any] | None = None
+) -> np.ndarray:
+    """Say where the two ends of a bracket meet.
+
+    A bound of 0 proves nothing, so it meets only a witness within the `rounding` of its row.
+    """
+    with np.errstate(invalid="ignore"):
+        near = np.isfinite(upper) & (upper - lower <= 1e-4 * upper + 1e-6)
+    if len(unproven := np.flatnonzero(near & (lower == 0) & (upper > 0))):
+        near[unproven] = rounding is not None and upper[unproven] <= rounding(unproven)
+    return (lower == upper) | near
+
+
+def rounding_of(rows: np.ndarray, scale: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return the size of a change that is lost in sums of each row's values, in this dtype."""
+    largest = np.fmax.reduce(abs(rows) / scale, axis=1, initial=1e-18)
+    return largest * (1e-6 if dtype == np.float32 else 1e-9)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """What `measure` found, with one entry per row in each array.
+
+    No allowed change smaller than `lower` flips the row. `witness` is a changed row, at the
+    distance `upper`, that the model's own `predict` flips. Where `upper` is infinite, `witness`
+    holds the row unchanged.
+    """
+
+    lower: np.ndarray
+    upper: np.ndarray
+    witness: Any  # the same kind of container as X
+    label: np.ndarray  # None where the model cannot take the row; a line, if it gives several
+    witness_label: np.ndarray
+    evidence: np.ndarray  # one of EVIDENCE
+    status: np.ndarray  # one of STATUSES
+    note: np.ndarray
+    X: Any
+    y: np.ndarray | None
+    threat: Threat
+    seconds: np.ndarray
+    queries: np.ndarray
+    threshold: float | None = None
+    output: str | int | None = None
+    _certificates: Certificates
+    _origin: Origin = field(default_factory=Origin)
+
+    @property
+    def exact(self) -> np.ndarray:
+        """Where `upper - lower <= 1e-4 * upper + 1e-6`, or both are infinite.
+
+        Where `lower` is 0, `upper` must also be within rounding of the row's own values.
+        """
+
+        def rounding(rows: np.ndarray) -> np.ndarray:
+            table = Table(self.X)
+            scale = ColumnRules(self.threat, table.all_columns).scale[table.numeric]
+            return rounding_of(table.values(rows), scale, table.dtype)
+
+        return is_exact(self.lower, self.upper, rounding)
+
+    def verdict(self, budget: float) -> np.ndarray:
+        """Call each row "broken", "safe" or "open" against changes up to this size."""
+        budget = checked_size("budget", budget)
+        broken = (self.upper <= budget) | self._misclassified()
+        return np.select([broken, self.lower > budget], ["broken", "safe"], "open")
+
+    def robust_accuracy(self, budget: float) -> tuple[float, float]:
+        """Return the share of rows proven safe, and the share not broken."""
+        verdict = self.verdict(budget)
+        return float(np.mean(verdict == "safe")), float(np.mean(verdict != "broken"))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return one line per row, with the index of `X` if it has one."""
+        names = ("label", "lower", "upper", "exact", "witness_label", "evidence", "status", "note")
+        columns: dict[str, Any] = {name: as_words(getattr(self, name)) for name in names}
+        columns["changes"] = self._changes().in_words()
+        indexed = isinstance(self.X, pd.DataFrame | pd.Series)
+        return pd.DataFrame(columns, self.X.index if indexed else None)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw proven and attacked accuracy against budget on Matplotlib axes, and return them.
+
+        The true robust accuracy lies in the band between the two. Every row counts in both.
+        """
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            ax = plt.subplots(layout="constrained")[1]
+        margins, budget = self._margins(), self._origin.budget
+        reach = margins.reach(budget, stopped_early=bool((self.status == "decided").any()))
+        draw(ax, margins.curve(reach), self._unit(), self.y is not None, budget)
+        ax.legend(loc="best")
+        return ax
+
+    def __len__(self) -> int:
+        return len(self.lower)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{counted(len(self), 'row')} under {self._heading()}: "
+            f"{self.exact.sum():,} exact, {self._certified().sum():,} with a "
+            f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
+        ]
+        lines += [f"  {line}" for line in self._limits().in_words(self._origin.budget)]
+        measured = self.status != "fault"
+        if measured.any():
+            lines.append(f"{'':19}{'least':>11}{'median':>11}{'greatest':>11}")
+            for name, ends, spelled in (
+                ("lower (proven)", self.lower[measured], at_least),
+                ("upper (witnessed)", self.upper[measured], at_most),
+            ):
+                figures = map(spelled, (ends.min(), np.median(ends), ends.max()))
+                lines.append(f"  {name:17}" + "".join(f" {figure:>10}" for figure in figures))
+        if leaders := self._changes().leading_columns(4):
+            shares = ", ".join(f"{name} ({share:.0%})" for name, share in leaders)
+            lines.append(f"  witnesses lean most on {shares}")
+        if wrong := self._misclassified().sum():
+            lines.append(f"  {wrong:,} misclassified before any change")
+        if self.threat.target is not None and (there := np.sum(self.label == self.threat.target)):
+            lines.append(f"  {there:,} with the target label already, which cannot flip to it")
+        if waiting := len(self._origin.waiting):
+            lines.append(f"  {waiting:,} not reached, since the run is not finished")
+        if decided := np.sum(self.status == "decided"):
+            lines.append(f"  {decided:,} stopped early, once safe or broken at the budget")
+        for status in STATUSES[2:]:
+            if (having := np.flatnonzero(self.status == status)).size:
+                first = having[0]
+                lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
+        return "\n".join(map(inert, lines))
+
+    def _heading(self) -> str:
+        return describe(self.threat)
+
+    def _unit(self) -> Unit:
+        return UNITS[self.threat.norm]
+
+    def _margins(self) -> Margins:
+        return Margins.of(self.lower, self.upper, self._misclassified(), self._certified())
+
+    def _certified(self) -> np.ndarray:
+        return (self.evidence == "certificate") & (self.lower > 0)
+
+    def _limits(self) -> Limits:
+        return Limits(self.X, self.threat, self._origin)
+
+    def _changes(self) -> Changes | WordChanges:
+        kind = WordChanges if self.threat.norm == WORDS else Changes
+        return kind(self.X, self.witness, self.upper, self.threat)
+
+    def _misclassified(self) -> np.ndarray:
+        if self.y is None:
+            return np.zeros(len(self), bool)
+        wrong = (self.label != self.y) & pd.notna(self.label)
+        return wrong.reshape(len(self), -1).any(axis=1)

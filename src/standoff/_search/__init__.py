@@ -1,0 +1,1 @@
+"""What every family's search shares: its task, its brackets, the radius search and certificates."""
