@@ -3,7 +3,7 @@ BIN := .venv/bin
 LOWEST ?= .venv-lowest
 PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint test-lowest
+.PHONY: demo test lint docs test-lowest
 
 demo: .venv/installed
 	$(BIN)/standoff demo
@@ -16,6 +16,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 test-lowest: $(LOWEST)/installed-lowest
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST)
