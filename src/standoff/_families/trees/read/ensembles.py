@@ -24,6 +24,7 @@ from standoff._families.trees.read.native import (
 )
 from standoff._families.trees.read.nodes import Nodes
 from standoff._families.trees.read.tallies import Cutoff, Tally
+from standoff._preprocess.columns import ColumnWise
 from standoff._preprocess.native_codes import NativeCodes
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.steps import unwrapped
@@ -89,14 +90,22 @@ def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = No
     steps = read_steps(model, coded, given)
     layout = _LAYOUTS.get(type(model))
     nodes, tally = layout(model) if layout else _boosted(model, given, preprocess)
+    form = compose(nodes, tally, steps, np.asarray(model.classes_), cutoff)
+    points = np.maximum(preprocess.probes(form.inputs.unreadable), steps.edges + 1)[:_PROBES]
+    given, features = preprocess.transformed(points), steps.features(points)
+    require_agreement(model, given, features, nodes, tally, cutoff)
+    return form
+
+
+def compose(
+    nodes: Nodes, tally: Tally, steps: ColumnWise, classes: np.ndarray, cutoff: Cutoff | None = None
+) -> TreeEnsemble:
+    """Return the form of these trees behind these preprocessing steps."""
     cells, splits, inputs = on_cells(nodes, steps)
     require_cells_hold_in_own_dtypes(nodes, steps, cells, inputs.unreadable)
     scores = tally.scores(nodes, cutoff)
-    if len(scores.base) != len(model.classes_):
+    if len(scores.base) != len(classes):
         raise Unsupported("trees whose scores do not match the classes")
-    points = np.maximum(preprocess.probes(inputs.unreadable), steps.edges + 1)[:_PROBES]
-    given, features = preprocess.transformed(points), steps.features(points)
-    require_agreement(model, given, features, nodes, tally, cutoff)
     # The last digits of a logarithm differ between machines, so those cuts count as float32.
     with np.errstate(over="ignore"):
         ends = cells.most.astype(np.float32)
@@ -105,8 +114,8 @@ def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = No
         splits=splits,
         scores=scores,
         inputs=inputs,
-        classes=np.asarray(model.classes_),
-        fingerprint=fingerprint(model.classes_.tolist(), ends, *splits, *scores[:3]),
+        classes=classes,
+        fingerprint=fingerprint(classes.tolist(), ends, *splits, *scores[:3]),
     )
 
 

@@ -44,6 +44,7 @@ class Nodes:
     band: tuple[float, float] = (0.0, 0.0)  # above the first, and up to the second
     takes_nan: bool = True
     takes_infinity: bool = True
+    knows_missing: bool = True  # else nobody has said what the model does with NaN
 
 
 def require_sound(trees: list[Tree], width: int) -> None:

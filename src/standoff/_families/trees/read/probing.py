@@ -74,6 +74,8 @@ class Probes:
 def goes_right(nodes: Nodes, which: np.ndarray, features: np.ndarray) -> np.ndarray:
     """Return the way that each of these splits sends each line of features: (splits, lines)."""
     values = features.T[nodes.feature[which]]
+    if not nodes.knows_missing and np.isnan(values).any():
+        raise Unsupported("trees that can be given a missing value, but have no rule for one")
     right = values > nodes.threshold[which, None]
     for place in np.flatnonzero(np.isin(which, list(nodes.listed))).tolist():
         if (values[place] % 1 > 0).any():
