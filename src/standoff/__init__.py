@@ -4,8 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from standoff import forms, testing
     from standoff._core.errors import StandoffError
     from standoff._core.kl_neighbors import KLNeighborsClassifier
+    from standoff._core.registry import register
     from standoff._core.threat import Threat
     from standoff._io.results import load, save
     from standoff._report.page import report
@@ -26,13 +28,16 @@ __all__ = [
     "check",
     "degrade",
     "extract",
+    "forms",
     "harden",
     "load",
     "measure",
     "poison",
+    "register",
     "report",
     "sanitize",
     "save",
+    "testing",
 ]
 
 # Names load on first use, so that `standoff --help` does not wait for NumPy and Numba.
@@ -48,6 +53,7 @@ _HOMES = {
     "load": "_io.results",
     "measure": "_run.measure",
     "poison": "_studies.poisoning.poison",
+    "register": "_core.registry",
     "report": "_report.page",
     "sanitize": "_studies.sanitize",
     "save": "_io.results",
@@ -55,6 +61,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name in ("forms", "testing"):
+        return _importlib.import_module(f"standoff.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'standoff' has no attribute {name!r}")
     return getattr(_importlib.import_module(f"standoff.{_HOMES[name]}"), name)

@@ -17,7 +17,9 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 import standoff
 from standoff import StandoffError, Threat, measure
+from standoff._core.errors import Unsupported
 from standoff._run import checkpoint as checkpoints
+from standoff._run.batch import Batch
 from standoff._run.measurer import Measurer
 from tests.run.families import NAMES, ROWS, assert_same_brackets, job
 
@@ -223,20 +225,26 @@ def test_a_bound_with_no_certificate_is_kept_only_for_the_very_same_form(path):
 
 def test_a_misreading_found_late_takes_back_the_saved_bounds(path, blobs, monkeypatch):
     model, X = LogisticRegression().fit(*blobs[:2]), blobs[2]
-    piece, claimed = Measurer.piece, []
+    solve, piece, claimed = Batch.solve, Measurer.piece, []
 
-    def misread_at_last(self, index):
-        if self.form is not None and index[0] > 0:
-            claimed.append(standoff.load(path).lower.max())
-            raise checkpoints.Unsupported("a late surprise")
-        if self.form is None:
+    def misread_at_last(self, *given):
+        if self.index[0] > 0:
+            raise Unsupported("a late surprise")
+        solve(self, *given)
+
+    def watched(self, index):
+        if index[0] > 0:
             claimed.append(standoff.load(path).lower.max())
         return piece(self, index)
 
     monkeypatch.setattr(checkpoints, "_interval", lambda seconds: 0)
-    monkeypatch.setattr(Measurer, "piece", misread_at_last)
-    measure(model, X, checkpoint=path, queries=100)
+    monkeypatch.setattr(Batch, "solve", misread_at_last)
+    monkeypatch.setattr(Measurer, "piece", watched)
+    result = measure(model, np.tile(X, (4, 1)), checkpoint=path, queries=100, n_jobs=1)
     assert claimed[0] > 0 == max(claimed[1:])
+    assert np.isfinite(result.upper).all()
+    assert result.queries[:2].max() < 10  # confirmed witnesses are kept, and not sought again
+    X = result.X
     again = measure(model, X, checkpoint=path, queries=100, timeout=2)
     assert (set(again.status), again.lower.max()) == ({"unsupported"}, 0)
 

@@ -111,7 +111,6 @@ def measure(
     """
     import standoff
     from standoff._cli.inputs import Inputs
-    from standoff._run.searching import CUT_SHORT
 
     # In the other commands --output is the long form of -o, and a result's name tells it apart.
     if run is None and output is not None and output.endswith(".standoff"):
@@ -147,7 +146,7 @@ def measure(
         )
     outcome = None if gate is None else gate.judge(result, model, data.account.unread)
     deliver(result, budget, as_json, outputs, outcome, saved=True)
-    if cut_short := [note for note in result.note if note.startswith(CUT_SHORT)]:
-        raise StandoffError(f"{cut_short[0]} {counted(len(cut_short), 'row')} did not finish.")
+    if len(rows := result.cut_short):
+        raise StandoffError(f"{result.note[rows[0]]} {counted(len(rows), 'row')} did not finish.")
     if outcome is not None and not outcome.passed:
         click.get_current_context().exit(1)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from standoff._search.task import Brackets, Task
 
 
-class Form(Protocol):
+class AnyForm(Protocol):
     """A model's decision rule as plain arrays, with bounds on the rounding of its `predict`."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]  # it is a frozen dataclass
@@ -31,10 +31,6 @@ class Form(Protocol):
         """The norms in which it can be bounded."""
 
     @property
-    def inputs(self) -> "InputMap":
-        """The map from a row to the features that its classifier sees."""
-
-    @property
     def classes(self) -> np.ndarray: ...
 
     @property
@@ -45,6 +41,17 @@ class Form(Protocol):
     def closes(self) -> bool:
         """Whether its solver is complete: it finds witnesses, and is exact given time."""
 
+    def proves_labels(self, task: "Task[Any]") -> bool:
+        """Say whether a bound above zero also proves the row's label, which saves a `predict`."""
+
+
+class Form(AnyForm, Protocol):
+    """The form of a model of tables or images."""
+
+    @property
+    def inputs(self) -> "InputMap":
+        """The map from a row to the features that its classifier sees."""
+
     @property
     def examples(self) -> Any:
         """Stored feature vectors from which a black-box attack can start, or None."""
@@ -53,17 +60,14 @@ class Form(Protocol):
     def labels(self) -> np.ndarray:
         """The positions of their classes."""
 
-    def proves_labels(self, task: "Task") -> bool:
-        """Say whether a bound above zero also proves the row's label, which saves a `predict`."""
-
 
 class Solver(Protocol):
-    def solve(self, task: "Task") -> "Brackets":
+    def solve(self, task: "Task[Any]") -> "Brackets":
         """Return lower bounds with their certificates, and witnesses for the model to confirm."""
 
 
 class Checker(Protocol):
-    def holds(self, task: "Task", lower: np.ndarray, proofs: "list[Proof]") -> np.ndarray:
+    def holds(self, task: "Task[Any]", lower: np.ndarray, proofs: "list[Proof]") -> np.ndarray:
         """Say for each row whether its proof shows that no change under `lower` flips it."""
 
 
@@ -72,3 +76,5 @@ class Method(NamedTuple):
 
     solver: "Callable[[Any, Any, Workers], Solver]"
     checker: "Callable[[Any, Any, Workers], Checker]"
+    batch_cells: int = 1 << 22  # numbers in the rows that are best solved together
+    fills_blanks: bool = False  # whether it can fill and blank numbers, or must hold them fixed

@@ -85,6 +85,14 @@ class Space:
     def __len__(self) -> int:
         return len(self.table)
 
+    @property
+    def given(self) -> Any:
+        return self.table.given
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.table.dtype
+
     def alike(self, table: Table) -> Table:
         """Return other rows with these columns, in the view that `values` needs."""
         return table.with_categories([choice.position for choice in self.choices])

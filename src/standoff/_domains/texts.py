@@ -1,6 +1,7 @@
 """The caller's texts: plain strings for the solvers, and their own container for the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -23,17 +24,30 @@ def objects(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
+@dataclass(frozen=True, slots=True)
+class Text:
+    """One input, as the solvers see it."""
+
+    body: str  # in which words change: the whole text or, for mail, its first text part
+    rest: str = ""  # what a filter reads of a mail before that
+
+
+def bodies_of(texts: Iterable[Text]) -> list[str]:
+    return [text.body for text in texts]
+
+
+def as_read(texts: Iterable[Text]) -> list[str]:
+    """Return all that a vectoriser is given of each."""
+    return [text.rest + text.body for text in texts]
+
+
 class Texts:
     """A list, array or Series of texts, or a DataFrame with one column of them.
 
-    It stands in for both a `Table` and a `Space`. A row has two coordinates. The *body* is the
-    whole text or, for mail, the part in which words change. The *rest* is what a filter reads
-    before that. A row that is not a text has the body None.
+    Its points are `Text`s, and None for a row that is not one.
     """
 
     width, dtype = 2, np.dtype(object)
-    is_frame = is_sparse = False
-    choices = ()
 
     def __init__(self, X: Any, name: str = "X", mail: bool = False, vectoriser: Any = None) -> None:
         given, X = X, as_pandas(X)
@@ -69,10 +83,6 @@ class Texts:
     def __len__(self) -> int:
         return len(self.cells)
 
-    @property
-    def table(self) -> "Texts":
-        return self
-
     @cached_property
     def bodies(self) -> np.ndarray:
         if self.mail:
@@ -90,11 +100,10 @@ class Texts:
 
     def values(self, index: np.ndarray, texts: "Texts | None" = None) -> np.ndarray:
         texts = self if texts is None else texts
-        points = np.full((len(index), 2), "", object)
-        points[:, 0] = texts.bodies[index]
-        if self.mail:
-            points[:, 1] = [getattr(texts.letter(row), "rest", "") for row in index.tolist()]
-        return points
+        rows = index.tolist()
+        rests = [getattr(texts.letter(row), "rest", "") if self.mail else "" for row in rows]
+        parts = zip(texts.bodies[index], rests, strict=True)
+        return objects([None if body is None else Text(body, rest) for body, rest in parts])
 
     def alike(self, X: Any, name: str = "witness") -> "Texts":
         return Texts(X, name, self.mail, self.vectoriser)
@@ -106,17 +115,17 @@ class Texts:
         own, others = (t.data.drop(columns=t.data.columns[self.column]) for t in (self, other))
         return bool(own.equals(others))
 
-    def whole(self, points: np.ndarray, index: np.ndarray) -> list[Any]:
+    def decoded(self, points: np.ndarray, index: np.ndarray) -> list[Any]:
         """Return the texts `index` with these bodies."""
         own, cells = self.bodies, self.cells
         return [
-            cells[row] if body == own[row] else self._changed(row, body)
-            for body, row in zip(points[:, 0], index.tolist(), strict=True)
+            cells[row] if text is None or text.body == own[row] else self._changed(row, text.body)
+            for text, row in zip(points, index.tolist(), strict=True)
         ]
 
     def rebuild(self, points: np.ndarray, index: np.ndarray) -> Any:
         """Return versions of the rows `index` in the caller's kind of container."""
-        cells, data = self.whole(points, index), self.data
+        cells, data = self.decoded(points, index), self.data
         if isinstance(data, list):
             return cells
         if isinstance(data, np.ndarray):

@@ -9,6 +9,7 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, listing
 from standoff._core.threat import Threat
+from standoff._domains.texts import Text
 
 MOST_WORDS = 100_000  # in one witness
 _WORDS_PER_LINE = 12  # a line of mail may not pass 998 characters
@@ -68,9 +69,7 @@ def difference(before: list[str], after: list[str]) -> tuple[list[str], list[str
 
 
 class WordRules:
-    """A threat to texts. It stands in for `Rules`."""
-
-    least_fill_cost = np.inf
+    """A threat to texts."""
 
     def __init__(self, threat: Threat, tokeniser: Tokeniser) -> None:
         self.norm, self.delete, self.repeat = threat.norm, threat.delete, threat.repeat
@@ -89,23 +88,14 @@ class WordRules:
             return None
         return {word: given for given in self._given for word in self.tokeniser.words(given)}
 
-    def limits(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """No text is pinned by the rules alone."""
-        return np.zeros((1, 1)), np.ones((1, 1))
-
-    def allowed(self, points: np.ndarray, *_: np.ndarray) -> np.ndarray:
-        """No text can be rounded to an allowed one, so `sizes` enforces the rules."""
-        return points
-
     def sizes(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Return the number of words changed in each body, or infinity if a rule is broken."""
-        sizes = np.array([*map(self._size, rows[:, 0], points[:, 0])], float)
-        for row in np.flatnonzero(rows[:, 1] != points[:, 1]):
-            if rows[row, 1].split() != points[row, 1].split():
-                sizes[row] = np.inf
-        return sizes
+        return np.array([*map(self._size, rows, points)], float)
 
-    def _size(self, before: str, after: str) -> float:
+    def _size(self, text: Text, other: Text) -> float:
+        before, after = text.body, other.body
+        if text.rest != other.rest and text.rest.split() != other.rest.split():
+            return np.inf
         words, rest = self.tokeniser.words, after[len(before) :]
         if not after.startswith(before):  # Mail that is encoded anew has "?" for each bad byte.
             mended = before.encode("utf-8", "replace").decode()

@@ -11,7 +11,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.utils._set_output import _get_output_config
 
 from standoff._core.errors import Unsupported
-from standoff._domains.space import Categories
+from standoff._domains.space import Categories, Space
 from standoff._domains.table import Table
 from standoff._families.trees.read.native import (
     has_native_categories,
@@ -28,6 +28,7 @@ from standoff._preprocess.steps import (
     unwrapped,
 )
 
+_MOST_CATEGORIES = 200  # a column with more holds names or free text, and is left as it is
 _CHANGED = -1  # in place of the input column that a feature is a copy of
 
 
@@ -112,3 +113,19 @@ class _Trace:
                 if column != _CHANGED:
                     self.known.setdefault(column, []).append(_as_objects(known))
         return None if (columns := selected(step)) is None else sources[columns]
+
+
+def seen_categories(table: Table, space: Space | None = None) -> dict[int, Categories]:
+    """For a black box, return the values in each column of text, or of categories in `space`."""
+    listed = [] if space is None else [choice.position for choice in space.choices]
+    text = np.setdiff1d(np.arange(len(table.all_columns)), table.numeric).tolist()
+    table, found = Table(table.data, categorical=listed) if listed else table, {}
+    for position in {*text, *listed}:
+        column = table.column(position)
+        try:
+            values = np.array(column.dropna().unique(), object)
+        except TypeError:  # cells such as lists
+            continue
+        if position in listed or (column.dtype.kind == "O" and len(values) <= _MOST_CATEGORIES):
+            found[position] = Categories(values)
+    return found

@@ -14,6 +14,7 @@ from standoff._core.errors import Unsupported
 from standoff._core.family import Form
 from standoff._core.fingerprint import fingerprint
 from standoff._core.kl_neighbors import KLNeighborsClassifier
+from standoff._core.registry import is_plug_in, reader_of, register_deferred
 from standoff._domains.space import Space
 from standoff._families.composite import cutoffs
 from standoff._families.composite import multiclass as wrappers
@@ -24,11 +25,12 @@ from standoff._families.linear.read import tables
 from standoff._families.neighbors.read import models as neighbours
 from standoff._families.networks.read.perceptron import read_perceptron
 from standoff._families.networks.read.runtime import Runtime, read_runtime
+from standoff._families.plug_ins import plug_ins_in, read_plug_in, require_refusals
 from standoff._families.trees.read.ensembles import is_trees, read_trees
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.steps import unwrapped
 
-_WITH_COEFFICIENTS = (
+WITH_COEFFICIENTS = (
     discriminant_analysis.LinearDiscriminantAnalysis,
     linear_model.LogisticRegression,
     linear_model.LogisticRegressionCV,
@@ -41,21 +43,18 @@ _WITH_COEFFICIENTS = (
     getattr(linear_model, "PassiveAggressiveClassifier", linear_model.Perceptron),
 )
 
-READERS: dict[type, Callable[[Any, Preprocessing], Form]] = {
-    KNeighborsClassifier: neighbours.read_k_neighbours,
-    KLNeighborsClassifier: neighbours.read_kl_neighbours,
-    RadiusNeighborsClassifier: neighbours.read_radius_neighbours,
-    NearestCentroid: neighbours.read_centroids,
-    **dict.fromkeys(_WITH_COEFFICIENTS, linear.read_coefficients),
-    **dict.fromkeys([svm.SVC, svm.NuSVC], curved.read_support_vectors),
-    naive_bayes.GaussianNB: curved.read_gaussian_bayes,
-    discriminant_analysis.QuadraticDiscriminantAnalysis: curved.read_quadratic,
-    naive_bayes.MultinomialNB: linear.read_counts,
-    naive_bayes.ComplementNB: linear.read_counts,
-    naive_bayes.BernoulliNB: tables.read_bernoulli,
-    naive_bayes.CategoricalNB: tables.read_categorical,
-    MLPClassifier: read_perceptron,
-}
+register_deferred(neighbours.read_k_neighbours, KNeighborsClassifier)
+register_deferred(neighbours.read_kl_neighbours, KLNeighborsClassifier)
+register_deferred(neighbours.read_radius_neighbours, RadiusNeighborsClassifier)
+register_deferred(neighbours.read_centroids, NearestCentroid)
+register_deferred(linear.read_coefficients, *WITH_COEFFICIENTS)
+register_deferred(linear.read_counts, naive_bayes.MultinomialNB, naive_bayes.ComplementNB)
+register_deferred(tables.read_bernoulli, naive_bayes.BernoulliNB)
+register_deferred(tables.read_categorical, naive_bayes.CategoricalNB)
+register_deferred(curved.read_support_vectors, svm.SVC, svm.NuSVC)
+register_deferred(curved.read_gaussian_bayes, naive_bayes.GaussianNB)
+register_deferred(curved.read_quadratic, discriminant_analysis.QuadraticDiscriminantAnalysis)
+register_deferred(read_perceptron, MLPClassifier)
 
 # These are also given the way to read the models inside them.
 WRAPPERS: dict[type, Callable[[Any, Preprocessing, cutoffs.Read], Form]] = {
@@ -72,14 +71,17 @@ def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: floa
     if isinstance(model, Runtime):
         return read_runtime(model, preprocess, threshold)
     if is_multilabel(model):
-        return read_multilabel(model, preprocess, lambda *member: _named(read_classifier(*member)))
-    if threshold is None:
-        form = read_classifier(model, preprocess)
-    else:
-        form = cutoffs.at_threshold(
-            model, preprocess, read_classifier, threshold, cutoffs.usual_method(model)
+        form: Form = read_multilabel(
+            model, preprocess, lambda *part: _named(read_classifier(*part))
         )
-    return _named(form)
+    elif threshold is None:
+        form = _named(read_classifier(model, preprocess))
+    else:
+        method = cutoffs.usual_method(model)
+        form = _named(cutoffs.at_threshold(model, preprocess, read_classifier, threshold, method))
+    if plug_ins_in(model):
+        require_refusals(model, form, preprocess)
+    return form
 
 
 def _named(form: Any) -> Form:
@@ -100,11 +102,15 @@ def read_classifier(model: Any, preprocess: Preprocessing) -> Form:
     steps, classifier = unwrapped(model)
     if is_multilabel(classifier):
         raise Unsupported(f"a {type(classifier).__name__} that gives several labels to a row")
-    if type(classifier) in WRAPPERS:
-        return WRAPPERS[type(classifier)](classifier, preprocess.then(steps), read_classifier)
-    if is_trees(classifier):
-        return read_trees(classifier, preprocess.then(steps))
-    # A subclass can predict anything at all.
-    if (kind := type(classifier)) not in READERS:
+    preprocess, kind = preprocess.then(steps), type(classifier)
+    reader = reader_of(classifier)  # by its exact class, since a subclass can predict anything
+    if reader is not None and is_plug_in(classifier):
+        return read_plug_in(reader(classifier), classifier, preprocess)
+    if kind in WRAPPERS:
+        return WRAPPERS[kind](classifier, preprocess, read_classifier)
+    if is_trees(classifier):  # by name, so that no booster's library has to be imported
+        return read_trees(classifier, preprocess)
+    if reader is None or not hasattr(classifier, "predict"):
         raise Unsupported(kind.__name__ if hasattr(classifier, "predict") else "a function")
-    return READERS[kind](classifier, preprocess.then(steps))
+    form: Form = reader(classifier).compose(preprocess)
+    return form

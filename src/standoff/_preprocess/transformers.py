@@ -1,7 +1,6 @@
 """One reader for each kind of step: from the features that go in to those that come out."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.impute import SimpleImputer
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
-from standoff._core.errors import Unsupported
+from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.registry import Composable, is_plug_in, reader_of, register, register_deferred
 from standoff._domains.space import category_key
+from standoff._preprocess.affine import Affine
 from standoff._preprocess.features import Features, side_by_side
 from standoff._preprocess.monotone import MONOTONE
 from standoff._preprocess.native_codes import NativeCodes
@@ -27,11 +28,23 @@ def through(steps: list[Any], features: Features) -> Features:
             features = side_by_side([_branch(features, *part) for part in parts])
         elif (columns := selected(step)) is not None:
             features = features.take(columns)
-        elif type(step) in _READERS:
-            features = _READERS[type(step)](step, features)
         else:
-            raise Unsupported(f"the step {type(step).__name__}")
+            features = _read(step).compose(features)
     return features
+
+
+def _read(step: Any) -> Composable:
+    # LDA is a classifier too, and its entry in the registry is for that.
+    if type(step) is LinearDiscriminantAnalysis:
+        return _discriminants(step)
+    if (reader := reader_of(step)) is None:
+        raise Unsupported(f"the step {type(step).__name__}")
+    if not isinstance(plain := reader(step), Affine) and is_plug_in(step):
+        raise StandoffError(
+            f"The reader of {type(step).__name__} returned {plain!r:.80}. For a step, return an "
+            "Affine from standoff.forms."
+        )
+    return plain
 
 
 def _branch(features: Features, step: Any, columns: Any, weight: Any) -> Features:
@@ -94,9 +107,9 @@ def _principal_components(step: Any, features: Features) -> Features:
     return features.times(1 / spread.clip(np.finfo(spread.dtype).eps))
 
 
-def _discriminants(step: Any, features: Features) -> Features:
-    features = features.plus(-step.xbar_) if step.solver == "svd" else features
-    return features.times(step.scalings_[:, : step._max_components])
+def _discriminants(step: Any) -> Affine:
+    center = step.xbar_ if step.solver == "svd" else None
+    return Affine(step.scalings_[:, : step._max_components], center=center)
 
 
 def _impute(step: Any, features: Features) -> Features:
@@ -176,29 +189,31 @@ def _is_single(encoder: Any) -> bool:
     return dtype.kind == "f" and dtype.itemsize < 8
 
 
-def _projected(step: Any, features: Features) -> Features:
-    return features.times(step.components_.T)
-
-
-_READERS: dict[type, Callable[[Any, Features], Features]] = {
-    preprocessing.StandardScaler: lambda step, features: _standardised(
+for _projection in (
+    decomposition.TruncatedSVD,
+    NeighborhoodComponentsAnalysis,
+    random_projection.GaussianRandomProjection,
+    random_projection.SparseRandomProjection,
+):
+    register(_projection)(lambda step: Affine(step.components_.T))
+register(decomposition.FastICA)(
+    lambda step: Affine(step.components_.T, center=step.mean_ if step.whiten else None)
+)
+register_deferred(
+    lambda step, features: _standardised(
         features, step.mean_ if step.with_mean else None, step.scale_ if step.with_std else None
     ),
-    preprocessing.RobustScaler: lambda step, f: _standardised(f, step.center_, step.scale_),
-    preprocessing.MinMaxScaler: _min_max,
-    preprocessing.MaxAbsScaler: _max_abs,
-    decomposition.PCA: _principal_components,
-    decomposition.IncrementalPCA: _principal_components,
-    decomposition.FastICA: lambda step, features: _projected(
-        step, features.plus(-step.mean_) if step.whiten else features
-    ),
-    decomposition.TruncatedSVD: _projected,
-    NeighborhoodComponentsAnalysis: _projected,
-    random_projection.GaussianRandomProjection: _projected,
-    random_projection.SparseRandomProjection: _projected,
-    LinearDiscriminantAnalysis: _discriminants,
-    SimpleImputer: _impute,
-    **dict.fromkeys(ENCODERS, _encode),
-    **MONOTONE,
-    NativeCodes: lambda step, features: step.read(features),
-}
+    preprocessing.StandardScaler,
+)
+register_deferred(
+    lambda step, features: _standardised(features, step.center_, step.scale_),
+    preprocessing.RobustScaler,
+)
+register_deferred(_min_max, preprocessing.MinMaxScaler)
+register_deferred(_max_abs, preprocessing.MaxAbsScaler)
+register_deferred(_principal_components, decomposition.PCA, decomposition.IncrementalPCA)
+register_deferred(_impute, SimpleImputer)
+register_deferred(_encode, *ENCODERS)
+register_deferred(NativeCodes.read, NativeCodes)
+for _step, _reader in MONOTONE.items():
+    register_deferred(_reader, _step)

@@ -51,3 +51,4 @@ class Origin:
     blank_costs: np.ndarray = field(default_factory=lambda: np.empty(0))
     digest: str = ""  # of the model's form, bit for bit; only in a checkpoint
     waiting: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows left to do
+    cut_short: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))

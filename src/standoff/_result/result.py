@@ -87,6 +87,11 @@ class Result:
 
         return is_exact(self.lower, self.upper, rounding)
 
+    @property
+    def cut_short(self) -> np.ndarray:
+        """The positions of the rows whose search ended because the model stopped answering."""
+        return self._origin.cut_short
+
     def verdict(self, budget: float) -> np.ndarray:
         """Call each row "broken", "safe" or "open" against changes up to this size."""
         budget = checked_size("budget", budget)

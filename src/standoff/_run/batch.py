@@ -1,31 +1,36 @@
-"""One batch of rows, from the solver's proposals to brackets that the model has confirmed."""
+"""One batch of rows, from a solver's proposals to brackets that the model has confirmed.
 
+No search is trusted. `Batch.confirm` is the one place where a witness is accepted.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.errors import MISREAD, Unsupported
-from standoff._core.family import Form
+from standoff._core.family import AnyForm, Solver
 from standoff._domains.table import part, sampled, with_part
-from standoff._result.result import is_exact, rounding_of
 from standoff._run.predictor import Predictor
 from standoff._search.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
 
-_PROBES = 4  # rows whose proofs are put to the model itself
+if TYPE_CHECKING:
+    from standoff._run.subject import AnySubject
+
 LABELS_COMPARED = 16
 _LABELS_TRIED = 64
 
 
 class Batch:
-    """Some of the table's rows, and all that is known of them so far."""
+    """The rows `index` of `X`. Within it, a row is known by its place in the task."""
 
-    def __init__(self, task: Task, index: np.ndarray, predict: Predictor) -> None:
-        self.task, self.index, self.predict = task, index, predict
-        self.known = replace(task.no_brackets(), witness=task.rows)  # witnesses are confirmed
-        self.upper = np.full(len(index), np.inf)
-        self.witness_labels = np.full(len(index), UNKNOWN)
+    def __init__(self, task: Task[Any], index: np.ndarray, predict: Predictor, most: int) -> None:
+        """`most` is the number of queries that a black-box attack may bring a row up to."""
+        self.task, self.index, self.predict, self.most = task, index, predict, most
+        self.subject: AnySubject = predict.subject
+        self.known = replace(task.no_brackets(), witness=task.rows)
 
     def label(self) -> None:
         """Ask the model for every label that is not known."""
@@ -33,164 +38,133 @@ class Batch:
         self.known.labels[new] = self.predict.own_labels(part(self.index, new))
         self.known.seconds += (clock() - started) / len(self.index)
 
-    def solve(self, solver: Any, form: Form) -> None:
-        """Solve the rows; again where the label was not as guessed, or the witness refused."""
-        known, pinned = self.known, self.task.pinned()
+    def confirm(
+        self, rows: np.ndarray, points: np.ndarray, ask: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Project proposed witnesses onto the threat, and keep those that flip and are nearer.
+
+        `ask` gives the model's own labels for the projected points. Mark the points that flip.
+        """
+        known, points = self.known, self.subject.project(self.task, points, rows)
+        labels = ask(points)
+        flipped = self._flips(labels, rows)
+        hits = np.flatnonzero(flipped)
+        rows, points = rows[hits], part(points, hits)
+        sizes = self.task.rules.sizes(part(self.task.rows, rows), points)
+        nearer = np.flatnonzero(sizes < known.upper[rows])
+        known.witness = with_part(known.witness, rows[nearer], part(points, nearer))
+        known.upper[rows[nearer]] = sizes[nearer]
+        known.witness_labels[rows[nearer]] = labels[hits[nearer]]
+        self._require(not (known.lower > known.upper).any())
+        return flipped
+
+    def solve(self, solver: Solver, form: AnyForm) -> None:
+        """Solve the rows; again where the label was not as guessed, or the witness refused.
+
+        Raise `Unsupported` if any answer of the model's contradicts the form.
+        """
+        known, pinned = self.known, self.subject.pinned(self.task)
         guessing = form.proves_labels(self.task) and not pinned.any()
         if not guessing:
             self.label()
-        if len(form.classes) and (known.labels >= len(form.classes)).any():
-            raise Unsupported(MISREAD)
+        self._require(not (len(form.classes) and (known.labels >= len(form.classes)).any()))
         known.lower[pinned & (known.labels != UNKNOWN)] = np.inf
         rows = np.flatnonzero((guessing | (known.labels != UNKNOWN)) & ~pinned)
         if len(rows) == 0:
             return
-        answer = self._proposals(solver, form, rows)
+        answer = solver.solve(self.task_of(rows))
         known.labels[rows] = answer.labels
         # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses, and
         # so do the others, to test the reading that the proofs rest on: all, where that is cheap.
         asked = guessing & ((answer.lower == 0) | self.predict.is_quick)
         asked[sampled(np.arange(len(rows)), LABELS_COMPARED)] = guessing
-        refused, labels = self._take(rows, answer, asked)
-        differ = (labels != answer.labels[asked]) & (labels != UNKNOWN)
-        if (answer.lower[asked][differ] > 0).any():
-            raise Unsupported(MISREAD)
-        if len(again := rows[asked][differ]):
-            refused_again, _ = self._take(again, self._proposals(solver, form, again))
+        refused = self.take(rows, answer, asked)
+        differ = (known.labels[rows] != answer.labels) & (known.labels[rows] != UNKNOWN)
+        self._require(not (answer.lower[differ] > 0).any())
+        if len(again := rows[differ]):
+            refused_again = self.take(again, solver.solve(self.task_of(again)))
             refused = np.union1d(np.setdiff1d(refused, again), refused_again)
-        refused = refused[known.labels[refused] != UNKNOWN]
-        if len(refused):
-            answer = self._proposals(solver, form, refused, cautious=True)
-            # These forms then say that the row itself has another label, beyond any rounding.
-            unmoved = answer.found & (answer.witness == self.task.rows[refused]).all(axis=1)
-            if form.method in ("linear", "trees") and unmoved.any():
-                raise Unsupported(MISREAD)
-            self._take(refused, answer)
+        if len(refused := refused[known.labels[refused] != UNKNOWN]):
+            answer = solver.solve(replace(self.task_of(refused), cautious=True))
+            if form.method in ("linear", "trees"):
+                # A witness that is the row says that it has another label, beyond any rounding.
+                unmoved = (answer.witness == self.task.rows[refused]).all(axis=1)
+                self._require(not (answer.found & unmoved).any())
+            self.take(refused, answer)
         shows_labels = self.task.norm in ("l2", "l1", "linf") and self.task.bounds_show_labels
         if shows_labels and not guessing and not getattr(form, "unproven", None):
             unproven = (known.lower[rows] == 0) & (known.stop[rows] != Stop.TIME)
             self._require_no_other_label(solver, form, rows[unproven])
 
-    def _require_no_other_label(self, solver: Any, form: Form, rows: np.ndarray) -> None:
-        """These rows seem to be on a boundary. If another label has a margin there, we misread."""
-        places, labels = np.nonzero(self.known.labels[rows, None] != np.arange(len(form.classes)))
-        some = sampled(np.arange(len(labels)), _LABELS_TRIED)
-        task = replace(
-            self._task(rows[:0]),
-            rows=self.task.rows[rows[places[some]]],
-            labels=labels[some],
-            flips=lambda points, of: np.ones(len(of), bool),
-            advance=lambda count: None,
-        )
-        if len(some) and (solver.solve(task).lower > 0).any():
-            raise Unsupported(MISREAD)
+    def take(
+        self, rows: np.ndarray, answer: Brackets, asked: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Keep what is better in an answer. Return the rows whose witness the model refused.
+
+        One `predict` labels its witnesses, some points inside its bounds, and the `asked` rows.
+        """
+        known, task, started = self.known, self.task, clock()
+        found = np.flatnonzero(answer.found)
+        proposed, unlabelled = rows[found], rows[:0] if asked is None else rows[asked]
+        probed, probes = self.subject.inside_bounds(task, rows, answer)
+        # Beside perturbed rows, the asked ones might not be in the caller's own container.
+        along = unlabelled if len(unlabelled) and self.subject.space.is_plain else unlabelled[:0]
+
+        def ask(points: np.ndarray) -> np.ndarray:
+            owners = self.index[np.concatenate([proposed, probed, along])]
+            answers = self.predict([points, probes, part(task.rows, along)], owners)
+            labels, inside, own = np.split(answers, np.cumsum([len(proposed), len(probed)]))
+            if len(along) < len(unlabelled):
+                own = self.predict.own_labels(self.index[unlabelled])
+            known.labels[unlabelled] = own
+            self._require(not self._flips(inside, probed).any())
+            return labels
+
+        flipped = self.confirm(proposed, part(answer.witness, found), ask)
+        known.merge(rows, replace(answer, labels=known.labels[rows]))
+        known.seconds[rows] += (clock() - started) / len(rows)
+        self._require(not (known.lower > known.upper).any())
+        return proposed[~flipped]
 
     def unsettled(self) -> np.ndarray:
         """Return the labelled rows that have no witness, and might."""
         known = self.known
         wanted = (known.labels != UNKNOWN) & (known.labels != self.task.target)
-        return np.flatnonzero(
-            wanted & np.isinf(self.upper) & np.isfinite(known.lower) & ~self.decided()
-        )
-
-    def closed(self) -> np.ndarray:
-        def sizes(rows: np.ndarray) -> np.ndarray:
-            rules, numbers = self.task.rules, self.predict.space.table.width
-            return rounding_of(self.task.rows[rows, :numbers], rules.scale[:numbers], rules.dtype)
-
-        return is_exact(self.known.lower, self.upper, sizes)
+        is_open = np.isinf(known.upper) & np.isfinite(known.lower) & ~self.decided()
+        return np.flatnonzero(wanted & is_open)
 
     def decided(self) -> np.ndarray:
-        return is_decided(self.known.lower, self.upper, self.task.budget)
+        return is_decided(self.known.lower, self.known.upper, self.task.budget)
 
-    def keep_flips(self, rows: np.ndarray, points: np.ndarray, labels: np.ndarray) -> None:
-        """Keep these witnesses where they are nearer. The model has given them these labels."""
-        sizes = self.task.rules.sizes(part(self.task.rows, rows), points)
-        better = np.flatnonzero(sizes < self.upper[rows])
-        self.known.witness = with_part(self.known.witness, rows[better], part(points, better))
-        self.upper[rows[better]], self.witness_labels[rows[better]] = sizes[better], labels[better]
-        if (self.known.lower > self.upper).any():
-            raise Unsupported(MISREAD)
+    def task_of(self, rows: np.ndarray) -> Task[Any]:
+        def flips(points: np.ndarray, of: np.ndarray) -> np.ndarray:
+            return self._flips(self.predict(points, self.index[rows[of]]), rows[of])
 
-    def _task(self, rows: np.ndarray, cautious: bool = False) -> Task:
         return replace(
             self.task,
             rows=part(self.task.rows, rows),
             labels=self.known.labels[rows],
             classes=self.predict.classes,
-            cautious=cautious,
-            flips=lambda points, of: self._ask(points, rows[of]),
+            flips=flips,
         )
 
-    def _proposals(
-        self, solver: Any, form: Form, rows: np.ndarray, cautious: bool = False
-    ) -> Brackets:
-        answer: Brackets = solver.solve(self._task(rows, cautious))
-        return answer
+    def _require_no_other_label(self, solver: Solver, form: AnyForm, rows: np.ndarray) -> None:
+        """These rows seem to be on a boundary. If another label has a margin there, we misread."""
+        places, labels = np.nonzero(self.known.labels[rows, None] != np.arange(len(form.classes)))
+        if len(some := sampled(np.arange(len(labels)), _LABELS_TRIED)):
+            task = replace(
+                self.task_of(rows[:0]),
+                rows=self.task.rows[rows[places[some]]],
+                labels=labels[some],
+                flips=lambda points, of: np.ones(len(of), bool),
+                advance=lambda count: None,
+            )
+            self._require(not (solver.solve(task).lower > 0).any())
 
-    def _ask(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self._flips(self.predict(points, self.index[rows]), self.known.labels[rows])
+    def _flips(self, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return is_flip(labels, self.known.labels[rows], self.task.target)
 
-    def _flips(self, labels: np.ndarray, own: np.ndarray) -> np.ndarray:
-        return is_flip(labels, own, self.task.target)
-
-    def _allowed(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        low, high = (side if len(side) == 1 else part(side, rows) for side in self.task.limits)
-        return self.task.rules.allowed(points, low, high)
-
-    def _probes(self, rows: np.ndarray, answer: Brackets) -> tuple[np.ndarray, np.ndarray]:
-        """Return a few proven rows, and for each a point most of the way to its bound."""
-        places = np.flatnonzero(answer.lower > 0)[:_PROBES]
-        rows, own, rules = rows[places], self.task.rows[rows[places]], self.task.rules
-        changes = np.where(answer.found[places, None], answer.witness[places] - own, 0.0)
-        sizes = rules.sizes(own, own + changes)
-        shares = np.divide(answer.lower[places], sizes, np.zeros(len(own)), where=sizes > 0)
-        points = self._allowed(own + changes * (0.99 * shares.clip(max=1))[:, None], rows)
-        inside = rules.sizes(own, points) < answer.lower[places]
-        return rows, np.where(inside[:, None], points, own)
-
-    def _take(
-        self, rows: np.ndarray, answer: Brackets, asked: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Keep what is better in an answer, after one `predict` of its witnesses and `asked` rows.
-
-        Return the rows whose witness the model refused, and the labels of the asked rows.
-        """
-        known, task, started = self.known, self.task, clock()
-        found = np.flatnonzero(answer.found)
-        proposed, asked_rows = rows[found], rows[:0] if asked is None else rows[asked]
-        points = self._allowed(part(answer.witness, found), proposed)
-        probed, probes = self._probes(rows, answer)
-        # Beside changed rows, the asked ones might not be in the caller's own container.
-        along = asked_rows if len(asked_rows) and self.predict.space.is_plain else asked_rows[:0]
-        owners = self.index[np.concatenate([proposed, probed, along])]
-        labels, probe_labels, asked_labels = np.split(
-            self.predict([points, probes, part(task.rows, along)], owners),
-            [len(proposed), len(proposed) + len(probed)],
-        )
-        if len(along) < len(asked_rows):
-            asked_labels = self.predict.own_labels(self.index[asked_rows])
-        known.labels[asked_rows] = asked_labels
-        flipped = self._flips(labels, known.labels[proposed])
-        hits = np.flatnonzero(flipped)
-        self.keep_flips(proposed[hits], part(points, hits), labels[hits])
-        self._take_bounds(rows, answer)
-        known.stop[rows] = answer.stop
-        known.seconds[rows] += answer.seconds + (clock() - started) / len(rows)
-        if (known.lower > self.upper).any() or self._flips(
-            probe_labels, known.labels[probed]
-        ).any():
+    @staticmethod
+    def _require(agrees: bool) -> None:
+        if not agrees:
             raise Unsupported(MISREAD)
-        return proposed[~flipped], asked_labels
-
-    def _take_bounds(self, rows: np.ndarray, answer: Brackets) -> None:
-        known = self.known
-        is_higher = answer.lower > known.lower[rows]
-        raised = rows[is_higher]
-        known.lower[raised] = answer.lower[is_higher]
-        known.certified[raised] = answer.certified[is_higher]
-        for row in raised.tolist() if known.proofs else ():
-            known.proofs.pop(row, None)
-        for place, proof in answer.proofs.items():
-            if is_higher[place]:
-                known.proofs[int(rows[place])] = proof

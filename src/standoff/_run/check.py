@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from standoff._core.errors import CheckFailed, StandoffError, Unsupported
-from standoff._core.family import Form
+from standoff._core.family import AnyForm
 from standoff._core.workers import Workers
-from standoff._domains.table import Table, batches, sampled
-from standoff._families.checking import CHECKERS, Checker
+from standoff._domains.table import batches, sampled
+from standoff._families.dispatch import METHODS, checker_of
 from standoff._io.migrations import question_of
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import Result
@@ -16,7 +16,7 @@ from standoff._run import inputs
 from standoff._run.batch import LABELS_COMPARED
 from standoff._run.job import subject_of
 from standoff._run.refits.check import check_poisoning
-from standoff._run.subject import Subject
+from standoff._run.subject import AnySubject
 from standoff._search.task import UNKNOWN, Task, is_flip
 
 
@@ -47,12 +47,12 @@ def check(
         threshold = inputs.checked_threshold(result.threshold, model, inputs.classes_of(model))
         X, threat = question_of(result)
         subject = subject_of(model, X, threat, threshold, is_new=False)
-        table, witnesses = subject.space.table, subject.witnesses(result.witness)
+        rows, witnesses = subject.space, subject.witnesses(result.witness)
     except StandoffError as error:
         raise CheckFailed(f"This result is for another model. {error}") from None
-    if len({len(table), len(witnesses), len(result.lower), len(result.upper)}) > 1:
+    if len({len(rows), len(witnesses), len(result.lower), len(result.upper)}) > 1:
         raise CheckFailed("The result's rows, witnesses and bounds differ in number.")
-    everyone = np.arange(len(table))
+    everyone = np.arange(len(rows))
     certified, claimed = result._certified(), result.lower > 0
     budget, waiting = result._origin.budget, result._origin.waiting
     needs_none = (result.status == "fault") | result.exact
@@ -79,11 +79,11 @@ def check(
     return Checked(int(certified.sum()), int(skipped.sum()))
 
 
-def _form(result: Result, subject: Subject) -> Form | None:
+def _form(result: Result, subject: AnySubject) -> AnyForm | None:
     certificates = result._certificates
     if not certificates.method:
         return None
-    if certificates.method not in CHECKERS:
+    if certificates.method not in METHODS:
         raise StandoffError(
             f"This result has {certificates.method!r} certificates, which this version of standoff "
             "cannot read. Upgrade standoff."
@@ -114,11 +114,11 @@ def _require(rows: np.ndarray, holds: Any, otherwise: str) -> None:
 
 class _Audit:
     def __init__(
-        self, result: Result, subject: Subject, witnesses: Table, workers: Workers
+        self, result: Result, subject: AnySubject, witnesses: Any, workers: Workers
     ) -> None:
         self.result, self.subject, self.witnesses = result, subject, witnesses
         self.form = form = _form(result, subject)
-        self.checker: Any = form and Checker(form, subject.rules, workers)
+        self.checker: Any = form and checker_of(form, subject.rules, workers)
         self.predict = subject.predictor(None if form is None else form.classes)
         if result.label.ndim > 1:
             self.predict.expect_several_labels()
@@ -145,7 +145,7 @@ class _Audit:
         sound[list(self.subject.faults(rows, form))] = False
         _require(index, sound | ~(found | proven), "it breaks the threat's own rules")
         self._witnesses(index[found], task.part(found))
-        searched = proven & ~task.pinned()
+        searched = proven & ~self.subject.pinned(task)
         implied = searched & (form is not None and form.proves_labels(task))
         implied[sampled(np.arange(len(index)), LABELS_COMPARED)] = False
         asked = (task.labels != UNKNOWN) & (~implied | self.predict.is_quick)
@@ -159,9 +159,10 @@ class _Audit:
             holds = self.checker.holds(task, result.lower[index], result._certificates.of(index))
             _require(index, holds, "its certificate does not prove its lower bound")
 
-    def _witnesses(self, index: np.ndarray, task: Task) -> None:
+    def _witnesses(self, index: np.ndarray, task: Task[Any]) -> None:
         points, upper = self.subject.space.values(index, self.witnesses), self.result.upper[index]
-        inside = (task.rules.allowed(points, *task.limits) == points).all(axis=1)
+        unmoved = self.subject.project(task, points, np.arange(len(index))) == points
+        inside = unmoved.all(axis=tuple(range(1, points.ndim)))
         _require(index, inside, "its witness is outside the bounds, or breaks another rule")
         sizes = task.rules.sizes(task.rows, points)
         _require(

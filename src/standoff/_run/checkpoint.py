@@ -17,9 +17,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from standoff._core.errors import MISREAD, CheckFailed, StandoffError, Unsupported
+from standoff._core.errors import CheckFailed, StandoffError
 from standoff._core.fingerprint import exact_digest
 from standoff._core.threat import describe
+from standoff._domains.frames import as_pandas, is_foreign_frame
 from standoff._domains.table import batches, sampled
 from standoff._families.networks.form import Network
 from standoff._io.export import is_export
@@ -28,17 +29,17 @@ from standoff._io.results import load, save
 from standoff._io.writing import check_output
 from standoff._result.origin import library_versions
 from standoff._result.poisoning import Poisoning
-from standoff._result.result import EVIDENCE, STATUSES, Result
+from standoff._result.result import Result
 from standoff._run.batch import LABELS_COMPARED
 from standoff._run.check import check
-from standoff._run.claims import Claims, Piece
 from standoff._run.job import Job
 from standoff._run.ledger import Ledger
-from standoff._search.task import UNKNOWN, is_decided
+from standoff._search.task import UNKNOWN, Brackets, is_decided
 
 _FIRST_SAVE_SECONDS = 1.0
 _WORK_PER_SAVE = 50  # so that saving takes 2% of the time
 _GUESSED_BYTES_PER_SECOND = 4e8
+_KEPT = ("lower", "upper", "seconds", "queries")
 
 
 @contextmanager
@@ -72,50 +73,53 @@ def locked(path: Any) -> Iterator[None]:
 
 
 class Checkpoint:
-    def __init__(self, path: Any, job: Job, y: np.ndarray | None) -> None:
-        """Refuse a file that holds anything but this same job."""
-        self.path, self.job = path, job
+    """A ledger that is kept in a file."""
+
+    def __init__(self, path: Any, ledger: Ledger) -> None:
+        """Enter the stored rows. Refuse a file that holds anything but this same job."""
+        self.path, self.ledger, self.job = path, ledger, (job := ledger.job)
         self._stored = stored = _stored_result(path)
         if stored is not None:
             # A misreading may show only on rows that are finished.
             job.unsupported = job.unsupported or stored._origin.unsupported
-        self._digest = _digest_of(job)
+        self._digest, self._unsaved = _digest_of(job), False
+        self._as_stored = np.full(len(job), stored is not None)
         if stored is not None:
-            self._require_same_question(stored, y)
+            self._require_same_question(stored, ledger.y)
             if not self._digest or self._digest != stored._origin.digest:
-                self._stored = self._confirmed_part(stored)
+                self._stored = stored = self._confirmed_part(stored)
             else:
                 self._require_same_labels(stored)
-
-    def start(self, ledger: Ledger) -> np.ndarray:
-        """Enter the stored rows. Return those left to do."""
-        self._ledger, self._waiting = ledger, np.ones(len(self.job), bool)
-        self._unsaved = False
-        cells = len(self.job) * self.job.subject.space.width
-        self._due = time.perf_counter() + _interval(16 * cells / _GUESSED_BYTES_PER_SECOND)
-        if (stored := self._stored) is not None:
-            self._witnesses = self.job.subject.witnesses(stored.witness)
-            for index in batches(np.arange(len(stored)), self.job.subject.space.width):
-                ledger.enter(self._stored_piece(stored, index))
-            self._waiting = self._worth_another_try(stored)
+            witnesses = job.subject.witnesses(stored.witness)
+            for index in batches(np.arange(len(stored)), job.subject.space.width):
+                ledger.enter(index, self._stored_rows(stored, witnesses, index))
+            ledger.waiting |= self._worth_another_try(stored)
             was = stored._origin
-            self._unsaved = (was.digest, was.budget) != (self._digest, self.job.settings.budget)
-        return np.flatnonzero(self._waiting)
+            self._unsaved = (was.digest, was.budget) != (self._digest, job.settings.budget)
+        cells = len(job) * job.subject.space.width
+        self._due = time.perf_counter() + _interval(16 * cells / _GUESSED_BYTES_PER_SECOND)
 
-    def enter(self, piece: Piece) -> None:
-        """Enter a piece, with whatever was better in the file. Save, if it is time."""
-        if self._stored is not None:
-            self._keep_the_better(piece, self._stored_piece(self._stored, piece.index))
+    def enter(self, index: np.ndarray, found: Brackets) -> None:
+        """Enter some rows. Save if it is time, and at once if bounds in the file are withdrawn."""
         self._unsaved = False  # Ctrl-C in the middle of an entry must not save half of it
-        self._ledger.enter(piece)
-        self._waiting[piece.index], self._unsaved = False, True
-        if (started := time.perf_counter()) > self._due and self._waiting.any():
+        withdrawals = self.ledger.withdrawals
+        self.ledger.enter(index, found)
+        self._as_stored[index], self._unsaved = False, True
+        is_due = (started := time.perf_counter()) > self._due and self.ledger.waiting.any()
+        if is_due or self.ledger.withdrawals > withdrawals:
             self.save()
             self._due = time.perf_counter() + _interval(time.perf_counter() - started)
 
     def result(self) -> Result:
-        waiting = np.flatnonzero(self._waiting)
-        return self._ledger.result(replace(self.job.origin(), digest=self._digest, waiting=waiting))
+        result = self.ledger.result()
+        if self._stored is not None and not self.ledger.withdrawals:
+            # A file does not keep why a search stopped, but only the words for it.
+            for name in ("status", "note"):
+                getattr(result, name)[self._as_stored] = getattr(self._stored, name)[
+                    self._as_stored
+                ]
+        digest = "" if self.job.unsupported else self._digest
+        return replace(result, _origin=replace(result._origin, digest=digest))
 
     def save(self) -> None:
         """Write the file, if it is behind."""
@@ -128,18 +132,11 @@ class Checkpoint:
                 raise StandoffError(f"{error}{kept * os.path.exists(self.path)}") from None
             self._unsaved = False
 
-    def withdraw(self, ledger: Ledger) -> None:
-        """Take back every claim in the file, since the model turned out to be misread."""
-        self._stored, self._digest = None, ""
-        self.start(ledger)
-        self._unsaved = os.path.exists(self.path)
-        self.save()
-
     def _require_same_question(self, stored: Result, y: np.ndarray | None) -> None:
         subject = self.job.subject
         if isinstance(stored, Poisoning):
             raise self._refusal("a study of poisoning")
-        if not _same(stored.X, subject.space.table.given):
+        if not _same(stored.X, subject.space.given):
             raise self._refusal("a run on other data")
         if not _same_labels(stored.y, y):
             raise self._refusal("a run on data with other true labels")
@@ -194,30 +191,19 @@ class Checkpoint:
         waiting[was.waiting] |= is_open[was.waiting]
         return waiting
 
-    def _stored_piece(self, stored: Result, index: np.ndarray) -> Piece:
-        claims, predict = Claims(len(index)), self._ledger.predict
-        for name in ("lower", "upper", "seconds", "queries"):
-            getattr(claims, name)[:] = getattr(stored, name)[index]
-        claims.labels = predict.codes(stored.label[index])
-        claims.witness_labels = predict.codes(stored.witness_label[index])
-        claims.evidence[:] = pd.Index(EVIDENCE).get_indexer(stored.evidence[index])
-        claims.status[:] = pd.Index(STATUSES).get_indexer(stored.status[index])
-        claims.note[:], notes = pd.factorize(stored.note[index])
-        claims.notes = {note: code for code, note in enumerate(notes)}
-        proofs = enumerate(stored._certificates.of(index))
-        claims.proofs = {place: proof for place, proof in proofs if len(proof[0]) + len(proof[1])}
-        points = self.job.subject.space.values(index, self._witnesses)
-        return Piece(index, claims, points, predict.classes)
-
-    def _keep_the_better(self, piece: Piece, earlier: Piece) -> None:
-        claims, predict = piece.claims, self._ledger.predict
-        codes = np.append(predict.codes(piece.classes), UNKNOWN)
-        claims.labels, claims.witness_labels = codes[claims.labels], codes[claims.witness_labels]
-        piece.classes = predict.classes
-        nearer = claims.keep_the_better(earlier.claims, self.job.settings.budget)
-        piece.points = np.where(nearer[:, None], earlier.points, piece.points)
-        if (claims.lower > claims.upper).any():
-            raise Unsupported(MISREAD)
+    def _stored_rows(self, stored: Result, witnesses: Any, index: np.ndarray) -> Brackets:
+        predict, proofs = self.ledger.predict, enumerate(stored._certificates.of(index))
+        faulty = np.flatnonzero(stored.status[index] == "fault").tolist()
+        return replace(
+            Brackets.empty(predict.codes(stored.label[index])),
+            **{name: getattr(stored, name)[index] for name in _KEPT},
+            witness=self.job.subject.space.values(index, witnesses),
+            witness_labels=predict.codes(stored.witness_label[index]),
+            certified=stored.evidence[index] == "certificate",
+            proofs={place: proof for place, proof in proofs if len(proof[0]) + len(proof[1])},
+            faults={place: stored.note[index[place]] for place in faulty},
+            classes=predict.classes,
+        )
 
 
 def _digest_of(job: Job) -> str:
@@ -226,8 +212,7 @@ def _digest_of(job: Job) -> str:
     if isinstance(form, Network):
         form = None if form.unproven else replace(form, differentiate=None)
     # The form is over coordinates, so what each stands for is part of the model too.
-    categories = [(c.position, c.known, c.values.tolist()) for c in job.subject.space.choices]
-    return "" if form is None else exact_digest(form, library_versions(), categories)
+    return "" if form is None else exact_digest(form, library_versions(), job.subject.categories())
 
 
 def _stored_result(path: Any) -> Result | None:
@@ -258,6 +243,8 @@ def _same(stored: Any, given: Any) -> bool:
         return alike and own.equals(other)
     if isinstance(given, list):
         return bool(pd.Series(stored, dtype=object).equals(pd.Series(given, dtype=object)))
+    if is_foreign_frame(given):  # polars' `equals` overlooks dtypes, and Arrow's minds NaN
+        return bool(stored.schema == given.schema and as_pandas(stored).equals(as_pandas(given)))
     return bool(stored.equals(given))
 
 

@@ -17,14 +17,16 @@ import numpy as np
 import pyarrow
 
 from standoff._core.clock import clock
-from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.errors import StandoffError
 from standoff._core.extras import extra
+from standoff._core.registry import register
 from standoff._core.workers import Workers
+from standoff._families.plug_ins import plug_ins_in
 from standoff._result.origin import library_versions
-from standoff._run.claims import Piece
 from standoff._run.job import Job
 from standoff._run.measurer import Measurer
 from standoff._run.pace import Pace
+from standoff._search.task import Brackets
 
 distributed = extra("distributed", "dask")
 
@@ -41,7 +43,9 @@ def require_client(client: Any) -> None:
         )
 
 
-def pieces_from(client: Any, job: Job, pace: Pace, n_jobs: int) -> Iterator[Piece]:
+def pieces_from(
+    client: Any, job: Job, pace: Pace, n_jobs: int
+) -> Iterator[tuple[np.ndarray, Brackets]]:
     """Yield the pace's rows as they are finished. Each worker has one piece at a time."""
     running: dict[Any, str | None] = {}  # each future's worker
     with _explaining_failures(client), _sent(client, job, n_jobs) as name:
@@ -60,9 +64,9 @@ def pieces_from(client: Any, job: Job, pace: Pace, n_jobs: int) -> Iterator[Piec
                     distributed.wait(list(running), _POLL_SECONDS, "FIRST_COMPLETED")
                 for future in [future for future in running if future.done()]:
                     del running[future]
-                    piece, seconds = future.result()
-                    pace.learn(len(piece.index), seconds)
-                    yield piece
+                    index, found, seconds = future.result()
+                    pace.learn(len(index), seconds)
+                    yield index, found
         finally:
             for future in running:
                 future.release()
@@ -86,7 +90,7 @@ def _explaining_failures(client: Any) -> Iterator[None]:
         raise lost
     try:
         yield
-    except (StandoffError, Unsupported):
+    except StandoffError:
         raise
     except distributed.KilledWorker:
         raise StandoffError(
@@ -105,7 +109,8 @@ def _explaining_failures(client: Any) -> Iterator[None]:
 def _sent(client: Any, job: Job, n_jobs: int) -> Iterator[str]:
     """Put the job on every worker, under the name that is yielded."""
     try:
-        request = distributed.protocol.pickle.cloudpickle.dumps(job.request)
+        readers = plug_ins_in(job.subject.model)  # a script or a notebook has no entry point
+        request = distributed.protocol.pickle.cloudpickle.dumps((job.request, readers))
     except Exception as error:
         raise StandoffError(
             f"The model cannot be pickled ({error}), so it cannot be sent to the workers. Open "
@@ -125,7 +130,7 @@ def _identity(job: Job) -> tuple[str, str]:
     return library_versions()["standoff"], "" if job.form is None else job.form.fingerprint
 
 
-def _measure(name: str, index: np.ndarray) -> tuple[Piece, float]:
+def _measure(name: str, index: np.ndarray) -> tuple[np.ndarray, Brackets, float]:
     worker = distributed.get_worker()
     station: _Station = worker.plugins[name]
     try:
@@ -154,16 +159,19 @@ class _Station(distributed.WorkerPlugin):  # type: ignore[name-defined]
     def teardown(self, worker: Any) -> None:
         self._open.close()
 
-    def measure(self, index: np.ndarray, threads: int) -> tuple[Piece, float]:
+    def measure(self, index: np.ndarray, threads: int) -> tuple[np.ndarray, Brackets, float]:
         with self._turn:
             self._measurer = self._measurer or self._unpacked(threads)
             started = clock()
-            return self._measurer.piece(index), clock() - started
+            return index, self._measurer.piece(index), clock() - started
 
     def _unpacked(self, threads: int) -> Measurer:
         count = min(self.n_jobs, threads) if self.n_jobs > 0 else max(1, threads + 1 + self.n_jobs)
         workers = self._open.enter_context(Workers(count))
-        job = Job(pickle.loads(pyarrow.decompress(self.packed, self.size, "zstd")))
+        request, readers = pickle.loads(pyarrow.decompress(self.packed, self.size, "zstd"))
+        for model_class, reader in readers.items():
+            register(model_class)(reader)
+        job = Job(request)
         job.read()
         if _identity(job) != self.identity:
             raise StandoffError(

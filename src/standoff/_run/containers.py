@@ -6,7 +6,7 @@ casts an array of integers and not a frame of them, and a `category` is read by 
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class Handover:
         if others := _conversions(model, table, names, self._may_warn):
             self.convert = self._first_taken(model, table, [_unchanged, *others])
 
-    def quietly(self) -> Any:
+    def quietly(self) -> AbstractContextManager[Any]:
         """Hide scikit-learn's warning of column names, which we have matched already."""
         return _no_warning_of_names() if self._may_warn else nullcontext()
 

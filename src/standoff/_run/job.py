@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import TOO_LARGE, StandoffError, Unsupported
-from standoff._core.family import Form
+from standoff._core.family import AnyForm
 from standoff._core.options import checked_allowance, checked_count, checked_size
 from standoff._core.threat import Threat
 from standoff._families.composite.read import is_multilabel
@@ -14,15 +14,15 @@ from standoff._families.names import model_in_words
 from standoff._result.origin import Origin
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
-from standoff._run.subject import Subject
+from standoff._run.subject import AnySubject
 from standoff._run.table_subject import TableSubject
-from standoff._run.text.subject import TextSubject, is_about_texts
+from standoff._run.text_subject import TextSubject, is_about_texts
 from standoff._search.task import UNKNOWN, Task
 
 
 def subject_of(
     model: Any, X: Any, threat: Any, threshold: float | None, is_new: bool = True
-) -> Subject:
+) -> AnySubject:
     if is_about_texts(threat, X):
         return TextSubject(model, X, threat, threshold)
     table = inputs.aligned(model, X)
@@ -54,7 +54,8 @@ class Job:
         threshold = inputs.checked_threshold(request.threshold, model, self.classes)
         self.subject = subject = subject_of(model, request.X, request.threat, threshold)
         inputs.require_class(subject.threat.target, self.classes)
-        inputs.warn_of_order(model, request.X, subject.space.table)
+        if isinstance(subject, TableSubject):
+            inputs.warn_of_order(model, request.X, subject.space.table)
         if subject.threat.target is not None and (
             request.has_several_labels or is_multilabel(model)
         ):
@@ -64,7 +65,7 @@ class Job:
             )
         unlimited = request.timeout is None or request.timeout == np.inf
         self.settings = Task(
-            rows=np.empty((0, subject.space.width)),
+            rows=np.empty(0),
             labels=np.empty(0, np.int64),
             rules=subject.rules,
             target=UNKNOWN,
@@ -74,7 +75,7 @@ class Job:
         )
         self.queries = checked_allowance("queries", request.queries)
         self.starts = None if request.starts is None else subject.starts(request.starts)
-        self.form: Form | None = None
+        self.form: AnyForm | None = None
         self.unsupported: str | None = None  # once set, rows are only searched by queries
 
     def __len__(self) -> int:
@@ -93,8 +94,13 @@ class Job:
         self.settings = replace(self.settings, rules=self.subject.rules)
 
     @property
-    def proving_form(self) -> Form | None:
+    def proving_form(self) -> AnyForm | None:
         return None if self.unsupported else self.form
+
+    @property
+    def unproven(self) -> str | None:
+        """Why no bound is claimed. A network with no bound may still have a form, for gradients."""
+        return self.unsupported or getattr(self.form, "unproven", None)
 
     def predictor(self) -> Predictor:
         predict = self.subject.predictor(self.classes if self.form is None else self.form.classes)

@@ -1,88 +1,130 @@
-"""Collecting pieces, in any order, into a `Result`."""
+"""The brackets of all the rows, collected in any order and turned into a `Result`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import StandoffError
+from standoff._core.errors import MISREAD, StandoffError
 from standoff._core.figures import counted
-from standoff._domains.table import batches, like_given
-from standoff._result.origin import Origin
-from standoff._result.result import EVIDENCE, STATUSES, Result
-from standoff._run.claims import REFUSED, Claims, Piece, as_slice
+from standoff._domains.space import Space
+from standoff._domains.table import batches, like_given, part
+from standoff._result.result import Result
 from standoff._run.job import Job
+from standoff._run.statuses import REFUSED, evidence_of, statuses_of
 from standoff._search.certificates import Certificates
-from standoff._search.task import UNKNOWN
+from standoff._search.task import UNKNOWN, Brackets, Stop, as_slice
 
 
 class Ledger:
-    """A row that is entered again replaces its earlier entry."""
+    """A row that is entered again keeps the better of its two bounds, and of its two witnesses."""
 
     def __init__(self, job: Job, y: np.ndarray | None) -> None:
-        self.job, self.y, self.space = job, y, job.subject.space
-        self.claims, self.predict = Claims(len(job)), job.predictor()
-        self._entered, table = np.zeros(len(job), bool), self.space.table
-        # Dense numbers go straight to their place, so that the witnesses are never held twice.
-        plain = not (table.is_sparse or self.space.choices)
-        self._points = np.empty((len(job), self.space.width), table.dtype) if plain else None
-        self._parts: list[tuple[np.ndarray, Any]] = []
+        self.job, self.y, self.predict = job, y, job.predictor()
+        self.known = Brackets.empty(np.full(len(job), UNKNOWN), 0)
+        self.known.stop[:] = Stop.NOT_STARTED
+        self.waiting = np.ones(len(job), bool)  # the rows that are left to do
+        self.withdrawals = 0  # times that bounds were taken back
+        self._witnesses = _Witnesses(job.subject.space)
 
-    def enter(self, piece: Piece) -> None:
-        codes = np.array([*map(self.predict.code, piece.classes)])
-        self.claims.put(piece.index, piece.claims, codes)
-        self._keep_witnesses(piece.index, piece.points)
-        labelled = self.claims.labels[piece.index[piece.claims.labels != UNKNOWN][:1]]
-        if self.y is not None and len(labelled):
-            given, true = self.predict.spelled(labelled)[0], self.y[0]
-            if np.shape(given) != np.shape(true):
+    def enter(self, index: np.ndarray, found: Brackets) -> None:
+        """Enter some rows. If they show that the model was misread, withdraw every bound."""
+        job, known = self.job, self.known
+        codes = np.array([*map(self.predict.code, found.classes), UNKNOWN])
+        labels, witness_labels = codes[found.labels], codes[found.witness_labels]
+        nearer = known.merge(index, replace(found, labels=labels, witness_labels=witness_labels))
+        at = as_slice(index)
+        places = np.flatnonzero(nearer | np.isinf(known.upper[at]))
+        self._witnesses.keep(index[places], part(found.witness, places))
+        self.waiting[at] = False
+        contradicts = (known.lower[at] > known.upper[at]).any()
+        job.unsupported = job.unsupported or found.unsupported or (MISREAD if contradicts else None)
+        if job.unsupported and known.lower.any():
+            self._withdraw_bounds()
+        elif job.unproven:
+            known.lower[at] = 0.0
+        self._require_same_shape_as_y(labels)
+
+    def _withdraw_bounds(self) -> None:
+        """A witness stays if the model confirms its row's label, which a proof may have given."""
+        known, rows = self.known, np.flatnonzero(self.known.lower > 0)
+        known.lower[:], known.proofs, self.withdrawals = 0.0, {}, self.withdrawals + 1
+        for index in batches(rows, self.job.subject.space.width):
+            wrong = index[self.predict.own_labels(index) != known.labels[index]]
+            known.labels[wrong], known.upper[wrong] = UNKNOWN, np.inf
+            self._witnesses.forget(wrong)
+        again = rows[np.isinf(known.upper[rows])]
+        self.waiting[again], known.stop[again] = True, Stop.NOT_STARTED
+
+    def _require_same_shape_as_y(self, labels: np.ndarray) -> None:
+        if self.y is not None and len(labelled := labels[labels != UNKNOWN][:1]):
+            given = self.predict.spelled(labelled)[0]
+            if np.shape(given) != np.shape(self.y[0]):
                 raise StandoffError(
                     f"y has the shape {self.y.shape}, but the model gives each row "
                     f"{counted(np.size(given), 'label')}. Give y as predict returns it."
                 )
 
     def require_a_label(self) -> None:
-        refusals = [note for note in self.claims.notes if note.startswith(REFUSED)]
-        raised = next((note for note in refusals if not note.endswith("no label")), None)
-        if raised and len(self.job) > 1 and (self.claims.labels == UNKNOWN).all():
-            cause = raised.removeprefix(REFUSED)
+        known = self.known
+        refused = np.flatnonzero(known.stop == Stop.REFUSED)
+        if len(refused) and len(self.job) > 1 and (known.labels == UNKNOWN).all():
+            cause = known.faults[refused[0]].removeprefix(REFUSED)
             raise StandoffError(f"The model refused every row of X. It raised {cause}")
 
-    def result(self, origin: Origin) -> Result:
+    def result(self) -> Result:
         """Return all that is entered so far. It shares the ledger's arrays, and the caller's X."""
-        claims, subject, form = self.claims, self.job.subject, self.job.proving_form
+        known, job, form = self.known, self.job, self.job.proving_form
         method, name = (form.method, form.fingerprint) if form else ("", "")
-        witness_labels = np.where(np.isfinite(claims.upper), claims.witness_labels, claims.labels)
+        witness_labels = np.where(np.isfinite(known.upper), known.witness_labels, known.labels)
+        status, note = statuses_of(known, job, job.subject.target(self.predict))
+        waiting, cut_short = map(np.flatnonzero, (self.waiting, known.stop == Stop.CUT_SHORT))
         return Result(
-            lower=claims.lower,
-            upper=claims.upper,
-            witness=like_given(self._witnesses(), self.job.request.X),
-            label=self.predict.spelled(claims.labels),
+            lower=known.lower,
+            upper=known.upper,
+            witness=like_given(self._witnesses.all(), job.request.X),
+            label=self.predict.spelled(known.labels),
             witness_label=self.predict.spelled(witness_labels),
-            evidence=np.array(EVIDENCE, object).take(claims.evidence),
-            status=np.array(STATUSES, object).take(claims.status),
-            note=np.array(list(claims.notes), object).take(claims.note),
-            X=self.space.table.given,
+            evidence=evidence_of(known),
+            status=status,
+            note=note,
+            X=job.subject.space.given,
             y=self.y,
-            threat=subject.threat,
-            threshold=subject.threshold,
-            output=self.job.request.output,
-            seconds=claims.seconds,
-            queries=claims.queries,
-            _certificates=Certificates.gathered(method, name, claims.proofs, len(self.job)),
-            _origin=origin,
+            threat=job.subject.threat,
+            threshold=job.subject.threshold,
+            output=job.request.output,
+            seconds=known.seconds,
+            queries=known.queries,
+            _certificates=Certificates.gathered(method, name, known.proofs, len(job)),
+            _origin=replace(job.origin(), waiting=waiting, cut_short=cut_short),
         )
 
-    def _keep_witnesses(self, index: np.ndarray, points: np.ndarray) -> None:
-        self._entered[as_slice(index)] = True
-        if self._points is None:
-            self._parts.append((index, self.space.rebuild(points, index)))
-        else:
-            self._points[as_slice(index)] = points
 
-    def _witnesses(self) -> Any:
-        space, everyone = self.space, np.arange(len(self.job))
-        for index in batches(np.flatnonzero(~self._entered), space.width):
-            self._keep_witnesses(index, space.values(index))
+class _Witnesses:
+    """Each row's latest witness, or else the row itself, held once and in little room."""
+
+    def __init__(self, space: Any) -> None:
+        self.space, self._has = space, np.zeros(len(space), bool)
+        self._parts: list[tuple[np.ndarray, Any]] = []
+        # Sparse rows and categories are smaller in the caller's container than as points.
+        is_plain = not (isinstance(space, Space) and (space.table.is_sparse or space.choices))
+        shape = len(space), *space.values(np.arange(1)).shape[1:]
+        self._points = np.empty(shape, space.dtype) if is_plain else None
+
+    def keep(self, index: np.ndarray, points: np.ndarray) -> None:
+        self._has[as_slice(index)] = True
+        if self._points is not None:
+            self._points[as_slice(index)] = points
+        elif len(index):
+            self._parts.append((index, self.space.rebuild(points, index)))
+
+    def forget(self, index: np.ndarray) -> None:
+        self._has[index] = False
+
+    def all(self) -> Any:
+        space, everyone = self.space, np.arange(len(self.space))
+        for index in batches(np.flatnonzero(~self._has), space.width):
+            self.keep(index, space.values(index))
         if self._points is not None:
             return space.rebuild(self._points, everyone)
         rows = np.concatenate([index for index, _ in self._parts])

@@ -1,27 +1,26 @@
 """`measure`: how small a change flips each prediction."""
 
 import os
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from standoff._core.clock import clock
-from standoff._core.errors import Unsupported
 from standoff._core.threat import Threat
 from standoff._core.workers import Workers
 from standoff._result.result import Result
 from standoff._run import inputs
 from standoff._run.checkpoint import Checkpoint, locked
-from standoff._run.claims import Piece
 from standoff._run.job import Job, Request
 from standoff._run.ledger import Ledger
 from standoff._run.measurer import Measurer, most_rows
 from standoff._run.pace import Pace
 from standoff._run.progress import Progress
+from standoff._search.task import Brackets
 
 
 def measure(
@@ -86,67 +85,47 @@ def measure(
         require_client(client)
     with locked(checkpoint), Workers(n_jobs) as workers, Progress(len(job), progress) as bar:
         job.read()
-        kept = None if checkpoint is None else Checkpoint(checkpoint, job, truth)
-        run = _Run(job, workers, bar, kept, client, n_jobs)
+        ledger = Ledger(job, truth)
+        kept = None if checkpoint is None else Checkpoint(checkpoint, ledger)
         try:
-            result = run.through(Ledger(job, truth))
-        except Unsupported as cause:
-            job.unsupported = str(cause)
+            # Rows come up a second time only if their bounds are withdrawn.
+            while len(rows := np.flatnonzero(ledger.waiting)):
+                bar.reach(done := len(job) - len(rows))
+                with closing(_pieces(job, rows, workers, bar, kept, client, n_jobs)) as pieces:
+                    for index, found in pieces:
+                        (kept or ledger).enter(index, found)
+                        bar.reach(done := done + len(index))
+        except BaseException:
             if kept is not None:
-                kept.withdraw(Ledger(job, truth))
-            result = run.through(Ledger(job, truth))
+                kept.save()
+            raise
+        ledger.require_a_label()
+        if kept is not None:
+            kept.save()
+        result = (kept or ledger).result()
     return replace(result, X=deepcopy(result.X))
 
 
-@dataclass(frozen=True, eq=False)
-class _Run:
-    job: Job
-    workers: Workers
-    bar: Progress
-    checkpoint: Checkpoint | None
-    client: Any
-    n_jobs: int
+def _pieces(
+    job: Job,
+    rows: np.ndarray,
+    workers: Workers,
+    bar: Progress,
+    checkpoint: Checkpoint | None,
+    client: Any,
+    n_jobs: int,
+) -> Generator[tuple[np.ndarray, Brackets], None, None]:
+    """Measure these rows, here or on a cluster, and yield them some at a time."""
+    most, at_once = most_rows(job), checkpoint is None and client is None
+    pace = Pace(rows, most if at_once else 2 * workers.count, most, job.settings.timeout)
+    if client is not None:
+        from standoff._run.cluster import pieces_from
 
-    def through(self, ledger: Ledger) -> Result:
-        """Measure every row that is left. Raise `Unsupported` if the model was misread."""
-        job, checkpoint = self.job, self.checkpoint
-        if checkpoint is None:
-            self._enter(np.arange(len(job)), ledger.enter)
-            ledger.require_a_label()
-            return ledger.result(job.origin())
-        try:
-            self._enter(checkpoint.start(ledger), checkpoint.enter)
-        except Unsupported:
-            raise
-        except BaseException:
-            checkpoint.save()
-            raise
-        ledger.require_a_label()
-        checkpoint.save()
-        return checkpoint.result()
-
-    def _enter(self, rows: np.ndarray, enter: Callable[[Piece], None]) -> None:
-        done = len(self.job) - len(rows)
-        self.bar.reach(done)
-        if len(rows) == 0:
-            return
-        with closing(self._pieces(rows)) as pieces:
-            for piece in pieces:
-                enter(piece)
-                done += len(piece.index)
-                self.bar.reach(done)
-
-    def _pieces(self, rows: np.ndarray) -> Generator[Piece, None, None]:
-        job, most = self.job, most_rows(self.job)
-        at_once = self.checkpoint is None and self.client is None
-        pace = Pace(rows, most if at_once else 2 * self.workers.count, most, job.settings.timeout)
-        if self.client is not None:
-            from standoff._run.cluster import pieces_from
-
-            yield from pieces_from(self.client, job, pace, self.n_jobs)
-            return
-        measurer = Measurer(job, self.workers, self.bar.advance)
-        while len(pace.left):
-            started, piece = clock(), measurer.piece(pace.take())
-            pace.learn(len(piece.index), clock() - started)
-            yield piece
+        yield from pieces_from(client, job, pace, n_jobs)
+        return
+    measurer = Measurer(job, workers, bar.advance)
+    while len(pace.left):
+        started, index = clock(), pace.take()
+        found = measurer.piece(index)
+        pace.learn(len(index), clock() - started)
+        yield index, found

@@ -2,8 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,13 +13,13 @@ from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.failures import ModelFailed, patience
 from standoff._core.labels import as_lines, one_per_row, with_label
-from standoff._domains.space import Space
-from standoff._domains.table import like_given
 from standoff._families.composite.read import is_multilabel
 from standoff._preprocess.steps import innermost
 from standoff._run.answers import AnswerForm, against, cut, distinct_labels
-from standoff._run.containers import Handover
 from standoff._search.task import UNKNOWN
+
+if TYPE_CHECKING:
+    from standoff._run.subject import AnySubject
 
 _SECONDS_PER_CALL = 0.6  # compiled code does not see Ctrl-C until it returns
 _SECONDS_PER_OPAQUE_CALL = 10.0  # much of it may be a cost per call: a start, or a round trip
@@ -39,15 +38,9 @@ class _Refusal(Exception):
 class Predictor:
     """Labels rows, as positions in `classes`. A row on which the model raises is UNKNOWN."""
 
-    def __init__(
-        self,
-        model: Any,
-        space: Space,
-        classes: np.ndarray | None,
-        threshold: float | None,
-        handover: Handover | None = None,
-    ) -> None:
-        self.model, self.space, self._handover = model, space, handover
+    def __init__(self, subject: "AnySubject", classes: np.ndarray | None) -> None:
+        self.subject, self.model, self.space = subject, subject.model, subject.space
+        model, threshold = subject.model, subject.threshold
         # A multi-label network applies the threshold itself, to each of its outputs.
         self.threshold = threshold = None if is_multilabel(model) else threshold
         self.classes = np.empty(0) if classes is None else classes
@@ -58,7 +51,7 @@ class Predictor:
         self._rows_per_call = _first_call_size(model)
         labels_only = is_multilabel(model) or isinstance(model, ClassifierMixin | Pipeline)
         self._form = AnswerForm(labels_only and threshold is None)
-        self.queries = np.zeros(len(space), np.int64)
+        self.queries = np.zeros(len(self.space), np.int64)
         self.refusals: dict[int, str] = {}  # by row: what the model last raised
         self.failure: str | None = None  # why the model is no longer asked
         self.scores: np.ndarray | None = None  # that came with the latest labels, if any did
@@ -243,9 +236,8 @@ class Predictor:
     def _call(self, method: Any, values: np.ndarray, owners: np.ndarray) -> Any:
         started = clock()
         try:
-            quietly = nullcontext() if self._handover is None else self._handover.quietly()
-            with patience(self._patience), quietly:
-                answer = method(self.as_given(values, owners))
+            with patience(self._patience), self.subject.quietly():
+                answer = method(self.subject.as_given(values, owners))
         except ModelFailed:
             raise
         except (Exception, SystemExit) as error:
@@ -254,14 +246,6 @@ class Predictor:
             self._slowest = max(self._slowest, clock() - started)
             self._patience = max(_LEAST_PATIENCE, 100 * self._slowest)
         return answer
-
-    def as_given(self, values: np.ndarray, owners: np.ndarray) -> Any:
-        """Return rows for the model. Those with no coordinates stand for the caller's own."""
-        assert self._handover is not None
-        table = self.space.table
-        if values.shape[1] == 0 or self.space.needs_own_dtypes(values, owners):
-            return self._handover.convert(table.own_rows(owners))
-        return self._handover.convert(like_given(self.space.rebuild(values, owners), table.given))
 
 
 class _Lines:

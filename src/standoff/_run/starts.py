@@ -23,7 +23,7 @@ _SHRINKAGE = 1.0
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    points: Any  # float64, dense or CSR
+    points: Any  # for a table, dense or CSR
     labels: np.ndarray  # UNKNOWN where the model has not been asked
 
 
@@ -42,15 +42,15 @@ def given_starts(model: Any, starts: Any, space: Space) -> Source:
     return Source(points, np.full(len(points), UNKNOWN))
 
 
-def stored_starts(form: Form) -> Source | None:
+def stored_starts(form: Form) -> list[Source]:
     """Return inputs like the rows that the model keeps, if it keeps any."""
     if form.examples is None:
-        return None
+        return []
     if form.inputs.is_identity:
-        return Source(form.examples, form.labels)
+        return [Source(form.examples, form.labels)]
     some = slice(None, None, 1 + len(form.labels) * max(form.inputs.matrix.shape) // (1 << 23))
     points = form.inputs.preimages(form.examples[some])
-    return None if points is None else Source(points, form.labels[some])
+    return [] if points is None else [Source(points, form.labels[some])]
 
 
 def guessed_starts(task: Task, sources: list[Source]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A model, a table and a threat, matched to each other."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -11,20 +13,25 @@ from standoff._core.roundoff import LARGEST
 from standoff._core.threat import Threat
 from standoff._domains.idle_options import require_effect
 from standoff._domains.resolve import blankable, resolve, with_numeric_scale
-from standoff._domains.rules import all_within
+from standoff._domains.rules import Rules, all_within
 from standoff._domains.space import Space
-from standoff._domains.table import Table
-from standoff._families.categories import categories_of
+from standoff._domains.table import Table, like_given, part
+from standoff._families.categories import categories_of, seen_categories
+from standoff._families.plug_ins import plug_ins_in
 from standoff._families.reading import read
+from standoff._result.result import rounding_of
 from standoff._run import inputs
+from standoff._run.batch import Batch
 from standoff._run.containers import Handover
-from standoff._run.predictor import Predictor
-from standoff._run.seen import seen_categories
-from standoff._run.starts import given_starts
+from standoff._run.starts import Source, given_starts, stored_starts
 from standoff._run.subject import Faults, Subject
+from standoff._run.table_attack import attack_table
+from standoff._search.task import Brackets, Task
+
+_PROBES = 4  # rows of a batch whose bounds are put to the model itself
 
 
-class TableSubject(Subject):
+class TableSubject(Subject[Space, Rules]):
     def __init__(
         self, model: Any, table: Table, threat: Threat, threshold: float | None, is_new: bool
     ) -> None:
@@ -38,12 +45,52 @@ class TableSubject(Subject):
         self.threat = with_numeric_scale(threat, self.space.table)
         self.rules = resolve(self.threat, self.space)
         self._handover = Handover(model, table)
+        self._has_plug_in = bool(plug_ins_in(model))
+        self._examples: list[Source] | None = None
 
-    def predictor(self, classes: np.ndarray | None) -> Predictor:
-        return Predictor(self.model, self.space, classes, self.threshold, self._handover)
+    def as_given(self, points: np.ndarray, owners: np.ndarray) -> Any:
+        space, convert = self.space, self._handover.convert
+        if points.shape[1] == 0 or space.needs_own_dtypes(points, owners):
+            return convert(space.table.own_rows(owners))
+        return convert(like_given(space.rebuild(points, owners), space.given))
+
+    def quietly(self) -> AbstractContextManager[Any]:
+        return self._handover.quietly()
+
+    def project(self, task: Task, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        low, high = (side if len(side) == 1 else part(side, rows) for side in task.limits)
+        return task.rules.allowed(points, low, high)
+
+    def pinned(self, task: Task) -> np.ndarray:
+        return task.pinned()
+
+    def inside_bounds(
+        self, task: Task, rows: np.ndarray, answer: Brackets
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """They lie on the way to the witnesses. Someone else's reader gets one for every row."""
+        places = np.flatnonzero(answer.lower > 0)[: None if self._has_plug_in else _PROBES]
+        rows, own, lower = rows[places], task.rows[rows[places]], answer.lower[places]
+        changes = np.where(answer.found[places, None], answer.witness[places] - own, 0.0)
+        sizes = task.rules.sizes(own, own + changes)
+        shares = np.divide(lower, sizes, np.zeros(len(own)), where=sizes > 0).clip(max=1)
+        nearly = 1 - 1e-6 if self._has_plug_in else 0.99
+        points = self.project(task, own + changes * (nearly * shares)[:, None], rows)
+        return rows, np.where((task.rules.sizes(own, points) < lower)[:, None], points, own)
+
+    def rounding(self, rows: np.ndarray) -> np.ndarray:
+        table = self.space.table
+        return rounding_of(table.values(rows), self.rules.scale[: table.width], table.dtype)
+
+    def categories(self) -> list[object]:
+        return [(c.position, c.known, c.values.tolist()) for c in self.space.choices]
+
+    def attack(self, batch: Batch, sources: Callable[[], list[Source]], form: Form | None) -> None:
+        if form is not None and self._examples is None and len(batch.unsettled()):
+            self._examples = stored_starts(form)
+        attack_table(batch, lambda: [*sources()[:1], *(self._examples or ()), *sources()[1:]], form)
 
     def read(self) -> Form:
-        form = read(self.model, self.space, self.predictor(None).as_given, self.threshold)
+        form = read(self.model, self.space, self.as_given, self.threshold)
         self.rules = self.rules.without_refused(refused := form.inputs.unreadable)
         is_blank = self.rules.costs.is_blank.copy()
         is_blank[self.space.flags] = True
@@ -76,7 +123,7 @@ class TableSubject(Subject):
         blanks = np.flatnonzero(np.isfinite(costs)).tolist()
         return replace(self.threat, missing={names[k]: costs[k] for k in blanks})
 
-    def starts(self, given: Any) -> Any:
+    def starts(self, given: Any) -> Source:
         return given_starts(self.model, given, self.space)
 
     def witnesses(self, given: Any) -> Table:

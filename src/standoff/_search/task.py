@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, Self
 
 import numpy as np
+from typing_extensions import TypeVar
 
+from standoff._domains.protocols import Constraints
 from standoff._domains.rules import Rules
 from standoff._search.certificates import Proof, ProofRoom
 
 UNKNOWN = -1  # in place of a class's position: no label yet, or no target
+
+RulesT = TypeVar("RulesT", bound=Constraints, default=Rules, covariant=True)
 
 
 def is_flip(labels: Any, own: Any, target: int) -> Any:
@@ -38,16 +42,21 @@ class Stop(IntEnum):
     CLASSES = 7  # finished, but with more classes to outscore than one proof can weigh
     BLANKS = 8  # the bound ends at the cost of filling or blanking a number
     NO_MEMORY = 9  # the machine's, and not our cap
-    WORDS = 16  # a witness would be longer than any that we write
+    WORDS = 10  # a witness would be longer than any that we write
+    NOT_STARTED = 11
+    # These have a note in `Brackets.faults`, and claim no bound.
+    FAULT = 12
+    REFUSED = 13  # the model raised on the row
+    CUT_SHORT = 14  # the model stopped answering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Task:
+class Task(Generic[RulesT]):
     """A batch of rows, and the threat in plain numbers. Labels are positions among the classes."""
 
-    rows: np.ndarray  # (m, width) float64 coordinates that obey the rules; never written to
+    rows: np.ndarray  # points that obey the rules (`_domains/protocols.py`); never written to
     labels: np.ndarray  # (m,) int64; where UNKNOWN the solver works the label out
-    rules: Rules
+    rules: RulesT
     target: int
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))  # all that are known so far
     budget: float | None = None
@@ -63,47 +72,75 @@ class Task:
         return self.rules.norm
 
     @cached_property
-    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+    def limits(self: "Task[Rules]") -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest allowed values: (m, width), or (1, width) for all rows alike."""
         return self.rules.limits(self.rows)
 
     @property
-    def bounds_show_labels(self) -> bool:
+    def bounds_show_labels(self: "Task[Rules]") -> bool:
         """Whether a bound above zero says that the label is right. Under a target, it does not."""
         continuous = not self.rules.discrete and self.rules.least_fill_cost == np.inf
         return self.target == UNKNOWN and continuous
 
-    def box(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+    def box(self: "Task[Rules]", rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """Return the limits of some rows."""
         low, high = self.limits
         return (low, high) if len(low) == 1 else (low[rows], high[rows])
 
-    def pinned(self) -> np.ndarray:
+    def pinned(self: "Task[Rules]") -> np.ndarray:
         """Mark the rows that the rules keep from changing at all."""
         low, high = self.limits
         fixed = (low >= high).all(axis=1) & (self.rules.least_fill_cost == np.inf)
         return np.broadcast_to(fixed, len(self.rows))
 
     def no_brackets(self) -> "Brackets":
-        return Brackets.empty(self.labels, self.rows.shape[1])
+        return Brackets.empty(self.labels, *self.rows.shape[1:])
 
-    def part(self, rows: np.ndarray | slice) -> "Task":
+    def part(self, rows: np.ndarray | slice) -> Self:
         return replace(self, rows=self.rows[rows], labels=self.labels[rows])
 
 
 @dataclass(eq=False)
 class Brackets:
-    """A solver's answers. The witnesses are proposals until the model confirms them."""
+    """All that is known of some rows: `lower <= minimum perturbation <= upper`.
+
+    A solver fills in `lower`, and proposes witnesses with `found`. Only the run sets `upper`, once
+    the model has confirmed one. The same type then travels between processes, and holds the totals.
+    """
 
     labels: np.ndarray
     lower: np.ndarray
-    witness: np.ndarray  # (m, width); anything where none was found
+    upper: np.ndarray
+    witness: np.ndarray  # points; anything where there is none
+    witness_labels: np.ndarray
     found: np.ndarray
     stop: np.ndarray
     seconds: np.ndarray
+    queries: np.ndarray
     certified: np.ndarray  # False where the proof of `lower` was too large to keep
     # By row: the steps and weights that prove `lower`, where it needs any.
     proofs: dict[int, Proof] = field(default_factory=dict)
+    faults: dict[int, str] = field(default_factory=dict)  # by row: why it cannot be measured
+    hints: dict[int, list[str]] = field(default_factory=dict)  # by row: words that nearly flip it
+    classes: np.ndarray = field(default_factory=lambda: np.empty(0))  # the labels' own values
+    unsupported: str | None = None  # the part of the model for which no bound was sought
+
+    @classmethod
+    def empty(cls, labels: np.ndarray, *shape: int) -> "Brackets":
+        """Return brackets that claim nothing, with room for witnesses of this shape."""
+        count = len(labels)
+        return cls(
+            labels=labels.copy(),
+            lower=np.zeros(count),
+            upper=np.full(count, np.inf),
+            witness=np.empty((count, *shape)),
+            witness_labels=np.full(count, UNKNOWN),
+            found=np.zeros(count, np.bool_),
+            stop=np.full(count, Stop.FINISHED, np.int64),
+            seconds=np.zeros(count),
+            queries=np.zeros(count, np.int64),
+            certified=np.ones(count, np.bool_),
+        )
 
     def keep_proof(self, row: int, proof: Proof | None, room: ProofRoom) -> None:
         """Store the proof of a row's `lower`. None stands for one that was too long to write."""
@@ -112,16 +149,41 @@ class Brackets:
         if proof is not None and self.certified[row]:
             self.proofs[row] = proof
 
-    @classmethod
-    def empty(cls, labels: np.ndarray, width: int) -> "Brackets":
-        """Return brackets that claim nothing."""
-        count = len(labels)
-        return cls(
-            labels=labels.copy(),
-            lower=np.zeros(count),
-            witness=np.empty((count, width)),
-            found=np.zeros(count, np.bool_),
-            stop=np.full(count, Stop.FINISHED, np.int64),
-            seconds=np.zeros(count),
-            certified=np.ones(count, np.bool_),
-        )
+    def fault(self, row: int, note: str, stop: Stop = Stop.FAULT) -> None:
+        self.faults[row], self.stop[row], self.lower[row] = note, stop, 0.0
+
+    def merge(self, rows: np.ndarray, later: "Brackets") -> np.ndarray:
+        """Tighten these rows, in rising order, by a later try. A new label voids the earlier one.
+
+        Witnesses can be large, so they are not copied: mark the later ones that are to be kept.
+        """
+        at = as_slice(rows)
+        relabelled = (later.labels != self.labels[at]) & (later.labels != UNKNOWN)
+        higher = relabelled | (later.lower > self.lower[at])
+        nearer = relabelled | (later.upper < self.upper[at])
+        for name, taken in (
+            ("labels", relabelled),
+            ("lower", higher),
+            ("certified", higher),
+            ("upper", nearer),
+            ("witness_labels", nearer),
+        ):
+            own = getattr(self, name)
+            own[at] = np.where(taken, getattr(later, name), own[at])
+        self.stop[at] = later.stop
+        self.seconds[at] += later.seconds
+        self.queries[at] += later.queries
+        for notes, stale in ((self.proofs, rows[higher]), (self.faults, rows)):
+            for row in stale.tolist() if notes else ():
+                notes.pop(row, None)
+        self.proofs.update((int(rows[k]), proof) for k, proof in later.proofs.items() if higher[k])
+        self.hints.update((int(rows[k]), words) for k, words in later.hints.items())
+        for k, note in later.faults.items():
+            self.fault(int(rows[k]), note, later.stop[k])
+        return nearer
+
+
+def as_slice(rows: np.ndarray) -> np.ndarray | slice:
+    """Return rising row numbers as a slice if they have no gap, which is quicker to index with."""
+    in_one_run = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+    return slice(rows[0], rows[-1] + 1) if in_one_run else rows

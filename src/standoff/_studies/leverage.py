@@ -31,7 +31,7 @@ class Scores(NamedTuple):
 def form_of(model: Any, subject: Any) -> Any:
     """Return the form of a refit, over the subject's coordinates, or None."""
     try:
-        return read(model, subject.space, subject.predictor(None).as_given, None)
+        return read(model, subject.space, subject.as_given, None)
     except Unsupported:
         return None
 

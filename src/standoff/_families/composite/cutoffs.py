@@ -18,6 +18,7 @@ from sklearn.neural_network import MLPClassifier
 from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.family import Form
 from standoff._core.fingerprint import fingerprint
+from standoff._core.registry import is_plug_in
 from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._families.neighbors.form import KnnModel
 from standoff._families.trees.read.ensembles import is_trees, read_calibrated_trees, read_cut_trees
@@ -111,6 +112,8 @@ def at_threshold(
         rule = threshold, method, ties_to_last, for_second, complement
         moved = at_threshold(inner, preprocess, read, *rule)
         return replace(moved, classes=model.classes_)
+    if is_plug_in(model):  # its reader says nothing of its probabilities or its scale of scores
+        raise Unsupported(f"a threshold on the {method} of {kind.__name__}")
     link = None
     if kind is CalibratedClassifierCV:
         model, link = _calibration(model)
@@ -206,6 +209,6 @@ def _calibration(model: Any) -> tuple[Any, Link]:
 
 def has_plain_score(model: Any) -> bool:
     """Say whether a model's `decision_function` is the score that its own label is cut from."""
-    return hasattr(model, "decision_function") and not isinstance(
-        innermost(model), (*CUT_OFFS, OneVsOneClassifier)
-    )
+    last = innermost(model)
+    is_cut_elsewhere = isinstance(last, (*CUT_OFFS, OneVsOneClassifier)) or is_plug_in(last)
+    return hasattr(model, "decision_function") and not is_cut_elsewhere

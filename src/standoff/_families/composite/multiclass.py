@@ -9,6 +9,7 @@ from sklearn.neighbors import NearestCentroid
 
 from standoff._core.errors import Unsupported
 from standoff._core.family import Form
+from standoff._core.registry import is_plug_in
 from standoff._families.composite.cutoffs import CUT_OFFS, Read, at_threshold, has_plain_score
 from standoff._families.linear.decision_rule import DecisionRule
 from standoff._families.linear.form import LinearModel
@@ -59,7 +60,8 @@ def read_one_vs_one(model: Any, preprocess: Preprocessing, read: Read) -> Form:
 
 def _parts_from_its_score(model: Any) -> bool:
     """Say whether a model's label can differ from the sign of its `decision_function`."""
-    return isinstance(innermost(model), (*CUT_OFFS, NearestCentroid))
+    last = innermost(model)
+    return isinstance(last, (*CUT_OFFS, NearestCentroid)) or is_plug_in(last)
 
 
 def _members(model: Any, preprocess: Preprocessing, read: Read) -> list[LinearModel]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import murmurhash3_32
 
+from standoff._domains.texts import as_read, bodies_of
 from standoff._domains.words import Tokeniser, WordRules
 
 PLAIN, ONCE, LOG = 0, 1, 2  # what a count c turns into: c; 1 if c > 0; 1 + log c if c > 0
@@ -108,11 +109,11 @@ class Leeway:
         """Yield a tally for each of a task's rows, given their `counts`."""
         bag, ups, downs = self.bag, None, None
         # A bucket whose words cancel is still the text's own.
-        held = bag.count(read(rows), True) if bag.signed and self.rules.delete else counts
+        held = bag.count(as_read(rows), True) if bag.signed and self.rules.delete else counts
         if self.rules.delete:
-            downs = bag.count(rows[:, 0], True) if any(rows[:, 1]) else held
+            downs = bag.count(bodies_of(rows), True) if any(text.rest for text in rows) else held
             if bag.signed:
-                ups = (downs - bag.count(rows[:, 0], False)) / 2
+                ups = (downs - bag.count(bodies_of(rows), False)) / 2
                 downs = downs - ups
         for row in range(len(rows)):
             places = held.indices[held.indptr[row] : held.indptr[row + 1]].astype(np.int64)
@@ -148,11 +149,6 @@ class Leeway:
             self.rises[sizes > 1] = ENDLESS
         counted = (sizes >= bag.sizes[0]) & (sizes <= bag.sizes[-1])
         self.rises, self.kinds = self.rises * counted, (sizes - bag.sizes[0]) * counted
-
-
-def read(rows: np.ndarray) -> np.ndarray:
-    """Return all that the vectoriser is given of a task's rows: the rest, and then the body."""
-    return rows[:, 1] + rows[:, 0]
 
 
 def _entries(matrix: Any, row: int, places: np.ndarray) -> np.ndarray:

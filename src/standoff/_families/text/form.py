@@ -42,7 +42,6 @@ class TextForm:
     """A vectoriser, and the form of the steps and the classifier behind it."""
 
     norms: ClassVar = (WORDS,)
-    examples: ClassVar = None
 
     bag: Bag
     behind: Any
@@ -51,13 +50,6 @@ class TextForm:
     @property
     def classes(self) -> np.ndarray:
         return self.behind.classes
-
-    @property
-    def inputs(self) -> "TextForm":
-        return self
-
-    def clipped(self, task: Task) -> Task:
-        return task
 
     def proves_labels(self, task: Task) -> bool:
         return False

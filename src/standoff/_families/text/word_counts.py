@@ -8,7 +8,8 @@ import numpy as np
 
 from standoff._domains.rules import Costs, Rules
 from standoff._domains.table import batches
-from standoff._families.text.bag import ENDLESS, ONCE, Leeway, Tally, read
+from standoff._domains.texts import as_read
+from standoff._families.text.bag import ENDLESS, ONCE, Leeway, Tally
 from standoff._families.text.form import TextForm
 from standoff._search.task import Task
 
@@ -63,7 +64,7 @@ class CountTable:
         leeway = self.leeway
         for index in batches(np.arange(len(task.rows)), leeway.bag.width, 1 << 20):
             texts = task.rows[index]
-            tallies = list(leeway.tallies(texts, leeway.bag.count(read(texts), False)))
+            tallies = list(leeway.tallies(texts, leeway.bag.count(as_read(texts), False)))
             rows, boxes = np.zeros((len(index), leeway.bag.width)), self.rules.boxes
             boxes.clear()
             for row, tally in zip(rows, tallies, strict=True):

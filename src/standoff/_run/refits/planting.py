@@ -12,7 +12,7 @@ from standoff._core.mail import MailText
 from standoff._core.options import checked_size
 from standoff._core.threat import Threat
 from standoff._domains.table import batches
-from standoff._domains.texts import Texts, objects
+from standoff._domains.texts import Text, Texts, objects
 from standoff._domains.words import edited
 from standoff._families.text.read.tokens import first_steps
 from standoff._run.refits.examples import Examples, row_count
@@ -78,9 +78,9 @@ class Plot:
     def texts(self, messages: list[list[str]], codes: Any, like: int = 0) -> Examples:
         """Make texts of these words. Any other columns are those of the row `like`."""
         start = "\n" * self.threat.mail  # a message with no headers
-        bodies = objects([start + edited("", self.usable(words)) for words in messages])
+        bodies = objects([Text(start + edited("", self.usable(words))) for words in messages])
         plain = Texts(self.space.data, vectoriser=self.space.vectoriser)
-        return self._labelled(plain.rebuild(bodies[:, None], np.full(len(bodies), like)), codes)
+        return self._labelled(plain.rebuild(bodies, np.full(len(bodies), like)), codes)
 
     def rows(self, points: np.ndarray, codes: Any, like: int = 0) -> Examples:
         """Make the allowed rows nearest to these coordinates."""

@@ -14,10 +14,10 @@ from standoff._core.threat import WORDS, Threat
 from standoff._domains.space import Space
 from standoff._domains.table import Table
 from standoff._domains.texts import holds_texts
+from standoff._families.categories import seen_categories
 from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.measure import measure
-from standoff._run.seen import seen_categories
 from standoff._search.task import UNKNOWN, is_flip
 from standoff._studies.extraction import linear, words
 from standoff._studies.extraction.learning import learned
@@ -146,7 +146,7 @@ def _usable(space: Any, is_text: bool, random: np.random.Generator) -> Inputs:
     owners = np.sort(random.permutation(len(space))[: max(100, _MOST_SEED_CELLS // space.width)])
     seeds = Inputs(space.values(owners), owners)
     if is_text:
-        keys = [None if body is None else (body, rest) for body, rest in seeds.points]
+        keys = list(seeds.points)
     else:
         keys = [row.tobytes() if (np.abs(row) < LARGEST).all() else None for row in seeds.points]
     # A repeated row could be both learned from and held out.

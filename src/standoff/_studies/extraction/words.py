@@ -1,5 +1,6 @@
 """Making up texts from the seeds' words, and reading a filter's word weights off its scores."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from standoff._core.errors import StandoffError
 from standoff._core.mail import MailText
-from standoff._domains.texts import Texts, objects
+from standoff._domains.texts import Texts, bodies_of, objects
 from standoff._domains.words import edited
 from standoff._studies.extraction.linear import classifier, linear_readings
 from standoff._studies.extraction.victim import Inputs, Victim
@@ -25,7 +26,7 @@ class Words:
         self.preprocess = [MailText()] if space.mail else []
 
     def given(self, inputs: Inputs) -> Any:
-        return self.space.whole(inputs.points, inputs.owners)
+        return self.space.decoded(inputs.points, inputs.owners)
 
     def students(self, chosen: Any, flat: bool, seed: int) -> list[Any]:
         """Return unfitted models to choose from. The first one guides the queries."""
@@ -43,7 +44,7 @@ class Words:
     def made_up(self, count: int) -> Inputs:
         """Return a share of a seed text's words, shuffled, with a few from another."""
         own, other = (self.seeds[self.random.integers(len(self.seeds), size=count)] for _ in "ab")
-        pairs = zip(own.points[:, 0], other.points[:, 0], strict=True)
+        pairs = zip(bodies_of(own.points), bodies_of(other.points), strict=True)
         return self.with_words(own, [self._some(a, 1.0) + self._some(b, 0.3) for a, b in pairs])
 
     def scattered(self, count: int, reach: float) -> Inputs:
@@ -52,8 +53,8 @@ class Words:
     def between(self, start: Inputs, end: Inputs, shares: np.ndarray) -> Inputs:
         """Return the first words of each start, followed by this share of those of its end."""
         texts = []
-        for first, last, share in zip(start.points[:, 0], end.points[:, 0], shares, strict=True):
-            going, coming = first.split(), last.split()
+        for first, last, share in zip(start.points, end.points, shares, strict=True):
+            going, coming = first.body.split(), last.body.split()
             texts.append(
                 going[: round((1 - share) * len(going))] + coming[: round(share * len(coming))]
             )
@@ -65,8 +66,8 @@ class Words:
         return [words[k] for k in self.random.permutation(len(words))[: int(count)]]
 
     def with_words(self, inputs: Inputs, texts: list[list[str]]) -> Inputs:
-        points = inputs.points.copy()
-        points[:, 0] = objects([edited("", words) for words in texts])
+        pairs = zip(inputs.points, texts, strict=True)
+        points = objects([replace(text, body=edited("", words)) for text, words in pairs])
         return Inputs(points, inputs.owners)
 
 

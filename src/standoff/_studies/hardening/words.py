@@ -5,6 +5,7 @@ and the next one takes its place. So each text draws from a pool of the stronges
 """
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,9 @@ class WordAttacker:
             gains = effects[:, rival] - effects[:, own]
             order = np.flatnonzero(self.may_append & (gains > 0))
             pool = order[np.argsort(-gains[order], kind="stable")][: max(len(rows), int(size))]
-            for row in rows[[body is not None for body in points[rows, 0]]]:
-                points[row, 0] = self._edited(points[row, 0], pool, gains, int(size))
+            for row in rows[[text is not None for text in points[rows]]]:
+                body = self._edited(points[row].body, pool, gains, int(size))
+                points[row] = replace(points[row], body=body)
         return Examples(self.subject.space.rebuild(points, index), examples.y)
 
     def _edited(self, body: str, pool: np.ndarray, gains: np.ndarray, size: int) -> str:

@@ -1,14 +1,15 @@
 """Re-proving bounds on words. The grammar of a proof is in `_families/text/form.py`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
+from standoff._core.family import Checker
 from standoff._core.workers import Workers
+from standoff._domains.texts import as_read
 from standoff._domains.words import MOST_WORDS, WordRules
-from standoff._families.text.bag import LOG, Leeway, Tally, read
+from standoff._families.text.bag import LOG, Leeway, Tally
 from standoff._families.text.form import CUT, LEAF, Lead, Wall, WordScores
 from standoff._families.text.word_counts import CountTable, WordCounts, in_words
 from standoff._search.certificates import Proof
@@ -25,7 +26,7 @@ class WordChecker:
         self._wall = lru_cache(max(4, (1 << 23) // form.bag.width))(self._new_wall)
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
-        tallies = self.leeway.tallies(task.rows, self.form.bag.count(read(task.rows), False))
+        tallies = self.leeway.tallies(task.rows, self.form.bag.count(as_read(task.rows), False))
         rows = zip(tallies, task.labels.tolist(), lower.tolist(), proofs, strict=True)
         return np.array([self._row_holds(task.target, *row) for row in rows], bool)
 
@@ -157,10 +158,14 @@ def _candidates(
 
 class CountChecker:
     def __init__(
-        self, checkers: dict[str, Any], form: WordCounts, rules: WordRules, workers: Workers
+        self,
+        checker_of: Callable[..., Checker],
+        form: WordCounts,
+        rules: WordRules,
+        workers: Workers,
     ) -> None:
         self.table = CountTable(Leeway(form.bag, rules))
-        self.checker = checkers[form.behind.method](form.behind, self.table.rules, workers)
+        self.checker = checker_of(form.behind, self.table.rules, workers)
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         claims = np.array([weights[0] if len(weights) else 0.0 for _, weights in proofs])

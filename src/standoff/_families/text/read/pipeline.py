@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.naive_bayes import BernoulliNB
+from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
 
 from standoff._core.errors import Unsupported
+from standoff._core.family import AnyForm
 from standoff._core.fingerprint import fingerprint
 from standoff._core.mail import MailText
+from standoff._core.registry import is_plug_in
 from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._core.threat import Threat
 from standoff._domains.space import Space
@@ -23,11 +25,9 @@ from standoff._domains.table import Table
 from standoff._domains.words import WordRules
 from standoff._families.composite import cutoffs
 from standoff._families.linear.form import LinearModel
-from standoff._families.linear.read import models as linear
-from standoff._families.linear.read import tables
-from standoff._families.reading import READERS, WRAPPERS, read_classifier
+from standoff._families.reading import WITH_COEFFICIENTS, WRAPPERS, read_classifier
 from standoff._families.text.bag import Bag
-from standoff._families.text.form import TextForm, WordScores
+from standoff._families.text.form import WordScores
 from standoff._families.text.read.tokens import VECTORISERS
 from standoff._families.text.read.vectorisers import above, read_bag
 from standoff._families.text.word_counts import WordCounts
@@ -35,11 +35,11 @@ from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.steps import flattened, selected, unwrapped
 
-_LINEAR = (linear.read_coefficients, linear.read_counts, tables.read_bernoulli)
+_LINEAR = (*WITH_COEFFICIENTS, MultinomialNB, ComplementNB, BernoulliNB)
 _PROBE = "The quick brown fox, the lazy dog and 2 of the FOX's cubs: call me, call me now!"
 
 
-def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | None) -> TextForm:
+def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | None) -> AnyForm:
     """Return the decision rule of a model that takes texts."""
     reader = _Reader(threat.mail)
     opening: Any = reader
@@ -109,8 +109,8 @@ class _Reader:
             if self.indicators is not None:
                 classifier = copy(classifier)
                 classifier.binarize = None
-        is_linear = READERS.get(kind) in _LINEAR or getattr(classifier, "kernel", "") == "linear"
-        if not (is_linear or self.bag.is_counts):
+        is_linear = kind in _LINEAR or getattr(classifier, "kernel", "") == "linear"
+        if not (is_linear or self.bag.is_counts or is_plug_in(classifier)):
             raise Unsupported(f"{kind.__name__} behind anything but counts of single words")
         return read_classifier(classifier, preprocess)
 

@@ -1,11 +1,13 @@
 """Texts for any solver of tables, by way of their counts."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from standoff._core.family import Solver
 from standoff._core.workers import Workers
+from standoff._domains.texts import bodies_of, objects
 from standoff._domains.words import MOST_WORDS, WordRules
 from standoff._families.text.bag import Leeway, Tally
 from standoff._families.text.solve.spelling import Speller
@@ -15,17 +17,15 @@ from standoff._search.task import Brackets, Task
 
 
 class CountSolver:
-    batch_cells = 1 << 13
-
     def __init__(
-        self, solvers: dict[str, Any], form: WordCounts, rules: WordRules, workers: Workers
+        self, solver_of: Callable[..., Solver], form: WordCounts, rules: WordRules, workers: Workers
     ) -> None:
         self.form, self.table = form, CountTable(Leeway(form.bag, rules))
-        self.solver = solvers[form.behind.method](form.behind, self.table.rules, workers)
+        self.solver = solver_of(form.behind, self.table.rules, workers)
 
     def solve(self, task: Task) -> Brackets:
         found = replace(task.no_brackets(), witness=task.rows.copy())
-        self.speller = Speller(self.table.leeway, task.rows[:1000, 0])
+        self.speller = Speller(self.table.leeway, bodies_of(task.rows[:1000]))
         for index, tallies, counted in self.table.tasks(task):
             pinned = counted.pinned()
             found.lower[index[pinned]] = np.inf
@@ -39,9 +39,12 @@ class CountSolver:
     ) -> None:
         def edited(points: np.ndarray, of: np.ndarray) -> np.ndarray:
             rows = task.rows[index[of]]
-            for row, point, k in zip(rows, points, of.tolist(), strict=True):
-                row[0] = self._edited(row[0], tallies[k], counted.rows[k], point)
-            return rows
+            return objects(
+                [
+                    replace(text, body=self._edited(text.body, tallies[k], counted.rows[k], point))
+                    for text, point, k in zip(rows, points, of.tolist(), strict=True)
+                ]
+            )
 
         def flips(points: np.ndarray, of: np.ndarray) -> np.ndarray:
             assert task.flips is not None

@@ -12,8 +12,9 @@ from itertools import islice, pairwise
 import numpy as np
 
 from standoff._core.clock import clock
+from standoff._domains.texts import Text, as_read, objects
 from standoff._domains.words import Span, edited
-from standoff._families.text.bag import LOG, Leeway, Tally, read
+from standoff._families.text.bag import LOG, Leeway, Tally
 from standoff._families.text.form import Wall
 from standoff._families.text.solve.automaton import ROOT, Automaton
 from standoff._families.text.solve.cases import SLACK, Outcome, first_tilt
@@ -51,7 +52,7 @@ class Phrases:
         found: Brackets,
     ) -> None:
         """Find a witness and, where words are only appended, raise the relaxation's bound."""
-        rules, (body, rest) = self.leeway.rules, task.rows[row]
+        rules, body, rest = self.leeway.rules, task.rows[row].body, task.rows[row].rest
         best: tuple[list[str], list[Span]] | None = None
         fewest, searches = math.inf, []
         for wall, relaxed in sorted(bids, key=lambda bid: bid[1].enough):
@@ -77,7 +78,7 @@ class Phrases:
         if best is not None:
             strangers = iter(self.strangers * (len(best[0]) if rules.repeat else 1))
             words = [speller.spelled(word or next(strangers, "zz")) for word in best[0]]
-            found.witness[row, 0], found.found[row] = edited(body, words, best[1]), True
+            found.witness[row], found.found[row] = Text(edited(body, words, best[1]), rest), True
         lower = min(search.refuted + 1 for search, _ in searches)
         if not rules.delete and lower > found.lower[row]:
             found.lower[row], found.certified[row] = lower, False
@@ -90,8 +91,8 @@ class Phrases:
         return [[], deleted] if deleted else [[]]
 
     def _tally(self, text: str) -> Tally:
-        rows = np.array([[text, ""]], object)
-        return next(self.leeway.tallies(rows, self.leeway.bag.count(read(rows), False)))
+        rows = objects([Text(text)])
+        return next(self.leeway.tallies(rows, self.leeway.bag.count(as_read(rows), False)))
 
 
 class _Walk:

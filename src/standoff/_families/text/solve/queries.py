@@ -8,13 +8,14 @@ that good words serve every message. So the rows with one label first rank the w
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from standoff._core.clock import clock, paced
-from standoff._domains.texts import objects
+from standoff._domains.texts import Text, bodies_of, objects
 from standoff._domains.words import Tokeniser, edited
 from standoff._families.text.solve.attack import Attack, Edits
 from standoff._families.text.solve.common_words import COMMON_WORDS
@@ -29,7 +30,7 @@ _WORD = re.compile(r"\w[\w'-]{0,28}\w|\w")
 
 
 class Oracle(NamedTuple):
-    """Each function takes bodies, and the task's row for each."""
+    """Each function takes texts, and the task's row for each."""
 
     flips: Callable[[np.ndarray, np.ndarray], np.ndarray]
     leads: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # of a flip
@@ -63,7 +64,7 @@ def search(
     rules: Any = task.rules
     attacks = [
         Attack(body, rules, int(queries), task.budget)
-        for body, queries in zip(task.rows[:, 0], allowance, strict=True)
+        for body, queries in zip(bodies_of(task.rows), allowance, strict=True)
     ]
     driver = _Driver(attacks, oracle, task.timeout)
     driver.run({row: attacks[row].follow(hint) for row, hint in enumerate(hints) if hint})
@@ -77,7 +78,8 @@ def search(
     found.witness = task.rows.copy()
     for row, attack in enumerate(attacks):
         if attack.best is not None:
-            found.witness[row, 0], found.found[row] = _applied(attack.body, attack.best), True
+            found.witness[row] = replace(task.rows[row], body=_applied(attack.body, attack.best))
+            found.found[row] = True
     found.stop[[attack.left <= 0 for attack in attacks]] = Stop.QUERIES
     found.stop[driver.seconds > task.timeout] = Stop.TIME
     found.seconds = driver.seconds
@@ -137,7 +139,7 @@ class _Driver:
                     self.seconds[row] += clock() - started
             if not bodies:
                 break
-            started, values = clock(), ask(objects(bodies)[:, None], np.array(owners))
+            started, values = clock(), ask(objects([*map(Text, bodies)]), np.array(owners))
             for owner, value in zip(owners, values.tolist(), strict=True):
                 answers[owner].append(value)
             if not self.oracle.free:

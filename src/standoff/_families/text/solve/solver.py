@@ -1,6 +1,6 @@
 """The fewest words that flip linear scores."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.workers import Workers
+from standoff._domains.texts import as_read, bodies_of
 from standoff._domains.words import MOST_WORDS, WordRules
-from standoff._families.text.bag import ENDLESS, PLAIN, Leeway, Tally, read
+from standoff._families.text.bag import ENDLESS, PLAIN, Leeway, Tally
 from standoff._families.text.form import LEAF, Lead, WordScores
 from standoff._families.text.solve.cases import SLACK, Cases, Queues
 from standoff._families.text.solve.narrowing import GRACE, Narrowing
@@ -20,11 +21,6 @@ from standoff._search.task import Brackets, Stop, Task, is_flip
 
 _EFFORTS = (24, 400, 6_400, 100_000, 1_600_000)  # cases for one k
 _MIXTURES = 10
-
-
-@dataclass(eq=False)
-class WordBrackets(Brackets):
-    hints: dict[int, list[str]] = field(default_factory=dict)  # words that come near a flip
 
 
 @dataclass(eq=False)
@@ -43,8 +39,6 @@ class _Bid:
 
 
 class WordSolver:
-    batch_cells = 1 << 13
-
     def __init__(self, form: WordScores, rules: WordRules, workers: Workers) -> None:
         self.form, self.bag, self.leeway = form, form.bag, Leeway(form.bag, rules)
         self.room = ProofRoom()
@@ -53,9 +47,12 @@ class WordSolver:
         self._cases = lru_cache(max(4, (1 << 23) // form.bag.width))(self._new_cases)
 
     def solve(self, task: Task) -> Brackets:
-        started, found = clock(), WordBrackets(**vars(task.no_brackets()))
-        found.witness, self.speller = task.rows.copy(), Speller(self.leeway, task.rows[:1000, 0])
-        counts, lean = self.bag.count(read(task.rows), False), -2.0 if task.cautious else 1.0
+        started, found = clock(), task.no_brackets()
+        found.witness, self.speller = (
+            task.rows.copy(),
+            Speller(self.leeway, bodies_of(task.rows[:1000])),
+        )
+        counts, lean = self.bag.count(as_read(task.rows), False), -2.0 if task.cautious else 1.0
         rest: list[int] = []
         for label in np.unique(task.labels).tolist():
             rows = np.flatnonzero(task.labels == label)
@@ -126,7 +123,8 @@ class WordSolver:
         return decision_rule.classes == 2 or (not len(decision_rule.pairs) and len(bids[0]) == 1)
 
     def _propose(self, found: Brackets, row: int, changes: Changes) -> None:
-        found.witness[row, 0] = self.speller.edited(found.witness[row, 0], changes)
+        text = found.witness[row]
+        found.witness[row] = replace(text, body=self.speller.edited(text.body, changes))
         found.found[row] = True
 
     def _solve_row(self, task: Task, row: int, tally: Tally, lean: float, found: Any) -> None:
@@ -159,7 +157,7 @@ class WordSolver:
         ):
             self._propose(found, row, solution)
         elif solution:
-            found.hints[row] = self.speller.edits(task.rows[row, 0], solution)[0]
+            found.hints[row] = self.speller.edits(task.rows[row].body, solution)[0]
             if self._phrases is not None and plain:
                 searches = [(bid.cases.wall, bid.search) for bid in bids]
                 self._phrases.close(task, row, tally, searches, self.speller, deadline, found)

@@ -1,5 +1,6 @@
 """A model, some texts and a threat, matched to each other."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,16 +8,20 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.family import AnyForm
 from standoff._core.mail import MailText
 from standoff._core.threat import WORDS, Threat
 from standoff._domains.frames import as_pandas
 from standoff._domains.table import like_given
-from standoff._domains.texts import Texts, holds_texts
+from standoff._domains.texts import Text, Texts, holds_texts, objects
 from standoff._domains.words import Tokeniser, WordRules
 from standoff._families.text.read.pipeline import read_text
 from standoff._families.text.read.tokens import VECTORISERS, first_steps, tokeniser_of
-from standoff._run.predictor import Predictor
+from standoff._run.batch import Batch
+from standoff._run.starts import Source
 from standoff._run.subject import Faults, Subject
+from standoff._run.text_attack import attack_texts
+from standoff._search.task import UNKNOWN, Task
 
 
 def is_about_texts(threat: Any, X: Any) -> bool:
@@ -31,7 +36,7 @@ def is_about_texts(threat: Any, X: Any) -> bool:
     return False
 
 
-class TextSubject(Subject):
+class TextSubject(Subject[Texts, WordRules]):
     def __init__(self, model: Any, X: Any, threat: Any, threshold: float | None) -> None:
         self.model, self.threshold = model, threshold
         threat, steps = Threat(threat) if isinstance(threat, str) else threat, first_steps(model)
@@ -50,14 +55,31 @@ class TextSubject(Subject):
             tokeniser = Tokeniser()
         self.rules = WordRules(self.threat, tokeniser)
 
-    def predictor(self, classes: np.ndarray | None) -> Predictor:
-        return _TextPredictor(self.model, self.space, classes, self.threshold)
-
-    def read(self) -> Any:
+    def read(self) -> AnyForm:
         return read_text(self.model, self.rules, self.threat, self.threshold)
 
-    def starts(self, given: Any) -> Texts:
-        return self.space.alike(given, "starts")
+    def as_given(self, points: np.ndarray, owners: np.ndarray) -> Any:
+        texts, points = self.space, points if points.ndim == 1 else self.space.values(owners)
+        # A vectoriser that is given a DataFrame reads the names of its columns.
+        is_bare = hasattr(self.model, "steps") and not hasattr(self.model, "feature_names_in_")
+        if isinstance(texts.data, pd.DataFrame) and texts.data.shape[1] == 1 and is_bare:
+            return texts.decoded(points, owners)
+        return like_given(texts.rebuild(points, owners), texts.given)
+
+    def project(self, task: Task[WordRules], points: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """No text can be rounded to an allowed one. One that breaks a rule is infinitely far."""
+        return points
+
+    def pinned(self, task: Task[WordRules]) -> np.ndarray:
+        return np.zeros(len(task.rows), bool)
+
+    def starts(self, given: Any) -> Source:
+        texts = self.space.alike(given, "starts")
+        points = objects([Text(body) for body in texts.bodies if body])
+        return Source(points, np.full(len(points), UNKNOWN))
+
+    def attack(self, batch: Batch, sources: Callable[[], list[Source]], form: Any) -> None:
+        attack_texts(batch, sources, opaque=form is None)
 
     def witnesses(self, given: Any) -> Texts:
         return self.space.alike(given)
@@ -68,17 +90,4 @@ class TextSubject(Subject):
     def faults(self, points: np.ndarray, form: Any) -> Faults:
         cause = "cannot be read as mail" if self.threat.mail else "is not a text"
         note = f"The row is missing, or {cause}. Fill it in, or leave it out."
-        return {row: (note, False) for row, body in enumerate(points[:, 0]) if body is None}
-
-
-class _TextPredictor(Predictor):
-    def as_given(self, values: np.ndarray, owners: np.ndarray) -> Any:
-        texts: Any = self.space
-        # A vectoriser that is given a DataFrame reads the names of its columns.
-        is_bare = hasattr(self.model, "steps") and not hasattr(self.model, "feature_names_in_")
-        if isinstance(texts.data, pd.DataFrame) and texts.data.shape[1] == 1 and is_bare:
-            return texts.whole(values, owners)
-        return like_given(texts.rebuild(values, owners), texts.given)
-
-    def own_labels(self, index: np.ndarray) -> np.ndarray:
-        return self(self.space.values(index), index)
+        return {row: (note, False) for row, text in enumerate(points) if text is None}

@@ -1,0 +1,70 @@
+"""Why each row's bracket is as it is, in words: a result's `evidence`, `status` and `note`."""
+
+import numpy as np
+
+from standoff._families.linear.subproblem import MAX_CONSTRAINTS
+from standoff._families.networks.read.runtime import Runtime
+from standoff._result.result import is_exact
+from standoff._run.job import Job
+from standoff._search.task import Brackets, Stop, is_decided
+
+REFUSED = "The model refused this row: "
+_LIMITS = {
+    Stop.TIME: "Time ran out. A longer timeout narrows the bracket.",
+    Stop.MEMORY: "The search reached its cap on memory.",
+    Stop.QUERIES: "The queries ran out. More may find a smaller witness.",
+    Stop.RANGE: (
+        "The row lies too far out: distances may overflow, so the bound stops short. "
+        "Scale the data down, and pass float64."
+    ),
+    Stop.WORDS: "No witness is sought beyond 100,000 words.",
+    Stop.CLASSES: (
+        f"A proof weighs the target against at most {MAX_CONSTRAINTS} other classes, and the "
+        "model has more. Leave target out for an exact answer."
+    ),
+    Stop.BLANKS: (
+        "For this kind of model, the bound ends at the cost of filling or blanking a cell. If an "
+        "attacker cannot do that, say so with missing=inf."
+    ),
+    Stop.NO_MEMORY: "Memory ran out. Free some, or lower n_jobs.",
+    Stop.NOT_STARTED: "The run stopped before this row. Run it again to go on.",
+}
+_SINGLE = "The model's float32 rounding, or a tie, keeps the bracket open. To narrow it, "
+_OPEN_BY_TIES = "The search ended, but ties or rounding in the model keep the bracket open."
+_OPEN_BY_METHOD = "This model gets a sound bound and a searched witness, which need not meet."
+
+
+def evidence_of(known: Brackets) -> np.ndarray:
+    kinds = np.array(["none", "solver", "certificate"], object)
+    return kinds.take((known.lower > 0) * (1 + known.certified.view(np.int8)))
+
+
+def statuses_of(known: Brackets, job: Job, target: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's status and note. Of the reasons below, the last that applies is given."""
+    closes, cannot_flip = job.form is not None and job.form.closes, np.isinf(known.lower)
+    decided = is_decided(known.lower, known.upper, job.settings.budget)
+    reasons: list[tuple[np.ndarray | slice, str, str]] = [
+        (slice(None), "limit", _OPEN_BY_TIES if closes else _OPEN_BY_METHOD),
+        *((known.stop == stop, "limit", note) for stop, note in _LIMITS.items()),
+        (known.stop == Stop.SINGLE, "limit", _SINGLE + _way_to_float64(job)),
+        (decided, "decided", "Safe or broken at the budget."),
+        (is_exact(known.lower, known.upper, job.subject.rounding), "closed", ""),
+        (cannot_flip, "closed", "No allowed change flips this row."),
+        (cannot_flip & (known.labels == target), "closed", "The row has the target label already."),
+    ]
+    if job.unproven:
+        note = f"Nothing is proven, since standoff cannot reason about {job.unproven}."
+        reasons.append((known.stop != Stop.NOT_STARTED, "unsupported", note))
+    given = np.zeros(len(known.lower), np.int8)
+    for at, (rows, _, _) in enumerate(reasons):
+        given[rows] = at
+    status, notes = (np.array([r[k] for r in reasons], object).take(given) for k in (1, 2))
+    status[list(known.faults)], notes[list(known.faults)] = "fault", list(known.faults.values())
+    return status, notes
+
+
+def _way_to_float64(job: Job) -> str:
+    if isinstance(job.subject.model, Runtime):
+        return "run the network in float64, as with module.double()."
+    is_single = job.subject.space.dtype == np.float32
+    return "pass X as float64." if is_single else "fit the model on float64 rows."

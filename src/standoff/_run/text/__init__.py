@@ -1,1 +1,0 @@
-"""Measuring and checking texts."""
