@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import standoff
 from standoff._cli import main, recipes, validation
-from standoff._cli.confusion import confusion_text
+from standoff._cli.validation import confusion_text
 from standoff._io.data import read_data
 from standoff._io.models import load_model
 

@@ -25,7 +25,8 @@ def test_the_chosen_output_is_measured_and_checked(output, tmp_path, monkeypatch
     measure = "measure net.onnx rows.csv --label y --norm linf -o run"
     asked = CliRunner().invoke(main, measure)
     assert (asked.exit_code, "'hidden', 'head'" in asked.stderr) == (2, True)
-    assert CliRunner().invoke(main, f"{measure} --output {output}").exit_code == 0
+    done = CliRunner().invoke(main, f"{measure} --output {output}")
+    assert done.exit_code == 0, done.stderr
     result = standoff.load("run")
     assert result.label.tolist() == result.y.tolist() == [1, 0]
     assert result.upper == pytest.approx([1, 2], rel=0.01)

@@ -1,14 +1,14 @@
 import pytest
 
 import standoff
-from standoff._report import chart
+from standoff._report import pictures
 from tests.report.pages import parsed
 
 
 @pytest.fixture
 def page(tmp_path, monkeypatch):
     """Write a report and read it back. Drawing the chart is slow, and has tests of its own."""
-    monkeypatch.setattr(chart, "chart", lambda *_: "data:,")
+    monkeypatch.setattr(pictures, "chart", lambda *_: "data:,")
 
     def written(result, **options):
         standoff.report(result, tmp_path / "report.html", **options)

@@ -8,16 +8,11 @@ from typing import Any
 import click
 
 from standoff._cli.check import check
-from standoff._cli.degrade import degrade
+from standoff._cli.delivery import export, report
 from standoff._cli.demo import demo
-from standoff._cli.export import export
-from standoff._cli.extract import extract
 from standoff._cli.fit import fit
-from standoff._cli.harden import harden
 from standoff._cli.measure import measure
-from standoff._cli.poison import poison
-from standoff._cli.report import report
-from standoff._cli.sanitize import sanitize
+from standoff._cli.study_commands import degrade, extract, harden, poison, sanitize
 from standoff._cli.terminal import tell
 from standoff._cli.verify import verify
 from standoff._core.errors import CheckFailed, StandoffError

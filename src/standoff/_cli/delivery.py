@@ -1,4 +1,4 @@
-"""Handing over a result: its files, and its summary or JSON."""
+"""Handing over a result: its summary or JSON, its files, and `standoff report` and `export`."""
 
 import json
 import math
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import standoff
-from standoff._cli import options
 from standoff._cli.gate import Outcome
+from standoff._cli.options import gathered, option, output_option
 from standoff._cli.terminal import show, tell, verdict_line
 from standoff._core.errors import StandoffError, plain
 
@@ -18,15 +18,53 @@ if TYPE_CHECKING:
     from standoff._io.data import Data
     from standoff._result.result import Result
 
+_TABLES = ".csv, .tsv, .xlsx or .parquet"
 
-file_options = options.gathered(
+file_options = gathered(
     "files",
-    report={"metavar": "FILE", "help": "Write the findings as one HTML page."},
-    export={
-        "metavar": "FILE",
-        "help": "Write the rows and witnesses as a table: .csv, .tsv, .xlsx or .parquet.",
-    },
+    option("--report", "FILE", "Write the findings as one HTML page."),
+    option("--export", "FILE", f"Write the rows and witnesses as a table: {_TABLES}."),
 )
+
+
+@click.command()
+@click.argument("run")
+@output_option("The HTML page to write.", required=True)
+@option("--compare", "OTHER", "A second saved result, to set beside the first.")
+@option(
+    "--budget",
+    "B",
+    "The size of change that the finding is about (default: the run's own, if it had one).",
+    type=float,
+)
+def report(run: str, output: str, compare: str | None, budget: float | None) -> None:
+    """Write a saved result as one HTML page.
+
+    RUN is a file from `standoff measure -o`. The page needs no other file and no network. It shows
+    some of the rows, so share it as you would share the data.
+    """
+    from standoff._io.writing import check_output
+    from standoff._report.page import write
+
+    check_output(output, run, compare)
+    paths = [run] if compare is None else [run, compare]
+    names = [os.path.basename(path) for path in paths]
+    titles = names if len(set(names)) == len(names) else paths
+    write([standoff.load(path) for path in paths], titles, output, budget)
+    tell(f"Saved {output}")
+
+
+@click.command()
+@click.argument("run")
+@output_option(f"The table to write: {_TABLES}.", required=True)
+def export(run: str, output: str) -> None:
+    """Write the rows and witnesses of a result as a table.
+
+    RUN is a file from `standoff measure -o` or `standoff poison -o`.
+    """
+    outputs = Outputs(None, export=output)
+    outputs.check(run)
+    outputs.write(standoff.load(run), None)
 
 
 @dataclass(frozen=True)
@@ -83,18 +121,14 @@ def deliver(
 ) -> None:
     """Print first, so that a file that cannot be written does not cost the answer."""
     try:
-        _print(result, budget, as_json, gate)
+        if as_json:
+            click.echo(_json(result, budget, gate))
+        else:
+            show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+        if gate is not None:
+            (tell if as_json else show)(gate.in_words())
     finally:  # The reader of the output may have left.
         outputs.write(result, budget, saved)
-
-
-def _print(result: "Result", budget: float | None, as_json: bool, gate: Outcome | None) -> None:
-    if as_json:
-        click.echo(_json(result, budget, gate))
-    else:
-        show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
-    if gate is not None:
-        (tell if as_json else show)(gate.in_words())
 
 
 def _json(result: "Result", budget: float | None, gate: Outcome | None) -> str:

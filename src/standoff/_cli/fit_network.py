@@ -1,78 +1,43 @@
-"""`standoff fit mlp` and `standoff fit cnn`."""
+"""`standoff fit mlp` and `standoff fit cnn`. PyTorch and ONNX are imported only where needed."""
 
+import json
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-import click
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.frozen import FrozenEstimator
+from sklearn.neural_network import MLPClassifier
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.utils import _safe_indexing
 
-from standoff._cli.confusion import confusion_text
+from standoff._cli.recipes import Columns
 from standoff._cli.terminal import show, tell
+from standoff._cli.validation import confusion_text
 from standoff._core.errors import StandoffError, listing
 from standoff._core.extras import extra
 from standoff._core.figures import counted
-
-NETWORKS = ("mlp", "cnn")
-_SHARED = (
-    "hidden",
-    "epochs",
-    "batch_size",
-    "optimizer",
-    "learning_rate",
-    "weight_decay",
-    "dropout",
-)
-OWNERS = dict.fromkeys(_SHARED, "mlp and cnn") | dict.fromkeys(
-    ("channels", "pooling", "shape"), "cnn"
-)
+from standoff._domains.image import Image
+from standoff._domains.table import dense
+from standoff._io.data import Data
+from standoff._io.models import save_model
+from standoff._io.writing import replacing
 
 _MOST_HELD_OUT, _MOST_WEIGHTS = 5000, 1 << 26
 _FEWEST_STEPS, _MOST_EPOCHS = 2500, 200
+_ONNX_OPSET, _ONNX_FORMAT = 17, 8
 
-
-class _Sizes(click.ParamType):
-    name = "N,N"
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, ...]:
-        parts = value.replace("x", ",").split(",")
-        return tuple(click.IntRange(1, 1 << 16).convert(part, param, ctx) for part in parts)
-
-
-def network_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = [
-        (
-            "--hidden",
-            _Sizes(),
-            "mlp, cnn: the widths of the dense layers (default 64,64; cnn: 64).",
-        ),
-        ("--channels", _Sizes(), "cnn: the channels of each convolution (default 8,16)."),
-        (
-            "--pooling",
-            click.Choice(["max", "average"]),
-            "cnn: after each convolution (default max).",
-        ),
-        ("--shape", _Sizes(), "cnn: the shape of a flat row's image, as 28,28 or 3,32,32."),
-        ("--epochs", click.IntRange(1), "mlp, cnn: passes over the rows (default 4; more if few)."),
-        ("--batch-size", click.IntRange(1), "mlp, cnn: rows in a minibatch (default 64)."),
-        ("--optimizer", click.Choice(["adam", "momentum"]), "mlp, cnn (default adam)."),
-        ("--learning-rate", click.FloatRange(0, 100, min_open=True), "mlp, cnn."),
-        ("--weight-decay", click.FloatRange(0, 100), "mlp, cnn (default 0.0001)."),
-        ("--dropout", click.FloatRange(0, 1, max_open=True), "mlp, cnn (default 0; cnn: 0.1)."),
-    ]
-    for name, kind, text in reversed(options):
-        command = click.option(name, type=kind, help=text)(command)
-    return command
+_Operator = tuple[str, list[np.ndarray], dict[str, Any]]  # its ONNX name, weights and attributes
 
 
 def fit_network(
-    kind: str, data: Any, y: Any, seed: int, output: str, settings: dict[str, Any]
+    kind: str, data: Data, y: np.ndarray, seed: int, output: str, settings: dict[str, Any]
 ) -> None:
     """Train on all but a few held-out rows, save the model, and print its accuracy on those."""
-    import numpy as np
-    from sklearn.utils import _safe_indexing
-
     if any(value != value for value in settings.values()):
         raise StandoffError("An option is nan. Give it a number.")
     order = np.random.default_rng(seed).permutation(len(y))
@@ -81,13 +46,10 @@ def fit_network(
     held = spare[: min(len(y) // 10, _MOST_HELD_OUT)]
     kept = np.setdiff1d(order, held)
     batch_size = settings.setdefault("batch_size", 64)
-    settings.setdefault(
-        "epochs", max(4, min(_MOST_EPOCHS, _FEWEST_STEPS * batch_size // len(kept)))
-    )
-    trainer = _fit_cnn if kind == "cnn" else _fit_mlp
-    model, words = trainer(
-        data, _safe_indexing(data.X, kept), y[kept], output, seed=seed, **settings
-    )
+    epochs = max(4, min(_MOST_EPOCHS, _FEWEST_STEPS * batch_size // len(kept)))
+    settings = {"epochs": epochs, "seed": seed} | settings
+    training = replace(data, X=_safe_indexing(data.X, kept), y=y[kept])
+    model, words = (_fit_cnn if kind == "cnn" else _fit_mlp)(training, output, settings)
     show(
         f"Fitted {kind} on {counted(len(kept), 'row')}, with {len(model.classes_):,} classes: "
         f"{listing(model.classes_, 10)}.\nModel: {words}; {counted(settings['epochs'], 'epoch')}."
@@ -99,27 +61,10 @@ def fit_network(
         show(confusion_text(true.tolist(), predicted.tolist(), model.classes_.tolist()))
 
 
-def _fit_mlp(
-    data: Any,
-    X: Any,
-    y: Any,
-    output: str,
-    *,
-    hidden: tuple[int, ...] = (64, 64),
-    dropout: float = 0.0,
-    **schedule: Any,
-) -> tuple[Any, str]:
-    """An `MLPClassifier` behind its encoding. PyTorch is needed only to train it with dropout."""
-    import numpy as np
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.frozen import FrozenEstimator
-    from sklearn.neural_network import MLPClassifier
-    from sklearn.preprocessing import MinMaxScaler
-
-    from standoff._cli.recipes import Columns
-    from standoff._io.data import FIRST_INDEX_ATTRIBUTE
-    from standoff._io.models import save_model
-
+def _fit_mlp(data: Data, output: str, schedule: dict[str, Any]) -> tuple[Any, str]:
+    """An `MLPClassifier` in a pipeline. PyTorch is needed only to train it with dropout."""
+    X, y = data.X, np.asarray(data.y)
+    hidden, dropout = schedule.pop("hidden", (64, 64)), schedule.pop("dropout", 0.0)
     columns, uses_adam = Columns(X), schedule.get("optimizer", "adam") == "adam"
     _check_weights([columns.encoded_width, *hidden])
     batch_size = min(schedule["batch_size"], len(y))
@@ -133,7 +78,7 @@ def _fit_mlp(
         n_iter_no_change=schedule["epochs"],
         random_state=schedule["seed"],
     )
-    model = columns.before(mlp, scale=True, fill=False)
+    model = columns.pipeline(mlp, scale=True, fill=False)
     if data.shape is not None and len(data.shape) > 1:
         # A pixel that hardly ever varies would be blown up by its own spread.
         scaler = MinMaxScaler().fit(np.resize([X.min(), X.max()], (X.shape[1], 2)).T)
@@ -144,25 +89,26 @@ def _fit_mlp(
     ):
         try:
             model.fit(X, y)
-        except ValueError as error:
-            raise _diverged() if "non-finite" in str(error) else error from None
+        except ValueError:
+            weights = getattr(mlp, "coefs_", []) + getattr(mlp, "intercepts_", [])
+            if all(np.isfinite(array).all() for array in weights):
+                raise
+            raise _diverged() from None
     if dropout:
         _train_with_dropout(mlp, model[:-1].transform(X), y, dropout, schedule)
     del mlp._optimizer, mlp._random_state
-    if data.first_index is not None:
-        setattr(model, FIRST_INDEX_ATTRIBUTE, data.first_index)
-    save_model(model, output)
+    save_model(model, output, data.first_index)
     return model, f"ReLU layers of {', '.join(map(str, hidden))}"
 
 
-def _train_with_dropout(mlp: Any, features: Any, y: Any, dropout: float, schedule: Any) -> None:
+def _train_with_dropout(
+    mlp: MLPClassifier, X: Any, y: np.ndarray, dropout: float, schedule: dict[str, Any]
+) -> None:
     nn = extra("torch.nn", "torch")
-    from standoff._domains.table import dense
-
     widths = [len(weights) for weights in mlp.coefs_]
     module = _trained(
         lambda: nn.Sequential(*_dense_layers(widths, mlp.n_outputs_, dropout)),
-        dense(features),
+        dense(X),
         mlp.classes_.searchsorted(y),
         schedule,
     )
@@ -170,29 +116,15 @@ def _train_with_dropout(mlp: Any, features: Any, y: Any, dropout: float, schedul
     mlp.coefs_, mlp.intercepts_ = arrays[::2], arrays[1::2]
 
 
-def _fit_cnn(
-    data: Any,
-    X: Any,
-    y: Any,
-    output: str,
-    *,
-    channels: tuple[int, ...] = (8, 16),
-    hidden: tuple[int, ...] = (64,),
-    pooling: str = "max",
-    dropout: float = 0.1,
-    shape: tuple[int, ...] | None = None,
-    **schedule: Any,
-) -> tuple[Any, str]:
+def _fit_cnn(data: Data, output: str, schedule: dict[str, Any]) -> tuple[Any, str]:
     """Convolutions with ReLU and pooling, then dense layers, as an ONNX file."""
-    import numpy as np
-
     nn, _ = extra("torch.nn", "torch"), extra("onnx", "torch")
     from standoff._families.networks.read.onnx_model import OnnxModel
-    from standoff._io.onnx_export import exported
-    from standoff._io.onnx_files import save_onnx
 
-    rows, shape, image = _images(X, shape or data.shape)
-    classes, codes = np.unique(y, return_inverse=True)
+    channels, hidden = schedule.pop("channels", (8, 16)), schedule.pop("hidden", (64,))
+    pooling, dropout = schedule.pop("pooling", "max"), schedule.pop("dropout", 0.1)
+    rows, shape, image = _images(data.X, schedule.pop("shape", data.shape))
+    classes, codes = np.unique(np.asarray(data.y), return_inverse=True)
     mean, spread = np.float32(rows.mean()), np.float32(rows.std() or 1.0)
 
     def layers() -> Any:
@@ -210,23 +142,19 @@ def _fit_cnn(
 
     _check_weights([5 * count for count in channels])
     module = _trained(layers, ((rows - mean) / spread)[:, image.places], codes, schedule)
-    preprocess: list[Any] = [("Sub", [np.array(mean)], {}), ("Div", [np.array(spread)], {})]
+    preprocess: list[_Operator] = [("Sub", [np.array(mean)], {}), ("Div", [np.array(spread)], {})]
     if len(shape) == 3 and shape != image.places.shape:
         preprocess.append(("Transpose", [], {"perm": [0, 3, 1, 2]}))
     shape = shape if len(shape) == 3 else image.places.shape
-    proto = exported(module, shape, classes.tolist(), preprocess)
-    save_onnx(proto, output)
+    proto = _as_onnx([*preprocess, *map(_operator, module)], shape, classes.tolist())
+    with replacing(output) as stream:
+        stream.write(proto.SerializeToString())
     words = f"convolutions of {', '.join(map(str, channels))} channels with {pooling} pooling"
     return OnnxModel(proto).for_rows(shape), f"{words}, then {', '.join(map(str, hidden))} units"
 
 
-def _images(X: Any, shape: tuple[int, ...] | None) -> tuple[Any, tuple[int, ...], Any]:
+def _images(X: Any, shape: tuple[int, ...] | None) -> tuple[np.ndarray, tuple[int, ...], Image]:
     """Return flat float32 rows, the shape of one, and its layout."""
-    import numpy as np
-
-    from standoff._domains.image import Image
-    from standoff._domains.table import dense
-
     try:
         rows = dense(X).astype(np.float32)
     except (TypeError, ValueError):
@@ -242,6 +170,46 @@ def _images(X: Any, shape: tuple[int, ...] | None) -> tuple[Any, tuple[int, ...]
             "Give --shape as HEIGHT,WIDTH or CHANNELS,HEIGHT,WIDTH."
         )
     return rows, shape, Image.of(shape)
+
+
+def _as_onnx(operators: list[_Operator], shape: tuple[int, ...], classes: list[Any]) -> Any:
+    """Chain the operators into a model for rows of this shape."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    from standoff._families.networks.read.onnx_model import CLASSES_KEY
+
+    nodes, tensors, value = list[Any](), list[Any](), "rows"
+    for place, (operator, arrays, options) in enumerate(operators):
+        names = [f"{operator}{place}.{k}" for k in range(len(arrays))]
+        tensors += map(numpy_helper.from_array, arrays, names)
+        nodes.append(helper.make_node(operator, [value, *names], [f"{operator}{place}"], **options))
+        value = nodes[-1].output[0]
+    nodes[-1].output[0] = "scores"
+    rows = helper.make_tensor_value_info("rows", TensorProto.FLOAT, ["rows", *shape])
+    scores = helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["rows", len(classes)])
+    model = helper.make_model(
+        helper.make_graph(nodes, "network", [rows], [scores], tensors),
+        opset_imports=[helper.make_opsetid("", _ONNX_OPSET)],
+        ir_version=_ONNX_FORMAT,
+        producer_name="standoff",
+    )
+    helper.set_model_props(model, {CLASSES_KEY: json.dumps(classes)})
+    return model
+
+
+def _operator(layer: Any) -> _Operator:
+    from torch import nn
+
+    arrays = [parameter.detach().cpu().numpy() for parameter in layer.parameters()]
+    match layer:
+        case nn.Conv2d():
+            return "Conv", arrays, {"strides": layer.stride, "pads": layer.padding * 2}
+        case nn.Linear():
+            return "Gemm", arrays, {"transB": 1}
+        case nn.MaxPool2d() | nn.AvgPool2d():
+            window = {"kernel_shape": [layer.kernel_size] * 2, "strides": [layer.stride] * 2}
+            return "MaxPool" if isinstance(layer, nn.MaxPool2d) else "AveragePool", [], window
+    return {nn.ReLU: "Relu", nn.Flatten: "Flatten", nn.Dropout: "Identity"}[type(layer)], [], {}
 
 
 def _dense_layers(widths: list[int], outputs: int, dropout: float) -> list[Any]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
+from standoff._cli.options import spelled
 from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError, plain
 from standoff._core.mail import MailText
@@ -27,8 +28,8 @@ def tell_skipped(path: str, data: Data) -> None:
 def require_used(reading: dict[str, Any], used: Collection[str]) -> None:
     for name, kind in _FORMAT_OF_OPTION.items():
         if name in reading and name not in used:
-            option = name.replace("_", "-")
-            raise StandoffError(f"--{option} is for {kind}, and no data file here is. Drop it.")
+            problem = f"{spelled(name)} is for {kind}, and no data file here is"
+            raise StandoffError(f"{problem}. Drop it.")
 
 
 class Inputs:
@@ -48,8 +49,8 @@ class Inputs:
         self.data = self.read(path, labels)
 
     def read(self, path: str, labels: str | None = None, **changes: Any) -> Data:
-        read: Any = read_texts if self._is_text else read_data
-        data: Data = read(path, labels=labels, model=self.model, **self._reading | changes)
+        read = read_texts if self._is_text else read_data
+        data = read(path, labels=labels, model=self.model, **self._reading | changes)
         tell_skipped(path, data)
         self._used |= data.account.options
         return data
@@ -58,7 +59,7 @@ class Inputs:
         """After the last file, refuse an option that none had a use for."""
         require_used(self._reading, self._used)
 
-    def spelled(self, label: Any) -> Any:
+    def model_class(self, label: Any) -> Any:
         """Return the model's class that a label on the command line stands for."""
         classes = [plain(name) for name in getattr(self.model, "classes_", ())]
         return None if label is None else matched_label(label, classes)
@@ -74,13 +75,13 @@ class Inputs:
             threat = Threat() if path is None else read_threat(path, columns)
         options["norm"] = self._norm
         threat = replace(threat, **{k: v for k, v in options.items() if v is not None})
-        return replace(threat, target=self.spelled(threat.target))
+        return replace(threat, target=self.model_class(threat.target))
 
     def _takes_texts(self, path: str) -> bool:
         """Go by the model, the threat or, for a program, the data."""
         takes_columns = hasattr(self.model, "n_features_in_")
-        worded = self._threat_path is not None and names_words(self._threat_path)
-        if worded or (self._norm or "").lower() == WORDS:
+        names_norm = self._threat_path is not None and names_words(self._threat_path)
+        if names_norm or (self._norm or "").lower() == WORDS:
             if takes_columns:
                 raise StandoffError(
                     'The norm "words" needs a model that takes texts, but this one takes columns. '

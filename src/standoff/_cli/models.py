@@ -5,33 +5,35 @@ from typing import Any
 
 import click
 
-from standoff._cli.options import gathered
+from standoff._cli.options import flag, gathered, option, spelled
 from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError
 
 program_options = gathered(
     "program",
-    program={
-        "is_flag": True,
-        "help": "MODEL is a command that reads inputs and prints a label for each. "
-        "No shell is used.",
-    },
-    feed={
-        "type": click.Choice(["lines", "mbox", "each"]),
-        "help": "What the program reads: CSV rows or messages, one to a line (the default); a "
+    flag(
+        "--program",
+        "MODEL is a command that reads inputs and prints a label for each. No shell is used.",
+    ),
+    click.option(
+        "--feed",
+        type=click.Choice(["lines", "mbox", "each"]),
+        help="What the program reads: CSV rows or messages, one to a line (the default); a "
         "mailbox; or one input per run.",
-    },
-    prints={
-        "type": click.Choice(["label", "first-word", "scores"]),
-        "help": "What each printed line is: a label (the default); a label and then more; or a "
+    ),
+    click.option(
+        "--prints",
+        type=click.Choice(["label", "first-word", "scores"]),
+        help="What each printed line is: a label (the default); a label and then more; or a "
         "score for each class.",
-    },
-    exit_codes={"metavar": "N,N", "help": "The program's statuses that are no error (default 0)."},
-    time_limit={
-        "type": click.FloatRange(0, min_open=True),
-        "metavar": "S",
-        "help": "Seconds that one run of the program may take (default 60).",
-    },
+    ),
+    option("--exit-codes", "N,N", "The program's statuses that are no error (default 0)."),
+    option(
+        "--time-limit",
+        "S",
+        "Seconds that one run of the program may take (default 60).",
+        type=click.FloatRange(0, min_open=True),
+    ),
 )
 
 
@@ -68,8 +70,7 @@ def open_model(
     settings = dict(program)
     if not settings.pop("program"):
         for name in settings:
-            option = name.replace("_", "-")
-            raise StandoffError(f"--{option} is for a program. Add --program, or drop it.")
+            raise StandoffError(f"{spelled(name)} is for a program. Add --program, or drop it.")
         return open_file(model, **loading, for_gate=for_gate)
     if loading["trust_pickle"] or "missing" in loading:
         raise StandoffError("--trust-pickle and --missing are for a model file, not a program.")

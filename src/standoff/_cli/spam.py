@@ -24,7 +24,7 @@ _MOST_PLAIN_WORDS = 10_000  # a smaller model keeps to scikit-learn's own types
 
 
 def training_texts(
-    train: str | None, ham: Sequence[str], spam: Sequence[str], **columns: Any
+    train: str | None, ham: Sequence[str] = (), spam: Sequence[str] = (), **columns: Any
 ) -> Data:
     if ham or spam:
         if train is not None or not (ham and spam) or any(columns.values()):
@@ -68,13 +68,13 @@ def fit_spam(data: Data, seed: int, output: str) -> None:
         f"({spam!r}) and {np.sum(y == ham):,} ham ({ham!r}).\n"
         f"Model: naive Bayes on the counts of {counted(len(words), 'word')}.\nSaved {output}"
     )
-    show(_mistakes(Folds(counts, y, 1, seed), spam, len(y)))
+    show(_mistakes(Folds(counts, y, 1, seed), spam))
     for name, leaders in (("Spammiest", order), ("Hammiest", order[::-1])):
         shown = (f"{words[k][:30]} ({ratios[k]:+.1f})" for k in leaders[:_WORDS_SHOWN])
         show(f"{name} words (log ratio): {', '.join(shown)}")
 
 
-def _spam_side(bayes: Any) -> int:
+def _spam_side(bayes: MultinomialNB) -> int:
     """Return the class that is called spam, or else the rarer."""
     for side, label in enumerate(map(meaning, bayes.classes_.tolist())):
         if label in ("spam", "junk", "yes", 1):
@@ -84,8 +84,8 @@ def _spam_side(bayes: Any) -> int:
     return int(bayes.class_count_.argmin())
 
 
-def _mistakes(folds: Folds, spam: Any, total: int) -> str:
-    if folds.count == 0 or folds.alone:
+def _mistakes(folds: Folds, spam: Any) -> str:
+    if folds.count == 0 or folds.singletons:
         return "There are too few messages to count false positives and false negatives."
     is_spam, caught = folds.y == spam, np.zeros(len(folds.y), bool)
     for fold in range(folds.count):
@@ -94,7 +94,7 @@ def _mistakes(folds: Folds, spam: Any, total: int) -> str:
         seen = np.union1d(folds.X[train].indices, [0])
         bayes = MultinomialNB(alpha=1.0).fit(folds.X[train][:, seen], folds.y[train])
         caught[test] = bayes.predict(folds.X[test][:, seen]) == spam
-    scope = f"a sample of {len(caught):,}" if len(caught) < total else f"{total:,}"
+    scope = f"{'a sample of ' * folds.is_sample}{len(caught):,}"
     lines = [f"Cross-validated ({folds.count} folds, {scope} messages):"]
     for name, wrong, fate in (
         ("False positives", caught[~is_spam], "ham called spam"),

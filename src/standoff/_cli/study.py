@@ -5,7 +5,8 @@ from typing import Any
 from standoff._cli.inputs import Inputs
 from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError
-from standoff._io.data import FIRST_INDEX_ATTRIBUTE, Data
+from standoff._io.data import Data
+from standoff._io.libsvm import FIRST_INDEX_ATTRIBUTE
 from standoff._io.models import save_model
 
 
@@ -20,12 +21,9 @@ class Study(Inputs):
         return _labelled(self.read(path, labels), path, option)
 
     def save(self, refit: Any, path: str | None) -> None:
-        if path is None:
-            return
-        if hasattr(self.model, FIRST_INDEX_ATTRIBUTE):
-            setattr(refit, FIRST_INDEX_ATTRIBUTE, getattr(self.model, FIRST_INDEX_ATTRIBUTE))
-        save_model(refit, path)
-        tell(f"Saved {path}")
+        if path is not None:
+            save_model(refit, path, getattr(self.model, FIRST_INDEX_ATTRIBUTE, None))
+            tell(f"Saved {path}")
 
 
 def _labelled(data: Data, path: str, option: str) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""`standoff verify`."""
+"""`standoff verify`: a VNN-LIB property of an ONNX network, answered in VNN-COMP's format."""
 
 import math
 
@@ -11,13 +11,7 @@ from standoff._core.errors import StandoffError
 @click.command()
 @click.argument("network_path", metavar="NET.onnx")
 @click.argument("property_path", metavar="PROPERTY.vnnlib")
-@click.option(
-    "--timeout",
-    type=float,
-    default=60.0,
-    metavar="S",
-    help="Seconds before giving up (default 60), or inf.",
-)
+@options.option("--timeout", "S", "Seconds before giving up (default 60), or inf.", default=60.0)
 @options.jobs_option
 def verify(network_path: str, property_path: str, timeout: float, jobs: int) -> None:
     """Decide a VNN-LIB property of an ONNX network. Either file may be gzipped.

@@ -8,8 +8,7 @@ from zipfile import ZipFile
 import numpy as np
 
 from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._io.account import Account
-from standoff._io.reading import check_archive, read_npy
+from standoff._io.reading import Account, check_unpacked, read_npy, unpacked_size
 
 _IDX_DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _NPY_START = b"\x93NUMPY"
@@ -38,7 +37,7 @@ def parse_npz(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Return the rows of an .npz file, and its labels: the array `label`, or a usual name."""
     with ZipFile(io.BytesIO(content)) as archive:
-        check_archive(archive, len(content))
+        check_unpacked(unpacked_size(archive), len(content))
         members = archive.namelist()
         if not members or not all(member.endswith(".npy") for member in members):
             raise StandoffError(

@@ -1,19 +1,17 @@
-"""CSV, TSV and space-separated text, as people and spreadsheets save it."""
+"""CSV, TSV and space-separated text: choosing the separator, and splitting lines into a `Grid`."""
 
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from standoff._core.errors import StandoffError
-from standoff._io.account import Account
-from standoff._io.cells import Grid, Row, filled, is_number, looks_numeric, swallowed
-from standoff._io.layout import SAMPLED_ROWS, TITLE_ROWS, usual_length
-from standoff._io.marks import grouping_of
+from standoff._io.cells import Grid, Row, filled, grouping_of, is_number, looks_numeric, swallowed
+from standoff._io.layout import SAMPLED_ROWS, TITLE_ROWS, commonest, usual_length
+from standoff._io.reading import Account
 
 _ONE_COLUMN = "\x1f"  # a separator that no line holds
 _OPENING_FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
@@ -47,9 +45,8 @@ def _unfenced(content: bytes) -> bytes:
     """Blank the Markdown fence around a pasted table. Its lines keep their numbers."""
     if (opening := _OPENING_FENCE.match(content)) is None:
         return content
-    return re.sub(rb"[^\r\n]", b"", opening[0]) + content[opening.end() :].rstrip().removesuffix(
-        b"```"
-    )
+    table = content[opening.end() :].rstrip().removesuffix(b"```")
+    return re.sub(rb"[^\r\n]", b"", opening[0]) + table
 
 
 def _split(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row]:
@@ -85,7 +82,7 @@ def _number_rows(content: bytes, separator: str) -> Iterator[Row]:
 
 def _number_separator(content: bytes) -> str:
     """Choose the separator that gives most numbers. The comma, a decimal mark too, loses ties."""
-    scores: dict[str, Any] = {}
+    scores: dict[str, int] = {}
     for separator in "\t;|, ":
         if separator == " " and scores:
             break
@@ -142,8 +139,7 @@ def _text_separator(content: bytes, choices: str) -> str:
                 lengths = [len(cells) for _, cells in sample]
             except StandoffError:
                 continue
-            counts = Counter(lengths)
-            if (width := max(counts, key=lambda n: (counts[n], n), default=0)) > 1:
+            if (width := commonest(lengths)) > 1:
                 titles = next(row for row, length in enumerate(lengths) if length > 1)
                 lengths = lengths[min(titles, TITLE_ROWS, len(lengths) // 2) :]
                 if 10 * lengths.count(1) <= len(lengths):

@@ -1,6 +1,6 @@
 """Python, NumPy, SciPy and pandas values as JSON beside .npy members of a zip, with no pickle.
 
-Null, booleans, whole numbers, finite floats and text are themselves. Any other value is a list
+Null, booleans, integers, finite floats and text are themselves. Any other value is a list
 `[kind, *parts]`, whose parts are encoded in turn. `_split` takes a value apart and `_BUILDERS`
 puts it together, so a file can call nothing that is not in that table.
 """

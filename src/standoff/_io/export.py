@@ -1,5 +1,6 @@
 """The rows and witnesses of a result, or added training rows, as one table."""
 
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -57,14 +58,14 @@ def export(result: Result, path: FilePath) -> None:
     lines, found = result.to_frame(), np.isfinite(result.upper)
     names = lines.index.to_flat_index()
     lines = lines.reset_index(drop=True)
-    lines["witness_label"] = _spread(lines[["witness_label"]][found], found)["witness_label"]
+    lines["witness_label"] = _scattered(lines[["witness_label"]][found], found)["witness_label"]
     if result.y is not None:
         lines.insert(0, "true_label", as_words(result.y))
     lines.insert(0, "row", names)
     if isinstance(result, Poisoning):
         lines, cells = _with_added_rows(lines, result)
     else:
-        cells = _spread(_cells(result.witness)[found], found)
+        cells = _scattered(_cells(result.witness)[found], found)
     write_table(_side_by_side(lines, cells), path)
 
 
@@ -80,7 +81,10 @@ def _cells(X: Any, most_sparse_columns: int | None = _MOST_SPARSE_COLUMNS) -> pd
         is_large = prod(X.shape) > MOST_CELLS
         if most_sparse_columns is not None and (is_large or X.shape[1] > most_sparse_columns):
             return pd.DataFrame({"witness": _pairs(X.tocsr())}, dtype=object)
-        _check_size(*X.shape)
+        if is_large:
+            raise StandoffError(
+                f"The table would have more than {MOST_CELLS:,} cells. Use fewer rows."
+            )
         X = X.toarray()
     if isinstance(X, pd.Series):
         X = X.to_frame("text" if X.name is None else X.name)
@@ -93,25 +97,21 @@ def _cells(X: Any, most_sparse_columns: int | None = _MOST_SPARSE_COLUMNS) -> pd
     return X.set_axis(names, axis=1).reset_index(drop=True)
 
 
-def _pairs(rows: Any) -> list[str]:
+def _pairs(rows: sparse.csr_matrix) -> list[str]:
     """Spell each row as LIBSVM does, with positions from 0."""
-    places, values = (np.split(part, rows.indptr[1:-1]) for part in (rows.indices, rows.data))
-    return [
-        " ".join(
-            f"{k}:{value!r}" for k, value in sorted(zip(at.tolist(), held.tolist(), strict=True))
-        )
-        for at, held in zip(places, values, strict=True)
-    ]
+    rows = rows.sorted_indices()
+    pairs = list(map("{}:{!r}".format, rows.indices.tolist(), rows.data.tolist()))
+    return [" ".join(pairs[start:end]) for start, end in pairwise(rows.indptr)]
 
 
-def _spread(cells: pd.DataFrame, filled: np.ndarray) -> pd.DataFrame:
+def _scattered(cells: pd.DataFrame, filled: np.ndarray) -> pd.DataFrame:
     """Put the rows at the places that are `filled`, and blanks between."""
     cells = cells.set_axis(np.flatnonzero(filled))
     if filled.all():
         return cells
-    # A gap would turn whole numbers into floats, and round the large ones.
-    whole = {name: object for name, dtype in cells.dtypes.items() if dtype.kind in "biu"}
-    return (cells.astype(whole) if whole else cells).reindex(range(len(filled)))
+    # A missing value would turn integers into floats, and round the large ones.
+    exact = {name: object for name, dtype in cells.dtypes.items() if dtype.kind in "biu"}
+    return (cells.astype(exact) if exact else cells).reindex(range(len(filled)))
 
 
 def _with_added_rows(lines: pd.DataFrame, result: Poisoning) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -124,8 +124,8 @@ def _with_added_rows(lines: pd.DataFrame, result: Poisoning) -> tuple[pd.DataFra
         cells = pd.concat(map(_cells, rows), ignore_index=True)
     origin = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))
     filled, lines = counts[origin] > 0, lines.iloc[origin].reset_index(drop=True)
-    lines["added_label"] = _spread(pd.DataFrame(np.concatenate(labels)), filled)[0]
-    return lines, _spread(cells, filled)
+    lines["added_label"] = _scattered(pd.DataFrame(np.concatenate(labels)), filled)[0]
+    return lines, _scattered(cells, filled)
 
 
 def _side_by_side(lines: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
@@ -136,8 +136,3 @@ def _side_by_side(lines: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
         return free(f"result_{name}") if name in taken else name
 
     return pd.concat([lines.rename(columns=free), cells], axis=1)
-
-
-def _check_size(rows: int, columns: int) -> None:
-    if rows * columns > MOST_CELLS:
-        raise StandoffError(f"The table would have more than {MOST_CELLS:,} cells. Use fewer rows.")

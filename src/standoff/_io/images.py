@@ -1,4 +1,4 @@
-"""A folder of images, with a subfolder for each label or with none; or one image."""
+"""A folder of images, with a subfolder for each label or with none, as the model's input."""
 
 import math
 import os
@@ -11,9 +11,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from standoff._core.errors import StandoffError, listing
-from standoff._io.account import Account
 from standoff._io.labels import matched_label
-from standoff._io.reading import FilePath, check_cells, files_under, is_clutter, reading
+from standoff._io.reading import (
+    FilePath,
+    ReadOptions,
+    check_cells,
+    files_under,
+    is_clutter,
+    reading,
+)
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 # Pillow knows others, and hands some of those to outside programs.
@@ -30,18 +36,14 @@ def holds_images(path: FilePath) -> bool:
 
 
 def read_images(
-    path: FilePath,
-    pixels: tuple[float, float] | None,
-    model: Any,
-    labels: FilePath | None,
-    account: Account,
+    path: FilePath, options: ReadOptions
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """Return the images as the model lays them out, the labels if any, and the files' names."""
-    black, white = pixels or (0, 255)
+    model, (black, white) = options.model, options.pixels or (0, 255)
     if not (math.isfinite(white - black) and black != white):
         raise StandoffError("--pixels takes the values of black and white, such as 0 1.")
     root = Path(path) if os.path.isdir(path) else Path(path).parent
-    files = _files(root, labels, account) if os.path.isdir(path) else [Path(Path(path).name)]
+    files = _files(root, options) if os.path.isdir(path) else [Path(Path(path).name)]
     with reading(files[0], "an image"), Image.open(root / files[0], formats=_FORMATS) as first:
         area = first.width * first.height
     channels, channels_first = _layout(model, area)
@@ -65,66 +67,59 @@ def read_images(
         X[row] = black + values.astype(float) * (white - black) / np.iinfo(values.dtype).max
     for loss, names in losses.items():
         warnings.warn(f"{loss}: {listing(names, 3)}.", stacklevel=2)
-    if pixels is None:
+    if options.pixels is None:
         warnings.warn(
             f"The images are read as {_size(images[0])} {_KINDS[channels]} pixels, from 0 for "
             "black to 255 for white. To confirm that, give --pixels 0 255; or give the model's "
             "range, as in --pixels 0 1.",
             stacklevel=2,
         )
-    y = _labels([file.parts[0] for file in files], model) if len(files[0].parts) > 1 else None
-    return _arranged(X, channels_first, model), y, [file.as_posix() for file in files]
+    y = _labels([f.parts[0] for f in files], options.classes) if len(files[0].parts) > 1 else None
+    if channels_first:
+        X = X.transpose(0, 3, 1, 2)
+    elif channels == 1 and len(getattr(model, "shape", ())) != 3:
+        X = X[..., 0]
+    return X, y, [file.as_posix() for file in files]
 
 
 def _is_image(file: Path) -> bool:
     return file.suffix.lower() in _SUFFIXES and not is_clutter(file.name)
 
 
-def _files(root: Path, labels: FilePath | None, account: Account) -> list[Path]:
-    """List the images in order of name, with 2.png before 10.png."""
-
-    def entries(folder: Path) -> list[Path]:
-        return [entry for entry in folder.iterdir() if not is_clutter(entry.name)]
-
-    found = [file for top in entries(root) for file in (entries(top) if top.is_dir() else [top])]
-    found = sorted((file.relative_to(root) for file in found), key=_natural_order)
-    files = [file for file in found if _is_image(file) and (root / file).is_file()]
+def _files(root: Path, options: ReadOptions) -> list[Path]:
+    """List the images in order of name, with 2.png before 10.png, and account for other files."""
+    every = list(files_under(root)) if holds_images(root) else []
+    images = [f for f in every if _is_image(f) and not any(map(is_clutter, f.parts[:2]))]
+    files = [f for f in images if len(f.parts) <= 2 and (root / f).is_file()]
     if not files:
         raise StandoffError(
             f"Neither it nor a folder directly in it holds images ({', '.join(_SUFFIXES)}). Give "
             "a data file, a folder of images, or a folder that has one for each label."
         )
+    files.sort(key=_natural_order)
     if len({len(file.parts) for file in files}) > 1:
         loose = next(file for file in files if len(file.parts) == 1)
         raise StandoffError(
             f"{loose} has no label, since it lies beside the folders of the others. Move it."
         )
-    others = sorted(file.as_posix() for file in {*found} - {*files})
-    if nested := [name for name in others if any(map(_is_image, (root / name).rglob("*")))]:
+    if nested := sorted({"/".join(file.parts[:2]) for file in images if len(file.parts) > 2}):
         raise StandoffError(
             f"It has more images in {listing(nested, 3)}, which is too deep to be a label. Move "
             "them up into their label's folder."
         )
-    _account_for_others(root, files, labels, account)
+    used, labels = {*files}, options.labels and Path(options.labels).resolve()
+    others = [file for file in every if file not in used and (root / file).resolve() != labels]
+    others.sort(key=_may_be_image, reverse=True)
+    options.account.skip_named([file.as_posix() for file in others], "other file")
+    options.account.unread += sum(map(_may_be_image, others))
     return files
 
 
-def _account_for_others(
-    root: Path, images: list[Path], labels: FilePath | None, account: Account
-) -> None:
+def _may_be_image(file: Path) -> bool:
     """Any file but notes and clutter may be an image, in a format that is not read."""
-    used = {*images}
-    others = [file for file in files_under(root) if file not in used]
-    others = [f for f in others if not labels or (root / f).resolve() != Path(labels).resolve()]
-
-    def may_be_image(file: Path) -> bool:
-        if any(map(is_clutter, file.parts)):  # macOS keeps the attributes of a.png in ._a.png
-            return file.suffix.lower() in _SUFFIXES and not file.name.startswith("._")
-        return file.suffix.lower() not in _NOTES
-
-    others.sort(key=may_be_image, reverse=True)
-    account.skip_named([file.as_posix() for file in others], "other file")
-    account.unread += sum(map(may_be_image, others))
+    if any(map(is_clutter, file.parts)):  # macOS keeps the attributes of a.png in ._a.png
+        return file.suffix.lower() in _SUFFIXES and not file.name.startswith("._")
+    return file.suffix.lower() not in _NOTES
 
 
 def _natural_order(file: Path) -> list[Any]:
@@ -151,7 +146,7 @@ def _layout(model: Any, area: int) -> tuple[int | None, bool]:
 
 
 def _pixels(image: Any, channels: int | None, losses: dict[str, list[str]], name: str) -> Any:
-    """Return (height, width, channels) as whole numbers. A grey image may have only one."""
+    """Return (height, width, channels) as integers. A grey image may have only one."""
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
         grey = np.asarray(image).astype(np.uint16)[..., None]
         return np.dstack([grey] * 3 + [np.full_like(grey, 65535)]) if channels == 4 else grey
@@ -176,15 +171,9 @@ def _pixels(image: Any, channels: int | None, losses: dict[str, list[str]], name
     return np.asarray(image.convert("L"))[..., None]
 
 
-def _arranged(X: np.ndarray, channels_first: bool, model: Any) -> np.ndarray:
-    if channels_first:
-        return X.transpose(0, 3, 1, 2)
-    return X[..., 0] if X.shape[3] == 1 and len(getattr(model, "shape", ())) != 3 else X
-
-
-def _labels(folders: list[str], model: Any) -> np.ndarray:
+def _labels(folders: list[str], classes: list[Any]) -> np.ndarray:
     """A network knows its classes by number, which PyTorch and Keras give in order of name."""
-    classes, names = np.asarray(getattr(model, "classes_", ())).tolist(), sorted({*folders})
+    names = sorted({*folders})
     unknown = all(matched_label(name, classes) == name not in classes for name in names)
     if not (unknown and classes == list(range(len(names)))):
         return np.array(folders, object)

@@ -1,19 +1,20 @@
-"""Where the table is among the rows of a file: its width, header and first row."""
+"""Where the table is among a file's rows (titles, header, width), and which columns are meant."""
 
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, count, islice
+from statistics import multimode
 
-from standoff._core.errors import StandoffError
-from standoff._io.cells import MISSING, Grid, Row, is_number
-from standoff._io.marks import ungrouped
+from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._io.cells import MISSING, Grid, Row, is_number, ungrouped, unguarded
 
 SAMPLED_ROWS = 100
 TITLE_ROWS = 10
 _TELLING_ROWS = 4  # that show what the rows of a table look like
+_WHOLE_WITH_COMMA = re.compile(r"^([-+]?\d+),0{1,2}$")
 
 _Test = Callable[[str], bool]
 
@@ -55,7 +56,8 @@ def find_layout(grid: Grid, names: Sequence[str], is_category: _Test, is_class: 
     if not sample:
         raise StandoffError("It is empty. Give a file with at least one row.")
     usual = usual_length(sample)
-    width = max(_filled_length(cells) for _, cells in sample if len(cells) == usual)
+    typical = [cells for _, cells in sample if len(cells) == usual]
+    width = max(k for cells in typical for k, cell in enumerate(cells, 1) if cell.strip())
     sample = [(line, [ungrouped(cell.strip()) for cell in cells]) for line, cells in sample]
     full = [
         k for k, (_, cells) in enumerate(sample) if fits(cells, width) and _is_full(cells, width)
@@ -100,12 +102,12 @@ def fits(cells: list[str], width: int) -> bool:
 def usual_length(sample: list[Row]) -> int:
     """Return the commonest number of cells among rows that hold a number, unless few do."""
     data = [cells for _, cells in sample if any(map(is_number, cells))]
-    counts = Counter(map(len, data if 10 * len(data) >= len(sample) else [c for _, c in sample]))
-    return max(counts, key=lambda length: (counts[length], length))
+    return commonest(map(len, data if 10 * len(data) >= len(sample) else [c for _, c in sample]))
 
 
-def _filled_length(cells: list[str]) -> int:
-    return max(k for k, cell in enumerate(cells, 1) if cell.strip())
+def commonest(lengths: Iterable[int]) -> int:
+    """Return the mode. The greatest wins a tie."""
+    return max(multimode(lengths), default=0)
 
 
 def _is_full(cells: list[str], width: int) -> bool:
@@ -172,3 +174,75 @@ def _is_header(
         f"{layout.line(layout.first_line - 1)} counts 0, 1 and so on, so it may be a header or a "
         "row of data. Give the file a header of names that are not numbers."
     )
+
+
+def column_position(label: str, layout: Layout) -> int:
+    """Find a column by its name, or by its position from 1 or back from -1."""
+    if layout.names and (position := find_name(label, layout.names)) is not None:
+        return position
+    if re.fullmatch(r"-?\d{1,9}", label) and 1 <= abs(int(label)) <= layout.width:
+        return int(label) - 1 if int(label) > 0 else layout.width + int(label)
+    advice = f"With no header, give its position: 1 to {layout.width}, or -1 for the last."
+    raise StandoffError(
+        f"It has no column {label!r}. {suggestion(label, layout.names) if layout.names else advice}"
+    )
+
+
+def find_name(name: str, names: list[str]) -> int | None:
+    """Find a column by its exact name, or else whatever its letter case and spacing."""
+    if name in names:
+        return names.index(name)
+    # LightGBM keeps its names with `_` for each space.
+    words = [unguarded(text).lower().replace("_", " ").split() for text in (*names, name)]
+    near = [k for k in range(len(names)) if words[k] == words[-1]]
+    return near[0] if len(near) == 1 else None
+
+
+def label_in(row: Row, position: int, layout: Layout) -> str:
+    line, cells = row
+    if position >= len(cells) or (label := cells[position].strip()) in ("", "?"):
+        raise StandoffError(
+            f"{layout.place(line, position)} has no label. Fill it in, or remove the row."
+        )
+    return _WHOLE_WITH_COMMA.sub(r"\1", label)
+
+
+def feature_columns(
+    layout: Layout, label_at: int | None, wanted: Sequence[str] | None, width: int | None
+) -> tuple[list[int], list[str] | None]:
+    """Return the positions and names of the columns for a model with these names and width."""
+    header = layout.names
+    # A column with no name is a margin, or the row numbers that pandas and R write.
+    positions = [k for k in range(layout.width) if k != label_at and (not header or header[k])]
+    if not positions:
+        raise StandoffError("It has no column but the labels. Check the separator between cells.")
+    if header is None:
+        return positions, list(wanted) if wanted and len(wanted) == len(positions) else None
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise StandoffError(f"It has more than one column named {listing(repeated)}. Rename them.")
+    if unnamed := [k + 1 for k, name in enumerate(header) if k and not name and k != label_at]:
+        warnings.warn(f"Column {listing(unnamed)} has no name, so it is left out.", stacklevel=2)
+    names = [header[k] for k in positions]
+    if wanted is None:
+        # An export calls columns that have no names x0, x1 and so on, and puts them last.
+        if width and names[-width - 1 :] == ["changes", *(f"x{k}" for k in range(width))]:
+            return positions[-width:], None
+        return positions, names
+    found = [find_name(name, names) for name in wanted]
+    # One column cannot stand for two, such as `t` and `T`. Only its exact name keeps it.
+    claims = Counter(found)
+    found = [
+        k if k is None or claims[k] == 1 or names[k] == name else None
+        for name, k in zip(wanted, found, strict=True)
+    ]
+    spare = [names[k] for k in sorted(set(range(len(names))).difference(found))]
+    if absent := [name for name, k in zip(wanted, found, strict=True) if k is None]:
+        others = f" Its other columns are {listing(spare)}." if spare else ""
+        raise StandoffError(
+            f"The model needs the column {listing(absent)}. Add or rename it, and do not give it "
+            f"as the label.{others}"
+        )
+    if spare:
+        advice = " If one holds the labels, name it with --label." if label_at is None else ""
+        warnings.warn(f"The model does not use the column {listing(spare)}.{advice}", stacklevel=2)
+    return [positions[k] for k in found if k is not None], list(wanted)

@@ -1,4 +1,7 @@
-"""LIBSVM text: a label, then `index:value` for each column that is not zero."""
+"""LIBSVM text: a label, then `index:value` for each column that is not zero.
+
+The format states neither its width nor whether it counts from 0 or 1, so both come from the model.
+"""
 
 import io
 import math
@@ -12,12 +15,13 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from standoff._core.errors import StandoffError
-from standoff._io.account import Account
-from standoff._io.parts import parts
-from standoff._io.reading import MOST_CELLS
+from standoff._io.introspection import parts
+from standoff._io.reading import MOST_CELLS, ReadOptions
 
 _ROW = re.compile(rb"^[ \t]*[-+.\deE]+[ \t]+(qid:\d+[ \t]+)?\d+:[-+.\w]+(\s|$)", re.MULTILINE)
 _MOST_DENSE_CELLS = 1 << 26
+# `standoff fit` sets this attribute on a model, so that later files are counted as its own was.
+FIRST_INDEX_ATTRIBUTE = "libsvm_first_index_"
 
 
 def is_libsvm(content: bytes) -> bool:
@@ -26,13 +30,13 @@ def is_libsvm(content: bytes) -> bool:
 
 
 def parse_libsvm(
-    content: bytes, width: int | None, first_index: int | None, account: Account
+    content: bytes, width: int | None, options: ReadOptions
 ) -> tuple[Any, np.ndarray, int]:
-    """Return the rows, as CSR, the labels and the index of the first column.
-
-    The format states neither its width nor whether it counts from 0 or 1, so pass the model's
-    where they are known.
-    """
+    """Return the rows, the labels and the index of the first column. `width` is the model's."""
+    first_index, account = options.first_index, options.account
+    if first_index is None:
+        first_index = getattr(options.model, FIRST_INDEX_ATTRIBUTE, None)
+    account.options.add("first_index")
     lines = content.splitlines()
     if (parsed := _parse_lines(lines)) is None:
         raise _first_fault(lines)
@@ -59,10 +63,10 @@ def parse_libsvm(
         raise StandoffError(f"It has more than {MOST_CELLS:,} columns. Number them without gaps.")
     shape = (len(labels), width)
     rows = sparse.csr_matrix((rows.data, rows.indices - first_index, rows.indptr), shape)
-    return rows, labels, first_index
+    return _as_model_takes(rows, options.model), labels, first_index
 
 
-def as_model_takes(rows: Any, model: Any) -> Any:
+def _as_model_takes(rows: sparse.csr_matrix, model: Any) -> Any:
     """Make the rows dense, since a k-d or ball tree refuses sparse ones.
 
     They stay sparse where that would take much memory, or would change what they mean.
@@ -82,7 +86,7 @@ def as_model_takes(rows: Any, model: Any) -> Any:
     return rows if has_absent and cells > _MOST_DENSE_CELLS else rows.toarray()
 
 
-def absent_is_missing(rows: Any, model: Any) -> bool:
+def absent_is_missing(rows: sparse.csr_matrix, model: Any) -> bool:
     """Say whether these sparse rows reach XGBoost, which reads an absent entry as missing."""
     if not any(type(part).__module__.partition(".")[0] == "xgboost" for part in parts(model)):
         return False
@@ -101,10 +105,9 @@ def _accepts(model: Any, rows: Any) -> bool:
 
 def _parse_lines(lines: list[bytes]) -> tuple[Any, np.ndarray] | None:
     try:
-        rows, labels = load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)
+        return load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)
     except (ValueError, OverflowError):
         return None
-    return rows, labels
 
 
 def _first_fault(lines: list[bytes]) -> StandoffError:

@@ -10,9 +10,9 @@ from pathlib import Path
 from standoff._core.errors import StandoffError, listing
 from standoff._core.figures import counted
 from standoff._core.mail import from_bytes
-from standoff._io.account import Account
 from standoff._io.reading import (
     MOST_BYTES,
+    Account,
     FilePath,
     files_under,
     is_clutter,
@@ -66,12 +66,12 @@ def _without_last_empty_line(raw: bytes) -> bytes:
 def read_folder(folder: Path, account: Account) -> list[tuple[Path, str]]:
     """Return each message under a folder, with the file that holds it."""
     messages: list[tuple[Path, str]] = []
-    size, bare = 0, []
+    size, headerless = 0, []
     with reading(folder, "mail"):
         for file, content in _message_files(folder, account):
             size += len(content)
             messages += [(file, message) for message in parse_mail(content)]
-            bare += [] if is_mail(content) else [file.as_posix()]
+            headerless += [] if is_mail(content) else [file.as_posix()]
             if size > MOST_BYTES or len(messages) > _MOST_MESSAGES:
                 raise StandoffError(
                     f"It holds more than {MOST_BYTES >> 30} GiB or {_MOST_MESSAGES:,} messages. "
@@ -79,10 +79,10 @@ def read_folder(folder: Path, account: Account) -> list[tuple[Path, str]]:
                 )
         if not messages:
             raise StandoffError("The folder holds no messages. Check the path.")
-    if bare:
+    if headerless:
         warnings.warn(
-            f"{folder} has {counted(len(bare), 'file')} with no mail header "
-            f"({listing(bare, 3)}). Each is read as one message.",
+            f"{folder} has {counted(len(headerless), 'file')} with no mail header "
+            f"({listing(headerless, 3)}). Each is read as one message.",
             stacklevel=2,
         )
     return messages
@@ -92,10 +92,10 @@ def _message_files(folder: Path, account: Account) -> Iterator[tuple[Path, bytes
     """Leave out only what mail programs and file browsers keep beside mail, and is not mail."""
     skipped = []
     for file in files_under(folder):
-        is_spare = any(map(is_clutter, file.parts)) or _BOOKKEEPING.fullmatch(file.name)
+        is_housekeeping = any(map(is_clutter, file.parts)) or _BOOKKEEPING.fullmatch(file.name)
         with reading(file, "mail"):
             is_plain = os.path.isfile(path := os.path.join(folder, file))
-            if is_spare and not (is_plain and starts_as_mail(path)):
+            if is_housekeeping and not (is_plain and starts_as_mail(path)):
                 skipped.append(file.as_posix())
                 continue
             if not is_plain and os.path.exists(path):

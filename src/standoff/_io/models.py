@@ -9,11 +9,11 @@ import joblib
 import skops.io
 
 from standoff._core.errors import StandoffError, listing
-from standoff._io.model_indices import check_indices
-from standoff._io.model_types import TRUSTED
+from standoff._io.introspection import parts
+from standoff._io.libsvm import FIRST_INDEX_ATTRIBUTE
+from standoff._io.model_checks import TRUSTED, check_indices
 from standoff._io.onnx_files import is_onnx, load_onnx
-from standoff._io.parts import parts
-from standoff._io.reading import FilePath, check_archive, read_bytes, reading
+from standoff._io.reading import FilePath, check_unpacked, read_bytes, reading, unpacked_size
 from standoff._io.writing import replacing
 
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
@@ -24,8 +24,10 @@ _PICKLE_STARTS = (
 )
 
 
-def save_model(model: Any, path: FilePath) -> None:
-    """Write a model for skops, or for joblib if `path` is named so, whole or not at all."""
+def save_model(model: Any, path: FilePath, first_index: int | None = None) -> None:
+    """Write a model for skops, or for joblib if `path` is named so, with its LIBSVM first index."""
+    if first_index is not None:
+        setattr(model, FIRST_INDEX_ATTRIBUTE, first_index)
     with replacing(path) as stream:
         if _is_named_pickle(path):
             joblib.dump(model, stream)
@@ -41,12 +43,7 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
     """Read a model that holds only trusted types and sound indices, or a pickle that is trusted."""
     # The readers import Numba, which fitting has no use for.
     from standoff._families.trees.read.boosters import as_classifier
-    from standoff._io.model_boosters import (
-        check_boosters,
-        is_booster,
-        not_a_model,
-        parse_booster,
-    )
+    from standoff._io.model_boosters import check_boosters, is_booster, not_a_model, parse_booster
 
     if is_onnx(path):
         _require_no_trust(trust_pickle)
@@ -56,7 +53,7 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
             _require_no_trust(trust_pickle)
             with ZipFile(path) as archive:
                 _check_members(archive.namelist())
-                check_archive(archive, os.path.getsize(path))
+                check_unpacked(unpacked_size(archive), os.path.getsize(path))
                 check_boosters(archive)
             return as_classifier(_load_skops(path))
         if is_booster(content := read_bytes(path)):

@@ -1,19 +1,17 @@
 """ONNX model files. They hold a graph and numbers, and loading one runs no code of theirs."""
 
 import os
-from collections.abc import Iterator
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 from standoff._core.errors import StandoffError
 from standoff._core.extras import extra
-from standoff._io.reading import FilePath, read_bytes, reading
-from standoff._io.writing import replacing
+from standoff._io.reading import MOST_CELLS, FilePath, read_bytes, reading
 
 if TYPE_CHECKING:
     from standoff._families.networks.read.onnx_model import OnnxModel
 
-_MOST_NODES, _MOST_CELLS = 100_000, 1 << 27
+_MOST_NODES = 100_000
 
 
 def is_onnx(path: FilePath) -> bool:
@@ -43,11 +41,6 @@ def load_onnx(path: FilePath) -> "OnnxModel":
         return model.for_rows(model.shape) if model.is_sized else model
 
 
-def save_onnx(proto: Any, path: FilePath) -> None:
-    with replacing(path) as stream:
-        stream.write(proto.SerializeToString())
-
-
 def _check_graph(graph: Any) -> None:
     if len(graph.node) > _MOST_NODES:
         raise StandoffError(f"It has more than {_MOST_NODES:,} operators. Give a smaller network.")
@@ -64,16 +57,12 @@ def _check_graph(graph: Any) -> None:
 
 
 def _check_sizes(graph: Any) -> None:
-    for name, sides in _shapes(graph):
-        if prod(max(side, 1) for side in sides) > _MOST_CELLS:
+    shapes = [(tensor.name, list(tensor.dims)) for tensor in graph.initializer]
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        shapes.append((value.name, [side.dim_value for side in value.type.tensor_type.shape.dim]))
+    for name, sides in shapes:
+        if prod(max(side, 1) for side in sides) > MOST_CELLS:
             raise StandoffError(
-                f"Its value {name!r} has the shape {tuple(sides)}, more than {_MOST_CELLS:,} "
+                f"Its value {name!r} has the shape {tuple(sides)}, more than {MOST_CELLS:,} "
                 "numbers. Give a smaller network."
             )
-
-
-def _shapes(graph: Any) -> Iterator[tuple[str, list[int]]]:
-    for tensor in graph.initializer:
-        yield tensor.name, list(tensor.dims)
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        yield value.name, [side.dim_value for side in value.type.tensor_type.shape.dim]

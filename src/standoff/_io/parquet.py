@@ -10,7 +10,7 @@ from pyarrow import parquet, types
 
 from standoff._core.errors import StandoffError
 from standoff._io.cells import Grid, Row, spelled
-from standoff._io.columns import named
+from standoff._io.layout import find_name
 from standoff._io.reading import check_cells, check_unpacked
 
 
@@ -29,7 +29,7 @@ def parquet_grid(content: bytes, wanted: Sequence[str]) -> Grid:
     index = [
         name
         for name in table.column_names
-        if name in stored and all(named(other, [name]) is None for other in wanted)
+        if name in stored and all(find_name(other, [name]) is None for other in wanted)
     ]
     kept = [k for k, name in enumerate(table.column_names) if name not in index]
     names, columns = [table.column_names[k].strip() for k in kept], [table[k] for k in kept]

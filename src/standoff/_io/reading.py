@@ -1,20 +1,21 @@
-"""Opening files that may be damaged, or far larger than they look."""
+"""What all readers share: their options, limits of size, and errors that name the file."""
 
 import codecs
 import gzip
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from zipfile import ZipFile
 
 import numpy as np
 
-from standoff._core.errors import StandoffError
-from standoff._io.account import Account
+from standoff._core.errors import StandoffError, listing
+from standoff._core.figures import counted
 
 FilePath = str | os.PathLike[str]
 
@@ -24,6 +25,60 @@ MOST_CELLS = 1 << 27
 _ALWAYS_UNPACKED = 64 << 20
 _MOST_COMPRESSION = 250
 _CLUTTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+@dataclass(eq=False)
+class Account:
+    """What the reading of one data file left out, and which options it had a use for."""
+
+    # In words. They are keys, so that a second pass over a table says nothing twice.
+    skipped: dict[str, None] = field(default_factory=dict)
+    unread: int = 0  # those that may be rows of data, which a gate counts as not safe
+    options: set[str] = field(default_factory=set)
+
+    def skip(self, count: int, noun: str, detail: str = "") -> None:
+        if count:
+            self.skipped[counted(count, noun) + detail] = None
+
+    def skip_named(self, names: Sequence[str], noun: str) -> None:
+        self.skip(len(names), noun, f" ({listing(names, 3)})")
+
+
+@dataclass(frozen=True, eq=False)
+class ReadOptions:
+    """How to read one data file. The reader fills in `account`."""
+
+    label: str | None = None  # the column, or the array of an .npz file, that holds the labels
+    labels: FilePath | None = None  # a file that holds them instead
+    text: Sequence[str] = ()  # the columns of categories, or the column of texts
+    sheet: str | None = None
+    encoding: str | None = None  # of a text file that is not UTF-8
+    pixels: tuple[float, float] | None = None  # the values of black and white
+    first_index: int | None = None  # of the first column of a LIBSVM file
+    model: Any = None  # to whose columns and classes the rows and labels are matched
+    account: Account = field(default_factory=Account)
+
+    def __post_init__(self) -> None:
+        if self.label is not None and self.labels is not None:
+            raise StandoffError("Give --label or --labels, not both.")
+
+    @property
+    def columns(self) -> list[str]:
+        return [*([self.label] if self.label else []), *self.text]
+
+    @property
+    def classes(self) -> list[Any]:
+        return np.asarray(getattr(self.model, "classes_", ()), object).ravel().tolist()
+
+    def as_utf8(self, content: bytes) -> bytes:
+        self.account.options.add("encoding")
+        try:
+            name = self.encoding
+            return content if name is None else content.decode(name).lstrip("\ufeff").encode()
+        except LookupError:
+            raise StandoffError(f"There is no encoding {name!r}. Try cp1252 or utf-16.") from None
+        except UnicodeError:
+            raise StandoffError(f"It is not {name} text. Give its own --encoding.") from None
 
 
 @contextmanager
@@ -64,16 +119,6 @@ def read_bytes(path: FilePath) -> bytes:
     return content.removeprefix(codecs.BOM_UTF8)
 
 
-def as_utf8(content: bytes, encoding: str | None, account: Account) -> bytes:
-    account.options.add("encoding")
-    try:
-        return content if encoding is None else content.decode(encoding).lstrip("\ufeff").encode()
-    except LookupError:
-        raise StandoffError(f"There is no encoding {encoding!r}. Try cp1252 or utf-16.") from None
-    except UnicodeError:
-        raise StandoffError(f"It is not {encoding} text. Give its own --encoding.") from None
-
-
 def is_clutter(name: str) -> bool:
     """Say whether a name is that of a hidden file, or of one that file browsers leave."""
     return _CLUTTER.fullmatch(name) is not None
@@ -90,11 +135,6 @@ def files_under(folder: Path) -> Iterator[Path]:
                 yield from walk(inner / name, above | {real}) if is_folder else [inner / name]
 
     return walk(Path(), frozenset())
-
-
-def check_archive(archive: ZipFile, size: int) -> None:
-    """Refuse a zip file of `size` bytes that unpacks to too much, before unpacking any."""
-    check_unpacked(unpacked_size(archive), size)
 
 
 def unpacked_size(archive: ZipFile) -> int:
@@ -134,6 +174,7 @@ def _most_unpacked(size: int) -> int:
 
 
 def check_unpacked(unpacked: int, size: int) -> None:
+    """Refuse a compression bomb: a file of `size` bytes that unpacks to far more."""
     if unpacked > (most := _most_unpacked(size)):
         raise StandoffError(
             f"It unpacks to more than {most >> 20:,} MiB, the limit for a file of its size. "

@@ -1,4 +1,4 @@
-"""Tables of numbers and categories, whatever the format that their cells come from."""
+"""Parsing a `Grid` into columns of numbers and of categories, as the model expects them."""
 
 import math
 import sys
@@ -13,35 +13,42 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError
-from standoff._io.account import Account
-from standoff._io.categories import are_numbers, category_column
 from standoff._io.cells import (
     MISSING,
+    DecimalMarks,
     Grid,
+    Grouping,
     Row,
     as_number,
+    grouping_of,
     is_number,
     looks_numeric,
 )
-from standoff._io.columns import column_position, feature_columns, label_in
-from standoff._io.expected import Expected
-from standoff._io.labels import meaning
-from standoff._io.layout import Layout, find_layout, fits, guessed_header
-from standoff._io.marks import DecimalMarks, Grouping, grouping_of
-from standoff._io.reading import check_cells
+from standoff._io.introspection import Expected
+from standoff._io.labels import are_numbers, category_column, meaning
+from standoff._io.layout import (
+    Layout,
+    column_position,
+    feature_columns,
+    find_layout,
+    fits,
+    guessed_header,
+    label_in,
+)
+from standoff._io.reading import ReadOptions, check_cells
 
 
 def parse_table(
-    grid: Grid, label: str | None, text: Sequence[str], expected: Expected, account: Account
+    grid: Grid, options: ReadOptions, expected: Expected
 ) -> tuple[Any, np.ndarray | None]:
     """Return the rows, as a DataFrame if they have names or categories, and the labels as text.
 
-    `label`, and each of the columns to read as `text`, is a name or a position, from 1 or back from
-    -1. Columns that the model names come back in its order and spelling.
+    Columns that the model names come back in its order and spelling.
     """
-    named = [*([label] if label else []), *text, *(expected.names or [])]
+    label, account = options.label, options.account
+    named = options.columns + (expected.names or [])
     values = {str(value).strip() for held in expected.categories.values() for value in held.known}
-    classes = set(map(meaning, expected.classes))
+    classes = set(map(meaning, options.classes))
     layout = find_layout(grid, named, values.__contains__, lambda cell: meaning(cell) in classes)
     account.skip(layout.titles, "line", " above the table")
     label_at = None if label is None else column_position(label, layout)
@@ -50,17 +57,17 @@ def parse_table(
     if expected.categories:
         expected.check_width(len(positions))
     known = {positions[k]: categories for k, categories in expected.categories.items()}
-    worded = {*known, *(column_position(column, layout) for column in text)}
+    textual = {*known, *(column_position(column, layout) for column in options.text)}
     if expected.width is None:  # A model says for itself which columns hold categories.
-        worded.update(grid.categorical)
+        textual.update(grid.categorical)
     try:
-        numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
+        numbers, words, lines, y = _read(grid, layout, positions, textual, label_at)
     except StandoffError:
         # Tables of numbers, which are the large ones, are spared this pass.
         if not expected.takes_text:
             raise
-        worded |= _mostly_text(grid, layout, positions)
-        numbers, words, lines, y = _read(grid, layout, positions, worded, label_at)
+        textual |= _mostly_text(grid, layout, positions)
+        numbers, words, lines, y = _read(grid, layout, positions, textual, label_at)
     if layout.width == 1 and lines:
         account.unread += lines[-1] - layout.first_line + 1 - len(lines)  # may be blank cells
     numeric = [k for k in positions if k not in words]
@@ -88,7 +95,7 @@ def _read(
     grid: Grid,
     layout: Layout,
     positions: list[int],
-    worded: set[int],
+    textual: set[int],
     label_at: int | None,
     grouped: tuple[Grouping, str, str] | None = None,
 ) -> tuple[np.ndarray, dict[int, list[str]], Sequence[int], np.ndarray | None]:
@@ -96,10 +103,10 @@ def _read(
 
     `grouped` is the way that the file groups thousands, a cell that shows it, and that cell's line.
     """
-    numeric = [k for k in positions if k not in worded]
+    numeric = [k for k in positions if k not in textual]
     parsed = [k for k in numeric if k not in grid.numbers]
-    unused = set(range(layout.width)).difference(parsed, worded, [label_at])
-    words: dict[int, list[str]] = {k: [] for k in positions if k in worded}
+    unused = set(range(layout.width)).difference(parsed, textual, [label_at])
+    words: dict[int, list[str]] = {k: [] for k in positions if k in textual}
     numbers, lines, labels, marks = array("d"), array("q"), [], DecimalMarks(layout.separator)
     if grouped:
         marks.settle(*grouped)
@@ -118,7 +125,7 @@ def _read(
                 if not is_number(cell) and (way := grouping_of(cell)):
                     # This settles what 1,234 meant on the lines above, so those are read again.
                     grouped = way, cell, layout.line(line)
-                    return _read(grid, layout, positions, worded, label_at, grouped)
+                    return _read(grid, layout, positions, textual, label_at, grouped)
             placed = zip(features, parsed, strict=True)
             numbers.fromlist([_number(cell, k, line, layout) for cell, k in placed])
         for k, column in words.items():
@@ -145,13 +152,13 @@ def _body(grid: Grid, layout: Layout, unused: Collection[int]) -> Iterator[Row]:
 
 def _mostly_text(grid: Grid, layout: Layout, positions: list[int]) -> set[int]:
     """Return the columns with more words than numbers. In any other, a word is a typo."""
-    lead: Counter[int] = Counter()
+    votes: Counter[int] = Counter()
     vote = lru_cache(1 << 16)(_vote)
     positions = [k for k in positions if k not in grid.numbers]
     for _, cells in _body(grid, layout, set(range(layout.width)).difference(positions)):
         for k in positions:
-            lead[k] += vote(cells[k])
-    return {k for k in positions if lead[k] > 0}
+            votes[k] += vote(cells[k])
+    return {k for k in positions if votes[k] > 0}
 
 
 def _vote(cell: str) -> int:

@@ -1,4 +1,8 @@
-"""Writing a table as CSV, TSV, Excel or Parquet, with every number exact and all text inert."""
+"""Writing a table as CSV, TSV, Excel or Parquet, with every number exact and all text inert.
+
+pandas' own writers fall short of that: `to_csv` shortens float32, and `to_excel` keeps 16 digits
+and writes text as formulas.
+"""
 
 import csv
 import io
@@ -14,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError
-from standoff._io.formulas import guarded
+from standoff._io.cells import guarded
 from standoff._io.reading import FilePath
 from standoff._io.writing import replacing
 
@@ -33,15 +37,15 @@ def write_table(table: pd.DataFrame, path: FilePath) -> None:
 
 
 def _rows(table: pd.DataFrame, spelled: Callable[[Any], Any]) -> Iterator[list[Any]]:
-    """Yield the header and the rows. Gaps are None, and cells that may not be numbers `spelled`."""
+    """Yield the header and the rows, with None for a missing value and non-floats `spelled`."""
     yield [spelled(name) for name in table.columns]
-    worded = [k for k, dtype in enumerate(table.dtypes) if dtype.kind != "f"]
+    others = [k for k, dtype in enumerate(table.dtypes) if dtype.kind != "f"]
     step = 1 + _CELLS_PER_BLOCK // table.shape[1]
     for start in range(0, len(table), step):
         # A float32 becomes the double of the same value, so it is read back the same as either.
         cells = table.iloc[start : start + step].astype(object).to_numpy(copy=True)
         cells[pd.isna(cells)] = None
-        cells[:, worded] = np.frompyfunc(spelled, 1, 1)(cells[:, worded])
+        cells[:, others] = np.frompyfunc(spelled, 1, 1)(cells[:, others])
         yield from cells.tolist()
 
 
@@ -128,10 +132,8 @@ def _write_parquet(table: pd.DataFrame, stream: BinaryIO) -> None:
 
     def array(column: pd.Series) -> Any:
         if column.dtype != object:
-            return pa.array(
-                column.to_numpy() if isinstance(column.dtype, pd.SparseDtype) else column,
-                from_pandas=True,
-            )
+            is_sparse = isinstance(column.dtype, pd.SparseDtype)
+            return pa.array(column.to_numpy() if is_sparse else column, from_pandas=True)
         cells = [_plain(cell) for cell in column.where(column.notna(), None)]
         try:
             return pa.array(cells)

@@ -8,7 +8,7 @@ from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
 from standoff._core.threat import COLUMN_RULES, COSTS, WORD_RULES, WORDS, Threat
-from standoff._io.columns import named
+from standoff._io.layout import find_name
 from standoff._io.reading import FilePath, reading
 
 _MOST_CHARACTERS = 1 << 20
@@ -115,7 +115,7 @@ def _column(name: Any, key: str, columns: Sequence[Hashable]) -> Hashable:
     if type(name) not in (str, int):
         raise StandoffError(f"{key} must list columns by name or position, but holds {name!r}.")
     names = [column for column in columns if isinstance(column, str)]
-    if isinstance(name, str) and (position := named(name, names)) is not None:
+    if isinstance(name, str) and (position := find_name(name, names)) is not None:
         return names[position]
     # The keys of a TOML table are text, even when they are positions.
     is_position = re.fullmatch(r"-?[0-9]{1,9}", str(name))

@@ -1,4 +1,4 @@
-"""A sheet of an Excel or OpenDocument workbook."""
+"""A sheet of an Excel or OpenDocument workbook as a `Grid`, read by calamine."""
 
 import io
 import re
@@ -15,11 +15,9 @@ from python_calamine import (
 )
 
 from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._io.account import Account
 from standoff._io.cells import Grid, is_number, spelled
-from standoff._io.columns import named
-from standoff._io.layout import SAMPLED_ROWS
-from standoff._io.reading import ZIP_START, check_archive
+from standoff._io.layout import SAMPLED_ROWS, find_name
+from standoff._io.reading import ZIP_START, Account, check_unpacked, unpacked_size
 
 _XLS_START = b"\xd0\xcf\x11\xe0"
 _MAIN_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
@@ -74,7 +72,7 @@ def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str], account: Account)
     """
     sheets = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
     names = [name for name in wanted if not is_number(name)]
-    filled, rivals, found, matches = [], 0, None, 0
+    filled, candidates, found, matches = [], 0, None, 0
     # One at a time, since even a small file can hold many sheets that each fill the memory.
     for about in sheets:
         if (sheet := book.get_sheet_by_name(about.name)).start is None:
@@ -82,14 +80,14 @@ def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str], account: Account)
         filled.append(about.name)
         is_shown, is_match = about.visible == SheetVisibleEnum.Visible, _has_columns(sheet, names)
         if is_shown or (is_match and names):
-            rivals, matches = rivals + 1, matches + is_match
+            candidates, matches = candidates + 1, matches + is_match
         if is_shown and (is_match or found is None):
             found = sheet
         if matches > 1:
             break
-    if found is None and not rivals:
+    if found is None and not candidates:
         raise StandoffError("Its visible sheets are empty. Give a workbook with at least one row.")
-    if found is None or (rivals > 1 and (matches > 1 or not _has_columns(found, names))):
+    if found is None or (candidates > 1 and (matches > 1 or not _has_columns(found, names))):
         every = listing(about.name for about in sheets)
         raise StandoffError(f"It has the sheets {every}. Choose one with --sheet.")
     account.skip_named([name for name in filled if name != found.name], "other sheet")
@@ -98,13 +96,13 @@ def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str], account: Account)
 
 def _has_columns(sheet: CalamineSheet, names: list[str]) -> bool:
     rows = ([spelled(cell) for cell in row] for row in islice(sheet.iter_rows(), SAMPLED_ROWS))
-    return any(all(named(name, row) is not None for name in names) for row in rows)
+    return any(all(find_name(name, row) is not None for name in names) for row in rows)
 
 
 def _chosen_sheet(book: CalamineWorkbook, sheet: str) -> CalamineSheet:
     names = book.sheet_names
-    if (position := named(sheet, names)) is None:
-        position = named(sheet, [str(k + 1) for k in range(len(names))])
+    if (position := find_name(sheet, names)) is None:
+        position = find_name(sheet, [str(k + 1) for k in range(len(names))])
     if position is None:
         raise StandoffError(f"It has no sheet {sheet!r}. {suggestion(sheet, names)}")
     return book.get_sheet_by_index(position)
@@ -115,7 +113,7 @@ def _with_errors_as_text(content: bytes) -> bytes:
         return content
     edited = io.BytesIO()
     with ZipFile(io.BytesIO(content)) as archive, ZipFile(edited, "w") as copy:
-        check_archive(archive, len(content))
+        check_unpacked(unpacked_size(archive), len(content))
         names = dict.fromkeys(archive.namelist())
         settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in names else b""
         edits = [*_EDITS, *[_PLACEHOLDER] * (b'fullCalcOnLoad="1"' in settings)]

@@ -1,4 +1,4 @@
-"""Writing a file whole, or not at all."""
+"""Atomic writes: a temporary file beside the target, renamed once it is complete."""
 
 import os
 import secrets
@@ -15,19 +15,19 @@ from standoff._io.reading import FilePath
 @contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` once it is complete."""
-    with _draft(path) as (draft, target):
-        with open(draft, "wb") as stream:
+    with _temporary(path) as (temporary, target):
+        with open(temporary, "wb") as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        os.replace(draft, target)
+        os.replace(temporary, target)
 
 
 def check_output(path: FilePath | None, *inputs: FilePath | None) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
     if path is None:
         return
-    with _draft(path) as (_, target):
+    with _temporary(path) as (_, target):
         for source in filter(None, inputs):
             if target.exists() and os.path.exists(source) and target.samefile(source):
                 raise StandoffError(
@@ -36,20 +36,20 @@ def check_output(path: FilePath | None, *inputs: FilePath | None) -> None:
 
 
 @contextmanager
-def _draft(path: FilePath) -> Iterator[tuple[Path, Path]]:
+def _temporary(path: FilePath) -> Iterator[tuple[Path, Path]]:
     """Yield an empty file beside the target, so that a rename can replace it, and the target."""
     target = Path(os.path.realpath(path))
     try:
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
             raise OSError("it is read-only, or not a plain file")
-        draft = target.parent / f".standoff-{secrets.token_hex(8)}.part"
-        draft.touch(exist_ok=False)
+        temporary = target.parent / f".standoff-{secrets.token_hex(8)}.part"
+        temporary.touch(exist_ok=False)
         try:
             if target.exists():
-                shutil.copymode(target, draft)
-            yield draft, target
+                shutil.copymode(target, temporary)
+            yield temporary, target
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise StandoffError(
             f"Cannot write {path}: {error.strerror or error}. "

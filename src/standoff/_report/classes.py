@@ -1,4 +1,4 @@
-"""The labels: which is mistaken for which, and which flips to which."""
+"""The confusion matrix, each class's errors, and which class flips to which."""
 
 from numbers import Real
 from typing import Any, NamedTuple
@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from standoff._report.names import name
-from standoff._report.run import Run
+from standoff._report.run import Run, name
 
 _MOST_IN_MATRIX = 26
 _MOST_LISTED = 26

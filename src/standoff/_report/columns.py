@@ -1,4 +1,4 @@
-"""Rows of columns: what witnesses lean on, and a profile of the data."""
+"""Tabular rows: each column's share of the witnesses' perturbations, and a data profile."""
 
 from functools import cached_property
 from typing import Any
@@ -8,18 +8,17 @@ import pandas as pd
 
 from standoff._domains.resolve import renamed
 from standoff._domains.table import Table, sampled
-from standoff._report.names import name
 from standoff._report.pictures import heat_map, layout
-from standoff._report.run import Run
+from standoff._report.run import Run, name
 from standoff._result.changes import column_name
 
 _CELLS_SAMPLED = 1 << 23
-_LEADERS = 12
+_MOST_LISTED = 12
 _MOST_PROFILED, _PIXELS_LISTED = 40, 6
 _COLUMNS_CORRELATED, _ROWS_CORRELATED, _PAIRS_LISTED = 100, 20_000, 6
 
 
-def spread(values: np.ndarray) -> dict[str, float]:
+def statistics(values: np.ndarray) -> dict[str, float]:
     """Describe the finite values. The standard deviation is that which `scale="std"` uses."""
     present = values[np.isfinite(values)]
     figures = np.full(4, np.nan)
@@ -43,7 +42,7 @@ class Columns:
         self.image = layout(self.table, result.threat.norm == "patch" and not run.is_poisoning)
         # The same threat, with every column given by its position.
         self.threat = renamed(result.threat, self.table.all_columns, range(self.count))
-        self._spreads: dict[int, dict[str, float]] = {}
+        self._statisticss: dict[int, dict[str, float]] = {}
 
     @property
     def scales(self) -> list[tuple[int, float]]:
@@ -64,21 +63,21 @@ class Columns:
             return f"y {down}, x {across}" + f", ch. {channel}" * (len(self.image.places) > 1)
         return name(column_name(self.table, column))
 
-    def spread(self, column: int) -> dict[str, float] | None:
+    def statistics(self, column: int) -> dict[str, float] | None:
         """Describe a column, if it holds numbers."""
-        if column not in self._spreads and column in self.table.numeric:
-            self._spreads[column] = spread(self.table.numbers(column))
-        return self._spreads.get(column)
+        if column not in self._statisticss and column in self.table.numeric:
+            self._statisticss[column] = statistics(self.table.numbers(column))
+        return self._statisticss.get(column)
 
-    def leaning(self) -> dict[str, Any]:
+    def importance(self) -> dict[str, Any]:
         used, shares, changed = self._usage
-        most = _PIXELS_LISTED if self.image else _LEADERS
-        leaders = [k for k in self._by_share[:most] if shares[k] > 0]
+        most = _PIXELS_LISTED if self.image else _MOST_LISTED
+        listed = [k for k in self._by_share[:most] if shares[k] > 0]
         return {
             "sample": used,
-            "lines": [(self.name(k), shares[k], changed[k]) for k in leaders],
+            "lines": [(self.name(k), shares[k], changed[k]) for k in listed],
             "touched": int(np.count_nonzero(changed)),
-            "map": heat_map(shares, self.image) if self.image and leaders else None,
+            "map": heat_map(shares, self.image) if self.image and listed else None,
         }
 
     def profile(self, size: float | None) -> dict[str, Any]:
@@ -87,7 +86,7 @@ class Columns:
         chosen = self._by_share[:most] if self.count > most else range(self.count)
         numbers, categories = [], []
         for column in chosen:
-            if (figures := self.spread(column)) is None:
+            if (figures := self.statistics(column)) is None:
                 categories.append(self._categories(column))
             else:
                 move = self._move(column, size, figures["deviation"])
@@ -133,7 +132,7 @@ class Columns:
 
     def _all_pixels(self) -> dict[str, Any]:
         rows = sampled(np.arange(self.run.rows), _CELLS_SAMPLED // self.count)
-        return spread(self.table.values(rows).ravel()) | {"sample": len(rows)}
+        return statistics(self.table.values(rows).ravel()) | {"sample": len(rows)}
 
     def _correlations(self) -> dict[str, Any]:
         ranked = np.array(self._by_share)

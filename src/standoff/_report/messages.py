@@ -1,4 +1,4 @@
-"""Rows of text: marked words, the words that witnesses lean on, and the lengths of the texts."""
+"""Texts: edited words marked, each word's share of the edits, and the lengths of the texts."""
 
 import re
 from collections.abc import Sequence
@@ -9,14 +9,13 @@ import numpy as np
 from standoff._domains.table import sampled
 from standoff._domains.texts import Texts
 from standoff._domains.words import Span
-from standoff._report.columns import spread
-from standoff._report.names import name
-from standoff._report.run import Run
+from standoff._report.columns import statistics
+from standoff._report.run import Run, name
 from standoff._result.word_changes import body_of
 
 _CONTEXT, _LONGEST_MARK, _MOST_MARKS = 150, 600, 12  # characters, characters and marks
 _TEXTS_SAMPLED = 2000
-_LEADERS = 12
+_MOST_LISTED = 12
 
 Piece = tuple[str, str]  # "plain", "marked" or "gap", and the text
 
@@ -54,10 +53,10 @@ class Messages:
     def __init__(self, run: Run) -> None:
         self.run, self.texts = run, Texts(run.result.X, mail=run.result.threat.mail)
 
-    def leaning(self) -> dict[str, Any]:
+    def importance(self) -> dict[str, Any]:
         rows = sampled(self.run.flipped, 0 if self.run.is_poisoning else _TEXTS_SAMPLED)
         usage = [] if self.run.is_poisoning else self.run.changes.usage(rows)
-        lines = [(name(word), share, changed) for word, share, changed in usage[:_LEADERS]]
+        lines = [(name(word), share, changed) for word, share, changed in usage[:_MOST_LISTED]]
         return {"sample": len(rows), "lines": lines, "touched": len(usage), "map": None}
 
     def profile(self, size: float | None) -> dict[str, Any]:
@@ -68,4 +67,4 @@ class Messages:
             lengths.append((len(words), len(set(words)), len(body)))
         names = "Words", "Different words", "Characters"
         columns = zip(names, np.array(lengths, float).T, strict=True)
-        return {"numbers": [spread(c) | {"name": n} for n, c in columns], "sample": len(rows)}
+        return {"numbers": [statistics(c) | {"name": n} for n, c in columns], "sample": len(rows)}

@@ -14,13 +14,11 @@ from standoff._core.inert import inert
 from standoff._core.options import checked_size
 from standoff._io.reading import FilePath
 from standoff._io.writing import check_output, replacing
-from standoff._report import chart
+from standoff._report import pictures
 from standoff._report.classes import Classes
 from standoff._report.columns import Columns
-from standoff._report.comparison import comparison
 from standoff._report.messages import Messages
-from standoff._report.names import name
-from standoff._report.run import Run
+from standoff._report.run import Run, comparison, name
 from standoff._report.weakest import weakest
 from standoff._result.result import Result
 
@@ -44,12 +42,14 @@ def report(
             f"compare must be a Result, not a {type(compare).__name__}. "
             "To read one from a file, use standoff.load."
         )
-    others = [] if compare is None else [Run(compare, "Other run")]
-    write([Run(result, "This run"), *others], path, budget)
+    write(
+        [result] if compare is None else [result, compare], ["This run", "Other run"], path, budget
+    )
 
 
-def write(runs: list[Run], path: FilePath, budget: float | None) -> None:
+def write(results: list[Result], titles: list[str], path: FilePath, budget: float | None) -> None:
     """Report on the first run, and set a second beside it."""
+    runs = list(map(Run, results, titles))
     budget = runs[0].stopped_at if budget is None else checked_size("budget", budget)
     check_output(path)
     page = _templates().get_template("page.html").render(_contents(runs, budget))
@@ -61,12 +61,12 @@ def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:
     run = runs[0]
     compared = comparison(*runs) if len(runs) > 1 else None
     sources = [Messages(each) if each.is_text else Columns(each) for each in runs]
-    data, reach = sources[0], max(each.reach(budget) for each in runs)
+    data, axis_limit = sources[0], max(each.axis_limit(budget) for each in runs)
     classes = Classes(run, budget)
     # The size that the profile sets against each column's spread.
     typical = float(np.median(run.result.upper[run.flipped])) if len(run.flipped) else None
-    yardstick = None if run.unit.whole else budget or typical
-    sizes = [chart.HALF] if compared else [chart.WIDE, chart.NARROW]
+    reference_size = None if run.unit.whole else budget or typical
+    sizes = [pictures.HALF] if compared else [pictures.WIDE, pictures.NARROW]
     return {
         "run": run,
         "runs": runs,
@@ -74,16 +74,18 @@ def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:
         "compared": compared,
         "data": data,
         "sources": sources,
-        "charts": [[chart.chart(each, reach, budget, size) for size in sizes] for each in runs],
-        "reach": reach,
-        "budgets": chart.round_budgets(reach, budget, run.unit.whole),
+        "charts": [
+            [pictures.chart(each, axis_limit, budget, size) for size in sizes] for each in runs
+        ],
+        "axis_limit": axis_limit,
+        "budgets": pictures.round_budgets(axis_limit, budget, run.unit.whole),
         "weakest": weakest(run, data),
         "flips": classes.flips(),
         "confusion": classes.confusion() if run.has_truth else None,
         "classes": classes.each(),
-        "leaning": data.leaning(),
-        "yardstick": yardstick,
-        "profile": data.profile(yardstick),
+        "importance": data.importance(),
+        "reference_size": reference_size,
+        "profile": data.profile(reference_size),
         "version": version("standoff"),
     }
 

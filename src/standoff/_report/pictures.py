@@ -1,24 +1,58 @@
-"""Rows as pictures."""
+"""The page's pictures, as data URLs: the curve of robust accuracy, and rows that are images."""
 
 import base64
 import io
 from math import isqrt
 from typing import NamedTuple
 
+import matplotlib.style
 import numpy as np
 import PIL.Image
 from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from standoff._domains.image import Image
 from standoff._domains.table import Table, sampled
+from standoff._report.run import Run
+from standoff._result.curve import draw
 
+WIDE, HALF, NARROW = (8.6, 3.7), (4.3, 3.3), (3.5, 2.9)  # inches
+_STYLE = {
+    "axes.edgecolor": "0.6",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9.5,
+    "grid.color": "0.92",
+    "path.simplify": False,  # it would cut the corners of steps
+    "svg.hashsalt": "standoff",  # equal results give equal files
+}
 _LONGEST_SIDE = 256
 _LEAST_SIDE, _LEAST_FLAT_SIDE, _MOST_STRETCH = 4, 8, 8
 _ROUGHEST = 0.75
 
 
+def chart(run: Run, axis_limit: float, budget: float | None, inches: tuple[float, float]) -> str:
+    """Return the url of an SVG picture that holds its own data."""
+    stream = io.BytesIO()
+    with matplotlib.style.context(["default", _STYLE]):
+        figure = Figure(inches, layout="constrained")
+        draw(figure.add_subplot(), run.margins.curve(axis_limit), run.unit, run.has_truth, budget)
+        figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
+
+
+def round_budgets(axis_limit: float, budget: float | None, whole: bool) -> list[float]:
+    ticks = MaxNLocator(7, steps=[1, 2, 5, 10], integer=whole).tick_values(0, axis_limit)
+    rounded = {float(f"{tick:.3g}") for tick in ticks if 0 < tick <= axis_limit}
+    rounded = {size for size in rounded if size.is_integer() or not whole}
+    return sorted({0.0, *rounded, budget or 0.0})
+
+
 class Picture(NamedTuple):
-    address: str
+    url: str
     width: int
     height: int
 
@@ -66,7 +100,7 @@ def value_range(*rows: np.ndarray) -> tuple[float, float]:
     return float(values.min()), float(values.max())
 
 
-def photograph(row: np.ndarray, image: Image, black: float, white: float) -> Picture:
+def as_picture(row: np.ndarray, image: Image, black: float, white: float) -> Picture:
     """Draw three or four channels as red, green and blue, and any other number as their mean."""
     levels = ((_finite(row)[image.places] - black) / (white - black or 1)).clip(0, 1)
     levels = levels[:3].transpose(1, 2, 0) if len(levels) in (3, 4) else levels.mean(axis=0)
@@ -99,5 +133,5 @@ def _finite(values: np.ndarray) -> np.ndarray:
 def _encoded(picture: PIL.Image.Image) -> Picture:
     stream = io.BytesIO()
     picture.save(stream, "PNG")
-    address = "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
-    return Picture(address, *picture.size)
+    url = "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
+    return Picture(url, *picture.size)

@@ -1,19 +1,25 @@
-"""One run, counted up for the page."""
+"""One run, counted up for the page, and how it compares with a second."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from standoff._core.errors import StandoffError, plain
+from standoff._core.inert import inert
 from standoff._core.labels import as_words
-from standoff._core.threat import WORDS
+from standoff._core.threat import WORDS, Threat
+from standoff._domains.table import Table, batches
+from standoff._domains.texts import Texts
 from standoff._result.limits import Limit
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import STATUSES, Result
 
 _NOTES_SHOWN = 4
+_LIMITS_OF_POISONING = "planted_label", "length"
 
 
 class Tally(NamedTuple):
@@ -60,8 +66,8 @@ class Run:
         self.unbounded = self.rows - int(bounded.sum())
         # Rows that have the target label are safe for nothing, and could hide that no other is.
         target = result.threat.target
-        self._is_exposed = np.full(self.rows, target is None) | (result.label != target)
-        self.at_target = self.rows - int(self._is_exposed.sum())
+        self._lacks_target = np.full(self.rows, target is None) | (result.label != target)
+        self.at_target = self.rows - int(self._lacks_target.sum())
         self.unflippable = int(np.isinf(result.lower).sum())
 
     @cached_property
@@ -74,7 +80,7 @@ class Run:
 
         Rows that have the target label are left out, unless there are no others.
         """
-        rows = self._is_exposed | (self.at_target == self.rows)
+        rows = self._lacks_target | (self.at_target == self.rows)
         attacked = np.where(self.is_wrong, 0.0, self.result.upper)[rows]
         proven, middle = np.minimum(self.result.lower[rows], attacked), (len(attacked) - 1) // 2
         return float(np.sort(proven)[middle]), float(np.sort(attacked)[middle])
@@ -82,10 +88,10 @@ class Run:
     def limits(self, budget: float | None) -> list[Limit]:
         return self.result._limits().listed(budget)
 
-    def exposed_but_safe(self, budget: float) -> int:
-        return int(np.sum((self.result.verdict(budget) == "safe") & self._is_exposed))
+    def safe_off_target(self, budget: float) -> int:
+        return int(np.sum((self.result.verdict(budget) == "safe") & self._lacks_target))
 
-    def reach(self, budget: float | None) -> float:
+    def axis_limit(self, budget: float | None) -> float:
         return self.margins.reach(budget, self.stops["decided"].rows > 0)
 
     def tally(self, budget: float) -> Tally:
@@ -104,3 +110,68 @@ class Run:
             for note, count in common[:_NOTES_SHOWN]
         ]
         return Stop(status, len(rows), shown, sum(n for _, n in common[_NOTES_SHOWN:]))
+
+
+def comparison(run: Run, other: Run) -> dict[str, Any]:
+    if run.unit != other.unit:
+        raise StandoffError(
+            f"The runs cannot be compared: one measures {run.result._heading()}, and the other "
+            f"{other.result._heading()}. Measure both under the same threat."
+        )
+    own, others = run.result, other.result
+    rules = [f.name for f in fields(Threat) if _differ(own.threat, others.threat, f.name)]
+    rules += [name for name in _LIMITS_OF_POISONING if _differ(own, others, name)]
+    same_rows = run.rows == other.rows and _same_rows(run, other)
+    same_truth = run.has_truth == other.has_truth and (
+        not (same_rows and run.has_truth) or bool(np.all(own.y == others.y))
+    )
+    paired = same_rows and same_truth and not rules
+    return {
+        "rules": rules,
+        "same_rows": same_rows,
+        "same_truth": same_truth,
+        "gains": (_surely_farther(run, other), _surely_farther(other, run)) if paired else None,
+    }
+
+
+def _differ(first: Any, second: Any, field: str) -> bool:
+    values = [getattr(record, field, None) for record in (first, second)]
+    if field in ("frozen", "integer", "increase_only", "decrease_only", "words"):
+        values = [None if listed is None else set(listed) for listed in values]
+    return bool(values[0] != values[1])
+
+
+def _surely_farther(run: Run, other: Run) -> int:
+    """Count the rows that are proven safe in one run at a size that breaks them in the other."""
+    proven = np.where(run.is_wrong, 0.0, run.result.lower)
+    return int(np.sum(proven > np.where(other.is_wrong, 0.0, other.result.upper)))
+
+
+def _same_rows(run: Run, other: Run) -> bool:
+    if run.is_text or other.is_text:
+        both = run.is_text and other.is_text
+        texts = [[*map(repr, Texts(r.result.X).cells)] for r in (run, other) if both]
+        return both and texts[0] == texts[1]
+    first, second = Table(run.result.X), Table(other.result.X)
+    columns = np.arange(len(first.all_columns))
+    if len(columns) != len(second.all_columns) or not np.array_equal(first.numeric, second.numeric):
+        return False
+    if first.is_sparse and second.is_sparse and (first.data != second.data).nnz == 0:
+        return True
+    return all(
+        np.array_equal(first.values(index), second.values(index), equal_nan=True)
+        for index in batches(np.arange(len(first)), first.width)
+    ) and all(
+        [*map(str, first.column(k))] == [*map(str, second.column(k))]
+        for k in np.setdiff1d(columns, first.numeric).tolist()
+    )
+
+
+def name(value: Any, longest: int = 60) -> str:
+    """Spell a label, a column or a cell on one line. A long one keeps both its ends."""
+    if value is None or pd.isna(value) is True:
+        return "(missing)"
+    text = str(plain(value))
+    if len(text) > longest:
+        text = f"{text[: longest * 2 // 3]}…{text[-(longest // 3) :]}"
+    return inert(text) if text.strip() else repr(text)

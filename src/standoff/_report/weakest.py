@@ -1,4 +1,4 @@
-"""The rows that the smallest changes flip, before and after."""
+"""The rows with the smallest witnesses, each shown before and after its perturbation."""
 
 from typing import Any
 
@@ -9,9 +9,8 @@ from standoff._core.figures import about
 from standoff._domains.table import Table
 from standoff._report.columns import Columns
 from standoff._report.messages import Messages, marked, subject
-from standoff._report.names import name
-from standoff._report.pictures import heat_map, photograph, value_range
-from standoff._report.run import Run
+from standoff._report.pictures import as_picture, heat_map, value_range
+from standoff._report.run import Run, name
 from standoff._result.changes import cells, spelled_apart
 from standoff._result.word_changes import body_of
 
@@ -67,7 +66,7 @@ def _heading(run: Run, row: int) -> Card:
     }
 
 
-def _counterpart(run: Run, row: int) -> tuple[Table, np.ndarray] | None:
+def _witness_row(run: Run, row: int) -> tuple[Table, np.ndarray] | None:
     """Find the witness of a row or, in a poisoning, the first of the rows added, if any was."""
     if not run.is_poisoning:
         return run.changes.after, np.array([row])
@@ -91,7 +90,7 @@ def _text(run: Run, data: Messages, row: int) -> Card:
 
 
 def _cells(run: Run, data: Columns, row: int) -> Card:
-    if (other := _counterpart(run, row)) is None:
+    if (other := _witness_row(run, row)) is None:
         return {"cells": [], "more": 0}
     old, new = cells(data.table, np.array([row]))[0], cells(*other)[0]
     if run.is_poisoning:
@@ -104,7 +103,7 @@ def _cells(run: Run, data: Columns, row: int) -> Card:
 
 
 def _cell(data: Columns, column: int, old: Any, new: Any) -> tuple[str, str, str, str]:
-    figures, move = data.spread(column), ""
+    figures, move = data.statistics(column), ""
     if figures and figures["deviation"] > 0 and pd.notna(old) and pd.notna(new):
         deviations = (float(new) - float(old)) / figures["deviation"]
         move = "+" * (deviations > 0) + about(deviations, 2)
@@ -116,14 +115,14 @@ def _pictures(run: Run, data: Columns, rows: list[int]) -> list[Card]:
     assert data.image is not None
     pairs = []
     for row in rows:
-        before, other = data.table.values(np.array([row]))[0], _counterpart(run, row)
+        before, other = data.table.values(np.array([row]))[0], _witness_row(run, row)
         pairs.append((before, before if other is None else other[0].values(other[1])[0]))
     cards, room = [], _PICTURE_BYTES
     for before, after in pairs:
         shades, change = value_range(before, after), np.nan_to_num(after - before)
-        drawn = [photograph(values, data.image, *shades) for values in (before, after)]
+        drawn = [as_picture(values, data.image, *shades) for values in (before, after)]
         drawn.append(heat_map(change, data.image))
-        room -= sum(len(picture.address) for picture in drawn)
+        room -= sum(len(picture.url) for picture in drawn)
         if room < 0:
             break
         pixels = int((change[data.image.places] != 0).any(axis=0).sum())

@@ -1,5 +1,7 @@
-"""The arrays in a loaded model that compiled code indexes with no bounds check. skops checks none.
+"""What a skops file may hold, and the validation of the indices in it, which skops does not check.
 
+No `TRUSTED` type opens a file, imports a module or evaluates text. SciPy's distributions must stay
+out: loading one executes its text. Compiled code follows a model's indices with no bounds check.
 An index is safe only for rows of the width that its estimator insists on, so each tree is checked
 through its owner, and one with no owner is refused.
 """
@@ -14,6 +16,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.ensemble._gb import BaseGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.neighbors import BallTree, KDTree, KNeighborsClassifier, RadiusNeighborsClassifier
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
 from sklearn.svm._base import BaseLibSVM, BaseSVC
@@ -23,8 +26,75 @@ from sklearn.utils import check_array
 
 from standoff._core.errors import StandoffError
 from standoff._core.tree_indices import tree_fault
-from standoff._io.parts import parts
+from standoff._io.introspection import parts
 
+# Every metric that a tree accepts, less the one that wraps a Python function.
+_METRICS = (
+    *("BrayCurtis", "Canberra", "Chebyshev", "Dice", "Euclidean", "Hamming", "Haversine"),
+    *("Jaccard", "Mahalanobis", "Manhattan", "Minkowski", "RogersTanimoto", "RussellRao"),
+    *("SEuclidean", "SokalMichener", "SokalSneath"),
+)
+_SPLITTERS = (
+    *("GroupKFold", "GroupShuffleSplit", "KFold", "LeaveOneGroupOut", "LeaveOneOut"),
+    *("LeavePGroupsOut", "LeavePOut", "PredefinedSplit", "RepeatedKFold"),
+    *("RepeatedStratifiedKFold", "ShuffleSplit", "StratifiedGroupKFold", "StratifiedKFold"),
+    *("StratifiedShuffleSplit", "TimeSeriesSplit", "_CVIterableWrapper"),
+)
+_SCORES = {get_scorer(name)._score_func for name in get_scorer_names()}
+
+TRUSTED = [
+    # Neighbours.
+    "scipy.sparse._csr.csr_array",
+    "scipy.sparse._csr.csr_matrix",
+    "sklearn.neighbors._ball_tree.BallTree",
+    "sklearn.neighbors._kd_tree.KDTree",
+    *(f"sklearn.metrics._dist_metrics.{metric}Distance64" for metric in _METRICS),
+    "standoff._core.kl_neighbors.KLNeighborsClassifier",
+    # Trees. A histogram booster with categories keeps a partial of check_array.
+    "functools.partial",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.tree._tree.Tree",
+    "sklearn.utils.validation.check_array",
+    # Boosters, which `model_boosters` validates. Regressors and rankers get a message of their own.
+    "collections.OrderedDict",
+    "lightgbm.basic.Booster",
+    "xgboost.core.Booster",
+    *(f"lightgbm.sklearn.LGBM{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
+    *(f"xgboost.sklearn.XGB{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
+    "xgboost.sklearn.XGBRFClassifier",
+    # Networks, which keep the state of their training.
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+    # Pipeline steps.
+    "numpy.dtype",
+    "numpy.number",
+    "builtins.object",
+    "sklearn.compose._column_transformer.make_column_selector",
+    "sklearn.feature_selection._mutual_info.mutual_info_classif",
+    "sklearn.feature_selection._univariate_selection.chi2",
+    "sklearn.feature_selection._univariate_selection.f_classif",
+    "sklearn.impute._iterative.IterativeImputer",
+    "sklearn.impute._iterative._ImputerTriplet",
+    "standoff._core.mail.MailText",
+    "standoff._core.word_counter.WordCounter",
+    # Wrappers.
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.calibration._TemperatureScaling",
+    "sklearn.multiclass._ConstantPredictor",
+    "sklearn.utils._bunch.Bunch",
+    # Searches, which keep how they split and scored.
+    "builtins.range",
+    "sklearn.metrics._scorer._CurveScorer",
+    "sklearn.metrics._scorer._PassthroughScorer",
+    "sklearn.metrics._scorer._Scorer",
+    "sklearn.model_selection._search_successive_halving.HalvingGridSearchCV",
+    "sklearn.model_selection._search_successive_halving.HalvingRandomSearchCV",
+    "sklearn.utils._metadata_requests.MetadataRequest",
+    "sklearn.utils._metadata_requests.MethodMetadataRequest",
+    *(f"sklearn.model_selection._split.{splitter}" for splitter in _SPLITTERS),
+    *sorted(f"{score.__module__}.{score.__name__}" for score in _SCORES),
+]
 _NEIGHBORS = KNeighborsClassifier | RadiusNeighborsClassifier
 _WORDS_PER_BITSET = 8
 _UNOWNED = {
@@ -47,7 +117,7 @@ def check_indices(model: Any) -> None:
     for name, kind in _UNOWNED.items():
         if any(isinstance(part, kind) and id(part) not in checked for part in held):
             raise _unchecked(name)
-    # Last and innermost first, since this check runs the booster's first guess.
+    # Last and innermost first, since this check runs the booster's initial estimator.
     for part in reversed(held):
         if isinstance(part, BaseGradientBoosting) and hasattr(part, "estimators_"):
             _check_stages(part)
@@ -98,7 +168,7 @@ def _check_tree(tree: Any, width: int) -> None:
 
 
 def _check_stages(model: Any) -> None:
-    """A booster validates rows for its first tree only, and adds to its first guess in place."""
+    """A booster validates rows for its first tree only, and adds to its initial scores in place."""
     stages, width = model.estimators_, model.n_features_in_
     if not (
         all(isinstance(t, BaseDecisionTree) and t.tree_.n_features == width for t in stages.flat)
