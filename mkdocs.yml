@@ -24,22 +24,37 @@ validation:
   anchors: warn
 
 nav:
-  - credit.md
-  - report.md
-  - gate.md
-  - long-runs.md
-  - models.md
-  - python.md
-  - command-line.md
-  - files.md
-  - text.md
-  - trees.md
-  - networks.md
-  - black-boxes.md
-  - studies.md
-  - neighbours.md
-  - linear.md
-  - rounding.md
+  - Home: README.md
+  - Guide:
+      - guide/getting-started.md
+      - guide/results.md
+      - guide/threats.md
+      - guide/credit.md
+      - guide/gate.md
+      - guide/report.md
+      - guide/networks.md
+      - guide/spam.md
+      - guide/black-boxes.md
+      - guide/poisoning.md
+      - guide/long-runs.md
+      - guide/glossary.md
+  - Reference:
+      - reference/python.md
+      - reference/studies.md
+      - reference/command-line.md
+      - reference/files.md
+      - reference/report.md
+      - reference/models.md
+      - reference/limits.md
+  - Methods:
+      - methods/neighbours.md
+      - methods/linear.md
+      - methods/trees.md
+      - methods/networks.md
+      - methods/text.md
+      - methods/black-boxes.md
+      - methods/studies.md
+      - methods/rounding.md
   - benchmarks.md
   - Development:
       - extending.md

@@ -23,6 +23,7 @@ class Unread(linear_model.RidgeClassifier):
     pass
 
 
+BUILT_IN = {*READERS, *_LAYOUTS}  # taken now, before any example registers a reader
 FEW = {"n_estimators": 3, "random_state": 0}
 # By words of the table's first column.
 EXAMPLES = {
@@ -93,7 +94,7 @@ TEXTS = [" ".join(np.repeat(["aa", "bb", "cc", "dd"], row.astype(int))) for row 
 
 
 def table():
-    page = (Path(__file__).parents[2] / "docs/models.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/models.md").read_text("utf-8")
     section = page.split("## Classifiers")[1].split("\n## ")[0]
     lines = [line.strip("| ").split(" | ") for line in section.splitlines() if line[:2] == "| "]
     return {cells[0]: cells[1:-1] for cells in lines[1:]}
@@ -118,7 +119,7 @@ def test_every_line_and_every_reader_has_an_example():
     )
     assert len(table()) == len(EXAMPLES)
     shown = {type(model) for models in EXAMPLES.values() for model in models}
-    missing = {kind.__name__ for kind in {*READERS, *_LAYOUTS} - shown}
+    missing = {kind.__name__ for kind in BUILT_IN - shown}
     assert missing <= {"PassiveAggressiveClassifier"}  # which scikit-learn is removing
 
 

@@ -1,6 +1,7 @@
 """The manual's examples run, its flags exist, and its links lead somewhere.
 
-A `python` block is a whole example. A `py` block is a fragment, and is only compiled.
+A `python` block is a whole example. A `py` block is a fragment, and is only compiled. Anchors
+are checked here as a Git host spells them, and by `make docs` as the site does.
 """
 
 import re
@@ -13,14 +14,20 @@ import pytest
 from click.testing import CliRunner
 
 from standoff._cli import main
-from standoff._families.reading import READERS
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
-    page.name: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    page.relative_to(ROOT).as_posix(): page.read_text("utf-8")
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
 }
 # Their commands on model.skops are run too. The others need mail, images or a cluster.
-WORKED = ["README.md", "command-line.md", "gate.md", "trees.md"]
+WORKED = [
+    "README.md",
+    "docs/guide/gate.md",
+    "docs/guide/getting-started.md",
+    "docs/reference/command-line.md",
+    "docs/reference/models.md",
+]
 
 
 def blocks(name, *languages):
@@ -42,11 +49,9 @@ def write_tables(label):
     rows[40:].to_excel("test.xlsx", index=False, engine="xlsxwriter")
 
 
-@pytest.mark.parametrize("name", sorted(n for n in PAGES if blocks(n, "python") or n in WORKED))
-def test_the_examples_run(name, tmp_path, monkeypatch, request):
+@pytest.mark.parametrize("name", sorted({*WORKED, *(n for n in PAGES if blocks(n, "python"))}))
+def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    known = dict(READERS)
-    request.addfinalizer(lambda: [READERS.pop(kind) for kind in READERS.keys() - known.keys()])
     defined = {}
     exec(compile("\n".join(blocks(name, "python")), name, "exec"), defined)
     for test in [test for word, test in defined.items() if word.startswith("test_")]:
@@ -87,7 +92,7 @@ def anchors(page):
 
 @pytest.mark.parametrize("name", sorted(PAGES))
 def test_links_lead_somewhere(name):
-    page = ROOT / name if name == "README.md" else ROOT / "docs" / name
+    page = ROOT / name
     for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", PAGES[name]):
         target = page.parent / path if path else page
         assert target.exists(), path
