@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from lightgbm import LGBMClassifier
 from sklearn import ensemble, linear_model, multiclass, naive_bayes, neighbors, svm, tree
-from sklearn.base import clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.neural_network import MLPClassifier
@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
 import standoff
-from standoff._families.reading import READERS
+from standoff._core.registry import _READERS, plug_ins
+from standoff._families import reading  # noqa: F401  # it registers the built-in readers
 from standoff._families.trees.read.ensembles import _LAYOUTS
 
 
@@ -23,7 +24,6 @@ class Unread(linear_model.RidgeClassifier):
     pass
 
 
-BUILT_IN = {*READERS, *_LAYOUTS}  # taken now, before any example registers a reader
 FEW = {"n_estimators": 3, "random_state": 0}
 # By words of the table's first column.
 EXAMPLES = {
@@ -119,7 +119,8 @@ def test_every_line_and_every_reader_has_an_example():
     )
     assert len(table()) == len(EXAMPLES)
     shown = {type(model) for models in EXAMPLES.values() for model in models}
-    missing = {kind.__name__ for kind in BUILT_IN - shown}
+    built_in = {*_READERS, *_LAYOUTS} - {*plug_ins()}
+    missing = {kind.__name__ for kind in built_in - shown if issubclass(kind, ClassifierMixin)}
     assert missing <= {"PassiveAggressiveClassifier"}  # which scikit-learn is removing
 
 
