@@ -53,7 +53,7 @@ def table(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_learns_from_text_and_gaps(kind, table):
+def test_every_kind_learns_from_text_and_missing_values(kind, table):
     output, model = fit(kind)
     assert "60 rows of 3 columns (2 of text), with 3 classes" in output
     assert accuracy(output) > 90
@@ -85,7 +85,7 @@ def test_witnesses_over_text_columns_are_exact_and_obey_the_threat(kind):
     witness = result.witness
     assert result.exact.all()
     assert (model.predict(witness) != ["pea", "leaf"]).all()
-    assert witness["colour"].fillna("gap").tolist() == ["red", "gap"]
+    assert witness["colour"].fillna("missing").tolist() == ["red", "missing"]
     assert witness["shape"].isin(["round", "flat", "long"]).all()
     assert witness["size"].isin(range(25)).all()
     assert run("check run model").exit_code == 0

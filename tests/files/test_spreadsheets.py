@@ -89,7 +89,7 @@ SPELLINGS = {
     "minus sign": CSV.replace("-", "\u2212"),
     "fence": f"```csv\n{CSV}```\n",
     "xlsx": xlsx([HEADER, *BODY]),
-    "xlsx, dressed": xlsx(
+    "xlsx, formatted": xlsx(
         Data=[["Loans", 2024], [], *([None, *r[:2], None, *r[2:]] for r in [HEADER, *BODY])],
         Empty=[],
         Notes=[["risk"], ["1 is bad"]],
@@ -166,7 +166,7 @@ def test_sheets_are_chosen_and_never_guessed():
             read_data("data", sheet=sheet)
 
 
-def test_dates_truths_and_gaps_are_as_in_csv():
+def test_dates_booleans_and_missing_values_are_as_in_csv():
     day, hour = datetime.date(2024, 2, 1), datetime.datetime(2024, 2, 1, 9, 30)
     midnight = datetime.datetime(2024, 2, 1)
     for content in (
@@ -274,7 +274,7 @@ def test_another_encoding_is_named_and_never_guessed():
 
 
 def test_no_sheet_is_left_out_unsaid():
-    account = read_data(saved(SPELLINGS["xlsx, dressed"]), label="risk", text=["town"]).account
+    account = read_data(saved(SPELLINGS["xlsx, formatted"]), label="risk", text=["town"]).account
     said = ["2 other sheets ('Notes', 'Lookup')", "1 empty row", "1 line above the table"]
     assert list(account.skipped) == said
     saved(xlsx(Data=[HEADER, *BODY], More=[HEADER, *BODY], hidden=["More"]))

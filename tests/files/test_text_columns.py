@@ -32,7 +32,7 @@ def encoding(values, *steps):
 
 def test_text_comes_back_as_text(read):
     X = read('n,town\n1.5, St. Ives \n2,"Bath, 2_0"\n?,?\n4,12\n5,Ely\n').X
-    assert X["town"].fillna("gap").tolist() == ["St. Ives", "Bath, 2_0", "gap", "12", "Ely"]
+    assert X["town"].fillna("blank").tolist() == ["St. Ives", "Bath, 2_0", "blank", "12", "Ely"]
     assert X["n"].fillna(0).tolist() == [1.5, 2, 0, 4, 5]
 
 

@@ -113,7 +113,7 @@ def test_a_poisoning_shows_the_rows_that_it_adds(page):
     assert report.texts("h1") == [
         "1 of 3 rows (33.3%) is proven safe against every addition of up to 2 training rows."
     ]
-    refit, planted = report["weakest"].all("article")
+    refit, poisoned = report["weakest"].all("article")
     assert "with nothing added" in refit.text
-    assert "3 labelled 1. None below 2" in planted.text
-    assert planted.lines == [["x1", "2", "9", "+4.3"]]
+    assert "3 labelled 1. None below 2" in poisoned.text
+    assert poisoned.lines == [["x1", "2", "9", "+4.3"]]

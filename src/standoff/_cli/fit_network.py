@@ -42,8 +42,8 @@ def fit_network(
         raise StandoffError("An option is nan. Give it a number.")
     order = np.random.default_rng(seed).permutation(len(y))
     # One row of each class always trains.
-    spare = np.delete(order, np.unique(y[order], return_index=True)[1])
-    held = spare[: min(len(y) // 10, _MOST_HELD_OUT)]
+    eligible = np.delete(order, np.unique(y[order], return_index=True)[1])
+    held = eligible[: min(len(y) // 10, _MOST_HELD_OUT)]
     kept = np.setdiff1d(order, held)
     batch_size = settings.setdefault("batch_size", 64)
     epochs = max(4, min(_MOST_EPOCHS, _FEWEST_STEPS * batch_size // len(kept)))

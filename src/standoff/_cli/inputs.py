@@ -13,7 +13,8 @@ from standoff._core.threat import WORDS, Threat
 from standoff._families.text.read.tokens import first_steps
 from standoff._io.data import Data, read_data
 from standoff._io.labels import matched_label
-from standoff._io.texts import looks_like_mail, read_texts
+from standoff._io.mail import looks_like_mail
+from standoff._io.texts import read_texts
 from standoff._io.threats import names_words, read_threat
 
 # These hold for every file of a command, so one that suits any of them is no mistake.

@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from standoff._cli.terminal import tell
@@ -29,10 +29,8 @@ def connected(address: str | None) -> Iterator[Any]:
             f"Cannot reach a Dask scheduler at {address!r}: {error}. See that it runs, and give "
             "its address as tcp://HOST:PORT."
         ) from None
-    try:
+    with closing(client):
         yield client
-    finally:
-        client.close()
 
 
 @contextmanager

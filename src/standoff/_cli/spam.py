@@ -16,8 +16,9 @@ from standoff._core.mail import MailText
 from standoff._core.word_counter import WordCounter
 from standoff._io.data import Data
 from standoff._io.labels import meaning
+from standoff._io.mail import labelled_mail
 from standoff._io.models import save_model
-from standoff._io.texts import labelled_mail, read_texts
+from standoff._io.texts import read_texts
 
 _WORDS_SHOWN = 10
 _MOST_PLAIN_WORDS = 10_000  # a smaller model keeps to scikit-learn's own types

@@ -21,7 +21,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(
     r"[-+\u2212]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE
 )
-_DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥'\s]*\d[\d.,'\u2019\s]*[-)%$€£¥\s]*")
+_FORMATTED_NUMBER = re.compile(r"[-+\u2212($€£¥'\s]*\d[\d.,'\u2019\s]*[-)%$€£¥\s]*")
 _SIGN = r"\s*[-+\u2212]?[1-9]\d{0,2}"
 _MAYBE_THOUSANDS = re.compile(_SIGN + r"[.,]\d{3}\s*")
 _FORMULA = re.compile(r"(?![+-]?\d*\.?\d+\Z)(\s*[=+\-@]|[\t\r])")  # a number is safe
@@ -54,7 +54,7 @@ def filled(rows: Iterable[Row], account: Account | None = None) -> Iterator[Row]
         account.skip(empty, "empty row")
 
 
-def swallowed(line: int) -> StandoffError:
+def stray_quote_error(line: int) -> StandoffError:
     return StandoffError(
         f"A quotation mark on line {line:,} takes the rows below it into one cell. Remove it, or "
         "quote that cell whole."
@@ -91,7 +91,7 @@ def as_number(cell: str) -> float:
 
 def looks_numeric(cell: str) -> bool:
     """Say whether a cell is a number, or one such as $1,200 or 12 % that is no category either."""
-    return is_number(cell) or _DRESSED_NUMBER.fullmatch(cell[:60]) is not None
+    return is_number(cell) or _FORMATTED_NUMBER.fullmatch(cell[:60]) is not None
 
 
 @dataclass(frozen=True)
@@ -134,20 +134,27 @@ class DecimalMarks:
         self._separator = separator  # between cells; None unless the file is text
         self._examples: dict[str, str] = {}
         self._surely_decimal: set[str] = set()
+        self.grouping: Grouping | None = None
 
-    def settle(self, way: Grouping, cell: str, place: str) -> None:
-        """Take the decimal mark that goes with a grouping."""
-        if len(way.decimal) == 1:
-            self._examples[way.decimal] = f"{cell!r} on {place.lower()}"
-            self._surely_decimal.add(way.decimal)
+    def settled_by(self, cells: list[str], line: int) -> bool:
+        """Start again if these are the first cells to show a grouping, which implies the mark."""
+        for cell in () if self.grouping else cells:
+            if not is_number(cell) and (way := grouping_of(cell)):
+                implied = {way.decimal} if len(way.decimal) == 1 else set()
+                self.grouping, self._surely_decimal = way, implied
+                self._examples = dict.fromkeys(implied, self._example(cell, line))
+                return True
+        return False
+
+    def _example(self, cell: str, line: int) -> str:
+        return f"{cell!r} on {'row' if self._separator is None else 'line'} {line:,}"
 
     def note(self, cells: list[str], joined: str, line: int) -> None:
         for mark in ".,":
             if mark in joined and mark not in self._surely_decimal:
                 marked = [c for c in cells if mark in c and type(c) is not StoredNumber]
                 if marked and mark not in self._examples:
-                    place = "row" if self._separator is None else "line"
-                    self._examples[mark] = f"{marked[0]!r} on {place} {line:,}"
+                    self._examples[mark] = self._example(marked[0], line)
                 if not all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
                     self._surely_decimal.add(mark)
 
@@ -164,10 +171,10 @@ class DecimalMarks:
                 raise StandoffError(f"The mark in {example} may be decimal or thousands. {advice}")
 
 
-def guarded(cell: Any) -> Any:
+def escape_formula(cell: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def unguarded(text: str) -> str:
+def unescape_formula(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text

@@ -1,7 +1,6 @@
 """Rows and labels from a data file, whose format is told by its content and not its name."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from standoff._core.errors import StandoffError
 from standoff._io.arrays import is_array, parse_array, parse_npz
-from standoff._io.cells import Grid
 from standoff._io.delimited import lines_of, number_grid
 from standoff._io.images import holds_images, read_images
 from standoff._io.introspection import Expected, expected_by
@@ -24,8 +22,8 @@ from standoff._io.reading import (
     read_bytes,
     reading,
 )
+from standoff._io.stored_tables import stored_grid
 from standoff._io.table import parse_table
-from standoff._io.workbooks import is_workbook, sheet_grid
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +65,6 @@ def with_labels(data: Data, rows: int, path: FilePath, options: ReadOptions) -> 
                 )
             y = natural_labels(y.ravel()) if classes is None else matched_labels(y.ravel(), classes)
     return replace(data, y=y, account=options.account)
-
-
-def stored_grid(content: bytes, wanted: Sequence[str], options: ReadOptions) -> Grid | None:
-    """Return the table with the `wanted` columns if this is a workbook or Parquet, else None."""
-    if is_workbook(content):
-        return sheet_grid(content, options.sheet, wanted, options.account)
-    if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
-        from standoff._io.parquet import parquet_grid
-
-        return parquet_grid(content, wanted)
-    return None
 
 
 def _read(path: FilePath, options: ReadOptions, expected: Expected) -> Data:

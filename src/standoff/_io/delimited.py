@@ -9,7 +9,15 @@ from itertools import islice
 from typing import Any
 
 from standoff._core.errors import StandoffError
-from standoff._io.cells import Grid, Row, filled, grouping_of, is_number, looks_numeric, swallowed
+from standoff._io.cells import (
+    Grid,
+    Row,
+    filled,
+    grouping_of,
+    is_number,
+    looks_numeric,
+    stray_quote_error,
+)
 from standoff._io.layout import SAMPLED_ROWS, TITLE_ROWS, commonest, usual_length
 from standoff._io.reading import Account
 
@@ -54,7 +62,7 @@ def _split(lines: Iterable[str], separator: str, **dialect: Any) -> Iterator[Row
     try:
         for cells in reader:
             if reader.line_num > line and _spans_rows(cells, separator):
-                raise swallowed(line)
+                raise stray_quote_error(line)
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

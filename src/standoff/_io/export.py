@@ -13,7 +13,7 @@ from standoff._core.labels import as_words
 from standoff._domains.frames import as_pandas
 from standoff._domains.table import from_tensor
 from standoff._io.reading import MOST_CELLS, FilePath
-from standoff._io.table_writers import WRITERS, check_fits_excel, suffix_of, write_table
+from standoff._io.table_writers import SUFFIXES, check_fits_excel, suffix_of, write_table
 from standoff._io.writing import check_output
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import Result
@@ -25,14 +25,14 @@ _READ_ONLY = (".xls", ".ods")
 
 def is_export(path: FilePath) -> bool:
     """Say whether a path is named as a table, and so not as a result file."""
-    return suffix_of(path) in (*WRITERS, *_READ_ONLY)
+    return suffix_of(path) in (*SUFFIXES, *_READ_ONLY)
 
 
 def check_export(path: FilePath | None, *inputs: FilePath | None) -> None:
     """Refuse, before any work, an export that cannot be written."""
-    if path is not None and suffix_of(path) not in WRITERS:
+    if path is not None and suffix_of(path) not in SUFFIXES:
         raise StandoffError(
-            f"Cannot export to {path}. End its name with one of {', '.join(WRITERS)}."
+            f"Cannot export to {path}. End its name with one of {', '.join(SUFFIXES)}."
         )
     check_output(path, *inputs)
 

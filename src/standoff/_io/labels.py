@@ -16,7 +16,7 @@ import pandas as pd
 
 from standoff._core.errors import StandoffError, listing
 from standoff._domains.space import Categories
-from standoff._io.cells import MISSING, is_number, unguarded
+from standoff._io.cells import MISSING, is_number, unescape_formula
 
 
 def natural_labels(labels: np.ndarray) -> np.ndarray:
@@ -81,7 +81,12 @@ def meaning(label: Any) -> Hashable:
     """Make 1, 1.0, "1", "+1", True and "TRUE" equal, and ignore case and a final full stop."""
     value = _number_or_text(label)
     if isinstance(value, str):
-        value = unicodedata.normalize("NFKC", unguarded(value)).strip().casefold().removesuffix(".")
+        value = (
+            unicodedata.normalize("NFKC", unescape_formula(value))
+            .strip()
+            .casefold()
+            .removesuffix(".")
+        )
     return {"true": 1, "false": 0}.get(value, value)
 
 

@@ -9,12 +9,12 @@ from itertools import compress, count, islice
 from statistics import multimode
 
 from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._io.cells import MISSING, Grid, Row, is_number, ungrouped, unguarded
+from standoff._io.cells import MISSING, Grid, Row, is_number, unescape_formula, ungrouped
 
 SAMPLED_ROWS = 100
 TITLE_ROWS = 10
-_TELLING_ROWS = 4  # that show what the rows of a table look like
-_WHOLE_WITH_COMMA = re.compile(r"^([-+]?\d+),0{1,2}$")
+_FEWEST_TYPICAL_ROWS = 4  # from which to tell what a table's rows look like
+_INTEGER_WITH_COMMA = re.compile(r"^([-+]?\d+),0{1,2}$")
 
 _Test = Callable[[str], bool]
 
@@ -36,7 +36,25 @@ class Layout:
     def place(self, line: int, position: int) -> str:
         return f"{self.line(line)}, column {self.column(position)}"
 
-    def misfit(self, line: int, cells: list[str]) -> StandoffError:
+    def position(self, label: str) -> int:
+        """Find a column by its name, or by its position from 1 or back from -1."""
+        if self.names and (position := find_name(label, self.names)) is not None:
+            return position
+        if re.fullmatch(r"-?\d{1,9}", label) and 1 <= abs(int(label)) <= self.width:
+            return int(label) - 1 if int(label) > 0 else self.width + int(label)
+        advice = f"With no header, give its position: 1 to {self.width}, or -1 for the last."
+        advice = suggestion(label, self.names) if self.names else advice
+        raise StandoffError(f"It has no column {label!r}. {advice}")
+
+    def label_in(self, row: Row, position: int) -> str:
+        line, cells = row
+        if position >= len(cells) or (label := cells[position].strip()) in ("", "?"):
+            raise StandoffError(
+                f"{self.place(line, position)} has no label. Fill it in, or remove the row."
+            )
+        return _INTEGER_WITH_COMMA.sub(r"\1", label)
+
+    def length_error(self, line: int, cells: list[str]) -> StandoffError:
         advice = ", and quote any cell that holds the separator" if self.separator else ""
         return StandoffError(
             f"{self.line(line)} has {len(cells):,} cells, but the table has {self.width:,} "
@@ -116,9 +134,9 @@ def _is_full(cells: list[str], width: int) -> bool:
 
 
 def _may_be_names(cells: list[str], body: list[list[str]]) -> bool:
-    """Say whether distinct whole numbers, such as years, stand above rows that are unlike them."""
-    is_whole = [all(map(str.isdigit, row)) for row in (cells, *body)]
-    is_alone = is_whole[0] and not any(is_whole[1:]) and len(body) >= _TELLING_ROWS
+    """Say whether distinct integers, such as years, stand above rows that are unlike them."""
+    is_integer = [all(map(str.isdigit, row)) for row in (cells, *body)]
+    is_alone = is_integer[0] and not any(is_integer[1:]) and len(body) >= _FEWEST_TYPICAL_ROWS
     return is_alone and len(set(cells)) == len(cells) > 1
 
 
@@ -176,41 +194,20 @@ def _is_header(
     )
 
 
-def column_position(label: str, layout: Layout) -> int:
-    """Find a column by its name, or by its position from 1 or back from -1."""
-    if layout.names and (position := find_name(label, layout.names)) is not None:
-        return position
-    if re.fullmatch(r"-?\d{1,9}", label) and 1 <= abs(int(label)) <= layout.width:
-        return int(label) - 1 if int(label) > 0 else layout.width + int(label)
-    advice = f"With no header, give its position: 1 to {layout.width}, or -1 for the last."
-    raise StandoffError(
-        f"It has no column {label!r}. {suggestion(label, layout.names) if layout.names else advice}"
-    )
-
-
 def find_name(name: str, names: list[str]) -> int | None:
     """Find a column by its exact name, or else whatever its letter case and spacing."""
     if name in names:
         return names.index(name)
     # LightGBM keeps its names with `_` for each space.
-    words = [unguarded(text).lower().replace("_", " ").split() for text in (*names, name)]
+    words = [unescape_formula(text).lower().replace("_", " ").split() for text in (*names, name)]
     near = [k for k in range(len(names)) if words[k] == words[-1]]
     return near[0] if len(near) == 1 else None
-
-
-def label_in(row: Row, position: int, layout: Layout) -> str:
-    line, cells = row
-    if position >= len(cells) or (label := cells[position].strip()) in ("", "?"):
-        raise StandoffError(
-            f"{layout.place(line, position)} has no label. Fill it in, or remove the row."
-        )
-    return _WHOLE_WITH_COMMA.sub(r"\1", label)
 
 
 def feature_columns(
     layout: Layout, label_at: int | None, wanted: Sequence[str] | None, width: int | None
 ) -> tuple[list[int], list[str] | None]:
-    """Return the positions and names of the columns for a model with these names and width."""
+    """Return the positions and names of the columns for a model of these names and width."""
     header = layout.names
     # A column with no name is a margin, or the row numbers that pandas and R write.
     positions = [k for k in range(layout.width) if k != label_at and (not header or header[k])]
@@ -235,14 +232,14 @@ def feature_columns(
         k if k is None or claims[k] == 1 or names[k] == name else None
         for name, k in zip(wanted, found, strict=True)
     ]
-    spare = [names[k] for k in sorted(set(range(len(names))).difference(found))]
+    unused = [names[k] for k in sorted(set(range(len(names))).difference(found))]
     if absent := [name for name, k in zip(wanted, found, strict=True) if k is None]:
-        others = f" Its other columns are {listing(spare)}." if spare else ""
+        others = f" Its other columns are {listing(unused)}." if unused else ""
         raise StandoffError(
             f"The model needs the column {listing(absent)}. Add or rename it, and do not give it "
             f"as the label.{others}"
         )
-    if spare:
+    if unused:
         advice = " If one holds the labels, name it with --label." if label_at is None else ""
-        warnings.warn(f"The model does not use the column {listing(spare)}.{advice}", stacklevel=2)
+        warnings.warn(f"The model does not use the column {listing(unused)}.{advice}", stacklevel=2)
     return [positions[k] for k in found if k is not None], list(wanted)

@@ -90,7 +90,7 @@ def absent_is_missing(rows: sparse.csr_matrix, model: Any) -> bool:
     """Say whether these sparse rows reach XGBoost, which reads an absent entry as missing."""
     if not any(type(part).__module__.partition(".")[0] == "xgboost" for part in parts(model)):
         return False
-    # A step in front may take only dense rows. It was then fitted on such rows too.
+    # A preprocessing step may take only dense rows. It was then fitted on such rows too.
     return _accepts(model, rows[:1]) or not _accepts(model, rows[:1].toarray())
 
 

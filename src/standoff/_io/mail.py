@@ -4,22 +4,30 @@ import codecs
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from standoff._core.errors import StandoffError, listing
 from standoff._core.figures import counted
 from standoff._core.mail import from_bytes
+from standoff._io.data import Data
+from standoff._io.images import holds_images
 from standoff._io.reading import (
     MOST_BYTES,
     Account,
     FilePath,
+    ReadOptions,
     files_under,
     is_clutter,
     read_bytes,
     reading,
 )
 
+HAM, SPAM = "ham", "spam"
+
+_SPAM_NAME = re.compile(r"(?<!no)(?<!no[nt_ -])(?<!no[nt][_ -])spam|junk", re.IGNORECASE)
 _MOST_MESSAGES = 1_000_000
 _USUAL = rb"(?i:from|to|subject|date|received|message-id):"
 # As `mailbox.mbox` does, which can read neither a pipe nor gzip. A date, or a header on the next
@@ -38,10 +46,34 @@ def is_mail(content: bytes) -> bool:
     return bool(_SEPARATOR.match(start) or (_HEADER.match(start) and _USUAL_HEADER.search(start)))
 
 
-def read_mail(path: FilePath, account: Account) -> list[str]:
-    """Return the raw messages, as `from_bytes` spells them. A folder's come in order of name."""
+def looks_like_mail(path: FilePath) -> bool:
+    """Say whether a path is a folder with no images, or starts as mail does. No pipe is read."""
+    if not os.path.isfile(path):
+        return os.path.isdir(path) and not holds_images(path)
+    with reading(path, "data"):
+        return _starts_as_mail(path)
+
+
+def sorted_mail(folder: Path, options: ReadOptions) -> Data:
+    """Read a folder. Where some of its entries are named as spam, the others are ham."""
+    found = _read_folder(folder, options.account)
+    labelled = options.model is None or set(options.classes) == {HAM, SPAM}
+    is_spam = np.array([bool(_SPAM_NAME.search(file.parts[0])) for file, _ in found])
+    y = np.where(is_spam, SPAM, HAM) if labelled and 0 < is_spam.sum() < len(found) else None
+    return Data([message for _, message in found], y, mail=True)
+
+
+def labelled_mail(ham: Sequence[FilePath], spam: Sequence[FilePath]) -> Data:
+    """Read the messages of each class."""
+    account = Account()
+    good, bad = ([m for path in paths for m in _messages(path, account)] for paths in (ham, spam))
+    y = np.repeat([HAM, SPAM], [len(good), len(bad)])
+    return Data(good + bad, y, mail=True, account=account)
+
+
+def _messages(path: FilePath, account: Account) -> list[str]:
     if os.path.isdir(path):
-        return [message for _, message in read_folder(Path(path), account)]
+        return [message for _, message in _read_folder(Path(path), account)]
     with reading(path, "mail"):
         if not is_mail(content := read_bytes(path)):
             raise StandoffError(
@@ -52,18 +84,19 @@ def read_mail(path: FilePath, account: Account) -> list[str]:
 
 
 def parse_mail(content: bytes) -> list[str]:
+    """Return the raw messages, as `from_bytes` spells them."""
     if not _SEPARATOR.match(start := content.lstrip()):
         return [from_bytes(content)]
     # An empty line ends each message of an mbox, and is no part of it.
     raws = _SEPARATOR.split(start)[1:]
-    return [from_bytes(_without_last_empty_line(b"From " + raw)) for raw in raws]
+    return [from_bytes(b"From " + _without_last_empty_line(raw)) for raw in raws]
 
 
 def _without_last_empty_line(raw: bytes) -> bytes:
     return raw[:-2] if raw.endswith(b"\r\n\r\n") else raw[:-1] if raw.endswith(b"\n\n") else raw
 
 
-def read_folder(folder: Path, account: Account) -> list[tuple[Path, str]]:
+def _read_folder(folder: Path, account: Account) -> list[tuple[Path, str]]:
     """Return each message under a folder, with the file that holds it."""
     messages: list[tuple[Path, str]] = []
     size, headerless = 0, []
@@ -95,7 +128,7 @@ def _message_files(folder: Path, account: Account) -> Iterator[tuple[Path, bytes
         is_housekeeping = any(map(is_clutter, file.parts)) or _BOOKKEEPING.fullmatch(file.name)
         with reading(file, "mail"):
             is_plain = os.path.isfile(path := os.path.join(folder, file))
-            if is_housekeeping and not (is_plain and starts_as_mail(path)):
+            if is_housekeeping and not (is_plain and _starts_as_mail(path)):
                 skipped.append(file.as_posix())
                 continue
             if not is_plain and os.path.exists(path):
@@ -107,6 +140,6 @@ def _message_files(folder: Path, account: Account) -> Iterator[tuple[Path, bytes
     account.skip_named(skipped, "other file")
 
 
-def starts_as_mail(path: FilePath) -> bool:
+def _starts_as_mail(path: FilePath) -> bool:
     with open(path, "rb") as stream:
         return is_mail(stream.read(8192).removeprefix(codecs.BOM_UTF8))

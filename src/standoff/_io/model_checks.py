@@ -138,7 +138,7 @@ def _check_methods(model: Any) -> None:
 
 
 def _checked_trees(part: Any) -> list[Any]:
-    """Check one part, and return the trees that it vouches for."""
+    """Check one part, and return the trees that it owns."""
     if isinstance(part, _NEIGHBORS) and hasattr(part, "_fit_X"):
         _check_neighbors(part)
         return [part._tree]
@@ -254,20 +254,20 @@ def _is_sound_search_tree(tree: Any, model: Any) -> bool:
     state = tree.__getstate__()
     node_count, metric = state[6], state[11]
     # A tree of one row has the metric and the shape of bounds that this model's tree should have.
-    twin = type(tree)(rows[:1], metric=model.effective_metric_, **model.effective_metric_params_)
-    twin_bounds, twin_metric = twin.get_arrays()[3], twin.__getstate__()[11]
+    probe = type(tree)(rows[:1], metric=model.effective_metric_, **model.effective_metric_params_)
+    probe_bounds, probe_metric = probe.get_arrays()[3], probe.__getstate__()[11]
     starts, ends, inner = nodes["idx_start"], nodes["idx_end"], len(nodes) // 2
     return bool(
         np.array_equal(rows, model._fit_X)
         and np.array_equal(np.sort(order), np.arange(len(rows)))
         and node_count == len(nodes) == 2 * inner + 1
-        and bounds.shape == (len(twin_bounds), node_count, rows.shape[1])
+        and bounds.shape == (len(probe_bounds), node_count, rows.shape[1])
         and np.array_equal(nodes["is_leaf"] != 0, np.arange(node_count) >= inner)
         and (starts[0], ends[0]) == (0, len(rows))
         and (starts <= ends).all()
         and np.array_equal(starts[1::2], starts[:inner])
         and np.array_equal(ends[1::2], starts[2::2])
         and np.array_equal(ends[2::2], ends[:inner])
-        and type(metric) is type(twin_metric)
-        and all(map(np.array_equal, metric.__getstate__(), twin_metric.__getstate__()))
+        and type(metric) is type(probe_metric)
+        and all(map(np.array_equal, metric.__getstate__(), probe_metric.__getstate__()))
     )

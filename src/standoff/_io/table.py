@@ -13,28 +13,10 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError
-from standoff._io.cells import (
-    MISSING,
-    DecimalMarks,
-    Grid,
-    Grouping,
-    Row,
-    as_number,
-    grouping_of,
-    is_number,
-    looks_numeric,
-)
+from standoff._io.cells import MISSING, DecimalMarks, Grid, Row, as_number, is_number, looks_numeric
 from standoff._io.introspection import Expected
 from standoff._io.labels import are_numbers, category_column, meaning
-from standoff._io.layout import (
-    Layout,
-    column_position,
-    feature_columns,
-    find_layout,
-    fits,
-    guessed_header,
-    label_in,
-)
+from standoff._io.layout import Layout, feature_columns, find_layout, fits, guessed_header
 from standoff._io.reading import ReadOptions, check_cells
 
 
@@ -51,13 +33,13 @@ def parse_table(
     classes = set(map(meaning, options.classes))
     layout = find_layout(grid, named, values.__contains__, lambda cell: meaning(cell) in classes)
     account.skip(layout.titles, "line", " above the table")
-    label_at = None if label is None else column_position(label, layout)
+    label_at = None if label is None else layout.position(label)
     positions, names = feature_columns(layout, label_at, expected.names, expected.width)
     check_cells((grid.height - layout.first_line + 1) * len(positions))
     if expected.categories:
         expected.check_width(len(positions))
     known = {positions[k]: categories for k, categories in expected.categories.items()}
-    textual = {*known, *(column_position(column, layout) for column in options.text)}
+    textual = {*known, *map(layout.position, options.text)}
     if expected.width is None:  # A model says for itself which columns hold categories.
         textual.update(grid.categorical)
     try:
@@ -97,23 +79,19 @@ def _read(
     positions: list[int],
     textual: set[int],
     label_at: int | None,
-    grouped: tuple[Grouping, str, str] | None = None,
+    marks: DecimalMarks | None = None,
 ) -> tuple[np.ndarray, dict[int, list[str]], Sequence[int], np.ndarray | None]:
-    """Return the numbers, the cells of each text column, the line of each row, and the labels.
-
-    `grouped` is the way that the file groups thousands, a cell that shows it, and that cell's line.
-    """
+    """Return the numbers, the cells of each text column, the line of each row, and the labels."""
     numeric = [k for k in positions if k not in textual]
     parsed = [k for k in numeric if k not in grid.numbers]
     unused = set(range(layout.width)).difference(parsed, textual, [label_at])
     words: dict[int, list[str]] = {k: [] for k in positions if k in textual}
-    numbers, lines, labels, marks = array("d"), array("q"), [], DecimalMarks(layout.separator)
-    if grouped:
-        marks.settle(*grouped)
+    numbers, lines, labels = array("d"), array("q"), []
+    marks = marks or DecimalMarks(layout.separator)
     for line, cells in _body(grid, layout, unused):
         features = [cells[k] for k in parsed]
-        if grouped:
-            features = list(map(grouped[0].removed, features))
+        if marks.grouping:
+            features = list(map(marks.grouping.removed, features))
         joined = "".join(features)
         marks.note(features, joined, line)
         try:
@@ -121,18 +99,16 @@ def _read(
                 raise ValueError
             numbers.fromlist(list(map(float, features)))
         except ValueError:
-            for cell in () if grouped else features:
-                if not is_number(cell) and (way := grouping_of(cell)):
-                    # This settles what 1,234 meant on the lines above, so those are read again.
-                    grouped = way, cell, layout.line(line)
-                    return _read(grid, layout, positions, textual, label_at, grouped)
+            # This settles what 1,234 meant on the lines above, so those are read again.
+            if marks.settled_by(features, line):
+                return _read(grid, layout, positions, textual, label_at, marks)
             placed = zip(features, parsed, strict=True)
             numbers.fromlist([_number(cell, k, line, layout) for cell, k in placed])
         for k, column in words.items():
             column.append(sys.intern(cells[k].strip()))
         lines.append(line)
         if label_at is not None:
-            labels.append(label_in((line, cells), label_at, layout))
+            labels.append(layout.label_in((line, cells), label_at))
     marks.check()
     y = None if label_at is None else np.array(labels, object)
     table = np.frombuffer(numbers).reshape(len(lines), len(parsed))
@@ -146,7 +122,7 @@ def _body(grid: Grid, layout: Layout, unused: Collection[int]) -> Iterator[Row]:
     for line, cells in grid.rows(unused):
         if line >= layout.first_line:
             if not fits(cells, layout.width):
-                raise layout.misfit(line, cells)
+                raise layout.length_error(line, cells)
             yield line, cells
 
 

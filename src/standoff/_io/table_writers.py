@@ -11,17 +11,19 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
 from standoff._core.errors import StandoffError
-from standoff._io.cells import guarded
+from standoff._io.cells import escape_formula
 from standoff._io.reading import FilePath
 from standoff._io.writing import replacing
 
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1 << 20, 1 << 14, (1 << 15) - 1
 _CELLS_PER_BLOCK = 1 << 18
 
@@ -33,7 +35,15 @@ def suffix_of(path: FilePath) -> str:
 def write_table(table: pd.DataFrame, path: FilePath) -> None:
     """Write the format that the name ends in, or else CSV. A failure leaves `path` as it was."""
     with replacing(path) as stream:
-        WRITERS.get(suffix_of(path), WRITERS[".csv"])(table, stream)
+        if (suffix := suffix_of(path)) == ".xlsx":
+            _write_excel(table, stream)
+        elif suffix == ".parquet":
+            _write_parquet(table, stream)
+        else:
+            text = io.TextIOWrapper(stream, "utf-8", newline="")
+            rows = _rows(table, lambda cell: escape_formula(_plain(cell)))
+            csv.writer(text, delimiter="\t" if suffix == ".tsv" else ",").writerows(rows)
+            text.detach()
 
 
 def _rows(table: pd.DataFrame, spelled: Callable[[Any], Any]) -> Iterator[list[Any]]:
@@ -59,12 +69,6 @@ def _plain(cell: Any) -> Any:
     if not text.isascii() and text != (text := text.encode(errors="replace").decode()):
         warnings.warn("Bytes of a text that are not UTF-8 are exported as '?'.", stacklevel=2)
     return text
-
-
-def _write_delimited(separator: str, table: pd.DataFrame, stream: BinaryIO) -> None:
-    text = io.TextIOWrapper(stream, "utf-8", newline="")
-    csv.writer(text, delimiter=separator).writerows(_rows(table, lambda c: guarded(_plain(c))))
-    text.detach()
 
 
 class _Exact(float):
@@ -127,10 +131,7 @@ def _beyond_excel(problem: str, most: int) -> StandoffError:
 
 
 def _write_parquet(table: pd.DataFrame, stream: BinaryIO) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    def array(column: pd.Series) -> Any:
+    def array(column: pd.Series) -> pa.Array:
         if column.dtype != object:
             is_sparse = isinstance(column.dtype, pd.SparseDtype)
             return pa.array(column.to_numpy() if is_sparse else column, from_pandas=True)
@@ -142,11 +143,3 @@ def _write_parquet(table: pd.DataFrame, stream: BinaryIO) -> None:
 
     arrays = [array(column) for _, column in table.items()]
     parquet.write_table(pa.table(arrays, list(map(_plain, table.columns))), stream)
-
-
-WRITERS: dict[str, Callable[[pd.DataFrame, BinaryIO], None]] = {
-    ".csv": partial(_write_delimited, ","),
-    ".tsv": partial(_write_delimited, "\t"),
-    ".xlsx": _write_excel,
-    ".parquet": _write_parquet,
-}

@@ -5,7 +5,6 @@ found by its names, and a skipped line that may be a row counts against the gate
 """
 
 import os
-import re
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -15,36 +14,23 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError, listing
-from standoff._io.cells import Grid, Row, is_number, swallowed
-from standoff._io.data import Data, stored_grid, with_labels
+from standoff._io.cells import Grid, Row, is_number, stray_quote_error
+from standoff._io.data import Data, with_labels
 from standoff._io.delimited import text_grid
-from standoff._io.images import holds_images
 from standoff._io.labels import meaning
 from standoff._io.layout import (
     SAMPLED_ROWS,
     TITLE_ROWS,
     Layout,
-    column_position,
     commonest,
     find_name,
     guessed_header,
-    label_in,
 )
-from standoff._io.mail import is_mail, parse_mail, read_folder, read_mail, starts_as_mail
-from standoff._io.reading import ZIP_START, Account, FilePath, ReadOptions, read_bytes, reading
+from standoff._io.mail import is_mail, parse_mail, sorted_mail
+from standoff._io.reading import ZIP_START, FilePath, ReadOptions, read_bytes, reading
+from standoff._io.stored_tables import stored_grid
 
-HAM, SPAM = "ham", "spam"
-
-_SPAM_NAME = re.compile(r"(?<!no)(?<!no[nt_ -])(?<!no[nt][_ -])spam|junk", re.IGNORECASE)
 _USUAL_NAMES = {"text", "message", "sms", "body", "content", "email", "mail", "review", "v2"}
-
-
-def looks_like_mail(path: FilePath) -> bool:
-    """Say whether a path is a folder with no images, or starts as mail does. No pipe is read."""
-    if not os.path.isfile(path):
-        return os.path.isdir(path) and not holds_images(path)
-    with reading(path, "data"):
-        return starts_as_mail(path)
 
 
 def read_texts(path: FilePath, **given: Any) -> Data:
@@ -55,7 +41,7 @@ def read_texts(path: FilePath, **given: Any) -> Data:
     if len(options.text) > 1:
         raise StandoffError("Texts come from one column. Give --text once.")
     if os.path.isdir(path):
-        data = _sorted_mail(Path(path), options)
+        data = sorted_mail(Path(path), options)
     else:
         with reading(path, "a table of texts, or mail"):
             grid = stored_grid(content := read_bytes(path), options.columns, options)
@@ -77,25 +63,6 @@ def _split(content: bytes, path: Path, options: ReadOptions) -> Grid:
     return text_grid(options.as_utf8(content), separators, is_plain, options.account)
 
 
-def _sorted_mail(folder: Path, options: ReadOptions) -> Data:
-    """Read a folder. Where some of its entries are named as spam, the others are ham."""
-    found = read_folder(folder, options.account)
-    labelled = options.model is None or set(options.classes) == {HAM, SPAM}
-    is_spam = np.array([bool(_SPAM_NAME.search(file.parts[0])) for file, _ in found])
-    y = np.where(is_spam, SPAM, HAM) if labelled and 0 < is_spam.sum() < len(found) else None
-    return Data([message for _, message in found], y, mail=True)
-
-
-def labelled_mail(ham: Sequence[FilePath], spam: Sequence[FilePath]) -> Data:
-    """Read the messages of each class."""
-    account = Account()
-    good, bad = (
-        [message for path in paths for message in read_mail(path, account)] for paths in (ham, spam)
-    )
-    y = np.repeat([HAM, SPAM], [len(good), len(bad)])
-    return Data(good + bad, y, mail=True, account=account)
-
-
 def _parse_table(grid: Grid, options: ReadOptions) -> tuple[list[str], np.ndarray | None]:
     """Return the texts, which by default are the longest column, and any labels."""
     rows, names = list(grid.rows(())), grid.names
@@ -115,19 +82,18 @@ def _parse_table(grid: Grid, options: ReadOptions) -> tuple[list[str], np.ndarra
     if not rows:
         raise StandoffError("It has a header, and no texts. Give a file with at least one.")
     layout = Layout(grid.separator, len(names) if names else width, names, rows[0][0])
-    label_at = None if label is None else column_position(label, layout)
-    text_at = _longest(rows, layout, label_at) if text is None else column_position(text, layout)
+    label_at = None if label is None else layout.position(label)
+    text_at = _longest(rows, layout, label_at) if text is None else layout.position(text)
     if text_at == label_at:
         raise StandoffError("--text and --label name the same column. Give two different ones.")
-    labels = None if label_at is None else [label_in(row, label_at, layout) for row in rows]
-    y = None if labels is None else np.array(labels, object)
+    labels = [] if label_at is None else [layout.label_in(row, label_at) for row in rows]
     if not any(texts := _texts(rows, layout, text_at, label_at)):
         raise StandoffError(
             f"Column {layout.column(text_at)} is empty. Name the texts with --text."
         )
-    if labels is not None and label_at is not None and layout.separator:
+    if label_at is not None and layout.separator:
         _require_separate_rows(rows, label_at, {*labels}, layout.separator)
-    return texts, y
+    return texts, np.array(labels, object) if labels else None
 
 
 def _require_separate_rows(rows: list[Row], label_at: int, labels: set[str], mark: str) -> None:
@@ -137,7 +103,7 @@ def _require_separate_rows(rows: list[Row], label_at: int, labels: set[str], mar
             at = -1 if label_at == len(cells) - 1 else label_at
             lines = [inner.split(mark) for inner in record.split("\n")]
             if all(len(inner) > max(at, 1) and inner[at].strip() in labels for inner in lines):
-                raise swallowed(line)
+                raise stray_quote_error(line)
 
 
 def _is_named(cells: list[str], wanted: Sequence[str]) -> bool:
@@ -193,11 +159,10 @@ def _header_row(
 def _longest(rows: list[Row], layout: Layout, label_at: int | None) -> int:
     if layout.names and layout.names[-3:-1] == ["note", "changes"]:  # an export
         return layout.width - 1
-    sizes: Counter[int] = Counter()
+    sizes: Counter[Any] = Counter()
     for _, cells in rows[:2000]:
-        sizes.update(
-            {k: len(cell) for k, cell in enumerate(cells[: layout.width]) if k != label_at}
-        )
+        sizes.update(dict(enumerate(map(len, cells[: layout.width]))))
+    sizes.pop(label_at, None)
     if not sizes:
         raise StandoffError("It has no column but the labels. Check the separator between cells.")
     (best, most), *others = sizes.most_common()
@@ -222,7 +187,7 @@ def _texts(rows: list[Row], layout: Layout, text_at: int, label_at: int | None) 
                 pieces.pop()
             texts.append(layout.separator.join(pieces))
         elif len(cells) <= text_at or any(map(str.strip, cells[layout.width :])):
-            raise layout.misfit(line, cells)
+            raise layout.length_error(line, cells)
         else:
             texts.append(cells[text_at])
     return [text.strip() for text in texts]

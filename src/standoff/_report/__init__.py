@@ -1,5 +1,5 @@
 """The HTML report.
 
-`page` renders `templates/` from a `run.Run`. `classes`, `columns` (or `messages`, for texts) and
-`weakest` each work out the figures of their sections, and `pictures` draws.
+`page` renders `templates/` from a `run.Run`. `classes` works out the sections about labels,
+`columns` (or `messages`, for texts) those about rows, and `pictures` draws.
 """

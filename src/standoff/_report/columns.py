@@ -1,4 +1,4 @@
-"""Tabular rows: each column's share of the witnesses' perturbations, and a data profile."""
+"""Tables and images: rows beside their witnesses, feature importance, and a data profile."""
 
 from functools import cached_property
 from typing import Any
@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from standoff._core.figures import about
+from standoff._domains.image import Image
 from standoff._domains.resolve import renamed
 from standoff._domains.table import Table, sampled
-from standoff._report.pictures import heat_map, layout
-from standoff._report.run import Run, name
-from standoff._result.changes import column_name
+from standoff._report.pictures import before_and_after, heat_map, layout
+from standoff._report.run import Card, Run, name
+from standoff._result.changes import cells, column_name, spelled_apart
 
-_CELLS_SAMPLED = 1 << 23
+_CELLS_SAMPLED, _CELLS_SHOWN = 1 << 23, 6
+_PICTURE_BYTES = 3_000_000
 _MOST_LISTED = 12
 _MOST_PROFILED, _PIXELS_LISTED = 40, 6
 _COLUMNS_CORRELATED, _ROWS_CORRELATED, _PAIRS_LISTED = 100, 20_000, 6
@@ -68,6 +71,12 @@ class Columns:
         if column not in self._statisticss and column in self.table.numeric:
             self._statisticss[column] = statistics(self.table.numbers(column))
         return self._statisticss.get(column)
+
+    def cards(self, rows: list[int]) -> tuple[str, list[Card]]:
+        """Show each row beside its witness, or as many as there is room for."""
+        if self.image is None:
+            return "cells", list(map(self._changed_cells, rows))
+        return "pictures", self._pictures(rows, self.image)
 
     def importance(self) -> dict[str, Any]:
         used, shares, changed = self._usage
@@ -153,3 +162,45 @@ class Columns:
             "correlated_columns": len(chosen),
             "correlated_rows": len(rows),
         }
+
+    def _witness_row(self, row: int) -> tuple[Table, np.ndarray] | None:
+        """Find the witness of a row or, in a poisoning, the first of the rows added, if any was."""
+        if not self.run.is_poisoning:
+            return self.run.changes.after, np.array([row])
+        added, labels = self.run.result.witness[row]
+        return (Table(added), np.array([0])) if len(labels) else None
+
+    def _changed_cells(self, row: int) -> Card:
+        if (other := self._witness_row(row)) is None:
+            return {"cells": [], "more": 0}
+        old, new = cells(self.table, np.array([row]))[0], cells(*other)[0]
+        if self.run.is_poisoning:
+            pairs = enumerate(zip(old.tolist(), new.tolist(), strict=True))
+            changed = [k for k, (a, b) in pairs if a is not b and str(a) != str(b)]
+        else:
+            changed = self.run.changes.costliest(row).tolist()
+        lines = [self._cell(k, old[k], new[k]) for k in changed[:_CELLS_SHOWN]]
+        return {"cells": lines, "more": len(changed) - len(lines)}
+
+    def _cell(self, column: int, old: Any, new: Any) -> tuple[str, str, str, str]:
+        figures, move = self.statistics(column), ""
+        if figures and figures["deviation"] > 0 and pd.notna(old) and pd.notna(new):
+            deviations = (float(new) - float(old)) / figures["deviation"]
+            move = "+" * (deviations > 0) + about(deviations, 2)
+        before, after = spelled_apart(old, new)
+        return self.name(column), name(before), name(after), move
+
+    def _pictures(self, rows: list[int], image: Image) -> list[Card]:
+        cards, room = [], _PICTURE_BYTES
+        for row in rows:
+            before, other = self.table.values(np.array([row]))[0], self._witness_row(row)
+            after = before if other is None else other[0].values(other[1])[0]
+            perturbation = np.nan_to_num(after - before)
+            drawn = [*before_and_after(before, after, image), heat_map(perturbation, image)]
+            room -= sum(len(picture.url) for picture in drawn)
+            if room < 0:
+                break
+            pixels = int((perturbation[image.places] != 0).any(axis=0).sum())
+            greatest = np.abs(perturbation).max()
+            cards.append({"pictures": drawn, "pixels": pixels, "greatest": greatest})
+        return cards

@@ -1,4 +1,4 @@
-"""Texts: edited words marked, each word's share of the edits, and the lengths of the texts."""
+"""Texts: rows with their edits marked, each word's share of the edits, and their lengths."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from standoff._domains.table import sampled
 from standoff._domains.texts import Texts
 from standoff._domains.words import Span
 from standoff._report.columns import statistics
-from standoff._report.run import Run, name
+from standoff._report.run import Card, Run, name
 from standoff._result.word_changes import body_of
 
 _CONTEXT, _LONGEST_MARK, _MOST_MARKS = 150, 600, 12  # characters, characters and marks
@@ -20,7 +20,7 @@ _MOST_LISTED = 12
 Piece = tuple[str, str]  # "plain", "marked" or "gap", and the text
 
 
-def marked(text: str, spans: Sequence[Span]) -> list[Piece]:
+def _marked(text: str, spans: Sequence[Span]) -> list[Piece]:
     """Cut a text into pieces, leaving out the middle of each long one."""
     pieces, start = [], 0
     for first, last in spans[:_MOST_MARKS]:
@@ -43,7 +43,7 @@ def _compact(text: str) -> str:
     return re.sub(r"\s+", " ", text)
 
 
-def subject(texts: Texts, row: int) -> str | None:
+def _subject(texts: Texts, row: int) -> str | None:
     headers = getattr(texts.letter(row), "rest", "") if texts.mail else ""
     found = re.search(r"^subject: *(\S.*)", headers, re.I | re.M)
     return found and name(found[1].strip(), 120)
@@ -52,6 +52,10 @@ def subject(texts: Texts, row: int) -> str | None:
 class Messages:
     def __init__(self, run: Run) -> None:
         self.run, self.texts = run, Texts(run.result.X, mail=run.result.threat.mail)
+
+    def cards(self, rows: list[int]) -> tuple[str, list[Card]]:
+        """Show each row beside its witness."""
+        return "text", list(map(self._card, rows))
 
     def importance(self) -> dict[str, Any]:
         rows = sampled(self.run.flipped, 0 if self.run.is_poisoning else _TEXTS_SAMPLED)
@@ -68,3 +72,17 @@ class Messages:
         names = "Words", "Different words", "Characters"
         columns = zip(names, np.array(lengths, float).T, strict=True)
         return {"numbers": [statistics(c) | {"name": n} for n, c in columns], "sample": len(rows)}
+
+    def _card(self, row: int) -> Card:
+        if self.run.is_poisoning:
+            added, labels = self.run.result.witness[row]
+            before, deleted = body_of(self.texts, row), []
+            after = body_of(self.texts.alike(added), 0) if len(labels) else ""
+            appended = [(0, len(after))]
+        else:
+            before, deleted, after, appended = self.run.changes.spans(row)
+        return {
+            "subject": _subject(self.texts, row),
+            "before": _marked(before, deleted),
+            "after": _marked(after, appended),
+        }

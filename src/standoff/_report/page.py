@@ -19,7 +19,6 @@ from standoff._report.classes import Classes
 from standoff._report.columns import Columns
 from standoff._report.messages import Messages
 from standoff._report.run import Run, comparison, name
-from standoff._report.weakest import weakest
 from standoff._result.result import Result
 
 _SPELLINGS = ("about", "at_least", "at_most", "counted", "in_full", "share_down", "share_up")
@@ -79,7 +78,7 @@ def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:
         ],
         "axis_limit": axis_limit,
         "budgets": pictures.round_budgets(axis_limit, budget, run.unit.whole),
-        "weakest": weakest(run, data),
+        "weakest": run.weakest(data.cards),
         "flips": classes.flips(),
         "confusion": classes.confusion() if run.has_truth else None,
         "classes": classes.each(),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Iterator
 from math import isqrt
 from typing import NamedTuple
 
@@ -94,19 +95,15 @@ def _flat_layout(table: Table) -> Image | None:
     return smoothest if roughness(smoothest) < _ROUGHEST else None
 
 
-def value_range(*rows: np.ndarray) -> tuple[float, float]:
-    """Return the values to draw as black and as white."""
-    values = _finite(np.concatenate([some.ravel() for some in rows]))
-    return float(values.min()), float(values.max())
-
-
-def as_picture(row: np.ndarray, image: Image, black: float, white: float) -> Picture:
-    """Draw three or four channels as red, green and blue, and any other number as their mean."""
-    levels = ((_finite(row)[image.places] - black) / (white - black or 1)).clip(0, 1)
-    levels = levels[:3].transpose(1, 2, 0) if len(levels) in (3, 4) else levels.mean(axis=0)
-    picture = PIL.Image.fromarray(np.rint(255 * levels).astype(np.uint8))
-    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    return _encoded(picture)
+def before_and_after(before: np.ndarray, after: np.ndarray, image: Image) -> Iterator[Picture]:
+    """Draw two rows on one scale: three or four channels as RGB, and any others as their mean."""
+    rows = _finite(np.array([before, after]))
+    black, white = float(rows.min()), float(rows.max())
+    for levels in (rows[:, image.places] - black) / (white - black or 1):
+        levels = levels[:3].transpose(1, 2, 0) if len(levels) in (3, 4) else levels.mean(axis=0)
+        picture = PIL.Image.fromarray(np.rint(255 * levels).astype(np.uint8))
+        picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        yield _encoded(picture)
 
 
 def heat_map(values: np.ndarray, image: Image) -> Picture:

@@ -1,6 +1,7 @@
 """One run, counted up for the page, and how it compares with a second."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,8 +19,10 @@ from standoff._result.limits import Limit
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import STATUSES, Result
 
-_NOTES_SHOWN = 4
+_NOTES_SHOWN, _ROWS_SHOWN = 4, 6
 _LIMITS_OF_POISONING = "planted_label", "length"
+
+Card = dict[str, Any]  # what the template shows of one row and its witness
 
 
 class Tally(NamedTuple):
@@ -100,6 +103,44 @@ class Run:
             for ends in (self.margins.certified, self.margins.proven, self.margins.attacked)
         )
         return Tally(budget, safe, certified, unbroken - safe, self.rows - unbroken)
+
+    def weakest(self, show: Callable[[list[int]], tuple[str, list[Card]]]) -> dict[str, Any]:
+        """Describe the rows with the smallest witnesses, as `show` draws them."""
+        result = self.result
+        kind, details = show(rows := self._weakest_rows())
+        rows = rows[: len(details)]
+        # An open bracket may hide a weaker row than those with a small witness.
+        doubtful = result.lower < result.upper[rows].max(initial=0)
+        doubtful[rows] = False
+        cards = [self._heading(row) | detail for row, detail in zip(rows, details, strict=True)]
+        count = int((doubtful & ~result.exact & ~self.is_wrong).sum())
+        return {"kind": kind, "cards": cards, "doubtful": count}
+
+    def _weakest_rows(self) -> list[int]:
+        """Among rows of one size, as counts of words often are, the classes take turns."""
+        sizes = self.result.upper[self.flipped]
+        small = self.flipped[sizes <= np.sort(sizes)[:_ROWS_SHOWN].max(initial=0)]
+        labels = pd.factorize(self.result.label[small])[0]
+        rows = pd.DataFrame({"size": self.result.upper[small], "label": labels}, small)
+        rows["turn"] = rows.groupby(["size", "label"]).cumcount()
+        return list(rows.sort_values(["size", "turn"]).index[:_ROWS_SHOWN].tolist())
+
+    def _heading(self, row: int) -> Card:
+        result = self.result
+        index = result.X.index[row] if isinstance(result.X, pd.DataFrame | pd.Series) else row
+        labels = result.witness[row][1] if self.is_poisoning else []
+        return {
+            "row": row,
+            "index": None if name(index) == str(row) else name(index),
+            "old": name(result.label[row]),
+            "new": name(result.witness_label[row]),
+            "lower": result.lower[row],
+            "upper": result.upper[row],
+            "certified": result.evidence[row] == "certificate",
+            "added": [
+                (name(k), n) for k, n in pd.Series(np.asarray(labels)).value_counts().items()
+            ],
+        }
 
     def _stop(self, status: str) -> Stop:
         rows = np.flatnonzero(self.result.status == status)

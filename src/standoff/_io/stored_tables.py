@@ -1,11 +1,18 @@
-"""A sheet of an Excel or OpenDocument workbook as a `Grid`, read by calamine."""
+"""Tables whose cells need no splitting, as a `Grid`: Excel and OpenDocument workbooks, and Parquet.
+
+Parquet's columns of numbers are taken as they are. Any other cell is spelled as a CSV file has it.
+"""
 
 import io
 import re
-from collections.abc import Sequence
-from itertools import compress, islice
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress, islice, repeat
+from typing import Any
 from zipfile import ZipFile
 
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet, types
 from python_calamine import (
     CalamineError,
     CalamineSheet,
@@ -15,9 +22,16 @@ from python_calamine import (
 )
 
 from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._io.cells import Grid, is_number, spelled
+from standoff._io.cells import Grid, Row, is_number, spelled
 from standoff._io.layout import SAMPLED_ROWS, find_name
-from standoff._io.reading import ZIP_START, Account, check_unpacked, unpacked_size
+from standoff._io.reading import (
+    ZIP_START,
+    Account,
+    ReadOptions,
+    check_cells,
+    check_unpacked,
+    unpacked_size,
+)
 
 _XLS_START = b"\xd0\xcf\x11\xe0"
 _MAIN_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
@@ -34,14 +48,23 @@ _EDITS = (
 _PLACEHOLDER = (b"</f>", _FORMULA + rb"<v>0</v></c>", _UNCALCULATED)
 
 
-def is_workbook(content: bytes) -> bool:
+def stored_grid(content: bytes, wanted: Sequence[str], options: ReadOptions) -> Grid | None:
+    """Return the table with the `wanted` columns if this is a workbook or Parquet, else None."""
+    if _is_workbook(content):
+        return _sheet_grid(content, options.sheet, wanted, options.account)
+    if content.startswith(b"PAR1\x15") or content[:4] == content[-4:] == b"PAR1":
+        return _parquet_grid(content, wanted)
+    return None
+
+
+def _is_workbook(content: bytes) -> bool:
     if not content.startswith(ZIP_START):
         return content.startswith(_XLS_START)
     with ZipFile(io.BytesIO(content)) as archive:
         return not _MAIN_PARTS.isdisjoint(archive.namelist())
 
 
-def sheet_grid(content: bytes, sheet: str | None, wanted: Sequence[str], account: Account) -> Grid:
+def _sheet_grid(content: bytes, sheet: str | None, wanted: Sequence[str], account: Account) -> Grid:
     """Read the sheet of this name or position, or else the only one that can be meant."""
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(_with_errors_as_text(content)))
@@ -123,3 +146,67 @@ def _with_errors_as_text(content: bytes) -> bytes:
                 part = re.sub(pattern, replacement, part) if sign in part else part
             copy.writestr(name, part)
     return edited.getvalue()
+
+
+def _parquet_grid(content: bytes, wanted: Sequence[str]) -> Grid:
+    """Read a table. An index that pandas stored names the rows, unless it is a `wanted` column."""
+    about = parquet.read_metadata(pa.BufferReader(content))
+    groups = [about.row_group(k) for k in range(about.num_row_groups)]
+    chunks = [group.column(k) for group in groups for k in range(group.num_columns)]
+    check_cells(max(about.num_rows * about.num_columns, sum(c.num_values for c in chunks)))
+    check_unpacked(sum(chunk.total_uncompressed_size for chunk in chunks), len(content))
+    schema = about.schema.to_arrow_schema()
+    # As a dictionary, a long text that many rows repeat is held once.
+    paths = [about.schema.column(k).path for k in range(about.num_columns)]
+    table = parquet.ParquetFile(pa.BufferReader(content), read_dictionary=paths).read()
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = [
+        name
+        for name in table.column_names
+        if name in stored and all(find_name(other, [name]) is None for other in wanted)
+    ]
+    kept = [k for k, name in enumerate(table.column_names) if name not in index]
+    names, columns = [table.column_names[k].strip() for k in kept], [table[k] for k in kept]
+
+    def rows(unused: Collection[int]) -> Iterator[Row]:
+        cells = (
+            repeat("", len(table)) if k in unused else _cells(column, names[k])
+            for k, column in enumerate(columns)
+        )
+        return enumerate(map(list, zip(*cells, strict=True)), 1)
+
+    return Grid(
+        rows,
+        names=names,
+        numbers={k: _numbers(column) for k, column in enumerate(columns) if _is_numeric(column)},
+        categorical=[k for k, at in enumerate(kept) if types.is_dictionary(schema.types[at])],
+        index=_row_names(table[index[0]], index[0]) if len(index) == 1 else None,
+    )
+
+
+def _is_numeric(column: pa.ChunkedArray) -> bool:
+    kind = column.type
+    return types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
+
+
+def _numbers(column: pa.ChunkedArray) -> np.ndarray:
+    floats = column if column.type == pa.float32() else column.cast(pa.float64(), safe=False)
+    return np.asarray(floats.to_numpy())
+
+
+def _row_names(column: pa.ChunkedArray, name: str) -> list[Any]:
+    return list(column.to_pylist()) if types.is_integer(column.type) else _cells(column, name)
+
+
+def _cells(column: pa.ChunkedArray, name: str) -> list[str]:
+    if types.is_nested(column.type):
+        raise StandoffError(
+            f"Its column {name!r} holds lists or records. Give each value a column of its own."
+        )
+    if not types.is_dictionary(column.type):
+        return ["" if value != value else spelled(value) for value in column.to_pylist()]
+    cells: list[str] = []
+    for chunk in column.chunks:
+        values = _cells(chunk.dictionary, name)
+        cells += ["" if code is None else values[code] for code in chunk.indices.to_pylist()]
+    return cells
