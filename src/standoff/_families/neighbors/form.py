@@ -1,15 +1,20 @@
-"""Models that rank stored rows by affine scores, and let the top rows vote.
+"""The two forms of a nearest-neighbour classifier, and the layout of a k-NN certificate.
 
-Half the squared distance from `x` to a row `p` is `|x|^2 / 2 - (p @ x - |p|^2 / 2)`. The first term
-is the same for every row, so the nearest rows are those with the highest affine score. The same
-holds for any Euclidean metric after a linear map, and for cosine similarity.
+Half the squared distance from `x` to a training point `p` is `|x|^2 / 2 - (p @ x - |p|^2 / 2)`. The
+first term is the same for every point, so the nearest points are those with the highest affine
+*score*. The same holds for any Euclidean metric after a linear map, and for cosine similarity. Such
+a model is a `KnnModel`, and its decision regions are unions of polyhedra. Any other is a
+`MinkowskiModel`.
 
-A proof is a run of int32 steps, with float64 weights taken in order (docs/neighbours.md):
+A certificate for a `KnnModel` is a run of int32 steps, with float64 multipliers taken in order:
 
-    proof = count, anchor * count, node
-    node  = row, node, node        the row has a seat; the row has none
+    proof = count, screening point * count, node
+    node  = point, node, node        the point is in the top k; it is not
           | LEAF - count, core * count
-    core  = count, (above, below) * count        with `count` weights, unless count is 1
+    core  = count, (above, below) * count        with `count` multipliers, unless count is 1
+
+A *core* is a set of halfspace constraints `score(above) >= score(below)`, with multipliers which
+show that no perturbation under the radius meets them all.
 """
 
 from dataclasses import dataclass
@@ -19,17 +24,13 @@ import numpy as np
 
 from standoff._preprocess.inputs import InputMap
 from standoff._search.task import Task
-from standoff._search.vectors import Stored, stored
 
 LEAF = -1
-
-_PRODUCT_BYTES = 1 << 28  # for all threads together
-_CACHED_BYTES = 1 << 22  # a narrow model's products are bound by memory, so they are kept small
-_BLOCK_WORK = 1e11  # a product cannot be interrupted, and Ctrl-C must not wait for long
+COSINE = 0.0  # in place of the order of a norm
 
 
-def most_walls(width: int) -> int:
-    """Return the most pairs in one core. The error bounds count on it."""
+def most_constraints(width: int) -> int:
+    """Return the most constraints in one core. The bounds on rounding error count on it."""
     return min(width + 4, 512)
 
 
@@ -37,15 +38,15 @@ def most_walls(width: int) -> int:
 class Rounding:
     """How far a score, as the model or as we compute it, can be from its exact value.
 
-    With `t = |units * (x - origin)|`, row `i` is off by at most
+    With `t = |units * (x - origin)|`, the score of point `i` is off by at most
 
-        rows[i] + constant + linear * t + quadratic * t^2 + relative * (ceiling(x) - score_i(x))
+        points[i] + constant + linear * t + quadratic * t^2 + relative * (ceiling(x) - score_i(x))
 
     where `ceiling(x) = (x - origin) @ metric @ (x - origin) / 2`, so that the last bracket is half
     a squared distance. docs/rounding.md derives each term.
     """
 
-    rows: np.ndarray
+    points: np.ndarray
     units: np.ndarray
     constant: float = 0.0
     linear: float = 0.0
@@ -57,7 +58,10 @@ class Rounding:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class KnnModel:
-    """Row `i` scores `(slopes[i] - shift) @ (x - origin) + intercepts[i]`; `x` is its features."""
+    """The `n_neighbors` points with the highest scores vote, as `vote.py` says.
+
+    At the features `x`, point `i` scores `(slopes[i] - shift) @ (x - origin) + intercepts[i]`.
+    """
 
     method: ClassVar = "ranking"
     norms: ClassVar = ("l2", "l1", "linf")
@@ -75,11 +79,12 @@ class KnnModel:
     class_sizes: np.ndarray
     classes: np.ndarray  # as the user spelled them; then the abstention, if the model has one
     n_neighbors: int
-    quorum: int
-    vote_offset: int = 0  # see `Vote`
+    quorum: int = 1
+    vote_offset: int = 0
+    ties_to_first: bool  # otherwise a tied vote may go to any of the tied classes
     rounding: Rounding
     fingerprint: str
-    examples: Any  # features of each row's class, from which a search by queries can start
+    examples: Any  # the training points, dense or CSR
 
     def proves_labels(self, task: Task) -> bool:
         return task.bounds_show_labels
@@ -88,18 +93,39 @@ class KnnModel:
     def is_constant(self) -> bool:
         return bool(self.class_sizes[0] == len(self.labels))
 
-    @property
-    def rows(self) -> Stored:
-        return stored(self.slopes, self.shift)
 
-    @property
-    def products_per_input(self) -> int:
-        """One for the input, and one for each anchor that it usually has."""
-        return 2 + self.n_neighbors // 2
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MinkowskiModel:
+    """The `n_neighbors` nearest points vote or, where that is 0, all the points within `radius`.
 
-    def block_size(self, itemsize: int, threads: int) -> int:
-        """Return how many inputs one thread should multiply by the slopes at a time."""
-        count, width = self.slopes.shape
-        room = min(_PRODUCT_BYTES / threads, _CACHED_BYTES * max(1, (width / 32) ** 2))
-        products = min(room / itemsize, _BLOCK_WORK / (itemsize * width)) / count
-        return int(np.clip(products / self.products_per_input, 1, 256))
+    Distance is the `order`-norm of `(x - point) @ transform`, where a vector stands for a diagonal;
+    or one less the cosine, where `order` is COSINE. The certificate is the lower bound itself.
+    """
+
+    method: ClassVar = "shells"
+    norms: ClassVar = ("l2", "l1", "linf")
+    closes: ClassVar = False
+
+    inputs: InputMap
+    examples: Any  # (n, width) float64 training points, dense or CSR
+    order: float
+    transform: np.ndarray
+    labels: np.ndarray
+    classes: np.ndarray
+    n_neighbors: int
+    radius: float
+    outliers: tuple[int, ...]  # the labels that the model may give where no point is in the radius
+    weighted: bool  # votes weigh 1 / distance
+    ties_to_first: bool  # otherwise a tied vote may go to any of the tied classes
+    # The rounding of the model's search.
+    relative_error: float  # of one distance, the model's and ours together
+    cast_error: float  # times the input's norm: what a cast to float32 adds to that
+    expands: bool  # the model computes |x|^2 - 2 x.p + |p|^2, which cancels
+    limit: float  # with a feature beyond this, the model's distances may overflow
+    power: float  # what each difference is raised to before they are added up
+    underflow: float  # underflow moves `distance ** power` by less than `underflow ** power`
+    ball_tree: bool  # which adds and subtracts distances that may have underflowed
+    fingerprint: str
+
+    def proves_labels(self, task: Task) -> bool:
+        return False

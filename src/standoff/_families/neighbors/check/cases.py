@@ -1,4 +1,4 @@
-"""Opening a proof over whole numbers and categories into claims on boxes (`_families/neighbors/cases.py`)."""
+"""Opening a proof over whole numbers and categories into claims on boxes."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice

@@ -12,9 +12,9 @@ from standoff._core.workers import Workers
 from standoff._domains.rules import NORM_CODES, Rules
 from standoff._families.neighbors.check.cases import cases_hold
 from standoff._families.neighbors.check.replay import Claims, Replay, replay_all
-from standoff._families.neighbors.form import KnnModel, most_walls
-from standoff._families.neighbors.headroom import covered
-from standoff._families.neighbors.moving import MovingRanking
+from standoff._families.neighbors.form import KnnModel, most_constraints
+from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
+from standoff._families.neighbors.scores import AffineScores
 from standoff._families.neighbors.vote import new_vote
 from standoff._preprocess.jacobian import Boxes
 from standoff._search.certificates import Proof, joined, starts
@@ -24,13 +24,13 @@ from standoff._search.vectors import squared_lengths
 
 class KnnChecker:
     def __init__(self, form: KnnModel, rules: Rules, workers: Workers) -> None:
-        self.form, self.workers, self.moving = form, workers, MovingRanking(form, rules)
+        self.form, self.workers, self.moving = form, workers, AffineScores(form, rules)
         self.slopes = form.slopes - form.shift if form.shift.any() else form.slopes
-        self.moves = self.slopes if self.moving.jacobian.is_plain else self.moving.slopes
+        self.moves = self.slopes if self.moving.jacobian.is_plain else self.moving.gradients
         width = self.moves.shape[1]
         error = 4 * (width + 8) * DOUBLE
         self.squares = squared_lengths(self.moves, np.zeros(width)) * (1 + error) + 1e-300
-        self.block_size = form.block_size(8, workers.count)
+        self.block_size = self.moving.block_size(8, workers.count)
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Say for each row whether its proof shows that no change under `lower` flips it."""
@@ -50,7 +50,7 @@ class KnnChecker:
         self, task: Task, boxes: Boxes, lower: np.ndarray, proofs: list[Proof]
     ) -> np.ndarray:
         centred, order = self.moving.centred(boxes.points), NORM_ORDERS[task.norm]
-        slack = self.moving.slack(boxes.points, centred).T
+        slack = self.moving.shared_error(boxes.points, centred).T
         with np.errstate(over="ignore", invalid="ignore"):
             # No allowed change is larger than the way to the furthest corner.
             corner = np.linalg.norm(np.maximum(-boxes.low, boxes.high), order, axis=1)
@@ -77,8 +77,12 @@ class KnnChecker:
         )
         holds = np.empty(len(lower), np.bool_)
         replay_all(self._scratch(task), claims, holds)
-        room = self.moving.headroom.sizes(boxes.points)
-        holds &= covered(sizes, room) | covered(lower, room) | (boxes.labels == task.target)
+        room = overflow_radii(self.form.limit, self.moving.jacobian, boxes.points)
+        holds &= (
+            stays_in_range(sizes, room)
+            | stays_in_range(lower, room)
+            | (boxes.labels == task.target)
+        )
         return holds | (np.linalg.norm(boxes.nearest(), order, axis=1) * (1 - 1e-13) >= lower)
 
     def _anchors(self, steps: np.ndarray) -> np.ndarray:
@@ -95,15 +99,15 @@ class KnnChecker:
         form = self.form
         count, width = self.moves.shape
         return Replay(
-            rows=self.moving.rows,
+            rows=self.moving.stored_gradients,
             intercepts=read_only(form.intercepts),
             squares=self.squares,
-            row_errors=read_only(form.rounding.rows),
+            row_errors=read_only(form.rounding.points),
             relative_error=float(form.rounding.relative),
             labels=read_only(form.labels, np.int32),
             norm=NORM_CODES[task.norm],
             stretch=self.moving.jacobian.stretch,
-            most_walls=most_walls(width),
+            most_constraints=most_constraints(width),
             vote=new_vote(form, task.target),
             scores=np.empty(0),
             low=np.empty(0),

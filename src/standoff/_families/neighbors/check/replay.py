@@ -8,11 +8,11 @@ from standoff._domains.rules import L2
 from standoff._families.neighbors.form import LEAF
 from standoff._families.neighbors.vote import (
     Vote,
-    defends,
-    open_to_all,
-    spare_after,
+    add_votes,
+    is_same_class,
+    reset_vote,
     spare_votes,
-    take_seat,
+    spare_votes_after,
 )
 from standoff._search.linear_gain import gains_less
 from standoff._search.vectors import Stored, add_multiple, dual_norm, fill, row_difference
@@ -32,7 +32,7 @@ class Replay:
     labels: np.ndarray
     norm: int
     stretch: float
-    most_walls: int
+    most_constraints: int
     vote: Vote
     # The claim.
     scores: np.ndarray  # without the intercepts, until `_screen` adds them
@@ -94,12 +94,12 @@ def replay_all(replay: Replay, claims: Claims, holds: np.ndarray) -> None:
 def _anchors_hold(r: Replay, anchors: np.ndarray) -> bool:
     """Check that no flipping vote seats all the anchors."""
     vote = r.vote
-    open_to_all(vote)
+    reset_vote(vote)
     for a in range(len(anchors)):
         for earlier in range(a):
             if anchors[earlier] == anchors[a]:
                 return False
-        take_seat(vote, r.labels[anchors[a]], 1)
+        add_votes(vote, r.labels[anchors[a]], 1)
     return len(anchors) == 0 or spare_votes(vote) < 0
 
 
@@ -218,7 +218,7 @@ def _core(r: Replay, first_core: int) -> int:
     """
     walls, number = _next_step(r), r.core_number
     r.core_number += 1
-    if not 1 <= walls <= r.most_walls or (walls > 1 and r.weight_at + walls > len(r.weights)):
+    if not 1 <= walls <= r.most_constraints or (walls > 1 and r.weight_at + walls > len(r.weights)):
         return -1
     fill(r.pull, 0.0)
     need, total, undecided = 0.0, 0.0, 0
@@ -230,8 +230,10 @@ def _core(r: Replay, first_core: int) -> int:
             return -1
         if r.state[above] != _SEATED or r.state[below] == _SEATED:
             return -1
-        if r.state[below] == _OPEN and spare_after(r.vote, r.labels[below]) >= 0:
-            if first_core <= r.claimed_by[below] < number or not defends(r.vote, r.labels[below]):
+        if r.state[below] == _OPEN and spare_votes_after(r.vote, r.labels[below]) >= 0:
+            if first_core <= r.claimed_by[below] < number or not is_same_class(
+                r.vote, r.labels[below]
+            ):
                 return -1
             r.claimed_by[below] = number
             undecided += 1

@@ -1,4 +1,4 @@
-"""scikit-learn's distances, and how its searches round them."""
+"""A model's metric, and how its search for the nearest points rounds it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +9,11 @@ from sklearn import get_config
 from sklearn.metrics import DistanceMetric
 
 from standoff._core.errors import StandoffError, Unsupported
+from standoff._families.neighbors.form import COSINE
 from standoff._families.neighbors.read.settings import fitted_metric
 from standoff._preprocess.inputs import InputMap
 
-COSINE = 0.0  # in place of an order
+OPAQUE = "opaque"  # a third party's search: any exact method, with any rule for ties
 
 _ORDERS = {
     **dict.fromkeys(["euclidean", "l2", "seuclidean", "mahalanobis"], 2.0),
@@ -30,11 +31,19 @@ class Metric:
     order: float
     units: np.ndarray
     matrix: np.ndarray | None = None  # symmetric, with `units ** 2` on its diagonal
-    search: str = "brute"
+    search: str = "brute"  # one of scikit-learn's algorithms, or OPAQUE
     expands: bool = False  # computed as |x|^2 - 2 x.p + |p|^2
     single: bool = False  # some step of it is rounded to float32
     any_order: bool = False  # right on sparse rows whose entries are unsorted
     sums_single: bool = False  # the sum over the columns runs in float32
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.search == OPAQUE
+
+    @property
+    def may_use_ball_tree(self) -> bool:
+        return self.search in ("ball_tree", OPAQUE)
 
     @property
     def correlation(self) -> np.ndarray:
@@ -57,11 +66,17 @@ class Metric:
         return float(longest / max(1.0, self.units.max()) / 2.001)
 
     @property
-    def floor(self) -> float:
+    def underflow(self) -> float:
         """Underflow moves the `power` of a distance by less than that power of this."""
         terms = len(self.units) ** (1 if self.matrix is None else 2)
         double = (terms * 2.0**-1070) ** (1 / self.power) * max(1.0, self.units.max())
-        return float(max(double, self.single * 2.0 ** (-146 / self.power)))
+        # scikit-learn rounds one sum to float32. Another search may flush every term to zero.
+        single = (
+            (terms * 2.0**-122) ** (1 / self.power)
+            if self.is_opaque
+            else 2.0 ** (-146 / self.power)
+        )
+        return float(max(double, self.single * single))
 
 
 def read_metric(model: Any, inputs: InputMap) -> Metric:
@@ -71,8 +86,8 @@ def read_metric(model: Any, inputs: InputMap) -> Metric:
     if name not in _ORDERS and name not in _PARAMETERS:
         raise Unsupported(f"the metric {name!r}")
     order = _ORDERS.get(name, parameters.get("p", 2.0))
-    if strange := set(parameters) - _PARAMETERS.get(name, set()):
-        raise Unsupported(f"the metric {name!r} with the parameter {min(strange)!r}")
+    if unknown := set(parameters) - _PARAMETERS.get(name, set()):
+        raise Unsupported(f"the metric {name!r} with the parameter {min(unknown)!r}")
     if name not in _ORDERS and order < 1:
         raise Unsupported(f"the Minkowski metric with p={order}, which is not a norm")
     brute = model._fit_method == "brute"

@@ -14,7 +14,7 @@ from standoff._core.errors import StandoffError, Unsupported
 _WITHOUT_SHORTCUT = ("euclidean", "cosine", "mahalanobis")
 
 
-def may_take_shortcut(model: Any) -> bool:
+def _may_take_shortcut(model: Any) -> bool:
     if model._fit_method != "brute" or model.weights != "uniform":
         return False
     return not (model.metric in _WITHOUT_SHORTCUT or (model.metric == "minkowski" and model.p == 2))
@@ -25,7 +25,7 @@ def fitted_metric(model: Any) -> tuple[Any, dict[str, Any]]:
     name, parameters = _simplest(model.effective_metric_, model.effective_metric_params_)
     if model.metric == "precomputed":
         raise Unsupported("the metric 'precomputed'")
-    if may_take_shortcut(model):
+    if _may_take_shortcut(model):
         # The shortcut takes `p` from the model, even where `metric_params` has its own.
         power = {"p": model.p} if model.metric == "minkowski" else {}
         live_name, live = _simplest(model.metric, {**(model.metric_params or {}), **power})
@@ -55,8 +55,8 @@ def n_neighbors_of(model: Any) -> int:
         )
     if n_neighbors > model.n_samples_fit_:
         raise StandoffError(
-            f"The model asks for {n_neighbors} neighbours, but was fitted on {model.n_samples_fit_} "
-            "rows. Lower n_neighbors, or fit it on more rows."
+            f"The model asks for {n_neighbors} neighbours, but was fitted on "
+            f"{model.n_samples_fit_} rows. Lower n_neighbors, or fit it on more rows."
         )
     return int(n_neighbors)
 
@@ -76,7 +76,7 @@ def radius_of(model: Any) -> float:
 def outlier_labels(model: Any) -> list[Any]:
     """Return the labels that an input with no row within the radius may get."""
     labels = [] if model.outlier_label_ is None else [model.outlier_label_[0]]
-    if may_take_shortcut(model):
+    if _may_take_shortcut(model):
         # The shortcut compares `outlier_label` with the classes' positions, not with the classes.
         labels += [c for at, c in enumerate(model.classes_) if np.any(at == model.outlier_label)]
     return labels

@@ -7,11 +7,11 @@ from standoff._core.structs import pointer_to, struct
 from standoff._families.neighbors.solve.sketch import CHUNK
 from standoff._families.neighbors.vote import (
     Vote,
-    defends,
-    open_to_all,
-    outcome,
+    add_votes,
+    is_same_class,
+    reset_vote,
     spare_votes,
-    take_seat,
+    winner,
 )
 from standoff._search.task import UNKNOWN
 from standoff._search.vectors import Stored, row_dot
@@ -45,19 +45,19 @@ def choose_anchors(anchoring: Anchoring) -> None:
         for i in range(len(leaders)):  # float32 may have put near-ties in the wrong order
             row = leaders[i]
             _insert(a, i, row, row_dot(a.rows, row, a.centred[q]) + a.intercepts[row])
-        open_to_all(vote)
+        reset_vote(vote)
         for i in range(vote.n_neighbors):
-            take_seat(vote, a.row_labels[leaders[i]], 1)
-        a.outcomes[q] = outcome(vote, vote.inside)
+            add_votes(vote, a.row_labels[leaders[i]], 1)
+        a.outcomes[q] = winner(vote, vote.inside)
         vote.label = a.labels[q] = a.outcomes[q] if a.labels[q] == UNKNOWN else a.labels[q]
-        open_to_all(vote)
+        reset_vote(vote)
         start = end = a.anchor_starts[q]
         for turn in range(2 * len(leaders)):  # defenders first
             row = leaders[turn % len(leaders)]
             if end - start == vote.n_neighbors or spare_votes(vote) < 0:
                 break
-            if defends(vote, a.row_labels[row]) == (turn < len(leaders)):
-                take_seat(vote, a.row_labels[row], 1)
+            if is_same_class(vote, a.row_labels[row]) == (turn < len(leaders)):
+                add_votes(vote, a.row_labels[row], 1)
                 a.anchors[end] = row
                 end += 1
         # On a tie the nearest rows may flip the vote themselves. Then nothing is screened.

@@ -26,7 +26,7 @@ from standoff._families.neighbors.solve.seating import (
 from standoff._families.neighbors.solve.state import OPEN, Search
 from standoff._families.neighbors.solve.walls import DEFENDERS, WHEN_CHEAP, press
 from standoff._families.neighbors.solve.witness import try_witness
-from standoff._families.neighbors.vote import defends, open_to_all, spare_votes
+from standoff._families.neighbors.vote import is_same_class, reset_vote, spare_votes
 
 
 @kernel
@@ -36,7 +36,7 @@ def attack(s: Search, work: float) -> None:
     s.work_limit, s.newcomer_state = s.work_cap, OPEN
     while not must_stop(s):
         open_rows(s, np.inf)
-        open_to_all(s.vote)  # a dive may draw on rows that are not yet in the pool
+        reset_vote(s.vote)  # a dive may draw on rows that are not yet in the pool
         if s.upper < np.inf and _draw(s, 3) > 0:
             _dive(s, _vary_the_best(s), _draw(s, 2) == 0)
         elif _seat_next_seed(s):
@@ -56,7 +56,7 @@ def _seat_next_seed(s: Search) -> bool:
     count = 0
     for t in range(s.pool_size):
         entry = s.pool[t]
-        if not defends(s.vote, entry.label) and spare_with(s, entry.label) >= 0:
+        if not is_same_class(s.vote, entry.label) and spare_with(s, entry.label) >= 0:
             entry.key = entry.reach
             s.queue[count] = t
             count += 1
@@ -78,8 +78,8 @@ def _vary_the_best(s: Search) -> int:
     for at in range(n_neighbors):
         t = s.best_seated[at]
         if at in (first, second):
-            banned = banned if defends(s.vote, s.pool[t].label) else t
-        elif defends(s.vote, s.pool[t].label):
+            banned = banned if is_same_class(s.vote, s.pool[t].label) else t
+        elif is_same_class(s.vote, s.pool[t].label):
             excuse(s, t)
         else:
             seat(s, t)
@@ -117,7 +117,7 @@ def _seat_best_rival(s: Search, banned: int, one_class: bool) -> bool:
     while True:
         for t in range(start, s.pool_size):
             entry = s.pool[t]
-            if entry.state != OPEN or t == banned or defends(s.vote, entry.label):
+            if entry.state != OPEN or t == banned or is_same_class(s.vote, entry.label):
                 continue
             spare = spare_with(s, entry.label)
             rank = 2 * spare + (one_class and s.vote.inside[entry.label] > 0)
@@ -142,7 +142,7 @@ def _excuse_heaviest(s: Search) -> bool:
         t, weight = p.below[wall], 0.0
         for other in range(p.walls):
             weight += p.weights[other] * np.sqrt(p.squares[other]) * (p.below[other] == t)
-        if weight > most and defends(s.vote, s.pool[t].label) and not s.pool[t].excused:
+        if weight > most and is_same_class(s.vote, s.pool[t].label) and not s.pool[t].excused:
             heaviest, most = t, weight
     if heaviest >= 0:
         excuse(s, heaviest)

@@ -1,6 +1,6 @@
 """Whole numbers and categories, by branch and bound over a solver that knows only boxes.
 
-Each row opens its cases (see `_families/neighbors/cases.py`) in the order of their bounds. All rows move in
+Each row opens its cases in the order of their bounds. All rows move in
 step, so that the inner solver and the model each see large batches.
 """
 

@@ -1,14 +1,35 @@
-"""The largest size at which `MinkowskiModel` rules out a flip, by bisection."""
+"""The triangle-inequality bound, for neighbour models whose decision boundaries are not flat.
+
+A perturbation `d` moves every distance by at most `L * ||d||`, where `L` is a Lipschitz constant of
+the metric behind the preprocessing. So within a radius `r`, the distance to training point `i` lies
+in the interval
+
+    [distance_i - L r - error,  distance_i + L r + error].
+
+If no choice of distances from their intervals flips the vote, `r` is safe. That covers every
+Minkowski metric, weights by distance, and a fixed radius. The test is monotone in `r`, so the
+radius search is a bisection.
+"""
 
 import numpy as np
+from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from standoff._core.clock import clock
+from standoff._core.jit import entry, kernel
+from standoff._core.roundoff import DOUBLE
+from standoff._core.structs import pointer_to, struct
+from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
 from standoff._domains.rules import Rules
-from standoff._families.neighbors.headroom import Headroom, covered
-from standoff._families.neighbors.minkowski import MinkowskiModel, Surroundings, may_flip
+from standoff._domains.table import dense
+from standoff._families.neighbors.form import COSINE, MinkowskiModel
+from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
 from standoff._preprocess.jacobian import Jacobian
-from standoff._search.task import Brackets, Stop, Task
+from standoff._search.radius import largest_safe_radius
+from standoff._search.task import UNKNOWN, Brackets, Stop, Task
+
+_CELLS_AT_ONCE = 1 << 18
 
 
 class MinkowskiSolver:
@@ -16,34 +37,281 @@ class MinkowskiSolver:
 
     def __init__(self, form: MinkowskiModel, rules: Rules, workers: Workers) -> None:
         self.form, self.workers, self.jacobian = form, workers, Jacobian(form.inputs, rules)
-        self.speed, self.headroom = form.speed(self.jacobian), Headroom(form.limit, self.jacobian)
+        self.lipschitz = lipschitz_constant(form, self.jacobian)
 
     def solve(self, task: Task) -> Brackets:
-        found, room = task.no_brackets(), self.headroom.sizes(task.rows) * (1 - 1e-6)
+        found = task.no_brackets()
+        in_range = overflow_radii(self.form.limit, self.jacobian, task.rows) * (1 - 1e-6)
+        usable = np.flatnonzero(in_range > 0)
 
-        def bound(row: int) -> None:
-            started = clock()
-            around = self.form.around(
-                task.rows[row], task.labels[row], task.target, self.jacobian, self.speed
-            )
-            found.lower[row] = _largest_safe_size(around)
-            found.seconds[row] = clock() - started
+        def bound(block: slice) -> None:
+            started, rows = clock(), usable[block]
+            found.lower[rows] = _largest_safe_radii(self._intervals(task.part(rows)))
+            found.seconds[rows] = (clock() - started) / len(rows)
 
-        self.workers.map(bound, np.flatnonzero(room > 0).tolist())
-        cut = (room == 0) | ~covered(found.lower, room)
-        found.lower[cut], found.stop[cut] = room[cut], Stop.RANGE
+        size = _CELLS_AT_ONCE // len(self.form.labels)
+        self.workers.map(bound, self.workers.slices(len(usable), size))
+        cut = (in_range == 0) | ~stays_in_range(found.lower, in_range)
+        found.lower[cut], found.stop[cut] = in_range[cut], Stop.RANGE
         found.lower[task.labels == task.target] = np.inf
         found.lower = np.minimum(found.lower, self.jacobian.swap_costs(task))
         return found
 
+    def _intervals(self, task: Task) -> "Intervals":
+        form, features = self.form, self.form.inputs.features(task.rows)
+        width, lengths = features.shape[1], np.linalg.norm(features, axis=1)
+        distances = np.array([_distances(form, point) for point in features])
+        order = np.argsort(distances, kind="stable")
+        errors = self.jacobian.drift(task.rows, np.ones(width)) * _per_euclidean_unit(form)
+        if form.cast_error:
+            errors += form.cast_error * np.linalg.norm(features, form.order, axis=1)
+        rates = np.full(len(features), self.lipschitz)
+        if form.order == COSINE:  # these become sines of angles; tiny inputs are not normalised
+            inverse = np.divide(1, lengths, np.zeros(len(lengths)), where=lengths > 1e-5)
+            rates, errors = np.where(inverse > 0, rates * inverse, np.inf), errors * inverse
+        outliers = np.array([c for c in form.outliers if task.target in (UNKNOWN, c)], int)
+        return Intervals(
+            n_neighbors=form.n_neighbors,
+            ball_radius=form.radius,
+            weighted=form.weighted,
+            ties_to_first=form.ties_to_first,
+            angular=form.order == COSINE,
+            target=int(task.target),
+            relative_error=form.relative_error,
+            expansion_error=2 * (width + 8) * DOUBLE * form.expands,
+            power=form.power,
+            underflow=form.underflow,
+            no_underflow=form.underflow * 2 ** (60 / form.power),
+            all_distances=np.take_along_axis(distances, order, axis=1),
+            all_labels=form.labels[order].astype(np.int64),
+            own_labels=task.labels.astype(np.int64),
+            lengths=lengths,
+            rates=rates,
+            input_errors=errors + 3 * form.underflow * form.ball_tree,
+            outlier_flips=(task.labels[:, None] != outliers).any(axis=1),
+            most=np.zeros(len(form.classes)),
+            least=np.zeros(len(form.classes)),
+            distances=np.empty(0),
+            labels=np.empty(0, np.int64),
+        )
 
-def _largest_safe_size(around: Surroundings) -> float:
-    if not may_flip(around, np.inf):
-        return np.inf
-    # The checker's distances may round another way, so allow for more than it does.
-    around = around._replace(precision=2 * around.precision)  # type: ignore[attr-defined]
-    safe, unsafe = -400.0, 400.0  # powers of two
-    while unsafe - safe > 1e-8:
-        middle = (safe + unsafe) / 2
-        safe, unsafe = (safe, middle) if may_flip(around, 2**middle) else (middle, unsafe)
-    return 2**safe * (1 - 1e-9) if safe > -400 else 0.0
+
+def _largest_safe_radii(intervals: "Intervals") -> np.ndarray:
+    def is_safe(radii: np.ndarray, margin: float = 2.0) -> np.ndarray:
+        safe = np.empty(len(radii), np.bool_)
+        _verify(intervals, radii, margin, safe)
+        return safe
+
+    # The checker's distances may round another way, so allow for twice the error that it does.
+    count = len(intervals.own_labels)
+    radii = largest_safe_radius(is_safe, count) * (1 - 1e-9)
+    return np.where(is_safe(np.full(count, np.inf), margin=1.0), np.inf, radii)
+
+
+def lipschitz_constant(form: MinkowskiModel, jacobian: Jacobian) -> float:
+    """Bound how far a perturbation of norm 1 moves a distance; under cosine, the features."""
+    order, threat_order = form.order or 2.0, NORM_ORDERS[jacobian.rules.norm]
+    transform = form.transform if form.transform.ndim == 2 else sparse.diags_array(form.transform)
+    matrix = sparse.csr_array(jacobian.directions @ transform)
+    largest = abs(matrix).max()
+    if largest == 0:
+        return 0.0
+    matrix = matrix / largest
+    matrix.eliminate_zeros()
+    tops, scaled = np.maximum(abs(matrix).max(axis=1).toarray().ravel(), 1e-300), matrix.copy()
+    scaled.data /= np.repeat(tops, np.diff(matrix.indptr))
+    row_norms = tops * sparse.linalg.norm(scaled, order, axis=1)
+    # Hölder's inequality: between the two orders where each feature follows one column.
+    disjoint = np.bincount(matrix.indices).max() == 1
+    excess = (1 / order if disjoint else 1) - 1 / threat_order
+    bound = _norms(row_norms[None], 1 / excess if excess > 0 else np.inf)[0]
+    if not disjoint and max(matrix.shape) <= 3000:
+        from_euclidean = matrix.shape[1] ** max(0.0, 1 / order - 0.5)
+        bound = min(bound, jacobian.stretch * from_euclidean * np.linalg.norm(matrix.toarray(), 2))
+    rounding = jacobian.drift_rate(np.ones(matrix.shape[1])) * _per_euclidean_unit(form)
+    return float(largest * bound + rounding) * (1 + 1e-9)
+
+
+def _per_euclidean_unit(form: MinkowskiModel) -> float:
+    """Bound the distance between two points whose Euclidean distance is 1."""
+    entries = np.abs(form.transform).reshape(len(form.transform), -1)
+    return float(entries.sum(axis=1).max() * np.sqrt(len(entries)))
+
+
+def _distances(form: MinkowskiModel, point: np.ndarray) -> np.ndarray:
+    parts, step, transform = [], max(1, _CELLS_AT_ONCE // len(point)), form.transform
+    for start in range(0, len(form.labels), step):
+        part = dense(form.examples[start : start + step])
+        if form.order == COSINE:
+            lengths = np.linalg.norm(part, axis=1) * np.linalg.norm(point)
+            cosines = np.divide(part @ point, lengths, np.zeros(len(part)), where=lengths > 0)
+            parts.append(1 - cosines)
+        elif form.power not in (1, 2):
+            parts.append(_norms((part - point) * transform, form.order))
+        elif transform.ndim == 1 and (transform == 1).all():
+            parts.append(cdist(point[None], part, "minkowski", p=form.order)[0])
+        else:
+            apply = np.multiply if transform.ndim == 1 else np.matmul
+            parts.append(np.linalg.norm(apply(part - point, transform), form.order, axis=1))
+    return np.concatenate(parts)
+
+
+def _norms(rows: np.ndarray, order: float) -> np.ndarray:
+    """Return each row's norm. Scaled to a largest entry of 1, its powers stay within range."""
+    tops = np.maximum(np.abs(rows).max(axis=1), 1e-300)
+    return tops * np.linalg.norm(rows / tops[:, None], order, axis=1)
+
+
+@struct
+class Intervals:
+    """The distances from a block of inputs to every training point, and how they can move."""
+
+    # The decision rule.
+    n_neighbors: int
+    ball_radius: float
+    weighted: bool
+    ties_to_first: bool
+    angular: bool
+    target: int
+    # Its rounding.
+    relative_error: float
+    expansion_error: float
+    power: float
+    underflow: float
+    no_underflow: float  # from this distance up, underflow is lost in `relative_error`
+    # Per input.
+    all_distances: np.ndarray  # ascending
+    all_labels: np.ndarray  # of the points in that order
+    own_labels: np.ndarray
+    lengths: np.ndarray
+    rates: np.ndarray  # how far a perturbation of norm 1 moves a distance
+    input_errors: np.ndarray  # how far the input's rounding, or a ball tree's underflow, does
+    outlier_flips: np.ndarray  # having no point within the ball may count as a flip
+    # Per class: the greatest and least weight of its votes.
+    most: np.ndarray
+    least: np.ndarray
+    # The input that is being verified.
+    distances: np.ndarray
+    labels: np.ndarray
+    label: int = 0
+    length: float = 0.0
+    half_width: float = 0.0
+
+
+@entry
+def _verify(intervals: Intervals, radii: np.ndarray, margin: float, safe: np.ndarray) -> None:
+    """Mark the inputs that no perturbation within their radius can flip."""
+    s = pointer_to(intervals)
+    s.relative_error *= margin
+    for q in range(len(radii)):
+        s.distances, s.labels = s.all_distances[q], s.all_labels[q]
+        s.label, s.length = s.own_labels[q], s.lengths[q]
+        s.half_width = s.input_errors[q] + (s.rates[q] * radii[q] if s.rates[q] > 0 else 0.0)
+        safe[q] = s.label == s.target or not _may_flip(s, s.outlier_flips[q])
+
+
+@kernel
+def _may_flip(s: Intervals, outlier_flips: bool) -> bool:
+    if s.n_neighbors == 0:
+        if outlier_flips and _end(s, 0, 1.0) > s.ball_radius:
+            return True
+        _weigh_ball(s)
+    for c in range(len(s.most)):
+        if c == s.label or s.target not in (UNKNOWN, c):
+            continue
+        if s.n_neighbors > 0 and _may_win_top_k(s, c):
+            return True
+        if s.n_neighbors == 0 and s.most[c] > 0 and _may_win(s, c, s.most[c]):
+            return True
+    return False
+
+
+@kernel
+def _end(s: Intervals, i: int, side: float) -> float:
+    """Return the least (side -1) or greatest (side 1) distance that the model may see to `i`."""
+    if s.angular:
+        if not s.half_width < 0.5:
+            return 1 + 2 * side
+        angle = np.arccos(min(1.0, max(-1.0, 1 - s.distances[i] - side * s.relative_error)))
+        angle = min(np.pi, max(0.0, angle + side * np.arcsin(s.half_width)))
+        return max(0.0, 1 - np.cos(angle) + side * s.relative_error)
+    if s.half_width == np.inf:
+        return max(0.0, side * np.inf)
+    # A ball tree prunes by distances to centres, which can be as long as the longest.
+    longest = s.distances[-1] + s.half_width
+    end = max(0.0, s.distances[i] + side * (s.half_width + 4 * s.relative_error * longest + 1e-150))
+    if s.expansion_error > 0:
+        end = np.sqrt(max(0.0, end**2 + side * s.expansion_error * (2 * s.length + longest) ** 2))
+    if end >= s.no_underflow:
+        return end
+    unit = max(end, s.underflow)
+    total = (end / unit) ** s.power + side * (s.underflow / unit) ** s.power
+    return unit * max(0.0, total) ** (1 / s.power)
+
+
+@kernel
+def _weight(s: Intervals, distance: float) -> float:
+    return 1 / max(distance, 0.0) if s.weighted else 1.0
+
+
+@kernel
+def _may_win(s: Intervals, target: int, most: float) -> bool:
+    """Say whether this much weight could beat the label, or under a target every other class."""
+    for c in range(len(s.least)):
+        if c != target and (c == s.label or s.target != UNKNOWN):
+            if s.weighted:
+                if most * (1 + 1e-6) < s.least[c]:
+                    return False
+            elif most + (target < c or not s.ties_to_first) <= s.least[c]:
+                return False
+    return True
+
+
+@kernel
+def _weigh_ball(s: Intervals) -> None:
+    """Bound each class's weight among the points within `ball_radius`."""
+    for c in range(len(s.most)):
+        s.most[c] = s.least[c] = 0.0
+    for i in range(len(s.distances)):
+        near, far = _end(s, i, -1.0), _end(s, i, 1.0)
+        if near > s.ball_radius:
+            break
+        s.most[s.labels[i]] += _weight(s, near)
+        s.least[s.labels[i]] += _weight(s, far) if far <= s.ball_radius else 0.0
+
+
+@kernel
+def _may_win_top_k(s: Intervals, target: int) -> bool:
+    """Try each number of the target class's points in the top k.
+
+    The last of them brings in every point that is surely nearer.
+    """
+    k, count = s.n_neighbors, len(s.distances)
+    kth_far, next_near = _end(s, k - 1, 1.0), _end(s, k, -1.0) if k < count else np.inf
+    candidates = third_class = 0
+    while candidates < count and _end(s, candidates, -1.0) <= kth_far:
+        third_class += s.labels[candidates] != target and s.labels[candidates] != s.label
+        candidates += 1
+    most, taken = 0.0, 0
+    for i in range(candidates):
+        if s.labels[i] != target:
+            continue
+        near = _end(s, i, -1.0)
+        most, taken = most + _weight(s, near), taken + 1
+        for c in range(len(s.least)):
+            s.least[c] = 0.0
+        forced = same_class = 0
+        for j in range(candidates):
+            far = _end(s, j, 1.0)
+            if not far < max(near, next_near):
+                break
+            s.least[s.labels[j]] += _weight(s, far)
+            forced += s.labels[j] != target
+            same_class += s.labels[j] == s.label
+        if forced + taken > k:
+            return False
+        unfilled = k - taken - third_class - same_class  # only same-class points are left for these
+        s.least[s.label] += unfilled * _weight(s, kth_far) if unfilled > 0 else 0.0
+        if _may_win(s, target, most):
+            return True
+    return False

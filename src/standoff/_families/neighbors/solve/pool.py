@@ -6,7 +6,7 @@ from standoff._core.jit import add, kernel, now, smaller
 from standoff._domains.rules import L2
 from standoff._families.neighbors.solve.sketch import CHUNK, SAFETY
 from standoff._families.neighbors.solve.state import Search
-from standoff._families.neighbors.vote import defends
+from standoff._families.neighbors.vote import is_same_class
 from standoff._search.vectors import dual_norm, row_difference, row_dot
 
 # A float32 score is seldom further off than this. Values only steer the search, so that will do.
@@ -151,7 +151,7 @@ def heat(s: Search, t: int) -> None:
     entry.hot = True
     s.hot[s.hot_count] = t
     s.hot_count += 1
-    if s.guard_count < len(s.guards) and defends(s.vote, entry.label):
+    if s.guard_count < len(s.guards) and is_same_class(s.vote, entry.label):
         s.guards[s.guard_count] = t
         s.guard_count += 1
 

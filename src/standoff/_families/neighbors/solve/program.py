@@ -13,7 +13,7 @@ import numpy as np
 from standoff._core.jit import add, kernel, larger, smaller
 from standoff._core.structs import struct
 from standoff._domains.rules import L1, LINF
-from standoff._families.neighbors.form import most_walls
+from standoff._families.neighbors.form import most_constraints
 from standoff._search.vectors import fill
 
 
@@ -62,7 +62,7 @@ class Program:
 
 
 def new_program(width: int, norm: int, stretch: float) -> Program:
-    most = most_walls(width)
+    most = most_constraints(width)
     columns = ("low", "high", "pull", "ray", "change", "free", "tied", "counted", "scratch")
     walls = ("gaps", "squares", "weights", "shortfall", "direction", "column")
     return Program(

@@ -17,7 +17,7 @@ from standoff._families.neighbors.solve.seating import excuse, excuse_nobody, is
 from standoff._families.neighbors.solve.state import SEATED, Search
 from standoff._families.neighbors.solve.walls import DEFENDERS, EVERYONE, WHEN_CHEAP, press
 from standoff._families.neighbors.solve.witness import try_witness
-from standoff._families.neighbors.vote import defends, spare_votes
+from standoff._families.neighbors.vote import is_same_class, spare_votes
 from standoff._search.proof_buffer import write
 
 _REFUTED = 1 << 30  # as a number of seats claimed
@@ -61,7 +61,7 @@ def _pair_cores(s: Search, spare: int) -> None:
     """Find the guards that a seated row cannot pass even one at a time: the closed-form bound."""
     for place in range(s.seated_count - 1, -1, -1):
         member = s.seated[place]
-        if defends(s.vote, s.pool[member].label):
+        if is_same_class(s.vote, s.pool[member].label):
             continue
         s.program.work += 3 * s.guard_count
         for number in range(s.guard_count):

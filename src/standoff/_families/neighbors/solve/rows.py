@@ -22,7 +22,7 @@ from standoff._families.neighbors.solve.proof import begin, keep_if_better
 from standoff._families.neighbors.solve.sketch import SAFETY, fill_reach
 from standoff._families.neighbors.solve.state import OPEN, Search
 from standoff._families.neighbors.solve.tree import prove
-from standoff._families.neighbors.vote import defends, open_to_all, spare_votes
+from standoff._families.neighbors.vote import is_same_class, reset_vote, spare_votes
 from standoff._search.proof_buffer import NO_NEWS, has_room, write
 from standoff._search.stopping import DECIDED, FINISHED, OUT_OF_MEMORY, OUT_OF_TIME, PAST_BUDGET
 from standoff._search.task import UNKNOWN
@@ -121,7 +121,7 @@ def _load(s: Search, b: Block, q: int) -> None:
 @kernel
 def _bracket(s: Search, steps: int, weights: int) -> int:
     """Close in from both sides. Proofs are stored from these places in `kept`."""
-    open_to_all(s.vote)
+    reset_vote(s.vote)
     spare = spare_votes(s.vote)
     proved = _first_bound(s, s.vote.n_neighbors - spare) if spare >= 0 else np.inf
     begin(s, proved)
@@ -141,7 +141,7 @@ def _first_bound(s: Search, needed: int) -> float:
     widen(s, 0.0)
     while True:
         for t in range(seen, s.pool_size):
-            if not defends(s.vote, s.pool[t].label):
+            if not is_same_class(s.vote, s.pool[t].label):
                 s.pool[t].key, s.queue[count] = s.pool[t].reach, t
                 count += 1
         seen = s.pool_size
@@ -158,7 +158,7 @@ def _choose_guards(s: Search) -> None:
     best, count, wanted = s.queue, 0, max(1, len(s.guards) // 2)
     for t in range(s.pool_size):
         entry = s.pool[t]
-        if defends(s.vote, entry.label) and (
+        if is_same_class(s.vote, entry.label) and (
             count < wanted or entry.rough > s.pool[best[count - 1]].rough
         ):
             count = min(count + 1, wanted)

@@ -2,7 +2,7 @@
 
 from standoff._core.jit import kernel
 from standoff._families.neighbors.solve.state import OPEN, OUT, SEATED, Search
-from standoff._families.neighbors.vote import defends, spare_after, take_seat
+from standoff._families.neighbors.vote import add_votes, is_same_class, spare_votes_after
 
 
 @kernel
@@ -27,7 +27,7 @@ def seat(s: Search, t: int) -> None:
     entry.state = SEATED
     s.seated[s.seated_count] = t
     s.seated_count += 1
-    take_seat(s.vote, entry.label, 1)
+    add_votes(s.vote, entry.label, 1)
     forget_spares(s)
 
 
@@ -37,7 +37,7 @@ def unseat_last(s: Search) -> int:
     t = s.seated[s.seated_count]
     entry = s.pool[t]
     entry.state = OPEN
-    take_seat(s.vote, entry.label, -1)
+    add_votes(s.vote, entry.label, -1)
     forget_spares(s)
     return t
 
@@ -89,7 +89,7 @@ def spare_with(s: Search, label: int) -> int:
     """Return the seats left for defenders once a row of this class is seated; -1 bars the class."""
     if s.class_spare[label] == -2:
         full = s.seated_count == s.vote.n_neighbors
-        s.class_spare[label] = -1 if full else spare_after(s.vote, label)
+        s.class_spare[label] = -1 if full else spare_votes_after(s.vote, label)
         s.program.work += 10 + 2 * len(s.class_spare)
     return s.class_spare[label]
 
@@ -106,6 +106,6 @@ def must_trail(s: Search, t: int) -> bool:
     entry = s.pool[t]
     if entry.state != OPEN:
         return entry.state == OUT
-    if defends(s.vote, entry.label) and not entry.excused:
+    if is_same_class(s.vote, entry.label) and not entry.excused:
         return True
     return spare_with(s, entry.label) < 0

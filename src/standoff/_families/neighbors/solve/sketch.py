@@ -17,7 +17,7 @@ from standoff._core.jit import add, entry, kernel, larger, smaller
 from standoff._core.roundoff import SINGLE
 from standoff._core.structs import read_only, struct
 from standoff._core.workers import Workers
-from standoff._families.neighbors.moving import MovingRanking
+from standoff._families.neighbors.scores import AffineScores
 from standoff._search.vectors import fill, squared_lengths
 
 CHUNK = 128  # rows that share one entry in a summary, so that most are skipped unread
@@ -45,22 +45,24 @@ class Sketch:
 class Screen:
     """Builds the sketch, and takes products with it."""
 
-    def __init__(self, moving: MovingRanking, workers: Workers) -> None:
-        form, width = moving.form, max(moving.form.slopes.shape[1], moving.slopes.shape[1])
+    def __init__(self, moving: AffineScores, workers: Workers) -> None:
+        form, width = moving.form, max(moving.form.slopes.shape[1], moving.gradients.shape[1])
         lengths = form.lengths * form.rounding.units.max()
         self.units = form.rounding.units / form.rounding.units.max()
         slope_unit, self.input_unit = _power_of_two(lengths.max()), _power_of_two(form.extent)
         self.rows, squares = _shrunk(form.slopes, form.shift, slope_unit, workers)
         self.moves, move_unit = self.rows, slope_unit
         if not moving.jacobian.is_plain:
-            move_unit = _power_of_two(max(moving.slopes.max(), -moving.slopes.min()) or slope_unit)
-            self.moves, squares = _shrunk(moving.slopes, moving.shift, move_unit, workers)
+            move_unit = _power_of_two(
+                max(moving.gradients.max(), -moving.gradients.min()) or slope_unit
+            )
+            self.moves, squares = _shrunk(moving.gradients, moving.shift, move_unit, workers)
         # The sum, the casts on either side of it, and the few float32 steps in `fill_reach`.
         terms = (width + 16) * SINGLE
         error = terms / (1 - terms) + 2 * SAFETY * form.rounding.relative
         floor, score_unit = width * _UNDERFLOW, slope_unit * self.input_unit
         intercepts = form.intercepts / score_unit
-        own_errors = SAFETY * form.rounding.rows / score_unit
+        own_errors = SAFETY * form.rounding.points / score_unit
         with np.errstate(over="ignore"):
             self.sketch = Sketch(
                 slopes=np.empty((0, 0), np.float32) if sparse.issparse(self.moves) else self.moves,

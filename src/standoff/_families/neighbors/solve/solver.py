@@ -10,8 +10,8 @@ from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
 from standoff._families.neighbors.form import LEAF, KnnModel
-from standoff._families.neighbors.headroom import covered
-from standoff._families.neighbors.moving import MovingRanking
+from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
+from standoff._families.neighbors.scores import AffineScores
 from standoff._families.neighbors.solve.anchors import Anchoring, choose_anchors
 from standoff._families.neighbors.solve.branching import solve_by_cases
 from standoff._families.neighbors.solve.rows import Block, search_block
@@ -28,9 +28,9 @@ class KnnSolver:
 
     def __init__(self, form: KnnModel, rules: Rules, workers: Workers) -> None:
         self.form, self.workers, self.room = form, workers, ProofRoom()
-        self.moving = MovingRanking(form, rules)
+        self.moving = AffineScores(form, rules)
         self.jacobian, self.screen = self.moving.jacobian, Screen(self.moving, workers)
-        self.block_size = form.block_size(4, workers.count)
+        self.block_size = self.moving.block_size(4, workers.count)
         self.scratch: PerThread[tuple[Search, np.ndarray]] = PerThread()
         # How far a change of size 1 moves the features, in the columns that move them least.
         self.pace = 1.0
@@ -90,7 +90,9 @@ class KnnSolver:
     def _room(self, points: np.ndarray, centred: np.ndarray) -> np.ndarray:
         """Return how far claims may reach. An input that would overflow the sketch gets none."""
         fits = np.abs(centred).max(axis=1) < 1e15 * self.screen.input_unit
-        return np.where(fits, self.moving.headroom.sizes(points) * (1 - 1e-6), 0.0)
+        return np.where(
+            fits, overflow_radii(self.form.limit, self.moving.jacobian, points) * (1 - 1e-6), 0.0
+        )
 
 
 def _cut_short(lower: np.ndarray, room: np.ndarray) -> np.ndarray:
@@ -135,7 +137,7 @@ class _Run:
             low=np.ascontiguousarray(boxes.low),
             high=np.ascontiguousarray(boxes.high),
             lengths=np.linalg.norm(scaled * screen.units, axis=1) + 1e-30,
-            slack=solver.moving.slack(boxes.points, centred),
+            slack=solver.moving.shared_error(boxes.points, centred),
             trust=trust,
             rough=rough,
             cross=products(screen.moves[anchors], screen.moves, room[rough.size :]),
@@ -160,7 +162,7 @@ class _Run:
         block.lower[whole_box & (block.lower > 0.75 * trust)] = np.inf
         # The votes alone can rule out a flip, but only while each row gets one seat at most.
         headroom, at_target = self.headroom[rows], block.labels == self.task.target
-        cut = ~(covered(block.lower, headroom) | whole_box | at_target)
+        cut = ~(stays_in_range(block.lower, headroom) | whole_box | at_target)
         block.lower[cut] = headroom[cut]
         found.found[rows] = np.isfinite(block.upper)
         self.task.advance(count - int(self.has_time_left(rows).sum()))
@@ -196,7 +198,7 @@ class _Run:
     def _new_scratch(self) -> tuple[Search, np.ndarray]:
         solver = self.solver
         search = new_search(solver.moving, solver.screen.sketch, self.task, solver.workers.halt)
-        size = solver.block_size * solver.form.products_per_input * len(solver.form.labels)
+        size = solver.block_size * solver.moving.products_per_input * len(solver.form.labels)
         return search, np.empty(size, np.float32)
 
     def _trust(

@@ -4,14 +4,14 @@ import numpy as np
 
 from standoff._core.structs import read_only, struct
 from standoff._domains.rules import NORM_CODES
-from standoff._families.neighbors.moving import MovingRanking
+from standoff._families.neighbors.scores import AffineScores
 from standoff._families.neighbors.solve.program import Program, new_program
 from standoff._families.neighbors.solve.sketch import CHUNK, Sketch
 from standoff._families.neighbors.vote import Vote, new_vote
 from standoff._search.proof_buffer import ProofBuffer, new_proof_buffer
 from standoff._search.stopping import kernel_budget
 from standoff._search.task import Task
-from standoff._search.vectors import Stored
+from standoff._search.vectors import Stored, stored
 
 # A cap on one thread's memory. A search that needs more rows stops with a wider bracket.
 MOST_ROWS = 1 << 18
@@ -78,7 +78,7 @@ class Search:
     program: Program
     seated: np.ndarray
     excused: np.ndarray
-    class_spare: np.ndarray  # per class: `spare_after`, or -2 until needed
+    class_spare: np.ndarray  # per class: `spare_votes_after`, or -2 until needed
     top: np.ndarray
     counts: np.ndarray
     saved: np.ndarray
@@ -129,8 +129,8 @@ class Search:
     work_limit: float = 0.0  # for the current pass or attack
 
 
-def new_search(moving: MovingRanking, sketch: Sketch, task: Task, halt: np.ndarray) -> Search:
-    form, (count, width) = moving.form, moving.slopes.shape
+def new_search(moving: AffineScores, sketch: Sketch, task: Task, halt: np.ndarray) -> Search:
+    form, (count, width) = moving.form, moving.gradients.shape
     capacity, n_neighbors = min(count, max(MOST_ROWS, form.n_neighbors)), form.n_neighbors
     guards = min(16 + 16 * n_neighbors, 96)
 
@@ -138,12 +138,12 @@ def new_search(moving: MovingRanking, sketch: Sketch, task: Task, halt: np.ndarr
         return np.empty(size, np.int64)
 
     return Search(
-        rows=form.rows,
-        moves=moving.rows,
+        rows=stored(form.slopes, form.shift),
+        moves=moving.stored_gradients,
         lengths=form.lengths * form.rounding.units.max(),
         sketch=sketch,
         intercepts=read_only(form.intercepts),
-        row_errors=read_only(form.rounding.rows),
+        row_errors=read_only(form.rounding.points),
         relative_error=float(form.rounding.relative),
         labels=read_only(form.labels, np.int32),
         resolution=float(np.finfo(task.rules.dtype).eps),

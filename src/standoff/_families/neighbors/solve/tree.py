@@ -15,7 +15,7 @@ from standoff._families.neighbors.solve.seating import (
     unseat_last,
 )
 from standoff._families.neighbors.solve.state import OUT, Search
-from standoff._families.neighbors.vote import defends, spare_votes
+from standoff._families.neighbors.vote import is_same_class, spare_votes
 from standoff._search.proof_buffer import write
 
 _NEXT, _END, _TRAIL = 0, 1, 2
@@ -97,7 +97,7 @@ def _rivals_that_stand(s: Search, rows: np.ndarray, is_last: bool) -> int:
     count, s.probing = 0, True
     for t in range(s.pool_size):
         entry = s.pool[t]
-        if defends(s.vote, entry.label) or not is_undecided(s, t):
+        if is_same_class(s.vote, entry.label) or not is_undecided(s, t):
             continue
         if entry.reach >= s.radius:
             put_out(s, t)

@@ -26,7 +26,7 @@ from standoff._families.neighbors.solve.pool import (
 )
 from standoff._families.neighbors.solve.seating import must_trail
 from standoff._families.neighbors.solve.state import SEATED, Search
-from standoff._families.neighbors.vote import defends
+from standoff._families.neighbors.vote import is_same_class
 from standoff._search.vectors import row_difference
 
 # Who is checked, beyond the hot rows, before a change is accepted.
@@ -157,7 +157,7 @@ def _survey(s: Search, care: int) -> None:
         entry = s.pool[t]
         if entry.hot or entry.reach > within:
             continue
-        if care == DEFENDERS and not defends(s.vote, entry.label):
+        if care == DEFENDERS and not is_same_class(s.vote, entry.label):
             continue
         if must_trail(s, t) and value(s, t, threshold) >= threshold:
             leading = max(leading, entry.value)

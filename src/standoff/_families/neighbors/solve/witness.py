@@ -9,7 +9,7 @@ from standoff._families.neighbors.solve.program import clear
 from standoff._families.neighbors.solve.seating import seat, unseat_last
 from standoff._families.neighbors.solve.state import SEATED, Search
 from standoff._families.neighbors.solve.walls import EVERYONE, press, tolerance
-from standoff._families.neighbors.vote import defends, outcome
+from standoff._families.neighbors.vote import is_same_class, winner
 from standoff._search.task import UNKNOWN
 
 
@@ -39,7 +39,7 @@ def _flips(s: Search) -> bool:
         entry = pool[t]
         if order >= 0 and (entry.state == SEATED or entry.reach > p.size * (1 + 1e-6)):
             continue
-        favour = tie * (2 if order < 0 else 0 if defends(vote, entry.label) else 1)
+        favour = tie * (2 if order < 0 else 0 if is_same_class(vote, entry.label) else 1)
         entry.key = value(s, t, cut - favour) + favour
         if found < vote.n_neighbors or entry.key > cut:
             found = min(found + 1, vote.n_neighbors)
@@ -56,7 +56,11 @@ def _flips(s: Search) -> bool:
         s.counts[c] = 0
     for at in range(found):
         s.counts[pool[top[at]].label] += 1
-    label = outcome(vote, s.counts)
+    label = winner(vote, s.counts)
+    if s.cautious and not vote.ties_to_first:  # the model refused a witness, maybe for a tie
+        for c in range(label + 1, len(s.counts)):
+            if s.counts[c] == s.counts[label]:
+                return False
     return label != vote.label if vote.target == UNKNOWN else label == vote.target
 
 
