@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -285,3 +287,12 @@ def test_two_runs_cannot_share_a_file(path):
     assert len(refusals) == 1
     assert standoff.load(path).threat.norm == "l2"
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_polars_table_with_other_dtypes_is_other_data(path):
+    X = pl.DataFrame({"owner": [True, False] * 5, "debt": [*range(9), np.nan]}, strict=False)
+    model = make_pipeline(SimpleImputer(), LogisticRegression()).fit(X, X["owner"])
+    for _ in range(2):
+        measure(model, X, checkpoint=path)
+    with pytest.raises(StandoffError, match="a run on other data"):
+        measure(model, X.cast({"owner": pl.Float64}), checkpoint=path)

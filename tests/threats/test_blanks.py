@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
@@ -253,3 +254,43 @@ def test_a_bound_past_the_cost_of_a_blank_fails_the_check(loans):
     result.lower[0] = 1.01
     with pytest.raises(StandoffError, match="Row 0 fails: its certificate"):
         standoff.check(result, model)
+
+
+def test_xgboosts_marker_is_a_blank():
+    random = np.random.default_rng(0)
+    X, y = random.uniform(10, 20, (200, 2)), random.random(200) < 0.2
+    X[y, 0] = -999
+    model = XGBClassifier(n_estimators=3, missing=-999, n_jobs=1).fit(X, y)
+    result = standoff.measure(model, X[:30])
+    assert (result.lower <= 1).all()
+    assert_allclose(result.upper[~y[:30]], 1)
+    assert standoff.check(result, model).proved == np.sum(result.lower > 0)
+    fixed = standoff.measure(model, X[:30], threat=Threat(missing=np.inf))
+    assert (fixed.lower[~y[:30]] > 1000).all()
+
+
+@pytest.mark.parametrize("missing", [1, {"c": 1}])
+def test_each_blank_that_an_encoder_knows_can_be_reached(missing):
+    X = pd.DataFrame({"c": pd.Series(["x", np.nan, "y", None] * 10, dtype=object)})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(X, np.arange(40) % 4 == 3)
+    result = standoff.measure(model, X[:2], threat=Threat(missing=missing))
+    assert result.upper.tolist() == [1, 1]
+    assert result.witness.c.tolist() == [None, None]
+    assert standoff.check(result, model, strict=True).proved == 2
+
+
+@pytest.mark.parametrize("has_nulls", [False, True])
+@pytest.mark.parametrize("dtype", [pl.Enum(["x", "y"]), pl.Categorical])
+def test_the_null_of_a_polars_category_is_a_blank(dtype, has_nulls):
+    X = pl.DataFrame({"c": ["x", "y", None] * 10}).cast({"c": dtype})
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(X, np.arange(30) % 3 == 2)
+    result = standoff.measure(model, X[: 2 + has_nulls], threat=Threat(missing={"c": 2}))
+    assert (result.upper == 2).all()
+    assert standoff.check(result, model, strict=True).proved == 2 + has_nulls
+
+
+def test_a_column_of_yes_no_and_blank_is_a_bool():
+    X = pd.DataFrame({"owner": [True, False, np.nan, True] * 10, "debt": 0.0})
+    model = make_pipeline(SimpleImputer(), LogisticRegression(C=100)).fit(X, X.owner.eq(False))
+    result = standoff.measure(model, X[:3], threat=Threat(frozen=["debt"], cost=3, missing=5))
+    assert_allclose([result.lower, result.upper], [[3, 3, 5]] * 2, rtol=1e-4)

@@ -15,6 +15,8 @@ import pandas as pd
 
 from standoff._domains.table import Table
 
+_AS_IT_IS = object()
+
 
 class Categories(NamedTuple):
     """What a model knows of one categorical column."""
@@ -34,29 +36,47 @@ class Choice:
     """A categorical column. Its values are those that the model knows, then any others in `X`."""
 
     def __init__(
-        self, position: int, start: int, column: pd.Series, model: Categories, blankable: bool
+        self,
+        position: int,
+        start: int,
+        column: pd.Series,
+        model: Categories,
+        blankable: bool,
+        is_foreign: bool,
     ) -> None:
+        """A `blankable` column gets each blank that the model knows, whether or not `X` has it."""
         marks = set(map(category_key, model.missing_marks))
 
         def is_missing(value: Any) -> bool:
             return pd.isna(value) is True or category_key(value) in marks
 
-        values = {category_key(v): v for v in model.known.tolist() if not is_missing(v)}
+        known = model.known.tolist()
+        blanks = [*filter(is_missing, known)] or [*model.missing_marks, np.nan][:1]
+        # polars and Arrow have one null, which pandas spells as NaN but an encoder sees as None.
+        self._null = blanks[0] if is_foreign and column.dtype == "category" else _AS_IT_IS
+        values = {category_key(v): v for v in known if not is_missing(v)}
         self.position, self.known = position, len(values)
-        for value in _distinct(column)[1]:
+        for value in self._distinct(column)[1]:
             values.setdefault(category_key(value), value)
-        if blankable and not any(map(is_missing, values.values())):
-            blank = [*filter(is_missing, model.known.tolist()), *model.missing_marks, np.nan][0]
-            values[category_key(blank)] = blank
+        has_one = any(map(is_missing, values.values()))
+        holds_any = column.dtype == object and not is_foreign
+        if blankable and (not has_one or (holds_any and any(map(is_missing, known)))):
+            values |= {category_key(blank): blank for blank in blanks[: None if holds_any else 1]}
         self.values = np.fromiter(values.values(), object, len(values))
         self.missing = np.array([is_missing(value) for value in self.values], bool)
         self.coordinates = start + np.arange(len(values))
         self._codes = {key: code for code, key in enumerate(values)}
         self._cells = _like(self.values, column.dtype)
 
+    def _distinct(self, column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+        places, values = _distinct(column)
+        if self._null is not _AS_IT_IS:
+            values = [self._null if pd.isna(value) is True else value for value in values]
+        return places, values
+
     def codes(self, column: pd.Series) -> np.ndarray:
         """Return each cell's place among the values, or -1."""
-        places, values = _distinct(column)
+        places, values = self._distinct(column)
         return np.array([self._codes.get(category_key(v), -1) for v in values], int)[places]
 
     def cells(self, points: np.ndarray) -> pd.Series:
@@ -78,7 +98,8 @@ class Space:
         self.choices: list[Choice] = []
         for position in sorted(categories):
             column, known = self.table.column(position), categories[position]
-            self.choices.append(Choice(position, self.width, column, known, position in blankable))
+            settings = position in blankable, table.given is not table.data
+            self.choices.append(Choice(position, self.width, column, known, *settings))
             self.width += len(self.choices[-1].values)
         self.kept = np.zeros(self.table.width, bool)  # numbers whose witnesses keep their dtype
 

@@ -249,6 +249,10 @@ def _inferred(frame: pd.DataFrame, categorical: Collection[int]) -> pd.DataFrame
     for position in np.flatnonzero(frame.dtypes.to_numpy() != inferred.dtypes.to_numpy()).tolist():
         if position in categorical or inferred.dtypes.iloc[position].kind not in "biuf":
             inferred.isetitem(position, frame.iloc[:, position])
+    for position in np.setdiff1d(np.flatnonzero(inferred.dtypes == "object"), list(categorical)):
+        cells = inferred.iloc[:, int(position)]
+        if pd.api.types.infer_dtype(cells) == "boolean":  # yes, no and blank, as `read_csv` gives
+            inferred.isetitem(int(position), cells.astype("boolean"))
     return inferred
 
 

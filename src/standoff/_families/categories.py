@@ -13,6 +13,7 @@ from sklearn.utils._set_output import _get_output_config
 from standoff._core.errors import Unsupported
 from standoff._domains.space import Categories, Space
 from standoff._domains.table import Table
+from standoff._families.trees.read.boosters import reads_absent_as_missing
 from standoff._families.trees.read.native import (
     has_native_categories,
     native_categories,
@@ -129,3 +130,12 @@ def seen_categories(table: Table, space: Space | None = None) -> dict[int, Categ
         if position in listed or (column.dtype.kind == "O" and len(values) <= _MOST_CATEGORIES):
             found[position] = Categories(values)
     return found
+
+
+def missing_marker(model: Any) -> float:
+    """Return the number that stands for a blank to XGBoost, unless it is 0; or else NaN."""
+    try:
+        lasts = [last for _, last in classifiers(model) if reads_absent_as_missing(last)]
+    except Unsupported:
+        lasts = []
+    return next((float(last.missing) for last in lasts if getattr(last, "missing", 0)), np.nan)

@@ -1,6 +1,6 @@
 """A model, a table and a threat, matched to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -12,11 +12,11 @@ from standoff._core.family import Form
 from standoff._core.roundoff import LARGEST
 from standoff._core.threat import Threat
 from standoff._domains.idle_options import require_effect
-from standoff._domains.resolve import blankable, resolve, with_numeric_scale
+from standoff._domains.resolve import ColumnRules, blankable, resolve, with_numeric_scale
 from standoff._domains.rules import Rules, all_within
 from standoff._domains.space import Space
 from standoff._domains.table import Table, like_given, part
-from standoff._families.categories import categories_of, seen_categories
+from standoff._families.categories import categories_of, missing_marker, seen_categories
 from standoff._families.plug_ins import plug_ins_in
 from standoff._families.reading import read
 from standoff._result.result import rounding_of
@@ -26,7 +26,7 @@ from standoff._run.containers import Handover
 from standoff._run.starts import Source, given_starts, stored_starts
 from standoff._run.subject import Faults, Subject
 from standoff._run.table_attack import attack_table
-from standoff._search.task import Brackets, Task
+from standoff._search.task import Brackets, Stop, Task
 
 _PROBES = 4  # rows of a batch whose bounds are put to the model itself
 
@@ -39,7 +39,8 @@ class TableSubject(Subject[Space, Rules]):
         self.model, self.threshold = model, threshold
         known = categories_of(model, table) if hasattr(model, "predict") else seen_categories(table)
         self._named_blanks = blankable(threat, table)
-        self.space = Space(table, known, self._named_blanks)
+        self._marker = missing_marker(model) if hasattr(model, "predict") else np.nan
+        self.space = Space(table, known, [*self._named_blanks, *self._blanks(table, threat, known)])
         if is_new:
             require_effect(threat, self.space)
         self.threat = with_numeric_scale(threat, self.space.table)
@@ -47,6 +48,25 @@ class TableSubject(Subject[Space, Rules]):
         self._handover = Handover(model, table)
         self._has_plug_in = bool(plug_ins_in(model))
         self._examples: list[Source] | None = None
+
+    def _blanks(self, table: Table, threat: Threat, categorical: Collection[int]) -> list[int]:
+        """Return the columns that may be blanked, since they hold a blank that is not a NaN."""
+        having = [k for k in categorical if table.frame is not None and table.column(k).hasnans]
+        if not np.isnan(self._marker):
+            having += [k for k in table.numeric.tolist() if self._marker in table.numbers(k)]
+        costs = ColumnRules(threat, table.all_columns).missing if having else []
+        return [k for k in having if costs[k] < np.inf]
+
+    def _cap_at_markers(self, batch: Batch) -> None:
+        """A marker moves as a number. To the user it is a blank too, and can be filled as one."""
+        known, task, numbers = batch.known, batch.task, self.rules.fillable[0]
+        if task.norm != "l0" and not np.isnan(self._marker):
+            is_marked = task.rows[:, numbers] == self._marker
+            cap = np.where(is_marked, self.rules.costs.blank[numbers], np.inf).min(
+                axis=1, initial=np.inf
+            )
+            capped = (known.lower > cap) & (known.labels != task.target)
+            known.lower[capped], known.stop[capped] = cap[capped], Stop.BLANKS
 
     def as_given(self, points: np.ndarray, owners: np.ndarray) -> Any:
         space, convert = self.space, self._handover.convert
@@ -85,6 +105,7 @@ class TableSubject(Subject[Space, Rules]):
         return [(c.position, c.known, c.values.tolist()) for c in self.space.choices]
 
     def attack(self, batch: Batch, sources: Callable[[], list[Source]], form: Form | None) -> None:
+        self._cap_at_markers(batch)
         if form is not None and self._examples is None and len(batch.unsettled()):
             self._examples = stored_starts(form)
         attack_table(batch, lambda: [*sources()[:1], *(self._examples or ()), *sources()[1:]], form)
