@@ -15,7 +15,9 @@ from torch import nn
 import standoff
 from standoff import StandoffError, measure
 from standoff._cli import main
+from standoff._core import registry
 from standoff._run import cluster as clusters
+from standoff.forms import Linear
 from tests.networks.test_modules import assert_confirmed, ending, exported, images, made
 from tests.run.families import NAMES, assert_same_brackets, job
 
@@ -35,6 +37,16 @@ def test_closed_brackets_equal_a_local_run(name, client):
     expected = measure(model, X, threat=threat, timeout=None)
     shared = measure(model, X, threat=threat, timeout=None, client=client)
     assert_same_brackets(shared, expected, model)
+
+
+def test_a_reader_from_a_script_travels_with_its_model(client, monkeypatch):
+    class Total:
+        def predict(self, rows):
+            return rows.sum(axis=1) > 1.01
+
+    monkeypatch.setitem(registry._READERS, Total, lambda _: Linear([1, 1], -1.01, [False, True]))
+    result = measure(Total(), LINE, threat="l1", client=client)
+    np.testing.assert_allclose(result.lower, abs(LINE.sum(axis=1) - 1.01), rtol=1e-6)
 
 
 @pytest.mark.parametrize("as_onnx", [False, True])

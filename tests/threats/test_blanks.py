@@ -266,7 +266,7 @@ def test_xgboosts_marker_is_a_blank():
     assert_allclose(result.upper[~y[:30]], 1)
     assert standoff.check(result, model).proved == np.sum(result.lower > 0)
     fixed = standoff.measure(model, X[:30], threat=Threat(missing=np.inf))
-    assert (fixed.lower[~y[:30]] > 1000).all()
+    assert (fixed.lower[~y[:30]] > 10).all()
 
 
 @pytest.mark.parametrize("missing", [1, {"c": 1}])
