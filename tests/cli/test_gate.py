@@ -2,9 +2,16 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from click.testing import CliRunner
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import standoff
 from standoff._cli import main
@@ -169,3 +176,26 @@ def test_a_gate_names_the_columns_that_its_budget_cannot_move():
     done = run("--threat rules.toml --budget 0.5 --min-safe 10%")
     assert done.exit_code == 0
     assert done.stdout.count("cannot move at budget 0.5, as a step costs 1: z") == 1
+
+
+@pytest.mark.parametrize("blank", [False, True])
+@pytest.mark.parametrize("kind", ["logistic", "forest", "mlp", "most_frequent"])
+@pytest.mark.parametrize("name", ["yes.csv", "yes.parquet"])
+def test_a_column_of_true_and_false_has_the_cost_of_a_bool(name, kind, blank):
+    table = pd.DataFrame({"owner": pd.array([True, False] * 20), "job": list("aabb" * 10)})
+    table = table.assign(side=np.where(table.owner, "left", "right"))
+    table.loc[[0] * blank, "owner"] = pd.NA
+    table.to_csv("yes.csv", index=False), table.to_parquet("yes.parquet")
+    if kind == "most_frequent":
+        steps = (SimpleImputer(strategy=kind), ["owner"]), (OneHotEncoder(), ["job"])
+        model = make_pipeline(make_column_transformer(*steps), LogisticRegression())
+        model.fit(table[["owner", "job"]].astype({"owner": float}), table.side)
+        skops.io.dump(model, "yes.skops")
+    else:
+        assert run(f"fit {kind} {name} --label side -o yes.skops", "").exit_code == 0
+    Path("rules.toml").write_text('norm = "l1"\ncost = 0.2')
+    command = f"measure yes.skops {name} --label side --threat rules.toml"
+    done = run("--budget 0.3 --min-safe 10% -o run", command)
+    assert (done.exit_code, "Gate failed" in done.stdout) == (1, True), done.output
+    assert np.allclose(standoff.load("run").upper[1:], 0.2)
+    assert run(f"run yes.skops {name} --label side", "check").exit_code == 0

@@ -40,9 +40,8 @@ def check(
     rows or labels.
     """
     import standoff
-    from standoff._cli.inputs import Inputs
+    from standoff._cli.inputs import Inputs, Study
     from standoff._cli.same_data import require_same_data
-    from standoff._cli.study import Study
     from standoff._result.poisoning import Poisoning
 
     options.require("DATA or --train", data_path or train, labels=labels, **reading)

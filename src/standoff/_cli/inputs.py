@@ -13,7 +13,9 @@ from standoff._core.threat import WORDS, Threat
 from standoff._families.text.read.tokens import first_steps
 from standoff._io.data import Data, read_data
 from standoff._io.labels import matched_label
+from standoff._io.libsvm import FIRST_INDEX_ATTRIBUTE
 from standoff._io.mail import looks_like_mail
+from standoff._io.models import save_model
 from standoff._io.texts import read_texts
 from standoff._io.threats import names_words, read_threat
 
@@ -99,3 +101,28 @@ class Inputs:
             not hasattr(self.model, "predict")
             or any(type(step) is MailText for step in first_steps(self.model))
         )
+
+
+class Study(Inputs):
+    """Inputs whose first file holds the labelled rows that the model was fitted on."""
+
+    def __init__(self, model: Any, train_path: str, *others: Any) -> None:
+        super().__init__(model, train_path, *others)
+        self.train = _labelled(self.data, train_path, "--labels")
+
+    def labelled(self, path: str, labels: str | None, option: str) -> tuple[Any, Any]:
+        return _labelled(self.read(path, labels), path, option)
+
+    def save(self, refit: Any, path: str | None) -> None:
+        if path is not None:
+            save_model(refit, path, getattr(self.model, FIRST_INDEX_ATTRIBUTE, None))
+            tell(f"Saved {path}")
+
+
+def _labelled(data: Data, path: str, option: str) -> tuple[Any, Any]:
+    if data.y is None:
+        ways = f"Name their column with --label, or their file with {option}."
+        if data.mail:
+            ways = "Give a folder that holds one named spam, and another."
+        raise StandoffError(f"{path} needs labels. {ways}")
+    return data.X, data.y

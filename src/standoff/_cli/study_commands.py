@@ -19,7 +19,7 @@ from standoff._core.errors import StandoffError, listing
 from standoff._core.figures import counted
 
 if TYPE_CHECKING:
-    from standoff._cli.study import Study
+    from standoff._cli.inputs import Study
 
 _training_options = together(
     click.argument("model_path", metavar="MODEL"),
@@ -45,7 +45,7 @@ _poisoning_options = together(
 
 def _open_study(given: dict[str, Any], output: Outputs | str | None, *files: str | None) -> "Study":
     """Take the shared options out of `given`, check the output against all inputs, and read."""
-    from standoff._cli.study import Study
+    from standoff._cli.inputs import Study
     from standoff._io.writing import check_output
 
     names = "model_path", "train_path", "labels", "threat_path", "norm"

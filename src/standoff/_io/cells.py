@@ -17,7 +17,7 @@ from standoff._core.errors import StandoffError
 from standoff._io.reading import Account
 
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null"})
-_TRUTH = {"true": 1.0, "false": 0.0}
+TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(
     r"[-+\u2212]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE
 )
@@ -39,6 +39,7 @@ class Grid:
     names: list[str] | None = None
     numbers: dict[int, np.ndarray] = field(default_factory=dict)  # columns that need no parsing
     categorical: Collection[int] = ()
+    booleans: Collection[int] = ()
     index: list[Any] | None = None
 
 
@@ -80,13 +81,13 @@ def spelled(value: Any) -> str:
 
 def is_number(cell: str) -> bool:
     """Say whether a cell is a number, with either decimal mark, or a truth value."""
-    return _NUMBER.fullmatch(cell.strip()) is not None or cell.strip().lower() in _TRUTH
+    return _NUMBER.fullmatch(cell.strip()) is not None or cell.strip().lower() in TRUTH
 
 
 def as_number(cell: str) -> float:
     """Read a cell that `is_number`."""
     cell = cell.strip().lower()
-    return _TRUTH[cell] if cell in _TRUTH else float(cell.replace(",", ".").replace("\u2212", "-"))
+    return TRUTH[cell] if cell in TRUTH else float(cell.replace(",", ".").replace("\u2212", "-"))
 
 
 def looks_numeric(cell: str) -> bool:

@@ -72,6 +72,7 @@ class Program:
             named = isinstance(inputs, pd.DataFrame)
             frame = inputs if named else pd.DataFrame(inputs.reshape(len(inputs), -1))
             named = named and all(isinstance(name, str) for name in frame.columns)
+            frame = frame.astype(dict.fromkeys(frame.select_dtypes("bool"), float))
             return frame.to_csv(index=False, header=named, lineterminator="\n").encode()
         messages = [
             m if isinstance(m, bytes) else m.encode(errors="surrogateescape") for m in inputs

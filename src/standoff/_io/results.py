@@ -18,10 +18,10 @@ from standoff._domains.texts import Texts
 from standoff._io.encoding import decode, encode
 from standoff._io.export import export, is_export
 from standoff._io.migrations import from_format_1
-from standoff._io.poisonings import kind_of, row_shaped_witness
 from standoff._io.reading import FilePath, reading, unpacked_size
 from standoff._io.writing import replacing
 from standoff._result.origin import FORMAT, Origin
+from standoff._result.poisoning import Poisoning
 from standoff._result.result import EVIDENCE, STATUSES, Result
 from standoff._search.certificates import Certificates
 
@@ -72,7 +72,8 @@ def load(path: FilePath) -> Result:
                 f"It has format version {manifest['version']!r}, and this release reads versions "
                 f"1 to {FORMAT}. Upgrade standoff."
             )
-        result: Result = _record(kind_of(manifest["result"]), manifest["result"], archive)
+        kind = Poisoning if "planted_label" in manifest["result"] else Result
+        result: Result = _record(kind, manifest["result"], archive)
         _check_rows(result)
         _check_certificates(result._certificates, len(result))
         _check_origin(result._origin, result.X)
@@ -104,7 +105,7 @@ def _record(kind: type, stored: dict[str, Any], archive: ZipFile) -> Any:
 
 def _check_rows(result: Result) -> None:
     count = _count_texts if result.threat.norm == WORDS else _count_rows
-    rows = count(result.X, row_shaped_witness(result, _require))
+    rows = count(result.X, _row_shaped_witness(result))
     _require(isinstance(result.threshold, float | None), "threshold is not a number")
     _require(isinstance(result.output, str | int | None), "output is not a name or a position")
     for name in ("lower", "upper"):
@@ -178,3 +179,17 @@ def _require_vector(name: str, values: Any, length: int, dtype: type = np.generi
 def _require(holds: Any, otherwise: str) -> None:
     if not holds:
         raise ValueError(otherwise)
+
+
+def _row_shaped_witness(result: Result) -> Any:
+    """Return what must have the shape of `X`. Added rows do not, so they are checked here."""
+    if not isinstance(result, Poisoning):
+        return result.witness
+    pairs = result.witness
+    _require(isinstance(pairs, list) and len(pairs) == len(result), "witness does not match X")
+    for pair in pairs:
+        sound = isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[1], np.ndarray)
+        _require(sound and pair[1].ndim == 1, "a witness is not rows and their labels")
+    _require(isinstance(result.seed, int), "seed is not a whole number")
+    _require(isinstance(result.length, int | float | None), "length is not a number")
+    return result.X

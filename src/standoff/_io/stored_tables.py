@@ -180,6 +180,7 @@ def _parquet_grid(content: bytes, wanted: Sequence[str]) -> Grid:
         names=names,
         numbers={k: _numbers(column) for k, column in enumerate(columns) if _is_numeric(column)},
         categorical=[k for k, at in enumerate(kept) if types.is_dictionary(schema.types[at])],
+        booleans=[k for k, column in enumerate(columns) if types.is_boolean(column.type)],
         index=_row_names(table[index[0]], index[0]) if len(index) == 1 else None,
     )
 

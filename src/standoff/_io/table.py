@@ -13,7 +13,16 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError
-from standoff._io.cells import MISSING, DecimalMarks, Grid, Row, as_number, is_number, looks_numeric
+from standoff._io.cells import (
+    MISSING,
+    TRUTH,
+    DecimalMarks,
+    Grid,
+    Row,
+    as_number,
+    is_number,
+    looks_numeric,
+)
 from standoff._io.introspection import Expected
 from standoff._io.labels import are_numbers, category_column, meaning
 from standoff._io.layout import Layout, feature_columns, find_layout, fits, guessed_header
@@ -56,7 +65,10 @@ def parse_table(
     # A model may compute a float32 column in float32, even beside wider ones.
     stored = {k: grid.numbers[k] for k in numeric if k in grid.numbers}
     is_widened = any(column.dtype != numbers.dtype for column in stored.values())
-    if not words and not (names and is_widened):
+    if options.model is not None:  # `fit` takes them as numbers
+        stored |= _bools(grid, layout, dict(zip(numeric, numbers.T, strict=True)))
+    has_bools = any(column.dtype.kind == "b" for column in stored.values())
+    if not (words or has_bools or (names and is_widened)):
         return numbers if names is None else pd.DataFrame(numbers, grid.index, names), y
     columns: dict[int, Any] = dict(zip(numeric, numbers.T, strict=True)) | stored
     for k, cells in words.items():
@@ -124,6 +136,19 @@ def _body(grid: Grid, layout: Layout, unused: Collection[int]) -> Iterator[Row]:
             if not fits(cells, layout.width):
                 raise layout.length_error(line, cells)
             yield line, cells
+
+
+def _bools(grid: Grid, layout: Layout, numbers: dict[int, np.ndarray]) -> dict[int, Any]:
+    """Return the columns of true and false, which stay yes or no. Their first cells tell."""
+    found = [k for k in numbers if k in grid.booleans]
+    undecided = {k for k in numbers if k not in grid.numbers}
+    for _, cells in _body(grid, layout, ()) if undecided else ():
+        spelled = {k: cells[k].strip().lower() for k in undecided}
+        found += [k for k, cell in spelled.items() if cell in TRUTH]
+        if not (undecided := {k for k, cell in spelled.items() if cell in MISSING}):
+            break
+    is_binary = {k: np.isin(np.nan_to_num(numbers[k]), (0, 1)).all() for k in found}
+    return {k: pd.array(numbers[k], "boolean") for k in found if is_binary[k]}
 
 
 def _mostly_text(grid: Grid, layout: Layout, positions: list[int]) -> set[int]:

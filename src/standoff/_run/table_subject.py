@@ -54,7 +54,9 @@ class TableSubject(Subject[Space, Rules]):
         having = [k for k in categorical if table.frame is not None and table.column(k).hasnans]
         if not np.isnan(self._marker):
             having += [k for k in table.numeric.tolist() if self._marker in table.numbers(k)]
-        costs = ColumnRules(threat, table.all_columns).missing if having else []
+        if not having:
+            return []
+        costs = ColumnRules(threat, table.all_columns).missing
         return [k for k in having if costs[k] < np.inf]
 
     def _cap_at_markers(self, batch: Batch) -> None:
