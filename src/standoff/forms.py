@@ -4,6 +4,8 @@ standoff composes it with the pipeline, bounds its rounding, and compares it wit
 """
 
 from standoff._families.linear.plain import Linear
+from standoff._families.neighbors.plain import Neighbors
+from standoff._families.trees.plain import Tree, Trees
 from standoff._preprocess.affine import Affine
 
-__all__ = ["Affine", "Linear"]
+__all__ = ["Affine", "Linear", "Neighbors", "Tree", "Trees"]
