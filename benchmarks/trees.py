@@ -147,7 +147,7 @@ def on_spambase(given):
 
 
 def on_word_counts(given):
-    """How many words must be added to a spam message? Counts are whole, and only rise."""
+    """How many words must be added to a spam message? Counts are integers, and only rise."""
     report_heading()
     path = given.data / "sms-spam/SMSSpamCollection"
     labels, texts = pd.read_csv(path, sep="\t", quoting=3, header=None).to_numpy().T

@@ -49,7 +49,7 @@ ENSEMBLES = {
     "lightgbm zero": LGBMClassifier(**_LGBM, zero_as_missing=True),
     "lightgbm forest": LGBMClassifier(**_LGBM, boosting_type="rf", subsample=0.7, subsample_freq=1),
 }
-TAKE_NO_GAPS = ("ada", "gradient")
+REFUSE_NAN = ("ada", "gradient")
 
 
 def fitted(kind, X, y, seed=0, **settings):
@@ -115,11 +115,11 @@ class Cells:
         """Return the size of the nearest flip, and that of the nearest point where one may tie."""
         points = np.array(list(product(*map(self._worth_trying, range(len(row)), row))))
         own = self.model.predict(row[None])[0]
-        labels, chances = self.model.predict(points), self.model.predict_proba(points)
+        labels, probabilities = self.model.predict(points), self.model.predict_proba(points)
         sizes = _sizes(np.nan_to_num(points - row), norm)
         flips = (labels != own) & (target is None or labels == target)
-        level = chances >= chances.max(axis=1, keepdims=True) - 1e-5
-        ties = np.delete(level, own, axis=1).any(axis=1) if target is None else level[:, target]
+        tied = probabilities >= probabilities.max(axis=1, keepdims=True) - 1e-5
+        ties = np.delete(tied, own, axis=1).any(axis=1) if target is None else tied[:, target]
         ties &= target != own
         return sizes[flips].min(initial=np.inf), sizes[flips | ties].min(initial=np.inf)
 
@@ -145,8 +145,8 @@ class Cells:
         return singles <= limits
 
 
-def _sizes(changes, norm):
-    largest = abs(changes).max(axis=1, keepdims=True).clip(1e-300)
+def _sizes(perturbations, norm):
+    largest = abs(perturbations).max(axis=1, keepdims=True).clip(1e-300)
     if norm == "l0":
-        return np.count_nonzero(changes, axis=1).astype(float)
-    return np.linalg.norm(changes / largest, ORDERS[norm], axis=1) * largest[:, 0]
+        return np.count_nonzero(perturbations, axis=1).astype(float)
+    return np.linalg.norm(perturbations / largest, ORDERS[norm], axis=1) * largest[:, 0]

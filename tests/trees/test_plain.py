@@ -11,7 +11,6 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._families import reading
 from standoff._families.trees.plain import Tree, Trees
 from tests.oracles.trees import fitted
 from tests.trees.test_tree_models import GRID, assert_as_on_grid, sample
@@ -29,9 +28,7 @@ class Foreign(ClassifierMixin, BaseEstimator):
         return self.form.predict(np.nan_to_num(X))
 
 
-@pytest.fixture(autouse=True)
-def registered(monkeypatch):
-    monkeypatch.setitem(reading.READERS, Foreign, lambda model, steps: model.form.compose(steps))
+standoff.register(Foreign)(lambda model: model.form)
 
 
 def stump(threshold=0.5, value=(0, -1.0, 1.0), feature=0):

@@ -25,7 +25,7 @@ from tests.oracles import tables
 from tests.oracles.trees import ENSEMBLES, fitted, unfitted
 
 GRID = np.array(list(product(range(8), repeat=3)), float)
-WHOLE = Threat("l1", bounds=(0, 7), integer=[0, 1, 2], missing=np.inf)
+INTEGER = Threat("l1", bounds=(0, 7), integer=[0, 1, 2], missing=np.inf)
 
 
 def sample(seed=0, classes=2):
@@ -36,9 +36,9 @@ def sample(seed=0, classes=2):
 
 
 def assert_as_on_grid(model, predict=None, rows=GRID[5::47], given=np.array, **options):
-    """Compare with the nearest whole point that gets another label. Gaps stay as they are."""
+    """Compare with the nearest integer point that gets another label. Missing values stay so."""
     predict = predict or model.predict
-    result = standoff.measure(model, given(rows), threat=WHOLE, timeout=None, **options)
+    result = standoff.measure(model, given(rows), threat=INTEGER, timeout=None, **options)
     for row, lower, upper in zip(rows, result.lower, result.upper, strict=True):
         labels = predict(given(np.vstack([row, GRID + 0 * row])))
         least = np.nansum(abs(GRID - row), axis=1)[labels[1:] != labels[0]].min(initial=np.inf)
@@ -92,7 +92,7 @@ def test_monotone_steps(step):
 
 
 @pytest.mark.parametrize("imputer", ["passthrough", SimpleImputer(add_indicator=True)], ids=str)
-def test_fixed_gaps_follow_their_own_way(imputer):
+def test_fixed_missing_values_take_the_default_direction(imputer):
     (X, y), rows = sample(2), GRID[5::47].copy()
     X[(X[:, 0] > 4) & (y == 0), 0], rows[::2, 0], rows[::3, 1] = np.nan, np.nan, np.nan
     model = make_pipeline(imputer, preprocessing.RobustScaler(), unfitted("histogram"))

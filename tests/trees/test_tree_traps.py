@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 import standoff
 from standoff import StandoffError, Threat
 from tests.oracles.trees import fitted, unfitted
-from tests.trees.test_tree_models import WHOLE, assert_as_on_grid, sample
+from tests.trees.test_tree_models import INTEGER, assert_as_on_grid, sample
 
 
 def framed(*dtypes):
@@ -53,7 +53,7 @@ def test_cuts_far_out_behind_a_monotone_step(unit, dtype):
 def test_steps_that_round_in_a_narrow_dtype_get_no_proof(step, given):
     X, y = sample(1)
     model = make_pipeline(step, unfitted("xgboost", n_estimators=10, max_depth=3)).fit(given(X), y)
-    result = standoff.measure(model, given(X[:4]), threat=WHOLE, queries=30)
+    result = standoff.measure(model, given(X[:4]), threat=INTEGER, queries=30)
     assert (result.lower == 0).all()
     assert "pass X as float64" in result.note[0]
 
@@ -66,15 +66,15 @@ def test_narrow_dtypes_that_the_steps_widen_are_exact(given):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_lightgbm_casts_an_array_of_whole_numbers_to_float32(dtype):
+def test_lightgbm_casts_an_integer_array_to_float32(dtype):
     X = 2**24 + np.repeat(np.arange(4, dtype=dtype), 5)[:, None]
     model = fitted("lightgbm", X.astype(float), X[:, 0] > 2**24)
     assert model.predict(X[5:6]) != model.predict(X[5:6].astype(float))
     result = standoff.measure(model, X[::5], queries=30)
     assert result.label.tolist() == [False, False, True, True]
     assert "casts to float32" in result.note[0]
-    whole = standoff.measure(model, X[::5], threat=Threat(integer=[0]))
-    assert whole.upper.tolist() == [2, 1, 1, 2]
+    integer = standoff.measure(model, X[::5], threat=Threat(integer=[0]))
+    assert integer.upper.tolist() == [2, 1, 1, 2]
 
 
 def test_sparse_rows_stay_sparse_for_an_xgboost_with_column_names():

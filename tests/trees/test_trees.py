@@ -11,19 +11,19 @@ from standoff._families.trees.solve import state
 from tests.oracles import tables
 from tests.oracles.promises import ORDERS, assert_certified, assert_promises
 from tests.oracles.seeds import SEEDS
-from tests.oracles.trees import ENSEMBLES, TAKE_NO_GAPS, Cells, around, fitted, thresholds, unfitted
+from tests.oracles.trees import ENSEMBLES, REFUSE_NAN, Cells, around, fitted, thresholds, unfitted
 
 NORMS = list(ORDERS)
 
 
-def awkward_table(random, classes, gaps):
+def awkward_table(random, classes, has_missing):
     """Few distinct values, so duplicates conflict and leaves split evenly; at odd scales."""
     X = random.integers(-3, 4, (70, 3)) * random.choice([0.1, 1.0, 1e-4, 3e5], 3)
     X += random.choice([0, 0, 1 / 3], 3)
     scores = (X / X.std(axis=0)) @ random.normal(size=(3, classes))
     y = (scores - scores.mean(axis=0) + random.normal(size=scores.shape)).argmax(axis=1)
     y[: 2 * classes] = np.arange(2 * classes) % classes
-    X[random.random(X.shape) < 0.15 * gaps] = np.nan
+    X[random.random(X.shape) < 0.15 * has_missing] = np.nan
     return X, y
 
 
@@ -48,7 +48,7 @@ def assert_as_enumerated(result, row, by_flips, by_ties):
 def test_brackets_match_every_cell(kind, seed):
     random = np.random.default_rng([seed, list(ENSEMBLES).index(kind)])
     classes = 2 + seed % 2 * random.integers(1, 3)
-    X, y = awkward_table(random, classes, kind not in TAKE_NO_GAPS and random.random() < 0.5)
+    X, y = awkward_table(random, classes, kind not in REFUSE_NAN and random.random() < 0.5)
     model = fitted(kind, X, y, seed)
     rows, cells = on_thresholds(random, model, X[:4]), Cells(model, 3)
     for norm in NORMS:
@@ -136,7 +136,7 @@ def test_no_time_still_gives_a_witness(forest, solved):
 
 def test_the_cap_on_memory_widens_the_bracket(forest, monkeypatch):
     exact = standoff.measure(*forest, threat="l1", timeout=None)
-    monkeypatch.setattr(state, "DEEPEST", 3)
+    monkeypatch.setattr(state, "MAX_DEPTH", 3)
     result = standoff.measure(*forest, threat="l1", timeout=None)
     assert any("cap on memory" in note for note in result.note)
     assert_contains(result, exact)
@@ -144,7 +144,7 @@ def test_the_cap_on_memory_widens_the_bracket(forest, monkeypatch):
 
 
 def test_a_proof_past_its_cap_leaves_the_solver_as_evidence(forest, monkeypatch):
-    monkeypatch.setattr(state, "PROOF_STEPS", 64)
+    monkeypatch.setattr(state, "MAX_PROOF_STEPS", 64)
     result = standoff.measure(*forest, timeout=None)
     assert result.exact.all()
     assert standoff.check(result, forest[0]).skipped == (result.evidence == "solver").sum() > 0

@@ -6,7 +6,7 @@ of one input column, and bisection on the real steps finds those two with no err
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,22 +31,26 @@ class Cuts(NamedTuple):
 
 
 class ColumnWise:
+    """Preprocessing under which each feature is a monotone function of one input column."""
+
     def __init__(self, preprocess: Preprocessing) -> None:
         self.preprocess, space = preprocess, preprocess.space
         # The real steps do their own clipping.
         ends = np.full(space.width, np.inf)
-        self.is_bent = bool(monotone_steps := preprocess.features.monotone_steps)
-        outline = (
+        self.is_nonlinear = bool(monotone_steps := preprocess.features.monotone_steps)
+        structure = (
             preprocess.features.finished(space.table.dtype, False)
             if monotone_steps
             else preprocess.inputs
         )
-        self.inputs = replace(outline, floor=-ends, ceiling=ends)
-        self.edges = -ends  # per coordinate: the steps are monotone only above this
-        for _, numbers, edge in (bend for bend in monotone_steps if bend.edge > -np.inf):
-            if (np.isfinite(self.edges[numbers]) & (self.edges[numbers] != edge)).any():
+        self.inputs = replace(structure, floor=-ends, ceiling=ends)
+        self.domain_starts = (
+            starts
+        ) = -ends  # per coordinate: the steps are monotone only above this
+        for _, numbers, start in (step for step in monotone_steps if step.edge > -np.inf):
+            if (np.isfinite(starts[numbers]) & (starts[numbers] != start)).any():
                 raise Unsupported("two steps that take different ranges of one column")
-            self.edges[numbers] = edge
+            starts[numbers] = start
         used = (abs(self.inputs.matrix) + self.inputs.errors).tocoo()
         self.columns = np.full(used.shape[1], -1)  # per feature: the table's column, if it has one
         self.columns[used.col] = space.positions[used.row]
@@ -55,9 +59,12 @@ class ColumnWise:
         self.numbers = np.full(used.shape[1], NO_NUMBER)  # per feature: the coordinate it follows
         is_number = used.row < space.table.width
         self.numbers[used.col[is_number]] = used.row[is_number]
-        self.row = preprocess.probes(self.inputs.unreadable)[0]  # a readable row with no gaps
+        self.row = self.probes(self.inputs.unreadable)[0]  # readable, with no missing values
         self.row[space.flags] = 0
-        self.row = np.maximum(self.row, self.edges + 1)
+
+    def probes(self, unreadable: np.ndarray) -> np.ndarray:
+        """Return the preprocessing's probe rows, moved into the steps' domains."""
+        return np.maximum(self.preprocess.probes(unreadable), self.domain_starts + 1)
 
     def features(self, points: np.ndarray, preprocess: Preprocessing | None = None) -> np.ndarray:
         """Return the real features, in the dtype that the classifier is given."""
@@ -66,12 +73,12 @@ class ColumnWise:
             return np.where(pd.isna(real), np.nan, real).astype(float)
         return dense(real)
 
-    def at(self, features: np.ndarray, coordinates: np.ndarray, values: Any) -> np.ndarray:
+    def at(self, features: np.ndarray, coordinates: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Return each feature where one coordinate has a value: a number, or 1 for an indicator."""
         space, values = self.preprocess.space, np.broadcast_to(values, len(features))
         if not self.preprocess.steps and (coordinates < space.table.width).all():
             return values.astype(space.table.dtype)
-        # Columns do not affect each other, so one probe row serves a question about each.
+        # Columns do not affect each other, so one probe row can vary them all.
         columns = space.positions[coordinates]
         order = np.argsort(columns, kind="stable")
         rows = np.empty(len(order), int)
@@ -93,23 +100,24 @@ class ColumnWise:
     def cuts(
         self, features: np.ndarray, side: Side, near: tuple[np.ndarray, np.ndarray] | None = None
     ) -> Cuts:
-        """Find where `side`, given lines of one value for each feature, changes its answer.
+        """Find where `side`, given rows of one value for each feature, changes its answer.
 
         `near` is a guess at each cut, and at how far off that can be. It only saves time.
         """
-        ranks, edges = _Ranks(self.preprocess.space.table.dtype), self.edges[self.numbers[features]]
+        ranks = _Ranks(self.preprocess.space.table.dtype)
+        starts = self.domain_starts[self.numbers[features]]
 
-        def side_at(which: np.ndarray, lines: np.ndarray) -> np.ndarray:
-            asked = np.tile(features[which], len(lines))
-            real = self.at(asked, self.numbers[asked], ranks.values(lines.ravel()))
-            values = np.zeros((len(lines), len(features)), real.dtype)
-            values[:, which] = real.reshape(lines.shape)
+        def side_at(which: np.ndarray, points: np.ndarray) -> np.ndarray:
+            asked = np.tile(features[which], len(points))
+            real = self.at(asked, self.numbers[asked], ranks.values(points.ravel()))
+            values = np.zeros((len(points), len(features)), real.dtype)
+            values[:, which] = real.reshape(points.shape)
             return side(values)[:, which]
 
         # Any further out, and a scaler might overflow float32. A power overflows much sooner, so
         # the search spreads out no further than it must.
         far = 1e15 if self.inputs.dtype == np.float32 and self.preprocess.steps else 1e38
-        wide = np.full(len(features), 1.0 if self.is_bent else 2 * far)
+        wide = np.full(len(features), 1.0 if self.is_nonlinear else 2 * far)
         centre, wider = near or (np.zeros(len(features)), wide)
         centre, reach = centre.clip(-far, far), abs(centre) * ranks.step if near else wide
         low, high = np.zeros((2, len(features)), np.int64)
@@ -117,8 +125,8 @@ class ColumnWise:
         which = np.arange(len(features))
         while len(which):
             ends = np.clip([centre - reach, centre + reach], -far, far)
-            ends = ranks.of(np.maximum(ends, edges + (reach < far) / reach.clip(1)))
-            ends += ranks.values(ends) <= edges
+            ends = ranks.of(np.maximum(ends, starts + (reach < far) / reach.clip(1)))
+            ends += ranks.values(ends) <= starts
             (low[which], high[which]), sides = ends[:, which], side_at(which, ends[:, which])
             below[which], crossed[which] = sides[0], sides[0] != sides[1]
             which = np.flatnonzero(~crossed & (reach < 2 * far))
@@ -126,8 +134,8 @@ class ColumnWise:
             wider = wide
 
         def look_as_far_as(limit: float, which: np.ndarray) -> None:
-            ends = ranks.of(np.maximum([[-limit], [limit]], edges[which]))
-            ends += ranks.values(ends) <= edges[which]
+            ends = ranks.of(np.maximum([[-limit], [limit]], starts[which]))
+            ends += ranks.values(ends) <= starts[which]
             try:
                 sides = side_at(which, ends)
             except Unsupported:  # the steps overflow there, but perhaps not for every column
@@ -143,18 +151,18 @@ class ColumnWise:
         for limit in _FURTHER:
             if far < limit < float(np.finfo(ranks.dtype).max) and not crossed.all():
                 look_as_far_as(limit, np.flatnonzero(~crossed))
-        if not (crossed.all() or self.is_bent or self.preprocess.inputs.clips):
+        if not (crossed.all() or self.is_nonlinear or self.preprocess.inputs.clips):
             raise Unsupported("a cut that only enormous values cross")
         while len(which := np.flatnonzero(crossed & (low + 1 < high))):
-            # A call costs as much as hundreds of rows, so few cuts are asked about many points.
+            # A call costs as much as hundreds of rows, so with few cuts each gets many points.
             rows = np.bincount(self.numbers[features[which]]).max()
             width = max(*self.inputs.matrix.shape, len(features) // rows)
             most = min(_ROWS_WORTH_A_CALL, _CELLS_PER_CALL // 16 // width) // rows
-            lines = _between(low[which], high[which], int(np.clip(most, 1, 255)))
-            stays = side_at(which, lines) == below[which]
+            points = _between(low[which], high[which], int(np.clip(most, 1, 255)))
+            stays = side_at(which, points) == below[which]
             passed = np.logical_and.accumulate(stays).sum(axis=0)
-            lines, each = np.vstack([low[which], lines, high[which]]), np.arange(len(which))
-            low[which], high[which] = lines[passed, each], lines[passed + 1, each]
+            points, each = np.vstack([low[which], points, high[which]]), np.arange(len(which))
+            low[which], high[which] = points[passed, each], points[passed + 1, each]
         return Cuts(*(np.where(crossed, ranks.values(end), np.inf) for end in (low, high)))
 
 
@@ -162,17 +170,17 @@ class _Ranks:
     """Numbers the floats of one dtype in their order, so that neighbours differ by 1."""
 
     def __init__(self, dtype: np.dtype) -> None:
-        self.dtype, self.whole, self.step = dtype, f"i{dtype.itemsize}", np.finfo(dtype).eps * 0.7
+        self.dtype, self.integer, self.step = dtype, f"i{dtype.itemsize}", np.finfo(dtype).eps * 0.7
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        return abs(values).astype(self.dtype).view(self.whole) * np.sign(values).astype(np.int64)
+        return abs(values).astype(self.dtype).view(self.integer) * np.sign(values).astype(np.int64)
 
     def values(self, ranks: np.ndarray) -> np.ndarray:
-        return np.copysign(abs(ranks).astype(self.whole).view(self.dtype), ranks).astype(float)
+        return np.copysign(abs(ranks).astype(self.integer).view(self.dtype), ranks).astype(float)
 
 
 def _between(low: np.ndarray, high: np.ndarray, count: int) -> np.ndarray:
-    """Return up to `count` lines of ranks that cut each range into even parts."""
+    """Return up to `count` rows of ranks that cut each range into even parts."""
     spans = (high - low).view(np.uint64)  # it can pass the largest int64
     count = min(count, int(spans.max()) - 1)
     steps = np.maximum(spans // np.uint64(count + 1), 1)

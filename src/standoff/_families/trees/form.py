@@ -1,4 +1,4 @@
-"""Tree ensembles, as sums of whole numbers over the cells of the input columns."""
+"""A tree ensemble over the cells of the input columns, with its leaves as fixed-point integers."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -9,51 +9,52 @@ from standoff._preprocess.inputs import InputMap
 from standoff._search.task import Task
 
 EVERY_CLASS = -1  # in place of the one class that a tree scores
-LARGEST_VALUE = 1 << 27
+LARGEST_VALUE = 1 << 27  # of a leaf
 
 
 class Cells(NamedTuple):
-    """Ranges of each input column that no split divides. Column `k` starts at cell `starts[k]`.
+    """Intervals of each input column that no split divides. Column `k` starts at `starts[k]`.
 
-    The numbers come first, as in a `Space`, each with its cells in rising order. Then come the
-    categorical columns, with one cell for each category.
+    The numeric columns come first, as in a `Space`, each with its cells in rising order. Then come
+    the categorical columns, with one cell for each category.
     """
 
     starts: np.ndarray
-    coordinate: np.ndarray  # per cell: the number that it is a range of, or the category that it is
-    least: np.ndarray  # both ends belong to the cell; a category is the range from 1 to 1
-    most: np.ndarray
+    coordinate: np.ndarray  # per cell: the numeric column that it is in, or the category that it is
+    low: np.ndarray  # both ends belong to the cell; a category is the interval from 1 to 1
+    high: np.ndarray
     refused: np.ndarray  # the model raises there
-    blur: np.ndarray  # per column: the share of an end's size by which it may be misplaced
+    cut_error: np.ndarray  # per column: the relative error of its cells' ends
 
 
 class Splits(NamedTuple):
-    """The shape of the trees. Where a split or a leaf may stand, leaf `j` is written `~j`.
+    """The structure of the trees. Where a split or a leaf may stand, leaf `j` is written `~j`.
 
-    Split `i` owns the rising cells `toggles[starts[i]:starts[i + 1]]`, at least one. A row goes
-    right if an odd number of them are at or before its own cell. A plain threshold is one toggle.
+    A split is a step function of its column's cell. Split `i` has the rising breakpoints
+    `breakpoints[starts[i]:starts[i + 1]]`, and a row goes right if an odd number of them are at or
+    before its cell. A threshold is one breakpoint; a set of categories may be many.
     """
 
     roots: np.ndarray
     children: np.ndarray  # (splits, 2): left, right
     column: np.ndarray
-    missing_right: np.ndarray  # where a row goes whose number is missing
+    missing_right: np.ndarray  # where a missing value goes
     starts: np.ndarray
-    toggles: np.ndarray  # counted from the first cell of the split's column
+    breakpoints: np.ndarray  # counted from the first cell of the split's column
 
 
 class Scores(NamedTuple):
     """Class `c` scores `base[c]`, plus its values at the leaves that a row reaches.
 
-    The highest score wins, and a tie goes to the first. As the library computes it, the lead of one
-    class over another is off by at most `slack`, plus the `doubt` of those leaves.
+    The highest score wins, and a tie goes to the first. As the library computes it, the margin of
+    one class over another is off by at most `sum_error`, plus the `leaf_error` of those leaves.
     """
 
     values: np.ndarray  # (leaves, 1), or (leaves, classes) where trees score every class
     outputs: np.ndarray  # per tree: the class that it scores, or EVERY_CLASS
     base: np.ndarray
-    doubt: np.ndarray
-    slack: int
+    leaf_error: np.ndarray
+    sum_error: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,27 +76,23 @@ class TreeEnsemble:
         return False
 
 
-def toggles_of(places: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return how many toggles each split has, and all of them in order.
-
-    `sides[i, j]` says whether split `i` goes right from the cell `places[i, j]` on. The places of
-    a split rise from 0.
-    """
-    changes = np.diff(sides, axis=1, prepend=False)
-    never = ~changes.any(axis=1)  # two toggles at the first cell undo each other
-    repeats = changes.astype(np.intp)
-    repeats[never, 0] = 2
-    return repeats.sum(axis=1), np.repeat(np.broadcast_to(places, sides.shape), repeats.ravel())
+# Some splits; the rising cells from 0 at which each may turn; whether it goes right from each on.
+Sides = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def with_toggles(splits: Splits, parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Splits:
-    """Replace the toggles of some splits. Each part is the splits, then `toggles_of` them."""
+def with_sides(splits: Splits, parts: list[Sides]) -> Splits:
+    """Replace the breakpoints of some splits, given the side that each takes in its cells."""
     counts = np.diff(splits.starts)
-    kept = np.ones(len(counts), bool)
-    for which, _, _ in parts:
-        kept[which] = False
-    parts = [(np.flatnonzero(kept), counts[kept], splits.toggles[np.repeat(kept, counts)]), *parts]
-    owners = np.concatenate([np.repeat(which, sizes) for which, sizes, _ in parts])
-    toggles = np.concatenate([part[2] for part in parts])[np.argsort(owners, kind="stable")]
-    starts = np.append(0, np.bincount(owners, minlength=len(counts)).cumsum())
-    return splits._replace(starts=starts, toggles=toggles)
+    kept = ~np.isin(np.arange(len(counts)), np.concatenate([which for which, _, _ in parts]))
+    owners = [np.repeat(np.flatnonzero(kept), counts[kept])]
+    breakpoints = [splits.breakpoints[np.repeat(kept, counts)]]
+    for which, cells, right in parts:
+        turns = np.diff(right, axis=1, prepend=False).astype(np.intp)
+        turns[~turns.any(axis=1), 0] = 2  # each split needs one; two at a cell cancel
+        owners.append(np.repeat(which, turns.sum(axis=1)))
+        breakpoints.append(np.repeat(np.broadcast_to(cells, right.shape), turns.ravel()))
+    owner = np.concatenate(owners)
+    return splits._replace(
+        starts=np.append(0, np.bincount(owner, minlength=len(counts)).cumsum()),
+        breakpoints=np.concatenate(breakpoints)[np.argsort(owner, kind="stable")],
+    )

@@ -11,10 +11,9 @@ from standoff._core.family import Form
 from standoff._core.roundoff import SINGLE
 from standoff._core.tree_indices import tree_fault
 from standoff._families.trees.form import EVERY_CLASS
-from standoff._families.trees.read import nodes
-from standoff._families.trees.read.ensembles import compose
-from standoff._families.trees.read.entries import read_steps
-from standoff._families.trees.read.tallies import Sum
+from standoff._families.trees.read.aggregation import Sum
+from standoff._families.trees.read.compose import column_steps, compose
+from standoff._families.trees.read.nodes import RawTree, concatenated, last_cast_to_at_most
 from standoff._preprocess.pipeline import Preprocessing
 
 _LEAF = -1
@@ -48,8 +47,8 @@ class Tree:
 
     def __post_init__(self) -> None:
         for name in ("feature", "threshold", "left", "right", "value"):
-            whole = name not in ("threshold", "value")
-            object.__setattr__(self, name, _array(f"Tree's {name}", getattr(self, name), whole))
+            integer = name not in ("threshold", "value")
+            object.__setattr__(self, name, _array(f"Tree's {name}", getattr(self, name), integer))
         if fault := self._fault():
             raise StandoffError(f"These arrays are not a tree: {fault}.")
 
@@ -136,6 +135,10 @@ class Trees:
 
     def predict(self, features: ArrayLike) -> np.ndarray:
         """Return the label of each row of a 2-D array. Here a tie goes to the first class."""
+        return self.classes[self.scores(features).argmax(axis=1)]
+
+    def scores(self, features: ArrayLike) -> np.ndarray:
+        """Return the sums, in float64, with shape (rows, classes)."""
         rows = _array("features", features)
         if rows.ndim != 2:
             raise StandoffError(f"features must be 2-D, but its shape is {rows.shape}.")
@@ -153,14 +156,14 @@ class Trees:
                 goes_left = values <= tree.threshold[split]
                 node[walking] = np.where(goes_left, tree.left[split], tree.right[split])
             scores[:, 1 if self._are_leads else slice(None)] += tree.value[node]
-        return self.classes[scores.argmax(axis=1)]
+        return scores
 
     def compose(self, preprocess: Preprocessing) -> Form:
         """Return the form of these trees behind a pipeline's steps, with its rounding bounded."""
-        steps, base = read_steps(self, preprocess, None), self._base_scores()
+        steps, base = column_steps(preprocess), self._base_scores()
         self._require_width(width := len(steps.columns))
         trees = [
-            nodes.Tree(
+            RawTree(
                 left=tree.left,
                 right=tree.right,
                 feature=tree.feature,
@@ -170,17 +173,17 @@ class Trees:
             )
             for tree in self.trees
         ]
-        joined = nodes.joined(trees, width, knows_missing=False)
-        cuts = joined.threshold[joined.threshold < np.inf]
-        largest_sum = abs(base).max() + len(trees) * abs(joined.values).max()
+        nodes = concatenated(trees, width, knows_missing=False)
+        cuts = nodes.threshold[nodes.threshold < np.inf]
+        largest_sum = abs(base).max() + len(trees) * abs(nodes.values).max()
         if abs(cuts).max(initial=largest_sum) > _LARGEST_SINGLE:
             raise Unsupported("thresholds or scores that overflow float32")
         if self.dtype == np.float32:
-            joined = replace(joined, threshold=nodes.last_cast_to_at_most(joined.threshold))
+            nodes = replace(nodes, threshold=last_cast_to_at_most(nodes.threshold))
         # The model may also take its label from a sigmoid or softmax, which loses a small lead.
         outputs = np.full(len(trees), 1 if self._are_leads else EVERY_CLASS)
-        summation = Sum(outputs=outputs, base=base, precision=SINGLE, blind=16 * SINGLE)
-        return compose(joined, summation, steps, self.classes)
+        summation = Sum(outputs=outputs, base=base, precision=SINGLE, link_error=16 * SINGLE)
+        return compose(nodes, summation, steps, self.classes)
 
     @property
     def _are_leads(self) -> bool:
@@ -200,15 +203,15 @@ class Trees:
                 )
 
 
-def _array(name: str, values: ArrayLike, whole: bool = False) -> np.ndarray:
+def _array(name: str, values: ArrayLike, integer: bool = False) -> np.ndarray:
     """Return a read-only copy, as int64 or float64."""
     try:
         given = np.asarray(values)
     except ValueError:
         raise StandoffError(f"{name} must be an array, but its rows differ in length.") from None
-    if given.size and given.dtype.kind not in ("iu" if whole else "biuf"):
-        kind = "integers" if whole else "numbers"
+    if given.size and given.dtype.kind not in ("iu" if integer else "biuf"):
+        kind = "integers" if integer else "numbers"
         raise StandoffError(f"{name} must hold {kind}, but its dtype is {given.dtype}.")
-    copy = given.astype(np.int64 if whole else np.float64)
+    copy = given.astype(np.int64 if integer else np.float64)
     copy.flags.writeable = False
     return copy

@@ -1,1 +1,1 @@
-"""Reading tree ensembles: each library's layout into `Nodes` and a `Tally`, then into cells."""
+"""Readers: each library's layout into `Nodes` and an `Aggregation`, and those into a form."""

@@ -37,7 +37,7 @@ def reads_absent_as_missing(model: Any) -> bool:
 
 
 def as_classifier(model: Any) -> Any:
-    """Give a raw booster the manners of a classifier, and refuse a ranker. Pass on all else."""
+    """Wrap a raw booster as a classifier, and refuse a ranker. Pass on all else."""
     if (library := _library_of(model, "Booster")) is not None:
         return LabelledBooster(library, model)
     if type(model).__name__ in ("XGBRanker", "LGBMRanker"):

@@ -1,5 +1,6 @@
-"""One reader for every kind of tree ensemble."""
+"""One reader for every kind of tree ensemble: lay out, compose, then compare with the model."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -7,33 +8,28 @@ import numpy as np
 from scipy import sparse
 from sklearn import ensemble, tree
 
-from standoff._core.errors import Unsupported
-from standoff._core.fingerprint import fingerprint
+from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.roundoff import SINGLE
 from standoff._families.trees.form import TreeEnsemble
-from standoff._families.trees.read import lgbm, scikit, xgb
-from standoff._families.trees.read.agreement import require_agreement
-from standoff._families.trees.read.boosters import LabelledBooster, booster_in
-from standoff._families.trees.read.cells import on_cells
-from standoff._families.trees.read.dtypes import require_cells_hold_in_own_dtypes
-from standoff._families.trees.read.entries import read_steps
-from standoff._families.trees.read.native import (
-    has_native_categories,
-    native_categories,
-    worded_columns,
+from standoff._families.trees.read import lgbm, native, scikit, xgb
+from standoff._families.trees.read.aggregation import Aggregation, Cutoff, Sum
+from standoff._families.trees.read.boosters import (
+    LabelledBooster,
+    booster_in,
+    reads_absent_as_missing,
 )
+from standoff._families.trees.read.compose import column_steps, compose
 from standoff._families.trees.read.nodes import Nodes
-from standoff._families.trees.read.tallies import Cutoff, Tally
-from standoff._preprocess.columns import ColumnWise
 from standoff._preprocess.native_codes import NativeCodes
 from standoff._preprocess.pipeline import Preprocessing
+from standoff._preprocess.probes import real_scores
 from standoff._preprocess.steps import unwrapped
 
-_PROBES = 16
+_PROBES, _TOLERANCE = 16, 1e-4
 
-_LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Tally]]] = {
-    tree.DecisionTreeClassifier: scikit.lone_tree,
-    tree.ExtraTreeClassifier: scikit.lone_tree,
+_LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
+    tree.DecisionTreeClassifier: scikit.single_tree,
+    tree.ExtraTreeClassifier: scikit.single_tree,
     ensemble.RandomForestClassifier: scikit.forest,
     ensemble.ExtraTreesClassifier: scikit.forest,
     ensemble.BaggingClassifier: scikit.bagging,
@@ -56,26 +52,26 @@ def read_cut_trees(
     for_second: bool,
     complement: bool,
 ) -> TreeEnsemble:
-    """Give one class the rows where the method's answer for it is above the threshold."""
+    """Give one class the rows where the method's output for it is above the threshold."""
     threshold = threshold if inclusive else float(np.nextafter(threshold, np.inf))
     cutoff = Cutoff(threshold, int(for_second), method == "predict_proba", complement=complement)
     return read_trees(model, preprocess, cutoff)
 
 
 def read_calibrated_trees(
-    model: Any, preprocess: Preprocessing, chance: float, answer_at: Callable[[Any], Any]
+    model: Any, preprocess: Preprocessing, threshold: float, uncalibrated: Callable[[Any], Any]
 ) -> TreeEnsemble:
-    """Give the second class the rows whose calibrated probability is above `chance`.
+    """Give the second class the rows whose calibrated probability is above `threshold`.
 
-    `answer_at` undoes the calibration, which may have been worked out in float32.
+    `uncalibrated` undoes the calibration, which may have been worked out in float32.
     """
     steps, model = unwrapped(model)
     with np.errstate(all="ignore"):
-        answers = answer_at(chance + np.array([-8, 0, 8]) * SINGLE)
-        unsure = np.ptp(answers) + 8 * SINGLE * (abs(answers[1]) + abs(answer_at(0.5)))
-    if not np.isfinite(unsure):
-        raise Unsupported(f"a threshold of {chance:g}, which only rounding reaches")
-    cutoff = Cutoff(float(answers[1]), 1, not hasattr(model, "decision_function"), float(unsure))
+        outputs = uncalibrated(threshold + np.array([-8, 0, 8]) * SINGLE)
+        error = np.ptp(outputs) + 8 * SINGLE * (abs(outputs[1]) + abs(uncalibrated(0.5)))
+    if not np.isfinite(error):
+        raise Unsupported(f"a threshold of {threshold:g}, which only rounding reaches")
+    cutoff = Cutoff(float(outputs[1]), 1, not hasattr(model, "decision_function"), float(error))
     return read_trees(model, preprocess.then(steps), cutoff)
 
 
@@ -83,40 +79,52 @@ def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = No
     if cutoff is not None and len(model.classes_) != 2:
         raise Unsupported("a threshold on more than two classes")
     given, coded = None, preprocess
-    if has_native_categories(model):
+    if native.has_native_categories(model):
         given = preprocess.transformed(_readable_row(preprocess))
-        if (codes := NativeCodes(native_categories(model, worded_columns(given)))).known:
+        codes = NativeCodes(native.native_categories(model, native.worded_columns(given)))
+        if codes.known:
             coded = preprocess.then([codes])
-    steps = read_steps(model, coded, given)
+    absent_is_missing = sparse.issparse(given) and reads_absent_as_missing(model)
+    steps = column_steps(coded, absent_is_missing and getattr(model, "missing", None) != 0)
     layout = _LAYOUTS.get(type(model))
-    nodes, tally = layout(model) if layout else _boosted(model, given, preprocess)
-    form = compose(nodes, tally, steps, np.asarray(model.classes_), cutoff)
-    points = np.maximum(preprocess.probes(form.inputs.unreadable), steps.edges + 1)[:_PROBES]
+    nodes, aggregation = layout(model) if layout else _read_booster(model, given, preprocess)
+    form = compose(nodes, aggregation, steps, np.asarray(model.classes_), cutoff)
+    points = steps.probes(form.inputs.unreadable)[:_PROBES]
     given, features = preprocess.transformed(points), steps.features(points)
-    require_agreement(model, given, features, nodes, tally, cutoff)
+    _require_agreement(model, given, features, nodes, aggregation, cutoff)
     return form
 
 
-def compose(
-    nodes: Nodes, tally: Tally, steps: ColumnWise, classes: np.ndarray, cutoff: Cutoff | None = None
-) -> TreeEnsemble:
-    """Return the form of these trees behind these preprocessing steps."""
-    cells, splits, inputs = on_cells(nodes, steps)
-    require_cells_hold_in_own_dtypes(nodes, steps, cells, inputs.unreadable)
-    scores = tally.scores(nodes, cutoff)
-    if len(scores.base) != len(classes):
-        raise Unsupported("trees whose scores do not match the classes")
-    # The last digits of a logarithm differ between machines, so those cuts count as float32.
-    with np.errstate(over="ignore"):
-        ends = cells.most.astype(np.float32)
-    return TreeEnsemble(
-        cells=cells,
-        splits=splits,
-        scores=scores,
-        inputs=inputs,
-        classes=classes,
-        fingerprint=fingerprint(classes.tolist(), ends, *splits, *scores[:3]),
-    )
+def _require_agreement(
+    model: Any,
+    given: Any,
+    features: np.ndarray,
+    nodes: Nodes,
+    aggregation: Aggregation,
+    cutoff: Cutoff | None,
+) -> None:
+    """Compare our reading with the real model, since another release may differ.
+
+    `given` holds rows as the model takes them, and `features` the same as its trees see them.
+    """
+    scores, probabilities = aggregation.evaluate(nodes, nodes.leaves(features))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            real = model.predict(given) if probabilities is None else model.predict_proba(given)
+    except Exception as error:
+        raise Unsupported(f"a model that raised {error!r} on rows like these") from None
+    if probabilities is None:
+        own = scores[np.arange(len(real)), np.searchsorted(model.classes_, real)]
+        errors = scores.max(axis=1) - own
+    else:
+        errors = abs(probabilities - real)
+    if not (errors <= _TOLERANCE).all():
+        raise Unsupported(MISREAD)
+    if cutoff is not None and not cutoff.on_probability and isinstance(aggregation, Sum):
+        margins = aggregation.decision_scale * (scores[:, 1] - scores[:, 0])
+        real = real_scores(given, model.decision_function)[:, 0]
+        if not np.allclose(margins, real, _TOLERANCE, _TOLERANCE):
+            raise Unsupported(MISREAD)
 
 
 def _readable_row(preprocess: Preprocessing) -> np.ndarray:
@@ -130,7 +138,7 @@ def _readable_row(preprocess: Preprocessing) -> np.ndarray:
     return row
 
 
-def _boosted(model: Any, given: Any, preprocess: Preprocessing) -> tuple[Nodes, Tally]:
+def _read_booster(model: Any, given: Any, preprocess: Preprocessing) -> tuple[Nodes, Sum]:
     library, booster = booster_in(model) or ("", None)
     raw = type(model) is LabelledBooster
     if library == "xgboost":
@@ -147,16 +155,14 @@ def _boosted(model: Any, given: Any, preprocess: Preprocessing) -> tuple[Nodes, 
         raise Unsupported("an objective of the model's own")
     if not raw and any(k.startswith("pred") and v for k, v in model.get_params().items()):
         raise Unsupported("LightGBM's options for prediction, such as pred_early_stop")
-    # Whole numbers in an array keep their dtype, and the library casts that to float32.
-    casts = _is_whole_array(given)
+    # Integers in an array keep their dtype, and the library casts that to float32.
+    casts = _is_integer_array(given)
     if preprocess.space.table.outgrows_single and not casts:
-        own = preprocess.given(lambda rows: rows.astype(np.int64)).transformed(
-            _readable_row(preprocess)
-        )
-        if _is_whole_array(own):
+        on_integers = preprocess.given(lambda rows: rows.astype(np.int64))
+        if _is_integer_array(on_integers.transformed(_readable_row(preprocess))):
             raise Unsupported("whole numbers that LightGBM casts to float32 (pass X as float64)")
     return lgbm.read(booster, casts)
 
 
-def _is_whole_array(rows: Any) -> bool:
+def _is_integer_array(rows: Any) -> bool:
     return isinstance(rows, np.ndarray) and rows.dtype.kind in "biu"

@@ -8,20 +8,20 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._domains.frames import as_pandas
-from standoff._families.trees.read import lgbm, lgbm_names, xgb
+from standoff._families.trees.read import lgbm, xgb
 from standoff._families.trees.read.boosters import booster_in
-from standoff._families.trees.read.nodes import Tree
+from standoff._families.trees.read.nodes import RawTree
 from standoff._preprocess.steps import classifiers
 
-Worded = dict[int, Any]
+Dtypes = dict[int, Any]  # of the columns that hold categories or text, by position
 
 
-class Native(NamedTuple):
+class Categorical(NamedTuple):
     known: np.ndarray
     recoded: bool  # the trees see each category's place among the known ones, not its value
 
 
-def worded_columns(rows: Any) -> Worded:
+def worded_columns(rows: Any) -> Dtypes:
     """Return the dtypes of a DataFrame's columns of categories or text, by position."""
     rows = as_pandas(rows)
     dtypes = rows.dtypes if isinstance(rows, pd.DataFrame) else ()
@@ -32,20 +32,22 @@ def has_native_categories(model: Any) -> bool:
     return type(model) is HistGradientBoostingClassifier or booster_in(model) is not None
 
 
-def native_categories(model: Any, worded: Worded | None) -> dict[int, Native]:
+def native_categories(model: Any, named: Dtypes | None) -> dict[int, Categorical]:
     """Return a model's categorical features.
 
-    `worded` holds those that it is given by name. None stands for all whose names it knows.
+    `named` holds the dtypes of those that it is given by name. None stands for all that it can be.
     """
     if (held := booster_in(model)) is None:
         if model._preprocessor is None:
             return {}
         encoder = model._preprocessor.named_transformers_["encoder"]
-        columns = np.flatnonzero(model.is_categorical_).tolist()
-        return {k: Native(own, True) for k, own in zip(columns, encoder.categories_, strict=True)}
+        known = zip(
+            np.flatnonzero(model.is_categorical_).tolist(), encoder.categories_, strict=True
+        )
+        return {k: Categorical(own, True) for k, own in known}
     library, booster = held
-    names, trees = (_of_xgboost if library == "xgboost" else _of_lightgbm)(booster, worded)
-    for k, dtype in (worded or {}).items():
+    names, trees = (_of_xgboost if library == "xgboost" else _of_lightgbm)(booster, named)
+    for k, dtype in (named or {}).items():
         # With no names of its own, a booster reads the column's `cat.codes`.
         if names.get(k) is None and isinstance(dtype, pd.CategoricalDtype):
             names[k] = dtype.categories.tolist()
@@ -55,17 +57,17 @@ def native_categories(model: Any, worded: Worded | None) -> dict[int, Native]:
                     "no names (give it the dtype that it had then)"
                 )
     return {
-        k: Native(np.array(own, object), True)
-        if own is not None and (worded is None or k in worded)
-        else Native(_codes(trees, k) if own is None else np.arange(len(own)), False)
+        k: Categorical(np.array(own, object), True)
+        if own is not None and (named is None or k in named)
+        else Categorical(_codes(trees, k) if own is None else np.arange(len(own)), False)
         for k, own in names.items()
     }
 
 
-def _of_xgboost(booster: Any, worded: Worded | None) -> tuple[dict[int, Any], list[Tree]]:
+def _of_xgboost(booster: Any, named: Dtypes | None) -> tuple[dict[int, Any], list[RawTree]]:
     """It recodes a column of dtype `category` by name, even one that it splits as numbers."""
     kinds = booster.feature_types or ()
-    columns = {*(worded or ()), *(k for k, kind in enumerate(kinds) if kind == "c")}
+    columns = {*(named or ()), *(k for k, kind in enumerate(kinds) if kind == "c")}
     if not columns:
         return {}, []
     learner = xgb.learner_of(booster)
@@ -74,30 +76,30 @@ def _of_xgboost(booster: Any, worded: Worded | None) -> tuple[dict[int, Any], li
     return names, xgb.trees_of(learner) if any(own is None for own in names.values()) else []
 
 
-def _of_lightgbm(booster: Any, worded: Worded | None) -> tuple[dict[int, Any], list[Tree]]:
+def _of_lightgbm(booster: Any, named: Dtypes | None) -> tuple[dict[int, Any], list[RawTree]]:
     """The library keeps lists of names, but not which columns they are for."""
     names: dict[int, Any] = dict.fromkeys(lgbm.categorical_columns(booster))
-    if worded is None:
-        names |= lgbm_names.likely_lists(booster)
-    elif worded and (lists := booster.pandas_categorical) is not None:
-        if len(worded) != len(lists):
+    if named is None:
+        names |= lgbm.likely_lists(booster)
+    elif named and (lists := booster.pandas_categorical) is not None:
+        if len(named) != len(lists):
             raise Unsupported("columns of categories other than those of the training rows")
-        names |= zip(worded, lists, strict=True)
+        names |= zip(named, lists, strict=True)
     blocks = lgbm.sections(booster.model_to_string())[1:] if None in names.values() else []
     return names, list(map(lgbm.tree_of, blocks))
 
 
-def _listed(trees: list[Tree], feature: int) -> np.ndarray:
+def _listed(trees: list[RawTree], feature: int) -> np.ndarray:
     listed = [
         codes
         for tree in trees
-        for node, codes in (tree.listed or {}).items()
+        for node, codes in (tree.categories or {}).items()
         if tree.feature[node] == feature
     ]
     return np.unique(np.concatenate([np.empty(0, int), *listed]))
 
 
-def _codes(trees: list[Tree], feature: int) -> np.ndarray:
+def _codes(trees: list[RawTree], feature: int) -> np.ndarray:
     """Return the codes that some split lists, and their neighbours, which stand for the others."""
     codes = _listed(trees, feature)
     # So any bounds that hold a listed code and an unlisted one hold one of each of these.
@@ -119,7 +121,7 @@ def with_native_dtypes(rows: Any, model: Any) -> Any:
             if steps:
                 continue
             if library == "lightgbm":
-                named = lgbm_names.named_columns(booster, rows)
+                named = lgbm.named_columns(booster, rows)
             else:
                 named = [k for k, own in native_categories(classifier, None).items() if own.recoded]
             dtypes |= dict.fromkeys(worded_columns(rows), float) | dict.fromkeys(named, "category")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,14 +10,14 @@ import numpy as np
 
 from standoff._core.errors import Unsupported
 from standoff._core.roundoff import SINGLE
+from standoff._families.trees.read.aggregation import Sum
 from standoff._families.trees.read.nodes import (
     Nodes,
-    Tree,
-    joined,
+    RawTree,
+    concatenated,
     last_cast_to_at_most,
     last_cast_to_under,
 )
-from standoff._families.trees.read.tallies import Sum, Tally
 from standoff._families.trees.read.ubjson import decoded
 
 # For two classes: the margin above which the label is the second.
@@ -33,7 +34,7 @@ def forest_of(learner: dict[str, Any]) -> dict[str, Any]:
     return booster.get("gbtree", booster)["model"]
 
 
-def trees_of(learner: dict[str, Any]) -> list[Tree]:
+def trees_of(learner: dict[str, Any]) -> list[RawTree]:
     return [_tree(tree) for tree in forest_of(learner).get("trees", ())]
 
 
@@ -50,7 +51,7 @@ def category_names(learner: dict[str, Any]) -> dict[int, np.ndarray]:
 
 def read(
     booster: Any, rounds: int | None, missing: float, is_sparse: bool, logit_cut: float | None
-) -> tuple[Nodes, Tally]:
+) -> tuple[Nodes, Sum]:
     """Read the first `rounds` rounds. `logit_cut` replaces the cut of `binary:logitraw`."""
     learner = learner_of(booster)
     objective, forest = learner["objective"]["name"], forest_of(learner)
@@ -65,42 +66,37 @@ def read(
         raise Unsupported("a booster with no trees")
     if (weights := learner["gradient_booster"].get("weight_drop")) is not None:
         trees = [t._replace(values=t.values * w) for t, w in zip(trees, weights, strict=False)]
-    nodes = joined(trees, booster.num_features(), listed_go_right=True)
+    nodes = concatenated(trees, booster.num_features(), categories_go_right=True)
     nodes = replace(nodes, threshold=last_cast_to_under(nodes.threshold))
-    if (band := _band(missing, is_sparse)) is not None:
-        nodes = replace(nodes, band=band, banded=np.ones(len(nodes.feature), bool))
+    if (sentinel := _sentinel(missing, is_sparse)) is not None:
+        nodes = replace(nodes, sentinel=sentinel, has_sentinel=np.ones(len(nodes.feature), bool))
     outputs = np.asarray(forest["tree_info"][: len(trees)], int)
-    return nodes, _tally(learner, outputs, weights is not None, logit_cut)
+    return nodes, _sum(learner, outputs, weights is not None, logit_cut)
 
 
-def _tally(learner: dict[str, Any], outputs: np.ndarray, dart: bool, cut: float | None) -> Sum:
+def _sum(learner: dict[str, Any], outputs: np.ndarray, dart: bool, cut: float | None) -> Sum:
     objective, settings = learner["objective"]["name"], learner["learner_model_param"]
     base = np.atleast_1d(np.float32(json.loads(settings["base_score"]))).astype(float)
     # Dart adds the base to each tree's score, and takes it away again.
-    tally = Sum(outputs=outputs, base=base, precision=SINGLE * (1 + 3 * dart), in_order=not dart)
-    blind = 16 * SINGLE
+    summed = partial(Sum, precision=SINGLE * (1 + 3 * dart), in_order=not dart)
+    error = 16 * SINGLE
     if objective in MULTICLASS:
         base = np.resize(base, int(settings["num_class"]))
-        return replace(tally, base=base, steepness=1.0, blind=blind)
+        return summed(outputs=outputs, base=base, logit_scale=1.0, link_error=error)
     if outputs.any():
         raise Unsupported("a booster with several outputs")
     if logistic := objective.endswith("logistic"):
         if not 1e-6 < base[0] < 1 - 1e-6:
             raise Unsupported("a base score within 1e-6 of 0 or 1")
-        blind += 4 * SINGLE / (1 - base[0])  # the library's own logit cancels
+        error += 4 * SINGLE / (1 - base[0])  # the library's own logit cancels
         base = np.log(base / (1 - base))
     cut = cut if cut is not None and objective == "binary:logitraw" else CUTS[objective]
-    return replace(
-        tally,
-        outputs=outputs + 1,
-        base=np.append(cut, base),
-        steepness=1.0 if logistic else None,
-        blind=blind,
-    )
+    base, scale = np.append(cut, base), 1.0 if logistic else None
+    return summed(outputs=outputs + 1, base=base, logit_scale=scale, link_error=error)
 
 
-def _band(missing: float, is_sparse: bool) -> tuple[float, float] | None:
-    """Return the features that count as missing, besides NaN."""
+def _sentinel(missing: float, is_sparse: bool) -> tuple[float, float] | None:
+    """Return the range of features that count as missing, besides NaN."""
     if missing == missing:
         if is_sparse and missing != 0:
             raise Unsupported(f"sparse rows, where {missing:g} also stands for a missing value")
@@ -108,20 +104,20 @@ def _band(missing: float, is_sparse: bool) -> tuple[float, float] | None:
     return (-5e-324, 0.0) if is_sparse else None
 
 
-def _tree(tree: dict[str, Any]) -> Tree:
+def _tree(tree: dict[str, Any]) -> RawTree:
     conditions = np.asarray(tree["split_conditions"], np.float32)
     codes = np.asarray(tree["categories"], int)
     sets = zip(
         tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"], strict=True
     )
-    return Tree(
+    return RawTree(
         left=np.asarray(tree["left_children"], np.int64),
         right=np.asarray(tree["right_children"], np.int64),
         feature=np.asarray(tree["split_indices"], np.int64),
         threshold=conditions,
         missing_right=np.asarray(tree["default_left"]) == 0,
         values=conditions.astype(float)[:, None],
-        listed={int(node): codes[start : start + size] for node, start, size in sets},
+        categories={int(node): codes[start : start + size] for node, start, size in sets},
     )
 
 

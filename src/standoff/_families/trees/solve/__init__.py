@@ -1,1 +1,1 @@
-"""The exact search for tree ensembles. docs/trees.md describes it."""
+"""The exact search: a radius search over branch and bound."""

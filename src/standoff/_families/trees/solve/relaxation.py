@@ -1,9 +1,15 @@
-"""An upper bound on the gain in a box, by letting each tree and each column choose for itself.
+"""An upper bound on the margin in a box, by Lagrangian relaxation (dual decomposition).
 
-A tree pays a toll for each edge that it takes. A column earns the tolls of all the edges that its
-cell agrees with, and pays `rate` for each step of the budget. At any real point within the budget
-the earnings cover the tolls, so the best that all can do apart is at least the best gain.
-Subgradient steps, with Polyak's length, look for tolls that bring this under the gain needed.
+In the program of Kantchelian, Tygar and Joseph (2016), a tree may take an edge `e` only if its
+column's cell agrees with `e`. Give that constraint a multiplier `lambda_e >= 0`, and the budget `B`
+one called `mu`. The trees and the columns then decouple:
+
+    L(lambda, mu) = sum_t max_path [ margin(path) - sum_{e on path} lambda_e ]
+                  + sum_k max_cell [ sum_{e agrees with cell} lambda_e - mu cost(cell) ] + mu B.
+
+With no multipliers this is the sum of each tree's best reachable leaf, the bound that Chen and
+others (2019) tighten by merging trees, and Veritas (Devos, Meert and Davis, 2021) by best-first
+search. Here `L` is minimised by projected subgradient steps, with momentum and Polyak's length.
 """
 
 import numpy as np
@@ -11,68 +17,74 @@ from numba import float32, float64, int32, int64, uint32
 
 from standoff._core.jit import add, kernel
 from standoff._families.trees.form import LARGEST_VALUE
-from standoff._families.trees.grid import BUDGET_BITS, LARGEST_RATE, LARGEST_TOLL
-from standoff._families.trees.solve.points import gain_of, offer_level_point
-from standoff._families.trees.solve.state import Level, Search
+from standoff._families.trees.grid import BUDGET_BITS, HALF_BITS, LARGEST_MULTIPLIER
+from standoff._families.trees.solve.attack import candidate_margin, offer_candidate
+from standoff._families.trees.solve.state import Search, Subproblem
 
-# Polyak's length is multiplied by a boldness, which shrinks after some steps that gain nothing.
-_BOLDNESS, _PATIENCE, _SHRINK = 1.5, 3, 0.7
-_OVERSHOOT = 0.06 * LARGEST_VALUE  # steps aim this far under the gain needed
+# Polyak's length is multiplied by a factor, which decays after some steps that gain nothing.
+_STEP_FACTOR, _PATIENCE, _DECAY = 1.5, 3, 0.7
+_OVERSHOOT = 0.06 * LARGEST_VALUE  # steps aim this far under the required margin
 _MOMENTUM = 0.5
-_LEVERAGE = 16.0  # of the rate, against one toll
+_MU_WEIGHT, _LARGEST_MU = 16.0, (1 << 2 * HALF_BITS) - 1  # its weight in a step, against an edge's
 _PROGRESS = 0.4  # a round must cut the gap to this share, or else branching is cheaper
 
 
 @kernel
-def relax(s: Search, level: Level, round_length: int) -> int:
-    """Return the least bound found, and leave the level with its tolls and the cells' worth.
+def minimise_dual(s: Search, sub: Subproblem, round_length: int) -> int:
+    """Return the least bound found, and leave its multipliers and the cells' terms in place.
 
     It stops at once on finding a flip, since the budget has then shrunk.
     """
-    rates, depth, budget, edges = s.frames.rate, level.depth, s.budget, 2 * level.splits
+    dual, mu, depth, budget = s.dual, s.stack.budget_multiplier, sub.depth, s.query.budget
+    edges, dual.total_flow = 2 * sub.splits, 0.0
     for e in range(edges):
-        s.heading[e] = s.flow[e] = 0
-    s.turns = 0.0
-    if s.room == 0 or edges == 0:
-        rates[depth] = 0
-    best, best_rate, boldness, idle, rate_heading = 1 << 62, 0, _BOLDNESS, 0, 0.0
-    earlier = 1 << 62
-    for turn in range(64 * round_length):
-        bound = _bound(s, level)
-        if bound < s.needed:
+        dual.direction[e] = dual.flow[e] = 0
+    if sub.spare == 0 or edges == 0:
+        mu[depth] = 0
+    best, last_round, best_mu, factor, idle, mu_direction = (
+        1 << 62,
+        1 << 62,
+        0,
+        _STEP_FACTOR,
+        0,
+        0.0,
+    )
+    for iteration in range(64 * round_length):
+        bound = _lagrangian(s, sub)
+        if bound < sub.required:
             return bound
-        if s.used <= s.room and gain_of(s, level) >= s.needed:
-            offer_level_point(s, level)
-            if s.budget < budget:
+        if dual.cost <= sub.spare and candidate_margin(s, sub) >= sub.required:
+            offer_candidate(s, sub)
+            if s.query.budget < budget:
                 return bound
         idle += 1
         if bound < best:
-            best, best_rate, idle = bound, rates[depth], 0
-            _copy(level.toll, s.best_toll, edges)
+            best, best_mu, idle = bound, mu[depth], 0
+            _copy(sub.multiplier, dual.best_multiplier, edges)
         elif idle >= _PATIENCE:
-            boldness, idle = boldness * _SHRINK, 0
-        _fill_slopes(s, level, float32(1 + turn))
-        if turn % round_length == 0:
-            if best - s.needed > _PROGRESS * (earlier - s.needed):
+            factor, idle = factor * _DECAY, 0
+        _fill_subgradient(s, sub, float32(1 + iteration))
+        if iteration % round_length == 0:
+            if best - sub.required > _PROGRESS * (last_round - sub.required):
                 if bound == best:
                     return bound
                 break
-            earlier = best
-        square = _turn_heading(s, level, float32(_MOMENTUM))
-        rate_heading = _MOMENTUM * rate_heading + (1 - s.used / s.room if s.room else 0.0)
-        if rates[depth] == 0:
-            rate_heading = min(rate_heading, 0.0)
-        square += _LEVERAGE * rate_heading**2
+            last_round = best
+        square = _update_direction(s, sub, float32(_MOMENTUM))
+        mu_direction = _MOMENTUM * mu_direction + (1 - dual.cost / sub.spare if sub.spare else 0.0)
+        if mu[depth] == 0:
+            mu_direction = min(mu_direction, 0.0)
+        square += _MU_WEIGHT * mu_direction**2
         if square == 0:
             break
-        length = boldness * (bound - s.needed + _OVERSHOOT) / square
-        _move_tolls(s, level, float32(length))
-        if s.room:
-            change = length * _LEVERAGE * rate_heading * (1 << BUDGET_BITS) / s.room
-            rates[depth] = int64(min(max(rates[depth] - change, 0.0), LARGEST_RATE))
-    rates[depth] = best_rate
-    _copy(s.best_toll, level.toll, edges)
-    return _bound(s, level)
+        length = factor * (bound - sub.required + _OVERSHOOT) / square
+        _projected_step(s, sub, float32(length))
+        if sub.spare:
+            step = length * _MU_WEIGHT * mu_direction * (1 << BUDGET_BITS) / sub.spare
+            mu[depth] = int64(min(max(mu[depth] - step, 0.0), _LARGEST_MU))
+    mu[depth] = best_mu
+    _copy(dual.best_multiplier, sub.multiplier, edges)
+    return _lagrangian(s, sub)
 
 
 @kernel
@@ -82,80 +94,87 @@ def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
 
 
 @kernel
-def _bound(s: Search, level: Level) -> int:
-    """Let the trees choose their ways and the columns their cells."""
-    below, worth, toll, way = s.below, s.worth, level.toll, s.way
-    up, cut, steps, starts = level.up, level.cut, level.steps, level.starts
-    rate, total = s.frames.rate[level.depth], s.frames.constant[level.depth]
-    s.work += level.splits + starts[level.columns] + 4 * level.trees + 20
-    for c in range(starts[level.columns]):
-        worth[c] = 0
-    for back in range(level.splits):
-        i = uint32(level.splits - 1 - back)
+def _lagrangian(s: Search, sub: Subproblem) -> int:
+    """Return `L`: the trees from the leaves up, then the columns by prefix sums over their cells.
+
+    The columns' best cells become the primal candidate.
+    """
+    subtree, term, goes_right = s.dual.subtree_term, s.dual.cell_term, s.dual.goes_right
+    multiplier, parent_slot, first_break = sub.multiplier, sub.parent_slot, sub.first_break
+    costs, starts = sub.int_cost, sub.starts
+    mu, total = s.stack.budget_multiplier[sub.depth], s.stack.constant[sub.depth]
+    s.work += sub.splits + starts[sub.columns] + 4 * sub.trees + 20
+    for c in range(starts[sub.columns]):
+        term[c] = 0
+    for back in range(sub.splits):
+        i = uint32(sub.splits - 1 - back)
         left, right = uint32(2 * i), uint32(2 * i + 1)
-        by_left, by_right = below[left] - toll[left], below[right] - toll[right]
-        way[i], below[up[i]] = by_right > by_left, max(by_left, by_right)
-        worth[cut[i]] += int64(toll[right]) - toll[left]
-        total += toll[left]
-    for j in range(level.more[level.splits]):
-        edge = level.extra_edge[j]
-        worth[level.extra_cut[j]] += int64(toll[edge]) - toll[edge ^ 1]
-    for t in range(level.trees):
-        total += below[level.rooted + t]
-    used = 0
-    for j in range(level.columns):
-        earned, best = 0, -(1 << 62)
+        by_left, by_right = subtree[left] - multiplier[left], subtree[right] - multiplier[right]
+        goes_right[i], subtree[parent_slot[i]] = by_right > by_left, max(by_left, by_right)
+        term[first_break[i]] += int64(multiplier[right]) - multiplier[left]
+        total += multiplier[left]
+    for j in range(sub.extra_starts[sub.splits]):
+        edge = sub.extra_edge[j]
+        term[sub.extra_break[j]] += int64(multiplier[edge]) - multiplier[edge ^ 1]
+    for t in range(sub.trees):
+        total += subtree[sub.root_slot + t]
+    cost = 0
+    for j in range(sub.columns):
+        running, best = 0, -(1 << 62)
         pick = starts[j]
         for c in range(starts[j], starts[j + 1]):
-            earned += worth[c]
-            own = worth[c] = earned - (rate * steps[c] >> BUDGET_BITS)
-            # Of two cells that are worth the same, the nearer makes the better witness.
-            own = (own << 5) - (steps[c] >> (BUDGET_BITS - 5))
+            running += term[c]
+            own = term[c] = running - (mu * costs[c] >> BUDGET_BITS)
+            # Of two cells with equal terms, the cheaper makes the better witness.
+            own = (own << 5) - (costs[c] >> (BUDGET_BITS - 5))
             pick, best = c if own > best else pick, max(own, best)
-        s.at[level.name[j]], total, used = pick, total + worth[pick], used + steps[pick]
-    s.used = used if s.room else 0
-    # The checker rounds each column's price apart from ours.
-    return total + (rate * s.room >> BUDGET_BITS) + (rate > 0) * (s.whole.columns + 2)
+        s.primal.sub_cells[sub.grid_column[j]] = pick
+        total, cost = total + term[pick], cost + costs[pick]
+    s.dual.cost = cost if sub.spare else 0
+    # The checker may round `mu * cost` otherwise, by one in each column.
+    return total + (mu * sub.spare >> BUDGET_BITS) + (mu > 0) * (s.root.columns + 2)
 
 
 @kernel
-def _fill_slopes(s: Search, level: Level, weight: float) -> None:
-    """An edge's slope is 1 if its column's cell agrees with it, less 1 if its tree takes it."""
-    slope, at, column, cut, child, way = s.slope, s.at, level.column, level.cut, level.child, s.way
-    for i in range(level.splits):
-        right = at[column[i]] >= cut[i]
-        slope[2 * i], slope[2 * i + 1] = not right, right
-    for j in range(level.more[level.splits]):
-        edge = level.extra_edge[j]
-        passed = at[column[edge >> 1]] >= level.extra_cut[j]
-        slope[edge] ^= passed
-        slope[edge ^ 1] ^= passed
-    for t in range(level.trees):
-        node = child[level.rooted + t]
+def _fill_subgradient(s: Search, sub: Subproblem, weight: float) -> None:
+    """An edge's entry is 1 if its column's cell agrees with it, less 1 if its tree takes it."""
+    gradient, goes_right, cells = s.dual.subgradient, s.dual.goes_right, s.primal.sub_cells
+    column, first_break, child = sub.column, sub.first_break, sub.child
+    for i in range(sub.splits):
+        right = cells[column[i]] >= first_break[i]
+        gradient[2 * i], gradient[2 * i + 1] = not right, right
+    for j in range(sub.extra_starts[sub.splits]):
+        edge = sub.extra_edge[j]
+        passed = cells[column[edge >> 1]] >= sub.extra_break[j]
+        gradient[edge] ^= passed
+        gradient[edge ^ 1] ^= passed
+    for t in range(sub.trees):
+        node = child[sub.root_slot + t]
         while node >= 0:
-            taken = uint32(2 * node + way[uint32(node)])
-            slope[taken] -= 1
-            s.flow[taken] += weight
+            taken = uint32(2 * node + goes_right[uint32(node)])
+            gradient[taken] -= 1
+            s.dual.flow[taken] += weight
             node = child[taken]
-    s.turns += weight
+    s.dual.total_flow += weight
 
 
 @kernel
-def _turn_heading(s: Search, level: Level, momentum: float) -> float:
-    """Blend the slopes into the heading, and return its squared length."""
-    heading, slope, toll, zero = s.heading, s.slope, level.toll, float32(0)
-    square = zero
-    for e in range(2 * level.splits):
-        own = momentum * heading[e] + float32(slope[e])
-        own = zero if (toll[e] == 0) & (own > zero) else own
-        heading[e], square = own, add(square, own * own)
+def _update_direction(s: Search, sub: Subproblem, momentum: float) -> float:
+    """Blend the subgradient into the direction, and return its squared length."""
+    direction, gradient, multiplier = s.dual.direction, s.dual.subgradient, sub.multiplier
+    square = zero = float32(0)
+    for e in range(2 * sub.splits):
+        own = momentum * direction[e] + float32(gradient[e])
+        own = zero if (multiplier[e] == 0) & (own > zero) else own
+        direction[e], square = own, add(square, own * own)
     return float64(square)
 
 
 @kernel
-def _move_tolls(s: Search, level: Level, length: float) -> None:
-    heading, toll, zero, most = s.heading, level.toll, float32(0), float32(LARGEST_TOLL)
-    for e in range(2 * level.splits):
-        own = float32(toll[e]) - length * heading[e]
+def _projected_step(s: Search, sub: Subproblem, length: float) -> None:
+    direction, multiplier = s.dual.direction, sub.multiplier
+    zero, largest = float32(0), float32(LARGEST_MULTIPLIER)
+    for e in range(2 * sub.splits):
+        own = float32(multiplier[e]) - length * direction[e]
         own = own if own > zero else zero
-        toll[e] = int32(own if own < most else most)
+        multiplier[e] = int32(own if own < largest else largest)

@@ -1,21 +1,45 @@
-"""Sharing the rows out among threads, and turning each one's cells and costs into a bracket."""
+"""Shares the rows out among threads, and turns each one's cells and costs into a bracket."""
 
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 
+from standoff._core.jit import entry, now
 from standoff._core.roundoff import inward
-from standoff._core.structs import read_only
+from standoff._core.structs import pointer_to, read_only, struct
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
 from standoff._families.trees.form import TreeEnsemble
-from standoff._families.trees.grid import cost_of, grid_of, size_under
-from standoff._families.trees.solve.rows import Rows, solve_rows
-from standoff._families.trees.solve.state import NO_MEMORY, NO_TIME, Search, new_search
+from standoff._families.trees.grid import cost_of, fill_costs, grid_of, size_under
+from standoff._families.trees.solve.radius_search import solve_row
+from standoff._families.trees.solve.state import OUT_OF_MEMORY, OUT_OF_TIME, Search, new_search
 from standoff._search.certificates import Proof, ProofRoom
 from standoff._search.task import UNKNOWN, Brackets, Stop, Task
 
-_ROWS_PER_CALL = 32
+# A call costs as much as an easy row, so it takes several. After this long it hands the rest back.
+_ROWS_PER_CALL, _SECONDS_PER_CALL = 32, 0.05
+
+
+@struct
+class Batch:
+    """A task, and its answers. The box has one line for each row, or one for all."""
+
+    rows: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    labels: np.ndarray
+    target: int
+    error_sign: int
+    goal: float
+    timeout: float
+    ended: np.ndarray
+    proven: np.ndarray  # a cost under which nothing flips
+    found: np.ndarray
+    cells: np.ndarray  # of the cheapest flip
+    units: np.ndarray  # by class, as are the spans
+    spans: np.ndarray  # in the search's certificate, until the next call; -1 past the cap
+    seconds: np.ndarray
 
 
 class TreesSolver:
@@ -26,85 +50,104 @@ class TreesSolver:
         self._searches: PerThread[Search] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
-        found, rows = task.no_brackets(), self._rows(task)
+        found, batch = task.no_brackets(), self._batch(task)
         waiting = deque(self.workers.slices(len(task.rows), _ROWS_PER_CALL))
 
         def work(_: int) -> None:
-            search = self._search(task)
+            search = self._searches.get(lambda: new_search(self.grid, self.workers.halt))
             while not search.halt[0] and (part := _next(waiting)):
-                end = solve_rows(search, rows, part.start, part.stop)
+                end = _solve_rows(search, batch, part.start, part.stop)
                 # Slow rows go back one by one, so that no thread is left with them all.
                 waiting.extendleft(slice(k, k + 1) for k in range(end, part.stop)[::-1])
                 for row in () if task.cautious else range(part.start, end):
-                    found.keep_proof(row, _proof(search, rows, row), self.room)
+                    found.keep_proof(row, _proof(search, batch, row), self.room)
                 task.advance(0 if task.cautious else end - part.start)
 
         self.workers.map(work, range(min(self.workers.count, len(task.rows))))
         if not task.cautious:
-            found.lower = size_under(rows.proven, task.norm)
+            found.lower = size_under(batch.proven, task.norm)
         found.stop[:] = Stop.SINGLE if task.rules.dtype == np.float32 else Stop.FINISHED
-        found.stop[rows.ended == NO_TIME] = Stop.TIME
-        found.stop[rows.ended == NO_MEMORY] = Stop.MEMORY
-        found.found, found.seconds = rows.found, rows.seconds
-        found.witness = self._points(task, rows.cells)
+        found.stop[batch.ended == OUT_OF_TIME] = Stop.TIME
+        found.stop[batch.ended == OUT_OF_MEMORY] = Stop.MEMORY
+        found.found, found.seconds = batch.found, batch.seconds
+        found.witness = self._witnesses(task, batch.cells)
         return found
 
-    def _rows(self, task: Task) -> Rows:
+    def _batch(self, task: Task) -> Batch:
         count, classes = len(task.rows), len(self.grid.base)
-        return Rows(
-            values=read_only(task.rows),
+        return Batch(
+            rows=read_only(task.rows),
             low=read_only(task.limits[0]),
             high=read_only(task.limits[1]),
             labels=read_only(task.labels, np.int64),
+            target=int(task.target),
+            error_sign=-1 if task.cautious else 1,
             goal=_goal(task),
             timeout=float(task.timeout),
             ended=np.zeros(count, np.int64),
             proven=np.zeros(count),
             found=np.zeros(count, np.bool_),
-            cells=np.zeros((count, len(self.grid.blur)), np.uint32),
+            cells=np.zeros((count, len(self.grid.cut_error)), np.uint32),
             units=np.zeros((count, classes)),
-            proof_spans=np.zeros((count, classes, 2), np.int64),
+            spans=np.zeros((count, classes, 2), np.int64),
             seconds=np.zeros(count),
         )
 
-    def _search(self, task: Task) -> Search:
-        search = self._searches.get(lambda: new_search(self.grid, self.workers.halt))
-        return search._replace(  # type: ignore[attr-defined]
-            target=int(task.target),
-            contested=bool(task.target != UNKNOWN and len(self.grid.base) > 2),
-            hope=-1 if task.cautious else 1,
-        )
-
-    def _points(self, task: Task, cells: np.ndarray) -> np.ndarray:
-        """Move each row to the nearest point of its cells."""
-        grid, points, numbers = self.grid, task.rows.copy(), self.grid.numbers
-        least, most = grid.least, grid.most
-        if task.cautious and grid.blur.any():
-            blur = 2 * np.repeat(grid.blur, np.diff(grid.cell_starts))
-            blur *= ~task.rules.integer[grid.coordinate]
-            least, most = least * (1 + blur * np.sign(least)), most * (1 - blur * np.sign(most))
-        gaps, flags = task.rules.fillable
-        points[:, gaps] = np.where(
-            points[:, flags], task.rules.costs.typical[gaps], points[:, gaps]
-        )
-        points[:, flags] = cells[:, gaps] == grid.cell_starts[gaps + 1] - 1
-        own, values = cells[:, :numbers], points[:, :numbers]
-        least, most = inward(least, most, task.rules.dtype)
-        stays = (values >= grid.least[own]) & (values <= grid.most[own])
-        points[:, :numbers] = np.where(stays, values, np.clip(values, least[own], most[own]))
-        points[:, grid.coordinate[grid.cell_starts[numbers] :]] = 0
-        np.put_along_axis(points, grid.coordinate[cells[:, numbers:]], 1, axis=1)
+    def _witnesses(self, task: Task, cells: np.ndarray) -> np.ndarray:
+        """Project each row onto its cells."""
+        grid, points, numeric = self.grid, task.rows.copy(), self.grid.numeric
+        low, high = grid.low, grid.high
+        if task.cautious and grid.cut_error.any():
+            error = 2 * np.repeat(grid.cut_error, np.diff(grid.cell_starts))
+            error *= ~task.rules.integer[grid.coordinate]
+            low, high = low * (1 + error * np.sign(low)), high * (1 - error * np.sign(high))
+        fillable, flags = task.rules.fillable
+        typical = task.rules.costs.typical[fillable]
+        points[:, fillable] = np.where(points[:, flags], typical, points[:, fillable])
+        points[:, flags] = cells[:, fillable] == grid.cell_starts[fillable + 1] - 1
+        own, values = cells[:, :numeric], points[:, :numeric]
+        low, high = inward(low, high, task.rules.dtype)
+        stays = (values >= grid.low[own]) & (values <= grid.high[own])
+        points[:, :numeric] = np.where(stays, values, np.clip(values, low[own], high[own]))
+        points[:, grid.coordinate[grid.cell_starts[numeric] :]] = 0
+        np.put_along_axis(points, grid.coordinate[cells[:, numeric:]], 1, axis=1)
         return points
 
 
+@entry
+def _solve_rows(search: Search, batch: Batch, first: int, end: int) -> int:
+    """Solve at least one of these rows. Return the first that is left."""
+    s, called = pointer_to(search), now()
+    row, progress, proof = s.row, s.progress, s.certificate
+    row.error_sign = batch.error_sign
+    s.query.must_beat_all = batch.target != UNKNOWN and len(s.grid.base) > 2
+    for i in range(first, end):
+        started, box = now(), i if len(batch.low) > 1 else 0
+        if i > first and (started > called + _SECONDS_PER_CALL or proof.written > proof.cap):
+            return i
+        row.label, row.deadline = batch.labels[i], started + batch.timeout
+        proof.end = proof.written + 2 * proof.cap  # since earlier, weaker proofs stay in the buffer
+        fill_costs(s.grid, batch.rows[i], batch.low[box], batch.high[box], row.costs, row.missing)
+        batch.ended[i] = solve_row(s, batch.target, batch.goal)
+        batch.proven[i], batch.found[i] = np.inf, s.primal.upper < np.inf
+        for k in range(len(s.primal.incumbent)):
+            batch.cells[i, k] = s.primal.incumbent[k]
+        for c in range(len(progress.proven)):
+            batch.proven[i] = min(batch.proven[i], progress.proven[c])
+            batch.units[i, c], batch.spans[i, c, 0] = progress.unit[c], progress.span[c, 0]
+            batch.spans[i, c, 1] = progress.span[c, 1] if progress.span[c, 1] < proof.end else -1
+        batch.seconds[i] = now() - started
+    return end
+
+
 def _next(waiting: deque[slice]) -> slice | None:
-    try:
+    with suppress(IndexError):
         return waiting.popleft()
-    except IndexError:
-        return None
+    return None
 
 
 def _goal(task: Task) -> float:
+    """Return a cost just over the task's budget."""
     if task.budget is None:
         return np.inf
     if task.norm == "l0":
@@ -112,8 +155,8 @@ def _goal(task: Task) -> float:
     return cost_of(max(task.budget * (1 + 1e-9), 1e-100), task.norm)
 
 
-def _proof(search: Search, rows: Rows, row: int) -> Proof | None:
-    spans = rows.proof_spans[row].tolist()
-    if any(end < 0 for _, end in spans) or sum(b - a for a, b in spans) > search.proof_room:
+def _proof(search: Search, batch: Batch, row: int) -> Proof | None:
+    spans, proof = batch.spans[row].tolist(), search.certificate
+    if any(end < 0 for _, end in spans) or sum(b - a for a, b in spans) > proof.cap:
         return None
-    return np.concatenate([search.proof[a:b] for a, b in spans]), rows.units[row].copy()
+    return np.concatenate([proof.steps[a:b] for a, b in spans]), batch.units[row].copy()
