@@ -32,17 +32,17 @@ def cloud(random, classes, rows=80):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("norm", ["l2", "l1", "linf", "l0"])
-@pytest.mark.parametrize("by_duels", [False, True])
-def test_random_pipelines_and_threats_agree_with_general_solvers(by_duels, norm, seed):
-    random = np.random.default_rng([seed, by_duels, *norm.encode()])
-    classes, units = 3 if by_duels else random.integers(2, 5), 10 ** random.uniform(-3, 3, WIDTH)
+@pytest.mark.parametrize("one_vs_one", [False, True])
+def test_random_pipelines_and_threats_agree_with_general_solvers(one_vs_one, norm, seed):
+    random = np.random.default_rng([seed, one_vs_one, *norm.encode()])
+    classes, units = 3 if one_vs_one else random.integers(2, 5), 10 ** random.uniform(-3, 3, WIDTH)
     X, y = cloud(random, classes)
     X *= units
-    front = [pick(random, [StandardScaler(), RobustScaler(), MinMaxScaler()])]
-    front += pick(random, [[], [PCA(3)], [SelectKBest(k=3)], [PCA(whiten=True)]])
+    steps = [pick(random, [StandardScaler(), RobustScaler(), MinMaxScaler()])]
+    steps += pick(random, [[], [PCA(3)], [SelectKBest(k=3)], [PCA(whiten=True)]])
     last = pick(random, [LogisticRegression(), RidgeClassifier(), LinearDiscriminantAnalysis()])
-    last = SVC(kernel="linear", decision_function_shape="ovo") if by_duels else last
-    model = fitted(make_pipeline(*front, last), X, y)
+    last = SVC(kernel="linear", decision_function_shape="ovo") if one_vs_one else last
+    model = fitted(make_pipeline(*steps, last), X, y)
     frozen, rising, falling = ([k] * random.integers(2) for k in random.permutation(WIDTH)[:3])
     ends = pick(random, [(X.min(axis=0), X.max(axis=0)), np.outer([-1, 1], [np.inf] * WIDTH)])
     scale, target = units * random.uniform(0.5, 2, WIDTH), pick(random, [None, None, 0, 1])
@@ -55,8 +55,8 @@ def test_random_pipelines_and_threats_agree_with_general_solvers(by_duels, norm,
     assert check(result, model, strict=True).skipped == 0
     slopes, intercepts = linear.affine(lambda Z: model.decision_function(Z * units), WIDTH)
     regions = (
-        linear.duel_regions(slopes / units, intercepts, classes)
-        if by_duels
+        linear.vote_regions(slopes / units, intercepts, classes)
+        if one_vs_one
         else linear.argmax_regions(slopes / units, intercepts)
     )
     regions = list(regions)
@@ -105,7 +105,7 @@ def test_a_score_of_exactly_zero_follows_the_models_own_rule(model, from_below, 
 
 
 @pytest.mark.parametrize("model", [LogisticRegression(), LinearSVC(), BernoulliNB(binarize=None)])
-def test_a_threshold_moves_the_wall(model):
+def test_a_threshold_moves_the_boundary(model):
     X, y = cloud(np.random.default_rng(1), 2)
     model.fit((X > 0) * 1.0, y)
     scores = getattr(model, "predict_proba", None) or model.decision_function

@@ -1,4 +1,4 @@
-"""Curved scores in the plane, against a fine grid that the model labels itself."""
+"""Gaussian and kernel scores in the plane, against a fine grid that the model labels itself."""
 
 import numpy as np
 import pytest
@@ -52,7 +52,7 @@ def test_the_bracket_holds_the_nearest_flip_on_a_grid(name, seed):
 
 
 @pytest.mark.parametrize("model", [GaussianNB(), SVC()])
-def test_a_threshold_moves_a_curved_wall(model, blobs):
+def test_a_threshold_moves_the_boundary(model, blobs):
     model.fit(blobs[0], blobs[1] > 0)
     scores = getattr(model, "predict_proba", None) or model.decision_function
     result = measure(model, blobs[2], threshold=0.7)

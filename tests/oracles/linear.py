@@ -1,4 +1,4 @@
-"""The least change that flips linear scores, by one general program for each way to win."""
+"""The least perturbation that flips linear scores, by one general program for each way to win."""
 
 from itertools import combinations, product
 
@@ -14,15 +14,15 @@ def affine(scores, width):
 
 
 def argmax_regions(slopes, intercepts):
-    """Yield each label with its walls, as `normals @ x + offsets >= 0`."""
+    """Yield each label with its halfspace constraints, as `normals @ x + offsets >= 0`."""
     if len(slopes) == 1:
         slopes, intercepts = np.vstack([0 * slopes, slopes]), np.append(0, intercepts)
     for label in range(len(slopes)):
         yield label, slopes[label] - slopes, intercepts[label] - intercepts
 
 
-def duel_regions(slopes, intercepts, classes):
-    """The same for every outcome of the duels. Most votes win, ties to the first."""
+def vote_regions(slopes, intercepts, classes):
+    """The same for every outcome of a one-vs-one vote. Most votes win, ties to the first."""
     pairs = np.array(list(combinations(range(classes), 2)))
     for signs in map(np.array, product([1, -1], repeat=len(pairs))):
         label = np.bincount(np.where(signs > 0, *pairs.T)).argmax()

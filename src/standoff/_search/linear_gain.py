@@ -1,4 +1,4 @@
-"""The most that a linear function can gain from an allowed change."""
+"""For the checkers: an upper bound on a linear function, over a ball within a box."""
 
 import numpy as np
 
@@ -9,33 +9,35 @@ from standoff._search.vectors import dual_norm
 
 @kernel
 def gains_less(
-    pull: np.ndarray, need: float, size: float, norm: int, low: np.ndarray, high: np.ndarray
+    normal: np.ndarray, rhs: float, radius: float, norm: int, low: np.ndarray, high: np.ndarray
 ) -> bool:
-    """Return True only if `pull @ d < need` for every `d` of at most this size within the box.
+    """Return True only if `normal @ d < rhs` for every `d` within both the radius and the box.
 
-    Put a price on size and let each column go its own way: by weak duality, every price gives a
-    ceiling on the gain. Bisection looks for a price whose ceiling is low enough.
+    Hölder's inequality settles it if the box does not matter. Otherwise, by weak duality, any
+    multiplier `m >= 0` bounds the gain by `m * budget + sum_k max (normal_k d_k - m * cost(d_k))`.
+    Bisection on `m` looks for a bound that is low enough.
     """
-    strength = dual_norm(pull, norm)
-    if size * strength < need:
+    holder = dual_norm(normal, norm)
+    if radius * holder < rhs:
         return True
     if norm == LINF:
         gain = 0.0
-        for k in range(len(pull)):
-            gain = add(gain, abs(pull[k]) * smaller(size, high[k] if pull[k] > 0 else -low[k]))
-        return gain < need
-    allowance = size * size / 2 if norm == L2 else size
-    cheap, dear, price = 0.0, np.inf, (strength / size if norm == L2 else strength) + 1e-290
+        for k in range(len(normal)):
+            room = high[k] if normal[k] > 0 else -low[k]
+            gain = add(gain, abs(normal[k]) * smaller(radius, room))
+        return gain < rhs
+    budget = radius * radius / 2 if norm == L2 else radius
+    least, most, m = 0.0, np.inf, (holder / radius if norm == L2 else holder) + 1e-290
     for _ in range(200):
-        profit = spent = 0.0
-        for k in range(len(pull)):
-            near, far = (low[k], high[k]) if pull[k] > 0 else (-high[k], -low[k])
-            wish = abs(pull[k]) / price if norm == L2 else size * (abs(pull[k]) > price)
-            moved = larger(near, smaller(wish, far))
+        lagrangian = spent = 0.0
+        for k in range(len(normal)):
+            near, far = (low[k], high[k]) if normal[k] > 0 else (-high[k], -low[k])
+            unclipped = abs(normal[k]) / m if norm == L2 else radius * (abs(normal[k]) > m)
+            moved = larger(near, smaller(unclipped, far))
             cost = moved * moved / 2 if norm == L2 else abs(moved)
-            profit, spent = add(profit, abs(pull[k]) * moved - price * cost), add(spent, cost)
-        if price > 1e-300 and profit + price * allowance * (1 + 1e-14) < need:
+            lagrangian, spent = add(lagrangian, abs(normal[k]) * moved - m * cost), add(spent, cost)
+        if m > 1e-300 and lagrangian + m * budget * (1 + 1e-14) < rhs:
             return True
-        cheap, dear = (price, dear) if spent > allowance else (cheap, price)
-        price = (cheap + dear) / 2 if dear < np.inf else 4 * price
+        least, most = (m, most) if spent > budget else (least, m)
+        m = (least + most) / 2 if most < np.inf else 4 * m
     return False

@@ -1,4 +1,4 @@
-"""How a row's scores decide its label."""
+"""The rule from scores to a label: an argmax, or a vote among one-vs-one classifiers."""
 
 from dataclasses import dataclass, field
 
@@ -9,11 +9,11 @@ from standoff._core.roundoff import DOUBLE
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DecisionRule:
-    """The class that wins most duels wins. Among equals it is the best ranked, and then the first.
+    """The class with most votes wins. Among equals it is the best ranked, and then the first.
 
-    The scores come in this order: one per class, if `ranked`; one per duel; and, if there are
-    duels, one that is always 0. A duel goes to its first class where its score is above 0. With
-    no duels, this is an argmax.
+    The scores come in this order: one per class, if `ranked`; one per pair of classes; and, if
+    there are pairs, one that is always 0. A pair votes for its first class where its score is
+    above 0. With no pairs, this is an argmax.
     """
 
     classes: int
@@ -23,20 +23,23 @@ class DecisionRule:
 
     @classmethod
     def one_vs_one(cls, classes: int, ranked: bool) -> "DecisionRule":
-        """Let every two classes duel. They are ranked by their summed scores, if at all."""
+        """Pair every two classes. They are ranked by their summed scores, if at all."""
         pairs = np.ascontiguousarray(np.column_stack(np.triu_indices(classes, 1)))
         return cls(classes=classes, ranked=ranked, pairs=pairs)
 
     def scores_from_pairs(self) -> np.ndarray:
-        """Return the matrix that turns the duels' scores into all the scores."""
+        """Return the matrix that turns the pairs' scores into all the scores."""
         count = len(self.pairs)
         sums = np.zeros((self.classes, count))
         sums[self.pairs.T, np.arange(count)] = [[1], [-1]]
         return np.vstack([sums[: self.classes * self.ranked], np.eye(count + 1, count)])
 
     @property
-    def squash(self) -> float:
-        """Times `(1 + |score|)^2`, the lead in rank that may be lost beside the count of votes."""
+    def tie_break_error(self) -> float:
+        """Times `(1 + |s|)^2`, the margin in a class's summed score `s` that rounding may lose.
+
+        scikit-learn breaks ties by adding `s / (3 (|s| + 1))` to the count of votes.
+        """
         return 16 * self.classes * DOUBLE if self.ranked and len(self.pairs) else 0.0
 
     @property

@@ -1,14 +1,17 @@
-"""One rival's bid to win an `DecisionRule` with linear scores, and what a proof of its failure is.
+"""The subproblem for one target class: the least perturbation that meets its halfspace constraints.
 
-A *wall* says that one score is at least level with another. It is a tie-break against a class,
-numbered as that class, or a duel that has been decided, numbered from `classes` up.
+A constraint says that one score is at least another: `gain(d) >= deficit`, with the rounding error
+as a term on each side. Constraint `j < classes` ranks the target above class `j`. Constraint
+`classes + k` holds one-vs-one classifier `k` to the vote that a branch has fixed for it.
 
-    proof = (rival, node) * rivals
+A certificate is a branch-and-bound tree per target class, with Lagrange multipliers at the leaves:
+
+    proof = (target, node) * targets
     node  = 4 * variable + side, node, node      takes a weight v: it is <= v, or > v; `side` first
-          | 4 * duel + 2 + side, node, node      that side of the duel wins; the other does
-          | LEAF - count, wall * count           takes `count` weights
+          | 4 * pair + 2 + side, node, node      that side of the pair gets the vote; the other does
+          | LEAF - count, constraint * count     takes `count` weights, the multipliers
 
-An empty proof claims that no rival's one wall is within reach, whatever is whole.
+An empty proof claims that no target outscores the label within the radius, even without integers.
 """
 
 import numpy as np
@@ -18,207 +21,207 @@ from standoff._core.structs import struct
 from standoff._search.task import UNKNOWN
 
 LEAF = -1
-MAX_CONSTRAINTS = 128  # in one leaf. The error bounds count on it.
+MAX_CONSTRAINTS = 128  # in one leaf. The rounding error bounds count on it.
 
 
 @struct
-class Contest:
+class Subproblem:
     # The threat. See `Variables`.
     norm: int
     columns: np.ndarray  # per number: its coordinate
     scale: np.ndarray
-    whole: np.ndarray
+    integer: np.ndarray
     group_starts: np.ndarray
-    gated: np.ndarray  # per group: the number that can move only with its first option, or -1
-    gates: np.ndarray  # per number: that option, or -1
-    # The election.
+    group_number: np.ndarray  # per group: the number whose states are its options, or -1
+    present: np.ndarray  # per number: its option "present", or -1. "Missing" follows it.
+    fixed_target: int  # UNKNOWN for an untargeted attack
+    # The decision rule.
     classes: int
     ranked: bool
     pairs: np.ndarray
     ties_to_last: bool
-    squash: float
-    target: int
-    # Per row. The limits, slopes and errors may be given just once.
+    tie_break_error: float
+    # Per row. The limits, `all_missing`, slopes and errors may be given just once.
     rows: np.ndarray
     rows_low: np.ndarray
     rows_high: np.ndarray
     labels: np.ndarray
     all_costs: np.ndarray  # of the options
-    free: np.ndarray  # the numbers that are blank, whose filling pays for any value
-    cost_grains: np.ndarray
+    all_missing: np.ndarray  # per number. The cost of filling one pays for any value.
+    cost_steps: np.ndarray  # the lattice step of the costs, or 0
     all_slopes: np.ndarray  # (score, variable)
     all_errors: np.ndarray
     scores: np.ndarray  # with every variable at 0
     score_errors: np.ndarray
-    score_grains: np.ndarray
-    # The row in hand, and the case.
+    score_steps: np.ndarray
+    # The current row, and the current node of its tree.
     slopes: np.ndarray
     errors: np.ndarray
-    winners: np.ndarray  # per duel: the side that wins, or UNKNOWN
-    is_free: np.ndarray
+    missing: np.ndarray
+    winners: np.ndarray  # per pair: the side that gets its vote, or UNKNOWN
     low: np.ndarray
     high: np.ndarray
-    near_low: np.ndarray  # the part of that box that is within the radius
-    near_high: np.ndarray
-    pull: np.ndarray  # the weighted sum of some walls' slopes
-    error_factor: np.ndarray  # and of their errors
+    tight_low: np.ndarray  # the part of that box that is within the radius
+    tight_high: np.ndarray
+    normal: np.ndarray  # of a weighted sum of constraints
+    normal_error: np.ndarray
     point: np.ndarray
     row: int = 0
     label: int = 0
-    rival: int = 0
-    lean: float = 1.0  # how many times the errors go the attacker's way; negative for a witness
+    target: int = 0
+    error_weight: float = 1.0  # positive relaxes the constraints, for a proof; negative tightens
     radius: float = 0.0
-    allowance: float = 0.0  # the greatest cost within the radius
+    max_cost: float = 0.0  # within the radius
 
 
 @kernel
-def load(c: Contest, row: int) -> None:
-    c.row, c.label = row, c.labels[row]
-    c.is_free = c.free[min(row, len(c.free) - 1)]
-    c.slopes = c.all_slopes[min(row, len(c.all_slopes) - 1)]
-    c.errors = c.all_errors[min(row, len(c.all_errors) - 1)]
+def load_row(p: Subproblem, row: int) -> None:
+    p.row, p.label = row, p.labels[row]
+    p.missing = p.all_missing[min(row, len(p.all_missing) - 1)]
+    p.slopes = p.all_slopes[min(row, len(p.all_slopes) - 1)]
+    p.errors = p.all_errors[min(row, len(p.all_errors) - 1)]
 
 
 @kernel
-def open_box(c: Contest) -> None:
-    """Undo every split."""
-    values, at = c.rows[c.row], min(c.row, len(c.rows_low) - 1)
-    least, most, low, high, columns = c.rows_low[at], c.rows_high[at], c.low, c.high, c.columns
+def go_to_root(p: Subproblem) -> None:
+    """Undo every branch."""
+    values, at = p.rows[p.row], min(p.row, len(p.rows_low) - 1)
+    least, most, low, high, columns = p.rows_low[at], p.rows_high[at], p.low, p.high, p.columns
     for k in range(len(columns)):
         low[k] = least[columns[k]] - values[columns[k]]
         high[k] = most[columns[k]] - values[columns[k]]
     for k in range(len(columns), len(low)):
-        low[k], high[k] = 0.0, 1.0 if c.all_costs[c.row, k - len(columns)] < np.inf else 0.0
-    for duel in range(len(c.winners)):
-        c.winners[duel] = UNKNOWN
+        low[k], high[k] = 0.0, 1.0 if p.all_costs[p.row, k - len(columns)] < np.inf else 0.0
+    for pair in range(len(p.winners)):
+        p.winners[pair] = UNKNOWN
 
 
 @kernel
-def is_rival(c: Contest, other: int) -> bool:
-    return other != c.label and c.target in (UNKNOWN, other)
+def branch(p: Subproblem, step: int, value: float, side: int) -> None:
+    """Enter a child: fix a pair's vote, or keep a variable up to `value` (side 0) or above it."""
+    k = step // 4
+    if step & 2:
+        p.winners[k] = side
+    elif side == 0:
+        p.high[k] = min(p.high[k], value)
+    elif k >= len(p.scale) or p.integer[k]:
+        p.low[k] = max(p.low[k], np.floor(value) + 1)
+    else:
+        # L0 has to tell 0 from the floats beside it. Anywhere else, the children share their end.
+        p.low[k] = max(p.low[k], 5e-324 if value == 0 else 0.0 if value == -5e-324 else value)
 
 
 @kernel
-def is_opponent(c: Contest, other: int) -> bool:
-    """Say whether the rival has to finish ahead of this class."""
-    return other != c.rival and (other == c.label or c.target != UNKNOWN)
+def is_target(p: Subproblem, other: int) -> bool:
+    return other != p.label and p.fixed_target in (UNKNOWN, other)
 
 
 @kernel
-def takes_tie(c: Contest, other: int) -> bool:
-    return (c.rival < other) != c.ties_to_last
+def must_beat(p: Subproblem, other: int) -> bool:
+    """An untargeted attack needs its class ahead of the label only; a targeted one, of all."""
+    return other != p.target and (other == p.label or p.fixed_target != UNKNOWN)
 
 
 @kernel
-def spare_votes(c: Contest, other: int) -> int:
-    """Return the most votes by which the rival can still lead this class."""
-    spare = 0
-    for duel in range(len(c.winners)):
-        side = c.winners[duel]
+def wins_tie(p: Subproblem, other: int) -> bool:
+    return (p.target < other) != p.ties_to_last
+
+
+@kernel
+def _vote_margin(p: Subproblem, other: int) -> int:
+    """Return the most votes by which the target can still beat this class."""
+    margin = 0
+    for pair in range(len(p.winners)):
+        side = p.winners[pair]
         if side == UNKNOWN:
-            spare += c.pairs[duel, 0] == c.rival or c.pairs[duel, 1] == c.rival
+            margin += p.pairs[pair, 0] == p.target or p.pairs[pair, 1] == p.target
         else:
-            spare += (c.pairs[duel, side] == c.rival) - (c.pairs[duel, side] == other)
-    return spare
+            margin += (p.pairs[pair, side] == p.target) - (p.pairs[pair, side] == other)
+    return margin
 
 
 @kernel
-def may_win(c: Contest) -> bool:
-    for other in range(c.classes if len(c.winners) else 0):
-        if is_opponent(c, other) and spare_votes(c, other) + (c.ranked or takes_tie(c, other)) <= 0:
+def may_win_vote(p: Subproblem) -> bool:
+    for other in range(p.classes if len(p.winners) else 0):
+        if must_beat(p, other) and _vote_margin(p, other) + (p.ranked or wins_tie(p, other)) <= 0:
             return False
     return True
 
 
 @kernel
-def is_wall(c: Contest, wall: int) -> bool:
-    """Say whether every flip in this case has to cross the wall."""
-    if wall < c.classes:
-        return c.ranked and is_opponent(c, wall) and spare_votes(c, wall) <= 0
-    return c.winners[wall - c.classes] != UNKNOWN
+def is_implied(p: Subproblem, constraint: int) -> bool:
+    """Say whether every counterexample in this node meets the constraint."""
+    if constraint < p.classes:
+        return p.ranked and must_beat(p, constraint) and _vote_margin(p, constraint) <= 0
+    return p.winners[constraint - p.classes] != UNKNOWN
 
 
 @kernel
-def duel_scores(c: Contest, duel: int, side: int) -> tuple[int, int, bool]:
-    own, zero = c.classes * c.ranked + duel, len(c.slopes) - 1
+def vote_scores(p: Subproblem, pair: int, side: int) -> tuple[int, int, bool]:
+    own, zero = p.classes * p.ranked + pair, len(p.slopes) - 1
     return (own, zero, False) if side == 0 else (zero, own, True)
 
 
 @kernel
-def wall_scores(c: Contest, wall: int) -> tuple[int, int, bool]:
-    """Return the score that must be above, the one below, and whether level is enough."""
-    if wall < c.classes:
-        return c.rival, wall, takes_tie(c, wall)
-    return duel_scores(c, wall - c.classes, c.winners[wall - c.classes])
+def constraint_scores(p: Subproblem, constraint: int) -> tuple[int, int, bool]:
+    """Return the score that must be above, the one below, and whether a tie is enough."""
+    if constraint < p.classes:
+        return p.target, constraint, wins_tie(p, constraint)
+    return vote_scores(p, constraint - p.classes, p.winners[constraint - p.classes])
 
 
 @kernel
-def gap(c: Contest, above: int, below: int, level_will_do: bool) -> float:
-    """Return how much the variables must add to one score's lead over another."""
-    scores, errors = c.scores[c.row], c.score_errors[c.row]
-    tie = c.score_grains[c.row] * (-0.5 if level_will_do else 0.5)
-    return scores[below] - scores[above] + tie - c.lean * (errors[above] + errors[below])
+def deficit(p: Subproblem, above: int, below: int, tie_suffices: bool) -> float:
+    """Return what the perturbation must add to one score's margin over another."""
+    scores, errors = p.scores[p.row], p.score_errors[p.row]
+    tie = p.score_steps[p.row] * (-0.5 if tie_suffices else 0.5)
+    return scores[below] - scores[above] + tie - p.error_weight * (errors[above] + errors[below])
 
 
 @kernel
-def need(c: Contest, wall: int) -> float:
-    above, below, level_will_do = wall_scores(c, wall)
-    needed = gap(c, above, below, level_will_do)
-    if wall < c.classes and c.squash > 0 and c.lean > 0:
-        needed -= c.lean * c.squash * (1 + min(_magnitude(c, above), _magnitude(c, below))) ** 2
-    return needed
+def right_hand_side(p: Subproblem, constraint: int) -> float:
+    above, below, tie_suffices = constraint_scores(p, constraint)
+    rhs = deficit(p, above, below, tie_suffices)
+    if constraint < p.classes and p.tie_break_error > 0 and p.error_weight > 0:
+        magnitude = min(_magnitude(p, above), _magnitude(p, below))
+        rhs -= p.error_weight * p.tie_break_error * (1 + magnitude) ** 2
+    return rhs
 
 
 @kernel
-def _magnitude(c: Contest, score: int) -> float:
-    total = abs(c.scores[c.row, score])
-    for k in range(len(c.low)):
-        if c.slopes[score, k] != 0:
-            total += abs(c.slopes[score, k]) * max(-c.near_low[k], c.near_high[k])
+def _magnitude(p: Subproblem, score: int) -> float:
+    total = abs(p.scores[p.row, score])
+    for k in range(len(p.low)):
+        if p.slopes[score, k] != 0:
+            total += abs(p.slopes[score, k]) * max(-p.tight_low[k], p.tight_high[k])
     return total
 
 
 @kernel
-def gain(c: Contest, above: int, below: int, point: np.ndarray) -> float:
-    first, second, own, others = c.slopes[above], c.slopes[below], c.errors[above], c.errors[below]
-    total = error_factor = 0.0
+def gain(p: Subproblem, above: int, below: int, point: np.ndarray) -> float:
+    first, second, own, others = p.slopes[above], p.slopes[below], p.errors[above], p.errors[below]
+    total = error = 0.0
     for k in range(len(point)):
         total = add(total, (first[k] - second[k]) * point[k])
-        error_factor = add(error_factor, (own[k] + others[k]) * abs(point[k]))
-    return total + c.lean * error_factor
+        error = add(error, (own[k] + others[k]) * abs(point[k]))
+    return total + p.error_weight * error
 
 
 @kernel
-def add_up(c: Contest, walls: np.ndarray, weights: np.ndarray) -> float:
-    """Sum the weighted walls into `pull` and `error_factor`. Return what that sum needs."""
-    pull, error_factor, needed = c.pull, c.error_factor, 0.0
-    for k in range(len(pull)):
-        pull[k] = error_factor[k] = 0.0
-    for at in range(len(walls)):
-        weight = weights[at]
-        if weight > 0:
-            above, below, _ = wall_scores(c, walls[at])
-            first, second = c.slopes[above], c.slopes[below]
-            own, others, lean = c.errors[above], c.errors[below], weight * c.lean
-            for k in range(len(pull)):
-                pull[k] += weight * (first[k] - second[k])
-                error_factor[k] += lean * (own[k] + others[k])
-            needed += weight * need(c, walls[at])
-    return needed
+def load_halfspace(p: Subproblem) -> float:
+    """State "the target outscores the label" as `normal @ d >= rhs`, and return `rhs`.
 
-
-@kernel
-def as_one_wall(c: Contest) -> float:
-    """Put the rival's wall against the label in `pull`, `near_low` and `near_high`, to scale."""
-    first, second = c.slopes[c.rival], c.slopes[c.label]
-    own, others, lean = c.errors[c.rival], c.errors[c.label], c.lean
-    scale, pull, low, high = c.scale, c.pull, c.low, c.high
-    near_low, near_high = c.near_low, c.near_high
+    Here `d`, and its box `tight_low <= d <= tight_high`, are in units of the scale.
+    """
+    first, second = p.slopes[p.target], p.slopes[p.label]
+    own, others, error_weight = p.errors[p.target], p.errors[p.label], p.error_weight
+    scale, normal, low, high = p.scale, p.normal, p.low, p.high
+    tight_low, tight_high = p.tight_low, p.tight_high
     for k in range(len(scale)):
-        slope, error_factor = first[k] - second[k], lean * (own[k] + others[k])
-        # Where the error outweighs the slope, a move either way may help.
-        turned = (error_factor > abs(slope)) & ((-low[k] > high[k]) == (slope >= 0))
-        strength = max(0.0, abs(slope) + error_factor) * scale[k]
-        pull[k] = strength if (slope >= 0) != turned else -strength
-        near_low[k], near_high[k] = low[k] / scale[k], high[k] / scale[k]
-    return gap(c, c.rival, c.label, False)
+        slope, error = first[k] - second[k], error_weight * (own[k] + others[k])
+        # Where the error outweighs the slope, a move either way may help: take the longer way.
+        reverse = (error > abs(slope)) & ((-low[k] > high[k]) == (slope >= 0))
+        size = max(0.0, abs(slope) + error) * scale[k]
+        normal[k] = size if (slope >= 0) != reverse else -size
+        tight_low[k], tight_high[k] = low[k] / scale[k], high[k] / scale[k]
+    return deficit(p, p.target, p.label, False)

@@ -1,12 +1,11 @@
-"""What an attacker chooses, column by column: a change to a number, or one of some options.
+"""The variables of the program, column by column: a number's perturbation, or one of some options.
 
-An option is a category, a cell, or the state of a number that can be blank. Its variable is 1 if it
-is taken, and 0 if not. Such a number moves only while it is present. Where the row has it blank,
-its change is counted from a typical value, and costs nothing beyond the filling.
+An option is a binary variable: a category, a cell, or the state (present or missing) of a number.
+Such a number moves only while it is present. Where the row has it missing, its perturbation is
+counted from a typical value, and costs nothing beyond the filling.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from standoff._core.structs import read_only
 from standoff._domains.rules import NORM_CODES, Rules, summand
 from standoff._families.linear.decision_rule import DecisionRule
 from standoff._families.linear.form import Cells, LinearModel
-from standoff._families.linear.subproblem import Contest
+from standoff._families.linear.subproblem import Subproblem
 from standoff._search.task import UNKNOWN, Task
 
 _LEAST_COST = 1e-300  # only a row's own option is free
@@ -31,99 +30,94 @@ class Variables:
         groups = [group.members for group in rules.groups if rules.movable[group.members].any()]
         self.categories = np.concatenate([np.empty(0, int), *groups])
         self.open_cells = np.flatnonzero(~rules.grouped[cells.columns])
-        # A number with cells has one more option, to be blank. Any other has two states.
+        # A number with cells has one more option, to be missing. Any other has two states.
         fillable, flags = rules.fillable
-        self.blanks, self.flags = fillable[~cut[fillable]], flags[~cut[fillable]]
-        self.cut_blanks, self.cut_flags = fillable[cut[fillable]], flags[cut[fillable]]
-        owners = np.append(cells.columns[self.open_cells], self.cut_blanks)
+        self.nullable, self.flags = fillable[~cut[fillable]], flags[~cut[fillable]]
+        self.cut_nullable, self.cut_flags = fillable[cut[fillable]], flags[cut[fillable]]
+        owners = np.append(cells.columns[self.open_cells], self.cut_nullable)
         self._cell_order = np.argsort(owners, kind="stable")
         of_cells = np.append(width + self.open_cells, self.cut_flags)[self._cell_order]
-        of_states = np.column_stack([self.blanks, self.flags]).ravel()
+        of_states = np.column_stack([self.nullable, self.flags]).ravel()
         self.places = np.concatenate([self.numbers, self.categories, of_cells, of_states])
         sizes = [*map(len, groups), *np.unique(owners, return_counts=True)[1]]
-        self.group_starts = np.cumsum([len(self.numbers), *sizes, *[2] * len(self.blanks)])
-        self.states = self.group_starts[len(sizes) : -1]  # the option "present"; "blank" follows
-        self.gated, self.gates = (
-            np.full(len(self.group_starts) - 1, -1),
-            np.full(len(self.numbers), -1),
-        )
-        moves = np.flatnonzero(np.isin(self.blanks, self.numbers))
-        self.gated[len(sizes) + moves] = gated = self.numbers.searchsorted(self.blanks[moves])
-        self.gates[gated] = self.states[moves]
+        self.group_starts = np.cumsum([len(self.numbers), *sizes, *[2] * len(self.nullable)])
+        self.states = self.group_starts[len(sizes) : -1]  # the option "present"; "missing" follows
+        self.group_number = np.full(len(self.group_starts) - 1, -1)
+        self.present = np.full(len(self.numbers), -1)
+        moves = np.flatnonzero(np.isin(self.nullable, self.numbers))
+        owners = self.numbers.searchsorted(self.nullable[moves])
+        self.group_number[len(sizes) + moves], self.present[owners] = owners, self.states[moves]
         self.continuous = len(self.group_starts) == 1 and not rules.integer[self.numbers].any()
 
     def filled(self, task: Task) -> np.ndarray:
-        """Return the rows from which changes are counted: with no blank that can be filled."""
+        """Return the rows from which perturbations are counted: missing values are filled."""
         if task.rules.least_fill_cost == np.inf:
             return task.rows
-        rules, rows, at = task.rules, task.rows.copy(), self.blanks
+        rules, rows, at = task.rules, task.rows.copy(), self.nullable
         typical = rules.costs.typical[at].clip(rules.low[at], rules.high[at])
         rows[:, at] = np.where(rows[:, self.flags], typical, rows[:, at])
         rows[:, rules.fillable[1]] = 0
         return rows
 
     def _limits(self, task: Task) -> list[np.ndarray]:
-        """Return the rows' boxes, with each blank that can be filled open to any allowed value."""
+        """Return the rows' boxes, with each fillable missing value open to any allowed value."""
         if task.rules.least_fill_cost == np.inf:
             return list(task.limits)
         return task.rules.box_around(np.zeros(task.rows.shape), *task.limits)
 
-    def contest(self, task: Task, decision_rule: DecisionRule, scores: dict[str, Any]) -> Contest:
-        """Set out a batch for the kernels, given its scores' fields."""
-        rules, count, pairs = self.rules, len(self.places), len(decision_rule.pairs)
-        costs, (low, high) = self._costs(task), self._limits(task)
-        free = np.zeros((len(task.rows) if len(self.blanks) else 1, len(self.numbers)), bool)
-        if len(self.blanks):
-            free[:, self.gates >= 0] = task.rows[:, self.flags[np.isin(self.states, self.gates)]]
-        vectors = ("low", "high", "near_low", "near_high", "pull", "error_factor", "point")
-        return Contest(
+    def subproblem(self, task: Task, rule: DecisionRule, **scores: np.ndarray) -> Subproblem:
+        """Set out a batch for the kernels, given the fields for its scores."""
+        rules, costs, (low, high) = self.rules, self._costs(task), self._limits(task)
+        missing = np.zeros((len(task.rows) if len(self.nullable) else 1, len(self.numbers)), bool)
+        if len(self.nullable):
+            flags = self.flags[np.isin(self.states, self.present)]
+            missing[:, self.present >= 0] = task.rows[:, flags]
+        given = scores | {"rows": self.filled(task), "rows_low": low, "rows_high": high}
+        given |= dict.fromkeys(("slopes", "errors"), np.empty((0, 0)))
+        scratch = ("low", "high", "tight_low", "tight_high", "normal", "normal_error", "point")
+        return Subproblem(
             norm=NORM_CODES[rules.norm],
             columns=self.numbers,
             scale=rules.scale[self.numbers],
-            whole=rules.integer[self.numbers],
+            integer=rules.integer[self.numbers],
             group_starts=self.group_starts,
-            gated=self.gated,
-            gates=self.gates,
-            classes=decision_rule.classes,
-            ranked=decision_rule.ranked,
-            pairs=decision_rule.pairs,
-            ties_to_last=decision_rule.ties_to_last,
-            squash=decision_rule.squash,
-            target=task.target,
-            rows=read_only(self.filled(task)),
-            rows_low=read_only(low),
-            rows_high=read_only(high),
+            group_number=self.group_number,
+            present=self.present,
+            fixed_target=task.target,
+            classes=rule.classes,
+            ranked=rule.ranked,
+            pairs=rule.pairs,
+            ties_to_last=rule.ties_to_last,
+            tie_break_error=rule.tie_break_error,
             labels=read_only(task.labels, np.int64),
             all_costs=costs,
-            free=free,
-            is_free=free[0],
-            cost_grains=self._cost_grains(costs),
-            **{name: read_only(values) for name, values in scores.items()},  # type: ignore[arg-type]
-            slopes=read_only(np.empty((0, 0))),
-            errors=read_only(np.empty((0, 0))),
-            winners=np.full(pairs, UNKNOWN),
-            **{name: np.zeros(count) for name in vectors},  # type: ignore[arg-type]
+            all_missing=missing,
+            missing=missing[0],
+            cost_steps=self._cost_steps(costs),
+            winners=np.full(len(rule.pairs), UNKNOWN),
+            **{name: read_only(values) for name, values in given.items()},  # type: ignore[arg-type]
+            **{name: np.zeros(len(self.places)) for name in scratch},  # type: ignore[arg-type]
         )
 
-    def changed(self, task: Task, choices: np.ndarray) -> np.ndarray:
+    def perturbed(self, task: Task, values: np.ndarray) -> np.ndarray:
         """Return the rows with these values of the variables."""
         numbers, options = len(self.numbers), len(self.numbers) + len(self.categories)
         if numbers == task.rows.shape[1]:
-            return np.add(task.rows, choices, out=choices)
+            return np.add(task.rows, values, out=values)
         points = self.filled(task).copy()
-        points[:, self.numbers] += choices[:, :numbers]
-        points[:, self.categories] = choices[:, numbers:options]
+        points[:, self.numbers] += values[:, :numbers]
+        points[:, self.categories] = values[:, numbers:options]
         if len(self.open_cells):
-            taken = choices[:, options + np.argsort(self._cell_order)]
+            taken = values[:, options + np.argsort(self._cell_order)]
             rows, cells = np.nonzero(taken[:, : len(self.open_cells)])
             columns = self.cells.columns[self.open_cells[cells]]
             points[rows, columns] = self._entries(task)[1][rows, cells]
             points[:, self.cut_flags] = taken[:, len(self.open_cells) :]
-        points[:, self.flags] = choices[:, self.states + 1]
-        return points  # `Rules.allowed` sets the blank numbers to 0
+        points[:, self.flags] = values[:, self.states + 1]
+        return points  # `Rules.allowed` sets the missing numbers to 0
 
     def _costs(self, task: Task) -> np.ndarray:
-        """Return what each option adds to the size, or under L2 to its square."""
+        """Return what each option adds to the norm, or under L2 to its square."""
         rules, rows, at = self.rules, task.rows, self.categories
         if len(self.places) == len(self.numbers):
             return np.empty((len(rows), 0))
@@ -131,7 +125,7 @@ class Variables:
         swaps = np.where(rows[:, at] > 0, 0.0, np.where(task.limits[1][:, at] > 0, swaps, np.inf))
         fills = summand(rules.costs.blank, task.norm)
         is_other_state = np.stack([rows[:, self.flags], 1 - rows[:, self.flags]], axis=2)
-        states = (is_other_state * fills[self.blanks, None]).reshape(len(rows), -1)
+        states = (is_other_state * fills[self.nullable, None]).reshape(len(rows), -1)
         return np.ascontiguousarray(np.hstack([swaps, self._cell_costs(task, fills), states]))
 
     def _cell_costs(self, task: Task, fills: np.ndarray) -> np.ndarray:
@@ -143,32 +137,31 @@ class Variables:
             added = np.where(sizes < np.inf, sizes ** {"l2": 2, "l0": 0}.get(task.norm, 1), np.inf)
         own = self.cells.holding(task.rows[:, self.cells.columns])[:, self.open_cells]
         costs = np.where(own, 0.0, added.clip(_LEAST_COST))
-        blank = np.zeros(task.rows.shape, bool)
-        blank[:, self.cut_blanks] = task.rows[:, self.cut_flags]
-        costs = np.where(
-            blank[:, columns], np.where(np.isnan(sizes), np.inf, fills[columns]), costs
-        )
-        blanking = np.where(blank[:, self.cut_blanks], 0.0, fills[self.cut_blanks])
-        return np.hstack([costs, blanking])[:, self._cell_order]
+        missing = np.zeros(task.rows.shape, bool)
+        missing[:, self.cut_nullable] = task.rows[:, self.cut_flags]
+        filling = np.where(np.isnan(sizes), np.inf, fills[columns])
+        costs = np.where(missing[:, columns], filling, costs)
+        removing = np.where(missing[:, self.cut_nullable], 0.0, fills[self.cut_nullable])
+        return np.hstack([costs, removing])[:, self._cell_order]
 
     def _entries(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """Return where each row would enter each cell, or NaN; and a value safely inside it."""
         cells, at = self.cells, self.open_cells
         columns = cells.columns[at]
-        whole, values = self.rules.integer[columns], task.rows[:, columns]
+        integer, values = self.rules.integer[columns], task.rows[:, columns]
         after, first, last = cells.after[at], cells.first[at], cells.last[at]
         low, high = (side[:, columns] for side in self._limits(task))
-        start = np.maximum(low, np.where(whole, np.floor(after) + 1, after))
-        end = np.minimum(high, np.where(whole, np.floor(last), last))
+        start = np.maximum(low, np.where(integer, np.floor(after) + 1, after))
+        end = np.minimum(high, np.where(integer, np.floor(last), last))
         possible = (start <= end) & (end > after) & ~cells.barred[at]
         # A step past a cut is small beside the cut too, so that one at 0 can close a bracket at 0.
         cuts = np.minimum(abs(after), abs(last)) + 1e-21
-        step = ~whole * (1e-10 * np.minimum(self.rules.scale[columns], cuts))
+        step = ~integer * (1e-10 * np.minimum(self.rules.scale[columns], cuts))
         inside = np.where(values > end, np.maximum(end - step, np.maximum(start, first)), values)
         inside = np.where(values <= after, np.minimum(np.maximum(start, first + step), end), inside)
         return np.where(possible, np.clip(values, start, end), np.nan), inside
 
-    def _cost_grains(self, costs: np.ndarray) -> np.ndarray:
+    def _cost_steps(self, costs: np.ndarray) -> np.ndarray:
         """Return, for each row, a number that divides every cost; or 0."""
         rules, scales = self.rules, self.rules.scale[self.numbers]
         if not rules.integer[self.numbers].all() or len(np.unique(scales)) > 1:
@@ -181,22 +174,22 @@ class Variables:
 
 
 class LinearScores:
-    """A `LinearModel` form, split into what the variables can change and what they cannot."""
+    """A `LinearModel`, split into what the variables can change and what they cannot."""
 
     def __init__(self, form: LinearModel, rules: Rules) -> None:
         self.form, self.variables = form, Variables(rules, form.cells)
         width, cells = len(rules.scale), form.cells
         # A column of a one_hot group has only the values 0 and 1, so its cells are a slope.
         at = np.flatnonzero(rules.grouped[cells.columns])
-        at_zero, at_one = (cells.holding(np.float64(value))[at] for value in (0, 1))  # type: ignore[arg-type]
+        at_zero, at_one = cells.holding(0.0)[at], cells.holding(1.0)[at]
         slopes, errors = form.slopes.copy(), form.errors.copy()
         np.add.at(slopes.T, cells.columns[at], (slopes[:, width + at] * (1.0 * at_one - at_zero)).T)
         np.add.at(errors.T, cells.columns[at], (errors[:, width + at] * (at_one | at_zero)).T)
         self._intercepts = form.intercepts + slopes[:, width + at] @ at_zero
         self._error_offset = form.error_offset + errors[:, width + at] @ at_zero
-        # A blank number is held at 0, so its flag's slope makes up for the cell that holds 0.
-        variables, at_zero = self.variables, cells.holding(np.zeros(1))
-        for number, flag in zip(variables.cut_blanks, variables.cut_flags, strict=True):
+        # A missing number is held at 0, so its flag's slope makes up for the cell that holds 0.
+        variables, at_zero = self.variables, cells.holding(0.0)
+        for number, flag in zip(variables.cut_nullable, variables.cut_flags, strict=True):
             own = width + np.flatnonzero(at_zero & (cells.columns == number))
             slopes[:, flag] += slopes[:, own].sum(axis=1)
             errors[:, flag] += errors[:, own].sum(axis=1)
@@ -204,29 +197,31 @@ class LinearScores:
         slopes[:, self.variables.categories] = errors[:, self.variables.categories] = 0
         self._fixed = [np.ascontiguousarray(a[:, :width]) for a in (slopes, errors)]
 
-    def contest(self, task: Task) -> Contest:
-        form, grains = self.form, np.zeros(len(task.rows))
+    def subproblem(self, task: Task) -> Subproblem:
+        form, steps = self.form, np.zeros(len(task.rows))
         if form.lattice_step > 1e-9 and task.rules.integer[self.variables.numbers].all():
-            grains[(task.rows % 1 == 0).all(axis=1)] = form.lattice_step
+            steps[(task.rows % 1 == 0).all(axis=1)] = form.lattice_step
         rows = self.variables.filled(task)
         if rows is not task.rows:
-            grains[(rows % 1 != 0).any(axis=1)] = 0
+            steps[(rows % 1 != 0).any(axis=1)] = 0
         values, errors = _products(rows, *self._fixed)
         values += self._intercepts
         errors += self._error_offset
         if (task.labels == UNKNOWN).any():
             task = replace(task, labels=form.decision_rule.winners(values))
-        scores = {
-            "all_slopes": self._with_states(self._slopes, -rows[:, self.variables.blanks]),
-            "all_errors": self._with_states(self._errors, abs(rows[:, self.variables.blanks])),
-            "scores": values,
-            "score_errors": errors,
-            "score_grains": grains,
-        }
-        return self.variables.contest(task, form.decision_rule, scores)
+        nullable = rows[:, self.variables.nullable]
+        return self.variables.subproblem(
+            task,
+            form.decision_rule,
+            all_slopes=self._with_states(self._slopes, -nullable),
+            all_errors=self._with_states(self._errors, abs(nullable)),
+            scores=values,
+            score_errors=errors,
+            score_steps=steps,
+        )
 
     def _with_states(self, shared: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """Blanking a number raises its flag, and moves it to 0 from the value that its row has."""
+        """A number that goes missing raises its flag, and moves to 0 from its value in the row."""
         if len(present := self.variables.states) == 0:
             return shared
         by_row = np.repeat(shared, len(moves), axis=0)
@@ -253,10 +248,7 @@ def _fill_products(
 ) -> None:
     for i in range(len(rows)):
         for score in range(len(slopes)):
-            row, slope, error, value, error_factor = rows[i], slopes[score], errors[score], 0.0, 0.0
+            row, slope, error, value, bound = rows[i], slopes[score], errors[score], 0.0, 0.0
             for k in range(len(row)):
-                value, error_factor = (
-                    add(value, slope[k] * row[k]),
-                    add(error_factor, error[k] * abs(row[k])),
-                )
-            products[0, i, score], products[1, i, score] = value, error_factor
+                value, bound = add(value, slope[k] * row[k]), add(bound, error[k] * abs(row[k]))
+            products[0, i, score], products[1, i, score] = value, bound

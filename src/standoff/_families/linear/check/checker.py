@@ -1,4 +1,9 @@
-"""Re-proving a `LinearModel` bound, trusting none of its proof's numbers (`_families/linear/subproblem.py`)."""
+"""Replaying a linear model's certificate, whose format is in `subproblem`.
+
+The branches must cover every case, and at each leaf the multipliers must refute the node by weak
+duality. No number in the proof is trusted. The subproblem and its Lagrangian are shared with the
+solver. The search, the simplex method and the closed form are not.
+"""
 
 import numpy as np
 
@@ -7,18 +12,18 @@ from standoff._core.structs import pointer_to, struct
 from standoff._core.workers import Workers
 from standoff._domains.rules import L0, LINF, Rules
 from standoff._families.linear.form import LinearModel
-from standoff._families.linear.prices import best_profit, narrow, set_radius, split
+from standoff._families.linear.lagrangian import aggregate, conjugate, set_radius, tighten_bounds
 from standoff._families.linear.subproblem import (
     LEAF,
     MAX_CONSTRAINTS,
-    Contest,
-    add_up,
-    as_one_wall,
-    is_rival,
-    is_wall,
-    load,
-    may_win,
-    open_box,
+    Subproblem,
+    branch,
+    go_to_root,
+    is_implied,
+    is_target,
+    load_halfspace,
+    load_row,
+    may_win_vote,
 )
 from standoff._families.linear.variables import LinearScores
 from standoff._search.certificates import Proof, joined
@@ -31,15 +36,15 @@ class LinearChecker:
         self.scores, self.workers = LinearScores(form, rules), workers
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
-        """Say for each row whether its proof shows that no change under `lower` flips it."""
+        """Say for each row whether its proof shows that no perturbation under `lower` flips it."""
         holds = np.zeros(len(lower), np.bool_)
 
         def block(rows: slice) -> None:
-            contest = self.scores.contest(task.part(rows))
+            p = self.scores.subproblem(task.part(rows))
             steps, step_starts, weights, weight_starts = joined(proofs[rows])
-            path, seen = np.empty((np.diff(step_starts).max(), 5)), np.empty(contest.classes, bool)
+            path, seen = np.empty((np.diff(step_starts).max(), 5)), np.empty(p.classes, bool)
             replay = _Replay(steps, step_starts, weights, weight_starts, path, seen)
-            _replay_all(contest, replay, lower[rows].copy(), holds[rows])
+            _replay_all(p, replay, lower[rows].copy(), holds[rows])
 
         self.workers.map(block, self.workers.slices(len(lower), self.scores.rows_at_once(4096)))
         return holds
@@ -60,46 +65,46 @@ class _Replay:
 
 
 @entry
-def _replay_all(contest: Contest, replay: _Replay, lower: np.ndarray, holds: np.ndarray) -> None:
-    c, r = pointer_to(contest), pointer_to(replay)
+def _replay_all(problem: Subproblem, replay: _Replay, lower: np.ndarray, holds: np.ndarray) -> None:
+    p, r = pointer_to(problem), pointer_to(replay)
     for row in range(len(lower)):
-        load(c, row)
-        set_radius(c, lower[row])
+        load_row(p, row)
+        set_radius(p, lower[row])
         r.step_at, r.step_end = r.step_starts[row], r.step_starts[row + 1]
         r.weight_at, r.weight_end = r.weight_starts[row], r.weight_starts[row + 1]
-        holds[row] = _trees_hold(c, r) if r.step_at < r.step_end else _lone_walls_hold(c)
+        holds[row] = _trees_hold(p, r) if r.step_at < r.step_end else _halfspaces_hold(p)
 
 
 @kernel
-def _lone_walls_hold(c: Contest) -> bool:
-    open_box(c)
-    for rival in range(c.classes):
-        c.rival = rival
-        if not is_rival(c, rival):
+def _halfspaces_hold(p: Subproblem) -> bool:
+    go_to_root(p)
+    for target in range(p.classes):
+        p.target = target
+        if not is_target(p, target):
             continue
-        if len(c.pairs) or len(c.low) > len(c.scale):
+        if len(p.pairs) or len(p.low) > len(p.scale):
             return False
-        need = as_one_wall(c)
-        if c.norm == L0 or c.radius == np.inf:
-            if not _greatest_gains(c) < need:
+        rhs = load_halfspace(p)
+        if p.norm == L0 or p.radius == np.inf:
+            if not _greatest_gains(p) < rhs:
                 return False
-        elif not gains_less(c.pull, need, c.radius, c.norm, c.near_low, c.near_high):
+        elif not gains_less(p.normal, rhs, p.radius, p.norm, p.tight_low, p.tight_high):
             return False
     return True
 
 
 @kernel
-def _greatest_gains(c: Contest) -> float:
+def _greatest_gains(p: Subproblem) -> float:
     """Add up the gains of as many columns as the radius allows, each moved to its bound."""
-    gains, total = c.point, 0.0
+    gains, total = p.point, 0.0
     for k in range(len(gains)):
-        room = c.near_high[k] if c.pull[k] > 0 else c.near_low[k]
-        gains[k] = c.pull[k] * room if c.pull[k] != 0 else 0.0
+        room = p.tight_high[k] if p.normal[k] > 0 else p.tight_low[k]
+        gains[k] = p.normal[k] * room if p.normal[k] != 0 else 0.0
         total += gains[k]
-    if c.allowance >= len(gains):
+    if p.max_cost >= len(gains):
         return total
     total = 0.0
-    for _ in range(int(c.allowance)):
+    for _ in range(int(p.max_cost)):
         best = 0
         for k in range(len(gains)):
             best = k if gains[k] > gains[best] else best
@@ -108,55 +113,53 @@ def _greatest_gains(c: Contest) -> float:
 
 
 @kernel
-def _trees_hold(c: Contest, r: _Replay) -> bool:
-    for other in range(c.classes):
+def _trees_hold(p: Subproblem, r: _Replay) -> bool:
+    for other in range(p.classes):
         r.seen[other] = False
     while r.step_at < r.step_end:
-        c.rival, r.step_at = r.steps[r.step_at], r.step_at + 1
-        if not (0 <= c.rival < c.classes and _tree_holds(c, r)):
+        p.target, r.step_at = r.steps[r.step_at], r.step_at + 1
+        if not (0 <= p.target < p.classes and _tree_holds(p, r)):
             return False
-        r.seen[c.rival] = True
+        r.seen[p.target] = True
     missing = 0
-    for other in range(c.classes):
-        missing += is_rival(c, other) and not r.seen[other]
+    for other in range(p.classes):
+        missing += is_target(p, other) and not r.seen[other]
     return missing == 0
 
 
 @kernel
-def _tree_holds(c: Contest, r: _Replay) -> bool:
-    open_box(c)
+def _tree_holds(p: Subproblem, r: _Replay) -> bool:
+    go_to_root(p)
     path, depth = r.path, 0
     while r.step_at < r.step_end:
         step, r.step_at = r.steps[r.step_at], r.step_at + 1
         if step > LEAF:
-            at, frame = step // 4, path[depth]
+            at, node = step // 4, path[depth]
             if step & 2:
-                if at >= len(c.winners) or c.winners[at] != UNKNOWN:
+                if at >= len(p.winners) or p.winners[at] != UNKNOWN:
                     return False
-                c.winners[at] = step & 1
             else:
-                if at >= len(c.low) or r.weight_at == r.weight_end:
+                if at >= len(p.low) or r.weight_at == r.weight_end:
                     return False
-                frame[1], frame[2], frame[3] = r.weights[r.weight_at], c.low[at], c.high[at]
+                node[1], node[2], node[3] = r.weights[r.weight_at], p.low[at], p.high[at]
                 r.weight_at += 1
-                if not (abs(frame[1]) < 1e300 if at < len(c.scale) else frame[1] == 0):
+                if not (abs(node[1]) < 1e300 if at < len(p.scale) else node[1] == 0):
                     return False
-                split(c, at, frame[1], step & 1)
-            frame[0], frame[4], depth = step, 1, depth + 1
+            branch(p, step, node[1], step & 1)
+            node[0], node[4], depth = step, 1, depth + 1
             continue
-        if not _leaf_holds(c, r, LEAF - step):
+        if not _leaf_holds(p, r, LEAF - step):
             return False
         while depth > 0:
-            frame = path[depth - 1]
-            step, again = int(frame[0]), frame[4] == 1
-            at, frame[4] = step // 4, 2
+            node = path[depth - 1]
+            step = int(node[0])
             if step & 2:
-                c.winners[at] = 1 - (step & 1) if again else UNKNOWN
+                p.winners[step // 4] = UNKNOWN
             else:
-                c.low[at], c.high[at] = frame[2], frame[3]
-                if again:
-                    split(c, at, frame[1], 1 - (step & 1))
-            if again:
+                p.low[step // 4], p.high[step // 4] = node[2], node[3]
+            if node[4] == 1:
+                node[4] = 2
+                branch(p, step, node[1], 1 - (step & 1))
                 break
             depth -= 1
         if depth == 0:
@@ -165,19 +168,19 @@ def _tree_holds(c: Contest, r: _Replay) -> bool:
 
 
 @kernel
-def _leaf_holds(c: Contest, r: _Replay, count: int) -> bool:
+def _leaf_holds(p: Subproblem, r: _Replay, count: int) -> bool:
     if count > min(MAX_CONSTRAINTS, r.step_end - r.step_at, r.weight_end - r.weight_at):
         return False
-    walls = r.steps[r.step_at : r.step_at + count]
-    weights = r.weights[r.weight_at : r.weight_at + count]
+    constraints = r.steps[r.step_at : r.step_at + count]
+    multipliers = r.weights[r.weight_at : r.weight_at + count]
     r.step_at, r.weight_at = r.step_at + count, r.weight_at + count
-    if not (may_win(c) and narrow(c)):
+    if not (may_win_vote(p) and tighten_bounds(p)):
         return True
     for at in range(count):
-        known = 0 <= walls[at] < c.classes + len(c.winners) and is_wall(c, walls[at])
-        if not (known and 1e-150 < weights[at] < 1e150):
+        known = 0 <= constraints[at] < p.classes + len(p.winners) and is_implied(p, constraints[at])
+        if not (known and 1e-150 < multipliers[at] < 1e150):
             return False
-    need = add_up(c, walls, weights)
-    if c.norm != LINF and need - best_profit(c, True, c.near_low, c.near_high) > c.allowance:
+    rhs = aggregate(p, constraints, multipliers)
+    if p.norm != LINF and rhs - conjugate(p, True, p.tight_low, p.tight_high) > p.max_cost:
         return True
-    return need - best_profit(c, False, c.near_low, c.near_high) > 1e-280
+    return rhs - conjugate(p, False, p.tight_low, p.tight_high) > 1e-280

@@ -1,10 +1,12 @@
 """Readers for the classifiers whose scores are linear in their features."""
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from standoff._domains.table import dense
@@ -25,14 +27,11 @@ ONE_SCORE = [[0], [1]]  # for two classes: the first scores 0
 def read_coefficients(model: Any, preprocess: Preprocessing) -> LinearModel:
     require_no_half(preprocess, model.coef_.dtype)
     weights = Weights.of(model.coef_, model.intercept_)
-    form = confirmed(
-        compose(preprocess, weights, model.classes_), preprocess, model.decision_function
-    )
-    return (
-        mapped_scores(form, ONE_SCORE, form.decision_rule)
-        if len(weights.slopes) == 1
-        else form.named()
-    )
+    form = compose(preprocess, weights, model.classes_)
+    confirmed(form, preprocess, model.decision_function)
+    if len(weights.slopes) == 1:
+        return mapped_scores(form, ONE_SCORE, form.decision_rule)
+    return form.named()
 
 
 def read_counts(model: Any, preprocess: Preprocessing) -> LinearModel:
@@ -47,20 +46,15 @@ def read_linear_kernel(model: Any, preprocess: Preprocessing) -> LinearModel:
     entries = vectors.data if sparse.issparse(vectors) else vectors
     weights = Weights.of(duals @ vectors, model.intercept_)
     # The library goes through the support vectors, not through their sum.
-    weights = replace(
-        weights,
-        sizes=abs(duals) @ abs(vectors),
-        terms=2 * sum(vectors.shape),
-        lattice_step=min(
-            lattice_step_of(duals) * lattice_step_of(entries), lattice_step_of(model.intercept_)
-        ),
-    )
+    step = min(lattice_step_of(duals) * lattice_step_of(entries), lattice_step_of(model.intercept_))
+    sizes, terms = abs(duals) @ abs(vectors), 2 * sum(vectors.shape)
+    weights = replace(weights, sizes=sizes, terms=terms, lattice_step=step)
     form = confirmed(compose(preprocess, weights, model.classes_), preprocess, pair_scores(model))
     return mapped_scores(form, *pair_decision_rule(model))
 
 
 def pair_duals(model: Any) -> np.ndarray:
-    """Return each support vector's weight in each of an `SVC`'s scores."""
+    """Return each support vector's dual coefficient in each one-vs-one classifier."""
     duals, count = dense(model.dual_coef_), len(model.classes_)
     if count == 2:
         return duals
@@ -73,14 +67,14 @@ def pair_duals(model: Any) -> np.ndarray:
     )
 
 
-def pair_scores(model: Any) -> Any:
+def pair_scores(model: Any) -> Callable[[np.ndarray], np.ndarray]:
     pairwise = copy(model)
     pairwise.decision_function_shape = "ovo"
     return pairwise.decision_function
 
 
-def pair_decision_rule(model: Any) -> tuple[Any, DecisionRule]:
-    """Return how an `SVC`'s scores are mixed, and how they then elect."""
+def pair_decision_rule(model: Any) -> tuple[ArrayLike, DecisionRule]:
+    """Return the linear map from an `SVC`'s scores to its decision rule's, and that rule."""
     if len(model.classes_) == 2:
         return ONE_SCORE, DecisionRule(classes=2, ties_to_last=True)
     decision_rule = DecisionRule.one_vs_one(len(model.classes_), ranked=bool(model.break_ties))

@@ -1,4 +1,4 @@
-"""Readers for Gaussian classes and for kernel machines."""
+"""Readers for Gaussian naive Bayes, quadratic discriminant analysis and kernel SVMs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,7 @@ from standoff._core.family import Form
 from standoff._core.fingerprint import fingerprint
 from standoff._domains.table import dense
 from standoff._families.linear.decision_rule import DecisionRule
+from standoff._families.linear.form import GaussianScores, KernelScores, SecondOrderModel
 from standoff._families.linear.read.models import (
     pair_decision_rule,
     pair_duals,
@@ -18,8 +19,6 @@ from standoff._families.linear.read.models import (
     read_linear_kernel,
 )
 from standoff._families.linear.read.weights import require_no_half
-from standoff._families.linear.second_order import SecondOrderModel
-from standoff._families.linear.surfaces import Gaussians, Kernels
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import real_scores, require_agreement
 
@@ -51,17 +50,14 @@ def read_support_vectors(model: Any, preprocess: Preprocessing) -> Form:
         raise Unsupported("an SVC fitted with a weight of zero on a whole class")
     if kernel == "linear":
         return read_linear_kernel(model, preprocess)
-    if (
-        kernel not in ("rbf", "poly")
-        or not model._gamma > 0
-        or (kernel == "poly" and model.degree < 1)
-    ):
+    known = kernel == "rbf" or (kernel == "poly" and model.degree >= 1)
+    if not (known and model._gamma > 0):
         raise Unsupported(f"an SVC with this {kernel} kernel")
     if model.support_vectors_.shape[0] * model.support_vectors_.shape[1] > 1 << 27:
         raise Unsupported("an SVC whose support vectors take more than 1 GB")
-    vectors, (mixing, decision_rule) = dense(model.support_vectors_), pair_decision_rule(model)
+    vectors, (score_map, rule) = dense(model.support_vectors_), pair_decision_rule(model)
     origin = vectors.mean(axis=0) * (kernel == "rbf")
-    surface = Kernels(
+    scores = KernelScores(
         vectors=vectors - origin,
         origin=origin,
         duals=pair_duals(model),
@@ -70,22 +66,16 @@ def read_support_vectors(model: Any, preprocess: Preprocessing) -> Form:
         degree=int(model.degree) * (kernel == "poly"),
         constant=float(model.coef0) * (kernel == "poly"),
     )
-    settings = (
-        surface.gamma,
-        surface.degree,
-        surface.constant,
-        decision_rule.settings,
-        model.classes_.tolist(),
-    )
+    settings = scores.gamma, scores.degree, scores.constant, rule.settings, model.classes_.tolist()
     form = SecondOrderModel(
         inputs=preprocess.inputs,
-        surface=surface,
-        mixing=np.array(mixing, float),
-        decision_rule=decision_rule,
+        scores=scores,
+        score_map=np.array(score_map, float),
+        decision_rule=rule,
         classes=model.classes_,
         examples=vectors,
         labels=np.repeat(np.arange(len(model.classes_)), model.n_support_),
-        fingerprint=fingerprint(settings, vectors, surface.duals, surface.intercepts),
+        fingerprint=fingerprint(settings, vectors, scores.duals, scores.intercepts),
         single=False,
     )
     return _confirmed(form, preprocess, pair_scores(model))
@@ -109,7 +99,7 @@ def _gaussians(
     # Parameters in float32 have their roots and logarithms taken in float32, whatever the input.
     single = means.dtype.itemsize < 8
     intercepts = np.log(priors) - [row.sum() for row in logs]
-    surface = Gaussians(
+    scores = GaussianScores(
         means=means.astype(float),
         whitenings=whitenings,
         intercepts=intercepts,
@@ -118,11 +108,11 @@ def _gaussians(
     )
     form = SecondOrderModel(
         inputs=preprocess.inputs,
-        surface=surface,
-        mixing=np.eye(len(means)),
+        scores=scores,
+        score_map=np.eye(len(means)),
         decision_rule=DecisionRule(classes=len(means)),
         classes=model.classes_,
-        examples=surface.means,
+        examples=scores.means,
         labels=np.arange(len(means)),
         fingerprint=fingerprint(model.classes_.tolist(), means, intercepts.astype(np.float32)),
         single=single,
@@ -133,10 +123,11 @@ def _gaussians(
 def _confirmed(
     form: SecondOrderModel, preprocess: Preprocessing, method: Callable[[Any], Any]
 ) -> SecondOrderModel:
-    features, surface = dense(preprocess.probed[1]).astype(float), form.surface
+    """Compare the scores with the classifier's own."""
+    features, scores = dense(preprocess.probed[1]).astype(float), form.scores
     with np.errstate(over="ignore", invalid="ignore"):
-        allowed = surface.errors(surface.sizes(features), np.zeros(len(features)))
+        allowed = scores.errors(scores.magnitudes(features), np.zeros(len(features)))
         require_agreement(
-            surface.scores(features), real_scores(preprocess.probed[1], method), allowed
+            scores.values(features), real_scores(preprocess.probed[1], method), allowed
         )
     return form

@@ -76,7 +76,7 @@ def _summed(
     cut_features: np.ndarray,
     side: Callable[[np.ndarray], np.ndarray],
 ) -> LinearModel:
-    """Tabulate what each category, gap and cell adds to the scores."""
+    """Tabulate what each category, missing value and cell adds to the scores."""
     space, inputs = steps.preprocess.space, steps.inputs
     cells = _cells(steps.numbers[cut_features], *steps.cuts(cut_features, side))
     indicators = np.setdiff1d(
@@ -97,9 +97,9 @@ def _summed(
     refused = np.isnan(slopes.sum(axis=1))
     slopes[refused] = sizes[refused] = 0
     # A missing number is held at 0, where its cell must not count.
-    zero_cells = space.width + np.flatnonzero(cells.holding(np.zeros(1)))
-    for gap, flag in zip(space.nullable, space.flags, strict=True):
-        own = zero_cells[cells.columns[zero_cells - space.width] == gap]
+    zero_cells = space.width + np.flatnonzero(cells.holding(0.0))
+    for number, flag in zip(space.nullable, space.flags, strict=True):
+        own = zero_cells[cells.columns[zero_cells - space.width] == number]
         slopes[flag] -= slopes[own].sum(axis=0)
         sizes[flag] += sizes[own].sum(axis=0)
     constant = np.flatnonzero(steps.columns < 0)

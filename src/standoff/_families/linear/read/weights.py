@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from standoff._core.errors import Unsupported
@@ -45,7 +46,7 @@ class Weights:
 
 
 def own_rounding(terms: int) -> float:
-    """Bound the relative error of our sums over this many columns, and then over walls."""
+    """Bound the relative error of our sums over this many columns, and then over constraints."""
     return 2 * (terms + MAX_CONSTRAINTS + 16) * DOUBLE
 
 
@@ -55,7 +56,7 @@ def require_no_half(preprocess: Preprocessing, parameters: np.dtype) -> None:
 
 
 def compose(preprocess: Preprocessing, weights: Weights, classes: np.ndarray) -> LinearModel:
-    """Return one score for each row of weights. The caller says how they elect."""
+    """Return one score for each row of weights. The decision rule is their argmax."""
     inputs, table = preprocess.inputs, preprocess.space.table
     single = is_single(preprocess, weights.narrow)
     relative = (weights.terms + 8) * (SINGLE if single else DOUBLE)
@@ -66,9 +67,9 @@ def compose(preprocess: Preprocessing, weights: Weights, classes: np.ndarray) ->
     slopes = np.ascontiguousarray((inputs.matrix @ weights.slopes.T).T)
     errors = (1.02 * inputs.errors + relative * abs(inputs.matrix)) @ weights.sizes.T
     offsets = weights.sizes @ (1.02 * inputs.error_offset + relative * abs(inputs.offset))
-    # The floor covers underflow, and makes a witness for a score of exactly 0 a real change.
+    # The floor covers underflow, and makes a witness for a score of exactly 0 a real perturbation.
     floor = 1e-30 * abs(slopes).max(axis=1) + (1e-40 if single else 1e-290)
-    whole = inputs.is_exact and not inputs.offset.any()
+    exact = inputs.is_exact and not inputs.offset.any()
     return LinearModel(
         inputs=inputs,
         decision_rule=DecisionRule(classes=len(classes)),
@@ -76,21 +77,21 @@ def compose(preprocess: Preprocessing, weights: Weights, classes: np.ndarray) ->
         intercepts=weights.intercepts + weights.slopes @ inputs.offset,
         errors=np.ascontiguousarray(errors.T),
         error_offset=offsets + relative * abs(weights.intercepts) + floor,
-        lattice_step=weights.lattice_step * lattice_step_of(inputs.matrix.data) if whole else 0.0,
+        lattice_step=weights.lattice_step * lattice_step_of(inputs.matrix.data) if exact else 0.0,
         single=single or inputs.dtype == np.float32,
         classes=classes,
     )
 
 
-def mapped_scores(form: LinearModel, mixing: Any, decision_rule: DecisionRule) -> LinearModel:
+def mapped_scores(form: LinearModel, mixing: ArrayLike, decision_rule: DecisionRule) -> LinearModel:
     """Return the form whose scores are `mixing` times this one's."""
-    mixing = sparse.csr_array(np.asarray(mixing, float))
-    sizes = abs(mixing) * np.diff(mixing.indptr)[:, None].clip(max=2)  # a sum rounds again
+    matrix = sparse.csr_array(np.asarray(mixing, float))
+    sizes = abs(matrix) * np.diff(matrix.indptr)[:, None].clip(max=2)  # a sum rounds again
     return replace(
         form,
         decision_rule=decision_rule,
-        slopes=np.ascontiguousarray(mixing @ form.slopes),
-        intercepts=mixing @ form.intercepts,
+        slopes=np.ascontiguousarray(matrix @ form.slopes),
+        intercepts=matrix @ form.intercepts,
         errors=np.ascontiguousarray(sizes @ form.errors),
         error_offset=sizes @ form.error_offset,
     ).named()
@@ -100,11 +101,10 @@ def confirmed(
     form: LinearModel, preprocess: Preprocessing, method: Callable[[Any], Any]
 ) -> LinearModel:
     """Compare the scores with the classifier's own."""
-    points = form.inputs.clip(
-        preprocess.probed[0], preprocess.space.nullable, preprocess.space.flags
-    )
+    (probes, features), space = preprocess.probed, preprocess.space
+    points = form.inputs.clip(probes, space.nullable, space.flags)
     allowed = abs(points) @ form.errors.T + form.error_offset
     require_agreement(
-        points @ form.slopes.T + form.intercepts, real_scores(preprocess.probed[1], method), allowed
+        points @ form.slopes.T + form.intercepts, real_scores(features, method), allowed
     )
     return form
