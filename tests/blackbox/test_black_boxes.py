@@ -145,11 +145,13 @@ def test_the_scores_of_an_unsupported_model_are_used(digits):
         kind(max_iter=300).fit(points, labels) for kind in (LogisticRegression, Unknown)
     )
     result = measure(unknown, inputs, queries=150, timeout=None)
-    leads = known.decision_function(inputs).max(axis=1, keepdims=True) - known.decision_function(
+    margins = known.decision_function(inputs).max(axis=1, keepdims=True) - known.decision_function(
         inputs
     )
     lengths = np.linalg.norm(known.coef_[result.label, None] - known.coef_, axis=2)
-    truth = np.divide(leads, lengths, np.full(leads.shape, np.inf), where=lengths > 0).min(axis=1)
+    truth = np.divide(margins, lengths, np.full(margins.shape, np.inf), where=lengths > 0).min(
+        axis=1
+    )
     assert np.mean(result.upper / truth) < 1.03
 
 

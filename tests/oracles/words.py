@@ -36,9 +36,9 @@ def edits(text, size, threat, words, ordered):
 
 def fewest(predict, text, threat, words, deepest, ordered=False):
     """Return the fewest words, or `deepest + 1` if it takes more than `deepest`."""
-    trials = [list(edits(text, size, threat, words, ordered)) for size in range(deepest + 1)]
-    labels = np.asarray(predict([trial for some in trials for trial in some]))
-    sizes = np.repeat(np.arange(deepest + 1), [len(some) for some in trials])
+    candidates = [list(edits(text, size, threat, words, ordered)) for size in range(deepest + 1)]
+    labels = np.asarray(predict([edited for some in candidates for edited in some]))
+    sizes = np.repeat(np.arange(deepest + 1), [len(some) for some in candidates])
     flips = (labels != labels[0]) & (threat.target is None or labels == threat.target)
     return sizes[flips].min(initial=deepest + 1)
 

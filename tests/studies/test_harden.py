@@ -17,7 +17,7 @@ import standoff
 from standoff import Threat
 from standoff._run.job import subject_of
 from standoff._studies.hardening.pruning import cover
-from standoff._studies.steepest import steepest
+from standoff._studies.worst_case import maximise_linear
 from tests.oracles.seeds import SEEDS
 from tests.studies.cases import applicants, brittle, clouds, encoded, messages
 
@@ -109,7 +109,7 @@ def test_the_steepest_point_obeys_the_rules_and_is_not_beaten(norm):
     scale = None if norm == "l0" else [1, 0.2, 0.3, 0.5]
     threat = Threat(norm, bounds=(0, 1), frozen=[0], increase_only=[1], scale=scale)
     rules = subject_of(len, rows, threat, None).rules
-    points, (low, high) = steepest(rules, rows, slopes, budget, rows[:2]), rules.limits(rows)
+    points, (low, high) = maximise_linear(rules, rows, slopes, budget, rows[:2]), rules.limits(rows)
     assert ((points >= low) & (points <= high)).all()
     assert (rules.sizes(rows, points) <= budget + 1e-9).all()
     for _ in range(500):

@@ -63,8 +63,8 @@ CLASSES = {
     "counts": EXACT["counts"],
     "tf-idf": EXACT["tf-idf"],
     "one against the rest": lambda: [TfidfVectorizer(), OneVsRestClassifier(LinearSVC())],
-    "duels": lambda: [CountVectorizer(), SVC(kernel="linear")],
-    "tf-idf duels": lambda: [TfidfVectorizer(), OneVsOneClassifier(LinearSVC())],
+    "one-vs-one": lambda: [CountVectorizer(), SVC(kernel="linear")],
+    "tf-idf one-vs-one": lambda: [TfidfVectorizer(), OneVsOneClassifier(LinearSVC())],
 }
 LISTED = ["aa", "cc", "dd", "other"]
 RULES = [
@@ -168,7 +168,7 @@ def test_a_forest_behind_counts_is_exact(seed):
 def test_several_classes_and_targets(name, seed):
     rules = rules_for(seed // 2, name) | {"target": 1 if seed % 2 else None}
     result, truth = compare(CLASSES[name], seed, rules, classes=3)
-    if name == "counts" or (rules["target"] is None and "duels" not in name):
+    if name == "counts" or (rules["target"] is None and "one-vs-one" not in name):
         np.testing.assert_array_equal(result.lower.clip(max=5), truth)
         np.testing.assert_array_equal(result.upper.clip(max=5), truth)
 

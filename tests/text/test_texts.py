@@ -17,7 +17,7 @@ from sklearn.utils import murmurhash3_32
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._families.text.solve.hashing import preimages
+from standoff._families.text.solve.spelling import preimages
 from tests.oracles.words import assert_witnesses
 
 
@@ -52,7 +52,7 @@ def test_a_witness_comes_in_the_container_of_x_and_survives_a_file(
 
 def test_changes_are_told_in_words(bayes):
     text = "free free prize"
-    lead = np.diff(bayes.predict_log_proba([text]))
+    margin = np.diff(bayes.predict_log_proba([text]))
     ratios = dict(
         zip(
             bayes[0].get_feature_names_out(),
@@ -60,7 +60,7 @@ def test_changes_are_told_in_words(bayes):
             strict=True,
         )
     )
-    copies = int(np.ceil(lead.item() / -ratios["home"]))
+    copies = int(np.ceil(margin.item() / -ratios["home"]))
     result = standoff.measure(bayes, [text], threat=Threat("words", words=["Home"]))
     assert result.to_frame().changes[0] == f"append Home x{copies}"
     assert "words appended (from a list of 1)" in repr(result)

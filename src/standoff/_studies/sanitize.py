@@ -1,8 +1,9 @@
 """`sanitize`: reject the training rows that have a negative impact on trusted rows.
 
-Planted rows cover for each other, so leaving out one at a time shows nothing. Instead half of the
-trusted rows rank the training rows by suspicion, and the other half judge refits without the most
-suspect ones; then the halves change places. Rows are rejected only if that clearly helps.
+This follows RONI (Nelson and others, 2008). But poisoning points mask each other, so leaving out
+one at a time shows nothing. Instead half of the trusted rows rank the training rows by suspicion,
+and the other half evaluate refits without the most suspect ones; then the halves change places.
+Rows are rejected only if that clearly helps.
 """
 
 from dataclasses import dataclass
@@ -14,12 +15,11 @@ from scipy.stats import rankdata
 
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, RefitFailed, Trainer
-from standoff._run.refits.training import Training
-from standoff._studies.drafts import Drafts
-from standoff._studies.options import checked_share
+from standoff._run.refits.training import Training, checked_share
+from standoff._studies.surrogates import Surrogate
 
 _SURE = 2.0  # standard errors
-_VOTERS = 10
+_NEIGHBORS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,8 +66,8 @@ def sanitize(
     trainer, examples = training.trainer, training.examples
     most = int(checked_share("max_fraction", max_fraction) * len(examples))
     trusted, plain = training.held_out(X_valid, y_valid), trainer.refit(examples)
-    before, drafts = trainer.accuracy(plain, trusted), Drafts(training, plain)
-    suspect = _Inquiry(drafts, drafts.encoded(trusted)).suspects(most)
+    before, surrogate = trainer.accuracy(plain, trusted), Surrogate(training, plain)
+    suspect = _Sanitizer(surrogate, surrogate.encoded(trusted)).suspects(most)
     clean = trainer.refit(examples[~suspect]) if suspect.any() else plain
     if (after := trainer.accuracy(clean, trusted)) < before:
         suspect, clean, after = np.zeros_like(suspect), plain, before
@@ -76,14 +76,14 @@ def sanitize(
         model=clean,
         accuracy_before=before,
         accuracy_after=after,
-        refits=trainer.refits + drafts.refits,
+        refits=trainer.refits + surrogate.refits,
         note=trainer.seed_note,
     )
 
 
-class _Inquiry:
-    def __init__(self, drafts: Drafts, trusted: Examples) -> None:
-        self.trainer, self.examples, self.trusted = drafts.trainer, drafts.examples, trusted
+class _Sanitizer:
+    def __init__(self, surrogate: Surrogate, trusted: Examples) -> None:
+        self.trainer, self.examples, self.trusted = surrogate.trainer, surrogate.examples, trusted
         self.codes = self.trainer.codes(self.examples.y)
         self.random = np.random.default_rng(self.trainer.seed)
         self.halves = self._halved(self.trainer.codes(trusted.y))
@@ -98,18 +98,18 @@ class _Inquiry:
         base = self._losses(np.zeros(len(self.examples), bool), self.trusted)
         gains: dict[int, np.ndarray] = {0: np.zeros(len(base))}
 
-        def judge(count: int) -> None:
+        def evaluate(count: int) -> None:
             gains[count] = base.copy()
             for side, rank in zip(sides, ranks, strict=True):
                 gains[count][side] -= self._losses(self._worst(rank, count), self.trusted[side])
 
         for count in np.unique(np.geomspace(1, max(most, 1), 9).round().astype(int))[: 9 * most]:
-            judge(int(count))
+            evaluate(int(count))
         for _ in range(4):
             tried, count = sorted(gains), _fewest_that_do_best(gains)
             for other in tried[max(tried.index(count) - 1, 0) :][:3] if count else ():
                 if (middle := (count + other) // 2) not in gains:
-                    judge(middle)
+                    evaluate(middle)
         count = _fewest_that_do_best(gains)
         count *= gains[count].mean() > _SURE * _error(gains[count])
         return self._worst(np.sum(ranks, axis=0), count)
@@ -123,16 +123,18 @@ class _Inquiry:
         margins = self._margins(trusted, examples)
         passed, halves = margins >= min(np.quantile(margins, 0.25), 0), self._halved(self.codes)
         for side in (halves, ~halves):
-            judges = trusted + examples[passed & ~side]
-            margins[side] = self._margins(judges, examples[side])
+            reference = trusted + examples[passed & ~side]
+            margins[side] = self._margins(reference, examples[side])
         return rankdata(margins, "ordinal")
 
-    def _margins(self, judges: Examples, accused: Examples) -> np.ndarray:
+    def _margins(self, reference: Examples, rows: Examples) -> np.ndarray:
         try:
-            model = self.trainer.refit(judges, _with_many_voters(self.trainer, len(judges)))
-            return self.trainer.margins(model, accused)
+            model = self.trainer.refit(
+                reference, _with_more_neighbors(self.trainer, len(reference))
+            )
+            return self.trainer.margins(model, rows)
         except RefitFailed:
-            return np.zeros(len(accused))
+            return np.zeros(len(rows))
 
     def _worst(self, ranks: np.ndarray, count: int) -> np.ndarray:
         """Mark so many rows, but never the last of a class."""
@@ -150,12 +152,14 @@ class _Inquiry:
         return ((margins <= 0) + expit(-margins) ** 2) / 2
 
 
-def _with_many_voters(trainer: Trainer, rows: int) -> Any:
+def _with_more_neighbors(trainer: Trainer, rows: int) -> Any:
     """One neighbour's vote cannot say how wrong a row looks."""
     model = trainer.blank()
     settings = model.get_params() if hasattr(model, "get_params") else {}
     names = [name for name in settings if name.rpartition("__")[2] == "n_neighbors"]
-    return model.set_params(**dict.fromkeys(names, min(_VOTERS, 1 + rows // 4))) if names else model
+    return (
+        model.set_params(**dict.fromkeys(names, min(_NEIGHBORS, 1 + rows // 4))) if names else model
+    )
 
 
 def _error(gains: np.ndarray) -> float:

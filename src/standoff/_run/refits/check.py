@@ -7,9 +7,9 @@ import numpy as np
 
 from standoff._core.errors import CheckFailed, StandoffError
 from standoff._result.poisoning import Poisoning
-from standoff._run.refits.examples import Examples, row_count, taken
-from standoff._run.refits.planting import Plot
-from standoff._run.refits.targets import Targets
+from standoff._run.refits.bounds import Targets
+from standoff._run.refits.examples import Examples, row_count
+from standoff._run.refits.injection import Injection
 from standoff._run.refits.trainer import Fit, RefitFailed
 from standoff._run.refits.training import Training
 
@@ -28,8 +28,8 @@ def check_poisoning(
     try:
         training = Training(model, train[0], train[1], fit, result.seed)
         X = training.alike(result.X, "X")
-        plot = Plot(training, result.threat, result.planted_label, result.length, X)
-        targets = Targets(plot, X)
+        injection = Injection(training, result.threat, result.planted_label, result.length, X)
+        targets = Targets(injection, X)
     except StandoffError as error:
         raise CheckFailed(f"This result is for another model or training set. {error}") from None
     if len({row_count(X), len(result.witness), len(result.lower), len(result.upper)}) > 1:
@@ -49,15 +49,14 @@ def check_poisoning(
 
 
 def _fault(result: Poisoning, targets: Targets, row: int) -> str:
-    training, (X, y) = targets.plot.training, result.witness[row]
+    training, (X, y) = targets.injection.training, result.witness[row]
     added = Examples(training.alike(X, "witness") if len(y) else X, np.asarray(y))
     if not row_count(added.X) == len(y) == result.upper[row]:
         return "its witness does not have `upper` rows"
-    if not targets.plot.admits(added):
+    if not targets.injection.admits(added):
         return "its witness is outside the bounds, or breaks another rule"
     try:
-        refit = training.trainer.refit(training.examples + added)
-        label = training.trainer.labels(refit, taken(targets.X, np.array([row])))[0]
+        label = targets.label_after(row, added)
     except RefitFailed:
         return "the model cannot be refitted with its witness"
     if not targets.is_flip(row, label):

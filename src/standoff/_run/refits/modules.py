@@ -14,17 +14,15 @@ from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, Trainer
 from standoff._run.training import Perturb, Schedule, train
 
-_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 2000, 5, 200
+_STEPS, _EPOCHS = 2000, (5, 200)
 
 
 class ModuleTrainer(Trainer):
     """A refit starts from fresh weights. By default Adam then trains them on cross-entropy."""
 
     def __init__(self, module: torch.nn.Module, X: Any, fit: Fit | None, seed: int) -> None:
-        self.shape, self._device = (
-            Table(X, "X_train").data.shape[1:],
-            X.device if is_tensor(X) else None,
-        )
+        self.shape = Table(X, "X_train").data.shape[1:]
+        self._device = X.device if is_tensor(X) else None
         self._last = TorchModule(module, self.shape)
         super().__init__(module, fit, seed)
 
@@ -68,9 +66,7 @@ class ModuleTrainer(Trainer):
 
     def _fitted(self, module: Any, examples: Examples) -> Any:
         if self.fit is None:
-            epochs = np.clip(
-                _STEPS * Schedule.batch_size // len(examples), _FEWEST_EPOCHS, _MOST_EPOCHS
-            )
+            epochs = np.clip(_STEPS * Schedule.batch_size // len(examples), *_EPOCHS)
             return self.trained(module, examples, Schedule(epochs=int(epochs), seed=self.seed))
         with torch.random.fork_rng([]), torch.enable_grad():
             torch.manual_seed(self.seed)

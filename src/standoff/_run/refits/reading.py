@@ -29,8 +29,8 @@ from standoff._families.neighbors.read.sparse_rows import stored_rows
 from standoff._families.text.read.tokens import tokeniser_of
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.steps import require_unchanged
-from standoff._run.refits.planted_counts import Message, PlantedCounts
-from standoff._run.refits.planted_votes import PlantedVotes
+from standoff._run.refits.naive_bayes import BayesCounts, Message
+from standoff._run.refits.neighbors import NeighborVotes
 
 _LEARN_NOTHING = (
     *(preprocessing.Normalizer, preprocessing.Binarizer),
@@ -40,7 +40,7 @@ _LEARN_NOTHING = (
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
-    form: PlantedVotes
+    form: NeighborVotes
     steps: list[Any]
     units: np.ndarray
     any_order: bool
@@ -55,7 +55,7 @@ class Neighbours:
 
 @dataclass(frozen=True, eq=False)
 class Bayes:
-    form: PlantedCounts
+    form: BayesCounts
     steps: list[Any]
     rules: Any
     cut: float | None  # for Bernoulli naive Bayes: a term is present where its value is above this
@@ -72,10 +72,10 @@ class Bayes:
         if not (features.data > 0).all():
             raise Unsupported("a negative count")
         at, known = features.indices, np.ones(features.nnz, bool)
-        most, whole, terms = known * (np.inf if self.cut is None else 1.0), known, None
+        most, integer, terms = known * (np.inf if self.cut is None else 1.0), known, None
         if not self.steps and self.cut is None:
-            most, whole, terms = self.rules.high[at].clip(0), self.rules.integer[at], at
-        return Message(features.data, self.form.seen[:, at], known, most, whole, at), terms
+            most, integer, terms = self.rules.high[at].clip(0), self.rules.integer[at], at
+        return Message(features.data, self.form.seen[:, at], known, most, integer, at), terms
 
     def _words(self, text: Any) -> tuple[Message, list[str]]:
         vectoriser, listed = self.steps[-1], self.rules.listed
@@ -86,11 +86,11 @@ class Bayes:
         usable = [listed is None or set(term.split(" ")) <= listed.keys() for term in terms]
         most = np.where(usable, 1.0 if binary or not self.rules.repeat else np.inf, 0.0)
         own = np.array([1 if binary else counts[term] for term in terms], float)
-        seen, whole = self.form.seen[:, at] * known, np.ones(len(terms), bool)
-        return Message(own, seen, known, most, whole, at[known]), terms
+        seen, integer = self.form.seen[:, at] * known, np.ones(len(terms), bool)
+        return Message(own, seen, known, most, integer, at[known]), terms
 
 
-def read_planting(model: Any, space: Any, rules: Any, length: float | None) -> Neighbours | Bayes:
+def read_refittable(model: Any, space: Any, rules: Any, length: float | None) -> Neighbours | Bayes:
     """Read a fitted model, or raise `Unsupported`."""
     *steps, classifier = _parts(model)
     # Only then do the rules on a coordinate hold for the model's column in the same place.
@@ -157,7 +157,7 @@ def _neighbours(classifier: Any, steps: list[Any], rules: Any) -> Neighbours:
     if not abs(points).max() < metric.limit:
         raise Unsupported("training values whose distances may overflow")
     single = model._fit_X.dtype == np.float32 and (metric.single or bool(steps))
-    form = PlantedVotes(
+    form = NeighborVotes(
         points=points,
         labels=model._y.astype(np.int64),
         classes=len(model.classes_),
@@ -205,7 +205,7 @@ def _bayes(model: Any, steps: list[Any], rules: Any, length: float) -> Bayes:
         vectoriser = _counter([step for step in steps if type(step) is not MailText])
         grows = type(vectoriser) is CountVectorizer and not vectoriser.fixed_vocabulary_
         length *= vectoriser.ngram_range[1] - vectoriser.ngram_range[0] + 1
-    form = PlantedCounts(
+    form = BayesCounts(
         alpha=float(alpha),
         seen=model.feature_count_,
         masses=(model.feature_count_ + alpha).sum(axis=1),

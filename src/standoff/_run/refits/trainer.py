@@ -112,8 +112,8 @@ class Trainer:
         return 4.0 * (self.labels(model, X)[:, None] == self.classes)
 
     def margins(self, model: Any, examples: Examples) -> np.ndarray:
-        """Return by how much each row's true class leads the best other."""
-        return leads(self.scores(model, examples.X), self.codes(examples.y))[0]
+        """Return each row's margin: the score of its true class, less the best other."""
+        return class_margins(self.scores(model, examples.X), self.codes(examples.y))[0]
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Return each label's position among the classes, or -1."""
@@ -137,7 +137,7 @@ class Trainer:
 
     @contextmanager
     def guarded(self, doing: str) -> Iterator[None]:
-        # Planted rows are odd on purpose, so warnings about them, or convergence, tell nothing.
+        # Poisoning points are odd on purpose, so warnings about them, or convergence, tell nothing.
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             try:
                 yield
@@ -149,8 +149,8 @@ class Trainer:
                 ) from None
 
 
-def leads(scores: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's lead of the class `codes` over the best other, and that other class."""
+def class_margins(scores: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's margin of the class `codes` over the runner-up, and the runner-up."""
     others, rows = scores.copy(), np.arange(len(scores))
     others[rows, codes] = -np.inf
     return scores[rows, codes] - others.max(axis=1), others.argmax(axis=1)

@@ -1,7 +1,7 @@
 """A model and its training rows, matched to each other. Every study of training starts here."""
 
 import sys
-from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,23 +14,9 @@ from standoff._families.text.read.tokens import first_steps
 from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.refits.examples import Examples, in_container_of, row_count, stacked
-from standoff._run.refits.trainer import Fit, RefitFailed, Trainer
+from standoff._run.refits.trainer import Fit, Trainer
 
 _ROWS_COMPARED = 500
-_ABOUT_CHANGES: dict[str, Any] = {
-    name: getattr(Threat(), name)
-    for name in ("frozen", "increase_only", "decrease_only", "scale", "cost", "missing")
-}
-
-
-def require_rules_for_new_rows(threat: Threat | str | None) -> None:
-    """Refuse a rule that would do nothing to the rows that a poisoner adds."""
-    for name, default in _ABOUT_CHANGES.items():
-        if getattr(threat, name, default) != default:
-            raise StandoffError(
-                f"{name} compares a row with its original, but added rows have none. Drop it from "
-                "the threat. To limit what added rows hold, use bounds."
-            )
 
 
 class Training:
@@ -84,52 +70,26 @@ class Training:
             threat = inputs.threat_for(threat, self._as_passed, table)
         return subject_of(self.model, X if more is None else stacked(X, more), threat, None)
 
-    def new_rows_subject(self, threat: Threat | str | None, more: Any = None) -> Any:
-        """The same, less the rules that compare a row with an original, which new rows lack."""
-        if isinstance(threat, Threat):
-            threat = replace(threat, **_ABOUT_CHANGES)
-        subject = self.subject(threat, more)
-        inputs.require_class(subject.threat.target, self.classes)
-        return subject
-
-    def allowed_classes(self, label: Any) -> np.ndarray:
-        """Return the positions of the classes that added rows may have."""
-        if label is None:
-            return np.arange(len(self.classes))
-        if np.ndim(label) or label not in self.classes.tolist():
-            raise StandoffError(
-                f"label is {label!r}, which is not one of the model's classes. "
-                f"Choose from {listing(self.classes)}."
-            )
-        return np.array([self.classes.tolist().index(label)])
-
-    def plain_refit(self, leeway: float) -> Any:
+    def plain_refit(self, tolerance: float) -> Any:
         """Refit with no change. Refuse rows on which that is further from the model than chance.
 
-        leeway: the share of rows on which the two may differ, beyond what a new seed changes.
+        tolerance: the share of rows on which the two may differ, beyond what a new seed changes.
         """
         trainer, examples = self.trainer, self.examples
         refit, some = trainer.refit(examples), examples[:: 1 + len(examples) // _ROWS_COMPARED].X
         labels = trainer.labels(refit, some)
         apart = np.mean(labels != trainer.labels(trainer.model, some))
         # Our own training loop need not give the module that the caller's gave.
-        if apart > leeway and not (self.is_module and trainer.fit is None):
+        if apart > tolerance and not (self.is_module and trainer.fit is None):
             order = np.random.default_rng(trainer.seed).permutation(len(examples))
             again = trainer.with_seed(trainer.seed + 1).refit(examples[order])
-            if apart > leeway + 2 * np.mean(labels != trainer.labels(again, some)):
+            if apart > tolerance + 2 * np.mean(labels != trainer.labels(again, some)):
                 raise StandoffError(
                     f"A refit on X_train and y_train differs from the model on {apart:.0%} of "
                     "those rows. Pass the rows and labels that it was fitted on, in the same "
                     "units. If fit had more arguments, pass fit=."
                 )
         return refit
-
-    def refit_with(self, added: Examples) -> Any:
-        """Return a refit with these rows at the end, or None if the model will not take them."""
-        try:
-            return self.trainer.refit(self.examples + added)
-        except RefitFailed:
-            return None
 
     def _aligned(self, X: Any, name: str) -> Any:
         if not self.is_text:
@@ -158,3 +118,10 @@ class Training:
                 f"are {listing(self.classes)}. Drop those rows, or spell the labels alike."
             )
         return labels
+
+
+def checked_share(name: str, value: Any) -> float:
+    """Return a number from 0 to 1."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise StandoffError(f"{name} must be from 0 to 1, such as 0.03 for 3%, not {value!r}.")
+    return float(value)

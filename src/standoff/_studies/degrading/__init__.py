@@ -1,1 +1,1 @@
-"""`degrade`: added training rows that lower accuracy."""
+"""`degrade`: indiscriminate poisoning, by injected training rows that lower accuracy."""

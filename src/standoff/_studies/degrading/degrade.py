@@ -1,18 +1,17 @@
 """`degrade`: try each attack that suits the model, and keep the rows that hurt most."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from standoff._core.options import checked_allowance
 from standoff._core.threat import Threat
-from standoff._run.refits.planting import Plot
+from standoff._run.refits.injection import Injection, require_rules_for_new_rows
 from standoff._run.refits.trainer import Fit
-from standoff._run.refits.training import Training, require_rules_for_new_rows
-from standoff._studies.degrading import dictionary, flipping, minmax, placement
-from standoff._studies.degrading.campaign import Campaign, OutOfRefits
-from standoff._studies.options import checked_share
+from standoff._run.refits.training import Training, checked_share
+from standoff._studies.degrading import attacks
 
-_LEEWAY = 0.35
+_REFIT_TOLERANCE = 0.35
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,16 +68,17 @@ def degrade(
     require_rules_for_new_rows(threat)
     training = Training(model, X_train, y_train, fit, seed)
     trainer, valid = training.trainer, training.held_out(X_valid, y_valid)
-    plot, plain = Plot(training, threat, label, length), training.plain_refit(_LEEWAY)
+    injection, plain = (
+        Injection(training, threat, label, length),
+        training.plain_refit(_REFIT_TOLERANCE),
+    )
     before, count = trainer.accuracy(plain, valid), int(fraction * len(training.examples) + 1e-9)
-    campaign = Campaign(plot, plain, valid, count, refits)
-    attacks = [dictionary.attack] if training.is_text else [minmax.attack]
-    try:
-        for attack in (*attacks, placement.attack, flipping.attack) if count else ():
-            attack(campaign)
-    except OutOfRefits:
-        pass
-    added = campaign.best
+    poisoner = attacks.Poisoner(injection, plain, valid, count, refits)
+    first = attacks.dictionary_attack if training.is_text else attacks.min_max
+    with suppress(attacks.OutOfRefits):
+        for attack in (first, attacks.greedy_placement, attacks.label_flipping) if count else ():
+            attack(poisoner)
+    added = poisoner.best
     after = trainer.accuracy(trainer.refit(training.examples + added), valid) if count else before
     X_added, y_added = trainer.as_passed(added)
     return Degradation(
@@ -86,7 +86,7 @@ def degrade(
         y_added=y_added,
         accuracy_before=before,
         accuracy_after=after,
-        method=campaign.method,
-        refits=trainer.refits + campaign.drafts.refits,
+        method=poisoner.method,
+        refits=trainer.refits + poisoner.surrogate.refits,
         note=trainer.seed_note,
     )

@@ -1,1 +1,1 @@
-"""Copying a model from its answers."""
+"""`extract`: model extraction, or copying a model from its answers."""

@@ -1,11 +1,16 @@
-"""`extract`: a copy of a model, from its answers alone."""
+"""`extract`: a copy of a model, from its answers alone.
+
+A linear model is solved for (`linear.py`). Any other is learned by uncertainty sampling: the
+queries go to the student's own boundary, where it is least sure.
+"""
 
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
 
 from standoff._core.errors import StandoffError, listing
 from standoff._core.options import checked_allowance, checked_count
@@ -19,9 +24,8 @@ from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.measure import measure
 from standoff._search.task import UNKNOWN, is_flip
-from standoff._studies.extraction import linear, words
-from standoff._studies.extraction.learning import learned
-from standoff._studies.extraction.rows import Rows
+from standoff._studies.extraction import linear
+from standoff._studies.extraction.samplers import Rows, Sampler, Words
 from standoff._studies.extraction.victim import Inputs, Victim
 
 _MOST_HELD_OUT, _MOST_WITNESSES = 1000, 50
@@ -29,6 +33,8 @@ _HELD_OUT_IF_SOLVED = 20  # the scores have already shown the copy to be exact
 _MOST_SEED_CELLS = 1 << 25
 _BY_SCORES = "solving its scores"
 _OVERSHOOT = 1.05  # on the boundary itself, the least error in the copy would decide
+_MOST_QUERIES = 50_000  # past this, fitting takes long and gains little
+_MOST_CELLS = 1 << 25
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -52,9 +58,8 @@ class Extraction:
 
     def __repr__(self) -> str:
         last = self.model[-1] if hasattr(self.model, "steps") else self.model
-        lines = [
-            f"Copied as a {type(last).__name__} in {self.queries:,} queries, by {self._method}"
-        ]
+        name = type(last).__name__
+        lines = [f"Copied as a {name} in {self.queries:,} queries, by {self._method}"]
         if self._held_out:
             lines.append(f"  agrees on {self.agreement:.1%} of {self._held_out:,} held-out rows")
             lines.append(
@@ -109,10 +114,10 @@ def extract(
     seeds = _usable(subject.space, is_text, random)
     held = min(len(seeds) // 5, most // 10, _MOST_HELD_OUT)
     held_out, seeds = seeds[:held], seeds[held:]
-    maker = (words.Words if is_text else Rows)(subject.space, seeds, random)
+    sampler: Sampler = (Words if is_text else Rows)(subject.space, seeds, random)
     victim = Victim(subject.predictor(classes), most, seeds[:0])
     victim.predict.ration(most, patient=False)
-    model, method = _copy(victim, maker, student, seed, held + min(held // 2, _MOST_WITNESSES))
+    model, method = _copy(victim, sampler, student, seed, held + min(held // 2, _MOST_WITNESSES))
     if method == _BY_SCORES and not is_text:
         held_out = held_out[:_HELD_OUT_IF_SOLVED]
     victim.reserve = 0
@@ -121,10 +126,12 @@ def extract(
     held_out, labels = held_out[labels != UNKNOWN], labels[labels != UNKNOWN]
     agreement, flipped = np.nan, np.empty(0, bool)
     if len(held_out):
-        agreement = np.mean(model.predict(maker.given(held_out)) == victim.predict.classes[labels])
+        agreement = np.mean(
+            model.predict(sampler.given(held_out)) == victim.predict.classes[labels]
+        )
         some = slice(min(victim.left, (len(held_out) + 1) // 2, _MOST_WITNESSES))
         flipped = _transfers(
-            victim, maker, model, held_out[some], labels[some], subject.threat_for_parts(), seed
+            victim, sampler, model, held_out[some], labels[some], subject.threat_for_parts(), seed
         )
     if victim.predict.failure:
         warnings.warn(
@@ -156,52 +163,53 @@ def _usable(space: Any, is_text: bool, random: np.random.Generator) -> Inputs:
     return seeds[random.permutation(list(places.values()))]
 
 
-def _copy(victim: Victim, maker: Any, student: Any, seed: int, reserve: int) -> tuple[Any, str]:
+def _copy(
+    victim: Victim, sampler: Sampler, student: Any, seed: int, reserve: int
+) -> tuple[Any, str]:
     """Try the cheap, exact ways first. Return the copy, and the way that made it."""
-    is_text, predict = isinstance(maker, words.Words), victim.predict
-    victim.reserve = reserve * is_text
-    if student is None and (model := _solved_by_scores(victim, maker)) is not None:
-        return model, _BY_SCORES
+    predict = victim.predict
+    if student is None:
+        if isinstance(sampler, Rows):
+            model = linear.from_scores(victim, sampler)
+        else:
+            victim.reserve = reserve
+            model = linear.from_word_scores(victim, sampler)
+        if model is not None:
+            return model, _BY_SCORES
     victim.reserve = reserve
-    first = min(len(maker.seeds), max(victim.left // 10, min(victim.left // 2, 30), 1))
-    labels = victim.teach(maker.seeds[:first])
+    first = min(len(sampler.seeds), max(victim.left // 10, min(victim.left // 2, 30), 1))
+    labels = victim.collect(sampler.seeds[:first])
     real = len(victim.answers)
-    again = victim.labels(maker.seeds[: min(first, victim.left // 20, 20)])
-    if (
-        (again != labels[: len(again)]) & (again != UNKNOWN) & (labels[: len(again)] != UNKNOWN)
-    ).any():
+    again = victim.labels(sampler.seeds[: min(first, victim.left // 20, 20)])
+    labels = labels[: len(again)]
+    if ((again != labels) & (again != UNKNOWN) & (labels != UNKNOWN)).any():
         raise StandoffError(
             "The model gave different answers to the same input, so it has no one rule to copy. "
             "Fix its seed."
         )
-    unasked = _until_two_labels(victim, maker, maker.seeds[first:])
-    flat = not is_text and student is None and linear.is_flat(victim, maker)
-    if flat and (model := linear.from_labels(victim, maker)) is not None:
-        answers = model.predict(maker.given(victim.asked))
+    unasked = _until_two_labels(victim, sampler, sampler.seeds[first:])
+    is_linear = False
+    if student is None and isinstance(sampler, Rows):
+        is_linear = linear.has_linear_boundary(victim, sampler)
+        model = linear.from_labels(victim, sampler) if is_linear else None
+    if is_linear and model is not None:
+        answers = model.predict(sampler.given(victim.asked))
         if np.mean(answers == predict.classes[victim.answers]) >= 0.995:
             return model, "boundary search"
-    students = maker.students(student, flat, seed)
-    return learned(victim, maker, students, unasked, real, flat), "active learning"
+    students = sampler.students(student, is_linear, seed)
+    return _learned(victim, sampler, students, unasked, real, is_linear), "active learning"
 
 
-def _solved_by_scores(victim: Victim, maker: Any) -> Any:
-    if isinstance(maker, Rows):
-        return linear.from_scores(victim, maker)
-    return words.from_scores(victim, maker)
-
-
-def _until_two_labels(victim: Victim, maker: Any, unasked: Inputs) -> Inputs:
+def _until_two_labels(victim: Victim, sampler: Sampler, unasked: Inputs) -> Inputs:
     """Look through more seed rows, then ever further out. Return the seed rows left."""
     for attempt in range(40):
         if len(np.unique(victim.answers)) > 1:
             return unasked
         count = min(victim.left // 8 + 1, 500)
         seeds, unasked = unasked[:count], unasked[count:]
-        victim.teach(
-            seeds
-            if attempt < 3 and len(seeds)
-            else maker.scattered(min(count, 50), 2.0 ** (attempt % 16))
-        )
+        if attempt >= 3 or len(seeds) == 0:
+            seeds = sampler.scattered(min(count, 50), 2.0 ** (attempt % 16))
+        victim.collect(seeds)
     if failure := victim.predict.failure:
         raise StandoffError(failure)
     if len(victim.answers) == 0:
@@ -216,7 +224,7 @@ def _until_two_labels(victim: Victim, maker: Any, unasked: Inputs) -> Inputs:
 
 def _transfers(
     victim: Victim,
-    maker: Any,
+    sampler: Sampler,
     copy: Any,
     rows: Inputs,
     labels: np.ndarray,
@@ -226,19 +234,123 @@ def _transfers(
     """Say which of the copy's witnesses for these rows flip the original."""
     if len(rows) == 0 or not (threat.target is None or threat.target in copy.classes_.tolist()):
         return np.empty(0, bool)
-    given = maker.given(rows)
+    given = sampler.given(rows)
     result = measure(copy, given, threat=threat, timeout=0.2, queries=2000, seed=seed)
     found, everyone = np.isfinite(result.upper), np.arange(len(rows))
-    if isinstance(maker, Rows):
+    if isinstance(sampler, Rows):
         own = subject_of(copy, given, result.threat, None)
         start = own.space.values(everyone)
         end = own.space.values(everyone, own.witnesses(result.witness))
         further = own.rules.allowed(start + _OVERSHOOT * (end - start), *own.rules.limits(start))
         holds = copy.predict(own.space.rebuild(further, everyone)) == result.witness_label
         witness = own.space.rebuild(np.where(holds[:, None], further, end), everyone)
-        points = maker.space.values(everyone, maker.space.alike(Table(witness)))
+        points = sampler.space.values(everyone, sampler.space.alike(Table(witness)))
     else:
-        points = maker.space.values(everyone, maker.space.alike(result.witness))
+        points = sampler.space.values(everyone, sampler.space.alike(result.witness))
     answers = victim.labels(Inputs(points, rows.owners)[found])
     target = UNKNOWN if threat.target is None else victim.predict.code(threat.target)
     return is_flip(answers, labels[found], target)
+
+
+def _learned(
+    victim: Victim,
+    sampler: Sampler,
+    students: list[Any],
+    unasked: Inputs,
+    real: int,
+    is_linear: bool,
+) -> Any:
+    """Return the student that agrees best, fitted on all answers.
+
+    unasked: seed rows with no label yet.
+    real: how many of the victim's first answers are about seed rows, and not synthetic ones.
+    is_linear: the boundary is known to be flat, so many short rounds pay.
+    """
+    rounds = 16 if is_linear else 5
+    most = min(victim.left, _MOST_QUERIES, _MOST_CELLS // sampler.space.width)
+    is_real = np.arange(len(victim.answers)) < real
+    for turn in range(rounds):
+        count = min(victim.left, most * (turn + 1) // rounds - most * turn // rounds)
+        if count == 0:
+            continue
+        current = _fitted(students[0], victim, sampler, slice(None))
+        seeds = unasked[: count // 2]
+        if len(unasked) > len(seeds):
+            unasked = unasked[
+                np.argsort(_confidence(current, sampler.given(unasked)), kind="stable")
+            ]
+            seeds = unasked[: len(seeds)]
+        unasked = unasked[len(seeds) :]
+        victim.collect(seeds)
+        is_real = np.pad(is_real, (0, len(victim.answers) - len(is_real)), constant_values=True)
+        victim.collect(
+            _near_boundary(current, sampler, count - len(seeds), 20 if is_linear else 4, is_linear)
+        )
+        is_real = np.pad(is_real, (0, len(victim.answers) - len(is_real)))
+    best = _best(students, victim, sampler, is_real) if len(students) > 1 else students[0]
+    return _fitted(best, victim, sampler, slice(None))
+
+
+def _best(students: list[Any], victim: Victim, sampler: Sampler, is_real: np.ndarray) -> Any:
+    """Judge on seed rows, since those are what the copy is for. Synthetic ones break ties."""
+    held_out = sampler.random.random(len(is_real)) < np.where(is_real, 0.3, 0.1)
+    if not held_out.any() or len(np.unique(victim.answers[~held_out])) < 2:
+        return students[0]
+    rows, weights = sampler.given(victim.asked[held_out]), np.where(is_real, 1, 0.2)[held_out]
+    truth = victim.predict.classes[victim.answers[held_out]]
+    return max(
+        students,
+        key=lambda s: weights @ (_fitted(s, victim, sampler, ~held_out).predict(rows) == truth),
+    )
+
+
+def _fitted(student: Any, victim: Victim, sampler: Sampler, places: Any) -> Any:
+    rows, labels = (
+        sampler.given(victim.asked[places]),
+        victim.predict.classes[victim.answers[places]],
+    )
+    with warnings.catch_warnings():
+        # The passes are capped on purpose, and the agreement says how well that went.
+        for harmless in (ConvergenceWarning, RuntimeWarning):
+            warnings.simplefilter("ignore", harmless)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        try:
+            return clone(student).fit(rows, labels)
+        except (TypeError, ValueError) as error:
+            raise StandoffError(
+                f"The student cannot learn from {len(labels):,} answers: {error} "
+                "Choose another student, or allow more queries."
+            ) from None
+
+
+def _confidence(current: Any, rows: Any) -> np.ndarray:
+    for name in ("decision_function", "predict_proba"):
+        if hasattr(current, name):
+            scores = getattr(current, name)(rows)
+            return np.abs(scores) if scores.ndim == 1 else np.diff(np.sort(scores)[:, -2:])[:, 0]
+    return np.zeros(len(current.predict(rows)))
+
+
+def _near_boundary(
+    current: Any, sampler: Sampler, count: int, bits: int, is_linear: bool
+) -> Inputs:
+    """Return synthetic inputs: most on the student's boundary, and some anywhere, to explore."""
+    pool = sampler.synthetic(2 * count + 20)
+    if is_linear:
+        pool += sampler.scattered(count, 0.3)
+    labels = np.asarray(current.predict(sampler.given(pool)))
+    first, second = sampler.random.integers(len(pool), size=(2, 30 * count))
+    apart = np.flatnonzero(labels[first] != labels[second])[
+        : count if is_linear else 3 * count // 4
+    ]
+    if len(apart) == 0:
+        return pool[:count]
+    start, end, own = pool[first[apart]], pool[second[apart]], labels[first[apart]]
+    low, high = np.zeros(len(apart)), np.ones(len(apart))
+    for _ in range(bits):
+        middle = (low + high) / 2
+        same = current.predict(sampler.given(sampler.between(start, end, middle))) == own
+        low, high = np.where(same, middle, low), np.where(same, high, middle)
+    return (
+        sampler.between(start, end, sampler.random.uniform(low, high)) + pool[: count - len(apart)]
+    )

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
+from standoff._core.errors import StandoffError
 from standoff._search.task import UNKNOWN
-from standoff._studies.extraction.rows import Rows
+from standoff._studies.extraction.samplers import Rows, Words
 from standoff._studies.extraction.victim import Inputs, Victim
 
 _SPARE = 3  # equations beyond the weights, to show that the scores are linear
@@ -57,9 +60,8 @@ def from_scores(victim: Victim, rows: Rows) -> Any:
     scale = np.abs(offsets[:count]).max(axis=0).clip(1e-300)
     for way in linear_readings(scores, victim.predict.threshold):
         rises = way - way[0]
-        slopes = (
-            linalg.lstsq(offsets[1:count] / scale, rises[1:count], cond=1e-10)[0] / scale[:, None]
-        )
+        solution = linalg.lstsq(offsets[1:count] / scale, rises[1:count], cond=1e-10)[0]
+        slopes = solution / scale[:, None]
         # The tolerance lets through a model that works in float32.
         if rises.any() and np.abs(offsets @ slopes - rises).max() <= 1e-3 * np.abs(rises).max():
             weights = np.vstack([slopes, way[0] - features[0] @ slopes])
@@ -67,14 +69,14 @@ def from_scores(victim: Victim, rows: Rows) -> Any:
     return None
 
 
-class _Edge(NamedTuple):
+class _Boundary(NamedTuple):
     points: Inputs
     across: np.ndarray  # the direction in which each was crossed
     before: np.ndarray  # the labels on either side
     after: np.ndarray
 
 
-def is_flat(victim: Victim, rows: Rows) -> bool:
+def has_linear_boundary(victim: Victim, rows: Rows) -> bool:
     """Say whether, between two points on one part of the boundary, the middle is on it too."""
     if not rows.numbers.any() or victim.left < 500:
         return False
@@ -84,15 +86,20 @@ def is_flat(victim: Victim, rows: Rows) -> bool:
     ]
     starts = Inputs(np.where(rows.numbers, ends[0].points, ends[0].points[0]), ends[0].owners)
     starts.points[:] += 0.05 * rows.spread * rows.random.standard_normal(starts.points.shape)
-    edge = _edge(victim, starts, (ends[1].points - starts.points) * rows.numbers, 14)
-    sides = edge.before * (1 << 32) + edge.after
+    boundary = _boundary_search(victim, starts, (ends[1].points - starts.points) * rows.numbers, 14)
+    sides = boundary.before * (1 << 32) + boundary.after
     order = np.argsort(sides, kind="stable")
     alike = sides[order[1:]] == sides[order[:-1]]
     first, second = order[:-1][alike], order[1:][alike]
-    middle = (edge.points.points[first] + edge.points.points[second]) / 2
-    nudge, owners = 5e-4 * (edge.across[first] + edge.across[second]), edge.points.owners[first]
+    middle = (boundary.points.points[first] + boundary.points.points[second]) / 2
+    nudge, owners = (
+        5e-4 * (boundary.across[first] + boundary.across[second]),
+        boundary.points.owners[first],
+    )
     labels = victim.labels(Inputs(middle - nudge, owners) + Inputs(middle + nudge, owners))
-    return len(first) > 0 and np.array_equal(labels, [*edge.before[first], *edge.after[first]])
+    return len(first) > 0 and np.array_equal(
+        labels, [*boundary.before[first], *boundary.after[first]]
+    )
 
 
 def from_labels(victim: Victim, rows: Rows) -> Any:
@@ -113,14 +120,17 @@ def from_labels(victim: Victim, rows: Rows) -> Any:
     )
     noise = 0.3 * rows.spread * random.standard_normal(near.shape)
     starts = Inputs(np.where(rows.numbers, near + noise, starts.points), starts.owners)
-    edge = _edge(victim, starts, (far - near) * rows.numbers, bits)
-    if len(edge.points) < unknowns // 2:
+    boundary = _boundary_search(victim, starts, (far - near) * rows.numbers, bits)
+    if len(boundary.points) < unknowns // 2:
         return None
-    features = rows.features(edge.points)
-    across = rows.features(Inputs(edge.points.points + edge.across, edge.points.owners)) - features
+    features = rows.features(boundary.points)
+    across = (
+        rows.features(Inputs(boundary.points.points + boundary.across, boundary.points.owners))
+        - features
+    )
     centre, scale = features.mean(axis=0), features.std(axis=0)
     scale[scale == 0] = 1.0
-    seen, sides = np.unique(np.r_[edge.before, edge.after], return_inverse=True)
+    seen, sides = np.unique(np.r_[boundary.before, boundary.after], return_inverse=True)
     signs = np.subtract(*np.eye(len(seen))[sides.reshape(2, -1)[::-1], 1:])  # the first scores 0
 
     def equations(values: np.ndarray, constant: float) -> np.ndarray:
@@ -132,29 +142,23 @@ def from_labels(victim: Victim, rows: Rows) -> Any:
     faint = 30 * 2.0**-bits
     system = np.vstack([equations(features - centre, 1), faint * equations(across, 0)])
     wanted = np.repeat([0.0, faint], len(features))
-    weights = linalg.lstsq(system, wanted, cond=1e-15, lapack_driver="gelsy")[0].reshape(
-        -1, len(seen) - 1
-    )
+    weights = linalg.lstsq(system, wanted, cond=1e-15, lapack_driver="gelsy")[0]
+    weights = weights.reshape(-1, len(seen) - 1)
     slopes = weights[:-1] / scale[:, None]
     weights = np.pad(np.vstack([slopes, weights[-1] - centre @ slopes]), ((0, 0), (1, 0)))
-    return rows.linear(
-        classifier(
-            weights / (np.abs(weights[:-1] * scale[:, None]).max() or 1),
-            victim.predict.classes[seen],
-        )
-    )
+    weights = weights / (np.abs(weights[:-1] * scale[:, None]).max() or 1)
+    return rows.linear(classifier(weights, victim.predict.classes[seen]))
 
 
-def _edge(victim: Victim, starts: Inputs, across: np.ndarray, bits: int) -> _Edge:
+def _boundary_search(victim: Victim, starts: Inputs, across: np.ndarray, bits: int) -> _Boundary:
     """Go from each start, or back from it, until the label changes. Then bisect."""
-    before = victim.teach(starts)
+    before = victim.collect(starts)
     after = np.full(len(starts), UNKNOWN)
     low, high = np.zeros(len(starts)), np.full(len(starts), np.nan)
     for reach in (1.0, -1.0, 3.0, -3.0, 20.0, -20.0):
         going = np.flatnonzero(np.isnan(high) & (before != UNKNOWN))
-        labels = victim.teach(
-            Inputs(starts.points[going] + reach * across[going], starts.owners[going])
-        )
+        points = starts.points[going] + reach * across[going]
+        labels = victim.collect(Inputs(points, starts.owners[going]))
         changed = (labels != before[going]) & (labels != UNKNOWN)
         high[going[changed]], after[going[changed]] = reach, labels[changed]
     across = across * np.nan_to_num(high)[:, None]
@@ -171,4 +175,49 @@ def _edge(victim: Victim, starts: Inputs, across: np.ndarray, bits: int) -> _Edg
         low[going[~changed]] = middle[~changed]
     points = Inputs(starts.points + (low + high)[:, None] / 2 * across, starts.owners)
     kept = after != UNKNOWN
-    return _Edge(points[kept], across[kept], before[kept], after[kept])
+    return _Boundary(points[kept], across[kept], before[kept], after[kept])
+
+
+def from_word_scores(victim: Victim, words: Words) -> Any:
+    """Return the filter, if each word adds its own weight to the score. Otherwise None.
+
+    It takes one query a word. Where queries are short, the commonest words get them.
+    """
+    read = make_pipeline(*words.preprocess, CountVectorizer(binary=True))
+    try:
+        uses = np.asarray(read.fit_transform(words.given(words.seeds)).sum(axis=0)).ravel()
+    except ValueError:
+        raise StandoffError(
+            "X_seed holds no words. Give texts like those that the model sees."
+        ) from None
+    ranked = read[-1].get_feature_names_out()[np.argsort(-uses, kind="stable")].tolist()
+
+    def scores(texts: list[list[str]]) -> np.ndarray | None:
+        return victim.scores(words.with_words(words.seeds[np.zeros(len(texts), int)], texts))
+
+    few = ranked[:6]
+    probe = scores([[], *([word] for word in few), few, few * 2])
+    threshold = victim.predict.threshold
+    for reading, way in enumerate([] if probe is None else linear_readings(probe, threshold)):
+        rises = way - way[0]
+        tolerance = 1e-3 * np.abs(rises).max()
+        adds_up = np.abs(rises[1:-2].sum(axis=0) - rises[-2]).max() < tolerance
+        counts, marks = (np.abs(rises[-1] - k * rises[-2]).max() < tolerance for k in (2, 1))
+        if not (adds_up and (counts or marks)):
+            continue
+        assert probe is not None
+        vocabulary = ranked[: len(few) + victim.left]
+        others = [[word] for word in vocabulary[len(few) :]]
+        rest = scores(others) if others else probe[:0]
+        ways = [] if rest is None else linear_readings(np.vstack([probe[:-2], rest]), threshold)
+        if len(ways) != len(linear_readings(probe, threshold)):
+            return None
+        weights = np.vstack([ways[reading][1:] - way[0], way[0]])
+        counter = CountVectorizer(vocabulary=vocabulary, binary=not counts).fit([""])
+        linear = classifier(weights, victim.classes_of_scores(probe.shape[1]))
+        model = make_pipeline(*words.preprocess, counter, linear)
+        # The headers of the mail that carried the words are in the intercept, and are not wanted.
+        carrier = words.given(words.with_words(words.seeds[:1], [[]]))
+        linear.intercept_ -= (model[:-1].transform(carrier) @ linear.coef_.T)[0]
+        return model
+    return None

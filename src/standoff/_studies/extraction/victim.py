@@ -1,4 +1,4 @@
-"""The model being copied, behind a count of queries, and the answers that it has given."""
+"""The model being copied, under a query budget, and the answers that it has given."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -47,15 +47,12 @@ class Victim:
         labels[: len(some)] = self.predict(some.points, some.owners, self._ceiling(some))
         return labels
 
-    def teach(self, inputs: Inputs) -> np.ndarray:
+    def collect(self, inputs: Inputs) -> np.ndarray:
         """Return the labels, and keep them to learn from."""
         labels = self.labels(inputs)
-        self.keep(inputs, labels)
-        return labels
-
-    def keep(self, inputs: Inputs, labels: np.ndarray) -> None:
         self.asked += inputs[labels != UNKNOWN]
         self.answers = np.concatenate([self.answers, labels[labels != UNKNOWN]])
+        return labels
 
     def scores(self, inputs: Inputs) -> np.ndarray | None:
         if len(inputs) > self.left:

@@ -16,12 +16,11 @@ from standoff._run import inputs
 from standoff._run.measure import measure
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, RefitFailed
-from standoff._run.refits.training import Training
-from standoff._studies.hardening import minibatches, pruning, retraining
-from standoff._studies.hardening.workshop import Family, Recipe, Workshop
-from standoff._studies.options import checked_share
+from standoff._run.refits.training import Training, checked_share
+from standoff._studies.hardening import adversarial_training, pruning
+from standoff._studies.hardening.context import Context, Defence, Recipe
 
-_LEEWAY, _MOST_HELD_OUT, _PATIENCE, _LEAST_GAIN = 0.35, 1000, 3, 0.005
+_REFIT_TOLERANCE, _MOST_HELD_OUT, _PATIENCE, _LEAST_GAIN = 0.35, 1000, 3, 0.005
 _SHORTFALL = 0.02
 _ATTACKED = 1e-3  # its weight beside proven accuracy
 
@@ -74,16 +73,8 @@ def harden(
     seed: for the search, and for every refit where the model has no seed of its own.
     """
     training = Training(model, X_train, y_train, fit, seed)
-    return hardened(
-        training,
-        threat,
-        budget,
-        valid,
-        max_loss=max_loss,
-        rounds=rounds,
-        timeout=timeout,
-        n_jobs=n_jobs,
-    ).model
+    options: Any = {"max_loss": max_loss, "rounds": rounds, "timeout": timeout, "n_jobs": n_jobs}
+    return hardened(training, threat, budget, valid, **options).model
 
 
 def hardened(
@@ -109,22 +100,22 @@ def hardened(
     trainer = training.trainer
     # A module goes on from its own weights, which our plain loop may not match from scratch.
     goes_on = training.is_module and trainer.fit is None
-    plain = deepcopy(trainer.model) if goes_on else training.plain_refit(_LEEWAY)
+    plain = deepcopy(trainer.model) if goes_on else training.plain_refit(_REFIT_TOLERANCE)
     settings = {"timeout": timeout, "n_jobs": n_jobs, "queries": 500}
     settings["threat"] = subject.threat_for_parts()
     settings |= {"seed": trainer.seed, "progress": False}
-    whole = part = Workshop(training, subject, everyone, plain, budget, settings)
+    whole = part = Context(training, subject, everyone, plain, budget, settings)
     if valid is None:
         held = _held_out(training, subject)
-        checks, kept = training.examples[held], np.setdiff1d(everyone, held)
+        validation, kept = training.examples[held], np.setdiff1d(everyone, held)
         base = trainer.refit(training.examples[kept])
-        part = Workshop(training, subject, kept, base, budget, settings)
+        part = Context(training, subject, kept, base, budget, settings)
     else:
-        checks = training.held_out(*valid)
-    search = _Search(part, checks, max_loss, rounds, tell)
-    for family in (pruning.family(part), minibatches.family(part) or retraining.family(part)):
-        if family is not None:
-            search.through(family)
+        validation = training.held_out(*valid)
+    search = _Search(part, validation, max_loss, rounds, tell)
+    for defence in (pruning.defence(part), adversarial_training.defence(part)):
+        if defence is not None:
+            search.through(defence)
     model, method, best = plain, "", search.best
     if best.recipe is None:
         warnings.warn(
@@ -145,7 +136,7 @@ def hardened(
         method=method,
         before=search.before,
         after=best.accuracy,
-        rows=len(checks),
+        rows=len(validation),
         threat=subject.threat,
         refits=trainer.refits,
         seed_note=trainer.seed_note,
@@ -179,45 +170,50 @@ class _Best(NamedTuple):
 
 class _Search:
     def __init__(
-        self, shop: Workshop, checks: Examples, max_loss: float, rounds: int, tell: Any
+        self,
+        context: Context,
+        validation: Examples,
+        max_loss: float,
+        rounds: int,
+        tell: Callable[[str], None],
     ) -> None:
-        self.shop, self.checks, self.rounds, self.tell = shop, checks, rounds, tell
-        self.before = self.measured(shop.plain)
+        self.context, self.validation, self.rounds, self.tell = context, validation, rounds, tell
+        self.before = self.measured(context.plain)
         self.floor, self.best = self.before.clean - max_loss - 1e-12, _Best(self.before)
-        self._merits: dict[str, float] = {}  # by recipe, since two strengths may give the same
+        self._scores: dict[str, float] = {}  # by recipe, since two strengths may give the same
 
-    def through(self, family: Family) -> None:
+    def through(self, defence: Defence) -> None:
         """Try ever stronger recipes until one costs too much, then some in between."""
-        merits = {0.0: self._merit(self.before)}
-        for strength in family.strengths:
-            merits[strength] = self._follow(family.recipe(strength))
-            if merits[strength] == -np.inf:
+        scores = {0.0: self._score(self.before)}
+        for strength in defence.strengths:
+            scores[strength] = self._follow(defence.recipe(strength))
+            if scores[strength] == -np.inf:
                 break
-        for _ in range(family.refinements):
-            best = max(merits, key=merits.__getitem__)
-            if stronger := [strength for strength in merits if strength > best]:
+        for _ in range(defence.refinements):
+            best = max(scores, key=scores.__getitem__)
+            if stronger := [strength for strength in scores if strength > best]:
                 between = (best + min(stronger)) / 2
-                merits[between] = self._follow(family.recipe(between))
+                scores[between] = self._follow(defence.recipe(between))
 
     def _follow(self, recipe: Recipe) -> float:
-        """Go on while a recipe's rounds improve. Return its best merit within the cap."""
-        if (name := recipe.name(1)) not in self._merits:
+        """Go on while a recipe's rounds improve. Return its best score within the cap."""
+        if (name := recipe.name(1)) not in self._scores:
             best, idle = -np.inf, 0
             try:
-                for rounds, model in enumerate(recipe.models(self.shop), 1):
-                    merit = self._judged(model, recipe, rounds)
+                for rounds, model in enumerate(recipe.models(self.context), 1):
+                    score = self._evaluated(model, recipe, rounds)
                     # While every row is broken, progress cannot show.
-                    idle = 0 if merit > best * (1 + _LEAST_GAIN) or merit == 0 else idle + 1
-                    best = max(best, merit)
+                    idle = 0 if score > best * (1 + _LEAST_GAIN) or score == 0 else idle + 1
+                    best = max(best, score)
                     if idle == _PATIENCE or rounds == self.rounds:
                         break
             except RefitFailed as error:
                 self.tell(f"This recipe ends here. {error}")
-            self._merits[name] = best
-        return self._merits[name]
+            self._scores[name] = best
+        return self._scores[name]
 
-    def _judged(self, model: Any, recipe: Recipe, rounds: int) -> float:
-        clean = self.shop.training.trainer.accuracy(model, self.checks)
+    def _evaluated(self, model: Any, recipe: Recipe, rounds: int) -> float:
+        clean = self.context.training.trainer.accuracy(model, self.validation)
         if clean < self.floor:
             self.tell(f"{recipe.name(rounds)}: clean {clean:.1%}, which is too low")
             return -np.inf
@@ -225,14 +221,14 @@ class _Search:
         self.tell(f"{recipe.name(rounds)}: clean {clean:.1%}, proven {found.proven:.1%}")
         has_proofs = found.proven or before.proven
         gain = found.proven - before.proven if has_proofs else found.attacked - before.attacked
-        if gain >= _LEAST_GAIN and self._merit(found) > self._merit(self.best.accuracy):
+        if gain >= _LEAST_GAIN and self._score(found) > self._score(self.best.accuracy):
             self.best = _Best(found, recipe, rounds, model)
-        return self._merit(found)
+        return self._score(found)
 
-    def _merit(self, accuracy: Accuracy) -> float:
+    def _score(self, accuracy: Accuracy) -> float:
         """Where there are no proofs, attacks decide. Clean accuracy is not spent for a trifle."""
         robust = accuracy.proven + _ATTACKED * accuracy.attacked
         return robust * (1 + accuracy.clean - self.before.clean)
 
     def measured(self, model: Any) -> Accuracy:
-        return accuracy_of(model, self.checks, self.shop.budget, **self.shop.settings)
+        return accuracy_of(model, self.validation, self.context.budget, **self.context.settings)

@@ -1,1 +1,1 @@
-"""`poison`: the fewest added training rows that flip each input."""
+"""`poison`: targeted poisoning, by the fewest injected training rows that flip each input."""

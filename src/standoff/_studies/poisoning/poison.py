@@ -15,14 +15,13 @@ from standoff._result.origin import Origin
 from standoff._result.poisoning import Poisoning
 from standoff._run import inputs
 from standoff._run.progress import Progress
-from standoff._run.refits.bounds import Bound
-from standoff._run.refits.examples import Examples, row_count
-from standoff._run.refits.planting import Plot
-from standoff._run.refits.targets import Targets
+from standoff._run.refits.bounds import Bound, Targets
+from standoff._run.refits.examples import row_count
+from standoff._run.refits.injection import Injection, require_rules_for_new_rows
 from standoff._run.refits.trainer import Fit, RefitFailed
-from standoff._run.refits.training import Training, require_rules_for_new_rows
+from standoff._run.refits.training import Training
 from standoff._search.certificates import Certificates
-from standoff._studies.poisoning.shapes import Shape, Shapes
+from standoff._studies.poisoning.candidates import Candidate, Candidates
 
 
 def poison(
@@ -63,13 +62,13 @@ def poison(
     count, refits = row_count(rows), checked_allowance("refits", refits)
     most = len(training.examples) if budget is None else checked_count("budget", budget, 0)
     truth = inputs.true_labels(y, count, training.classes)
-    plot = Plot(training, threat, label, length, rows)
-    targets = Targets(plot, rows)
-    shapes, searches = Shapes(targets), []
+    injection = Injection(training, threat, label, length, rows)
+    targets = Targets(injection, rows)
+    candidates, searches = Candidates(targets), []
     with Progress(count, progress) as bar:
         for row in range(count):
             searches.append(_Search(targets, row, most, refits))
-            searches[-1].run(shapes)
+            searches[-1].run(candidates)
             bar.advance(1)
     outcomes = [search.outcome(budget is not None) for search in searches]
     lower, none = np.array([s.bound.rows for s in searches], float), np.zeros(count + 1, np.int64)
@@ -84,11 +83,11 @@ def poison(
         note=np.array([note for _, note in outcomes], object),
         X=rows.copy(),
         y=truth,
-        threat=plot.threat,
+        threat=injection.threat,
         seconds=np.array([search.seconds for search in searches]),
         queries=np.array([search.refits for search in searches]),
         planted_label=plain(label),
-        length=plot.length,
+        length=injection.length,
         seed=training.trainer.seed,
         _origin=Origin(model=model_in_words(model), budget=budget, seed=training.trainer.seed),
         _certificates=Certificates("", "", none, np.empty(0, np.int32), none, np.empty(0)),
@@ -106,47 +105,48 @@ class _Search:
 
     def __init__(self, targets: Targets, row: int, most: int, most_refits: int) -> None:
         self.targets, self.row, self.most, self.most_refits = targets, row, most, most_refits
-        self.training = targets.plot.training
+        self.training = targets.injection.training
         self.upper, self.witness = np.inf, self.training.examples[:0]
         self.witness_label, self.bound = targets.labels[row], Bound()
         self.refits, self.seconds = 0, 0.0
 
-    def run(self, shapes: Shapes) -> None:
+    def run(self, candidates: Candidates) -> None:
         started, targets, row = clock(), self.targets, self.row
         self.bound = targets.bound(row)
         if self.bound.rows == 0 and row not in targets.refusals:
             self.upper, self.witness_label = 0, targets.plain_labels[row]
         elif 0 < self.bound.rows <= self.most:
-            self._try(shapes.of(row, self.bound))
+            self._try(candidates.of(row, self.bound))
         self.seconds = clock() - started
 
-    def _try(self, shapes: Iterable[Shape]) -> None:
-        """Step up from the bound with the first shape. Each later one must beat the best so far."""
+    def _try(self, candidates: Iterable[Candidate]) -> None:
+        """Step up from the bound with the first candidate. Each later one must do better."""
         lower = int(self.bound.rows)
-        for place, shape in enumerate(shapes):
+        for place, candidate in enumerate(candidates):
             failed, step = lower - 1, 1
             if place == 0:
-                while failed < self.most and not self._flips(shape, min(failed + step, self.most)):
+                while failed < self.most and not self._flips(
+                    candidate, min(failed + step, self.most)
+                ):
                     failed, step = failed + step, step * 3 if failed >= lower else 1
-            elif not self._flips(shape, int(min(self.upper - 1, self.most))):
+            elif not self._flips(candidate, int(min(self.upper - 1, self.most))):
                 continue
             while failed + 1 < self.upper < np.inf:
                 count = int(min((failed + self.upper) // 2, np.sqrt((failed + 2) * self.upper)))
                 count = min(max(count, failed + 1), int(self.upper) - 1)
-                failed = failed if self._flips(shape, count) else count
+                failed = failed if self._flips(candidate, count) else count
             if self.upper <= lower or self.refits >= self.most_refits:
                 return
 
-    def _flips(self, shape: Shape, count: int) -> bool:
+    def _flips(self, candidate: Candidate, count: int) -> bool:
         if self.refits >= self.most_refits:
             return False
-        added: Examples = shape(count)
-        if not self.targets.plot.admits(added):
+        added = candidate(count)
+        if not self.targets.injection.admits(added):
             return False
         self.refits += 1
         try:
-            refit = self.training.trainer.refit(self.training.examples + added)
-            label = plain(self.training.trainer.labels(refit, self.targets.row(self.row))[0])
+            label = self.targets.label_after(self.row, added)
         except RefitFailed:
             return False
         if flips := self.targets.is_flip(self.row, label):

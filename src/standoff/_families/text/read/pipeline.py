@@ -1,9 +1,11 @@
 """From a pipeline that takes texts to its form.
 
-The steps after the vectoriser, and the classifier, are read as for a sparse table of its features.
+The vectoriser, and the steps that weigh and normalise its counts, become a `Bag`. The later steps
+and the classifier are read as for a sparse table of its features.
 """
 
 import hashlib
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +13,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.feature_extraction.text import (
+    CountVectorizer,
+    HashingVectorizer,
+    TfidfTransformer,
+    TfidfVectorizer,
+)
 from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
+from sklearn.preprocessing import Binarizer, Normalizer
 
 from standoff._core.errors import Unsupported
 from standoff._core.family import AnyForm
@@ -22,60 +31,63 @@ from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._core.threat import Threat
 from standoff._domains.space import Space
 from standoff._domains.table import Table
-from standoff._domains.words import WordRules
+from standoff._domains.words import Tokeniser, WordRules
 from standoff._families.composite import cutoffs
 from standoff._families.linear.form import LinearModel
 from standoff._families.reading import WITH_COEFFICIENTS, WRAPPERS, read_classifier
-from standoff._families.text.bag import Bag
-from standoff._families.text.form import WordScores
-from standoff._families.text.read.tokens import VECTORISERS
-from standoff._families.text.read.vectorisers import above, read_bag
-from standoff._families.text.word_counts import WordCounts
+from standoff._families.text.form import BINARY, LOG, RAW, Bag, WordCounts, WordScores
+from standoff._families.text.read.tokens import VECTORISERS, possible_words, tokeniser_of
 from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.pipeline import Preprocessing
-from standoff._preprocess.steps import flattened, selected, unwrapped
+from standoff._preprocess.steps import flattened, require_unchanged, selected, unwrapped
 
 _LINEAR = (*WITH_COEFFICIENTS, MultinomialNB, ComplementNB, BernoulliNB)
 _PROBE = "The quick brown fox, the lazy dog and 2 of the FOX's cubs: call me, call me now!"
+_POWERS = {None: 0, "l1": 1, "l2": 2}
 
 
 def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | None) -> AnyForm:
     """Return the decision rule of a model that takes texts."""
     reader = _Reader(threat.mail)
-    opening: Any = reader
+    preprocess: Any = reader
     if threshold is None:
-        form = reader.read(model, opening)
+        form = reader.read(model, preprocess)
     else:
         method = cutoffs.usual_method(model)
-        form = cutoffs.at_threshold(model, opening, reader.read, threshold, method)
+        form = cutoffs.at_threshold(model, preprocess, reader.read, threshold, method)
     bag = reader.indicators or reader.bag
     assert bag is not None
     if bag.tokeniser.pattern != rules.tokeniser.pattern:
         raise Unsupported("a vectoriser that is nested so deeply")
-    name = fingerprint((form.fingerprint, _name(bag)), bag.weights.astype(np.float32).astype(float))
+    name = fingerprint(
+        (form.fingerprint, _identity(bag)), bag.weights.astype(np.float32).astype(float)
+    )
     if isinstance(form, LinearModel) and not (len(form.cells.columns) or form.inputs.clips):
-        one_wall = len(form.classes) == 2 or not (
+        one_halfspace = len(form.classes) == 2 or not (
             len(form.decision_rule.pairs) or threat.target is not None
         )
-        if one_wall or not bag.is_counts:
-            return WordScores(bag=bag, behind=reader.blurred(form), fingerprint=name)
+        if one_halfspace or not bag.is_counts:
+            return WordScores(
+                bag=bag, classifier=reader.with_rounding_error(form), fingerprint=name
+            )
     if not bag.is_counts or "l1" not in form.norms:
         raise Unsupported("this classifier behind anything but counts of single words")
-    return WordCounts(bag=bag, behind=form, fingerprint=name)
+    return WordCounts(bag=bag, classifier=form, fingerprint=name)
 
 
-def _name(bag: Bag) -> tuple[object, ...]:
+def _identity(bag: Bag) -> tuple[object, ...]:
     terms = "\n".join(bag.terms) if bag.vocabulary else ""
     digest = hashlib.sha256(terms.encode("utf-8", "replace")).hexdigest()
     words = bag.tokeniser.words(_PROBE + " \u00c9t\u00e9"), sorted(bag.stop_words)
-    return digest, words, list(bag.sizes), bag.signed, bag.curve, bag.power
+    return digest, words, list(bag.ngram_sizes), bag.signed, bag.tf, bag.power
 
 
 class _Reader:
     """Stands in for the `Preprocessing` until a wrapper or a pipeline gives up its vectoriser."""
 
     def __init__(self, mail: bool) -> None:
-        self.mail, self.steps, self.single = mail, [], False  # type: ignore[var-annotated]
+        self.mail, self.single = mail, False
+        self.steps: list[Any] = []
         self.bag: Bag | None = None
         self.indicators: Bag | None = None
 
@@ -114,7 +126,7 @@ class _Reader:
             raise Unsupported(f"{kind.__name__} behind anything but counts of single words")
         return read_classifier(classifier, preprocess)
 
-    def blurred(self, form: LinearModel) -> LinearModel:
+    def with_rounding_error(self, form: LinearModel) -> LinearModel:
         """Add the rounding of the features: a few steps on each, and a float64 sum for a norm."""
         assert self.bag is not None
         if self.bag.is_counts:
@@ -174,3 +186,87 @@ class _FeatureSteps(Preprocessing):
 
 class _SignedSteps(_FeatureSteps):
     stores_zeros = True  # where words cancel
+
+
+def read_bag(steps: list[Any]) -> tuple[Bag, int]:
+    """Return the bag that the first steps make, and how many steps it takes in."""
+    vectoriser = steps[0]
+    bag, taken = _counts(vectoriser, tokeniser_of(vectoriser)), 1
+    if type(vectoriser) is TfidfVectorizer:
+        require_unchanged(vectoriser._tfidf)
+        bag = _weighed(bag, vectoriser._tfidf)
+    elif type(vectoriser) is HashingVectorizer:
+        bag = _normalised(bag, vectoriser.norm)
+    for step in steps[1:]:
+        if type(step) is TfidfTransformer:
+            bag = _weighed(bag, step)
+        elif type(step) is Normalizer:
+            bag = _normalised(bag, step.norm)
+        elif type(step) is Binarizer and (indicators := above(bag, step.threshold)):
+            bag = indicators
+        else:
+            break
+        taken += 1
+    return bag, taken
+
+
+def above(bag: Bag, threshold: float) -> Bag | None:
+    """Return the bag of the features that exceed a threshold, if that only asks for presence."""
+    least = 0.0 if bag.power else 0.99 * bag.weights.min()
+    if bag.signed or not 0 <= threshold <= least:
+        return None
+    return replace(bag, tf=BINARY, weights=np.ones(bag.width), power=0)
+
+
+def _counts(vectoriser: Any, tokeniser: Tokeniser) -> Bag:
+    hashed, (least, most) = type(vectoriser) is HashingVectorizer, vectoriser.ngram_range
+    if np.dtype(vectoriser.dtype).itemsize < 4 and not vectoriser.binary:
+        raise Unsupported(f"counts of type {np.dtype(vectoriser.dtype)}, which can overflow")
+    if not 1 <= least <= most <= 16:
+        raise Unsupported(f"the ngram_range {vectoriser.ngram_range!r}")
+    signed = hashed and bool(vectoriser.alternate_sign) and not vectoriser.binary
+    counter = copy(vectoriser)
+    counter.binary, counter.norm, counter.dtype = False, None, np.float64
+
+    def count(texts: Sequence[str], unsigned: bool) -> sparse.csr_array:
+        counter.alternate_sign = signed and not unsigned
+        counts = counter.transform(texts) if hashed else CountVectorizer.transform(counter, texts)
+        return sparse.csr_array(counts).sorted_indices()
+
+    width = count([""], False).shape[1]
+    # Stripping accents can give a word that, spelled as it is read, is read as another.
+    screened = not hashed and counter.fixed_vocabulary_ and not counter.strip_accents
+    return Bag(
+        count=count,
+        tokeniser=tokeniser,
+        stop_words=frozenset(vectoriser.get_stop_words() or ()),
+        ngram_sizes=range(least, most + 1),
+        vocabulary=None if hashed else counter.vocabulary_,
+        is_readable=possible_words(tokeniser) if screened else None,
+        signed=signed,
+        tf=BINARY if vectoriser.binary else RAW,
+        weights=np.ones(width),
+        power=0,
+    )
+
+
+def _weighed(bag: Bag, step: Any) -> Bag:
+    if step.sublinear_tf:
+        if bag.power or bag.signed or bag.tf == LOG or (bag.weights != 1).any():
+            raise Unsupported("sublinear_tf on anything but counts")
+        bag = replace(bag, tf=LOG if bag.tf == RAW else bag.tf)
+    if hasattr(step, "idf_"):
+        if bag.power and step.norm is None:
+            raise Unsupported("weights that come after the normalisation")
+        weights = bag.weights * step.idf_
+        if not ((weights > 1e-3) & (weights < 1e6)).all():
+            raise Unsupported("an idf_ that is infinite, enormous or nearly 0")
+        bag = replace(bag, weights=weights)
+    return _normalised(bag, step.norm)
+
+
+def _normalised(bag: Bag, norm: str | None) -> Bag:
+    """A second normalisation undoes the first."""
+    if norm not in _POWERS:
+        raise Unsupported(f"normalising by the norm {norm!r}")
+    return replace(bag, power=_POWERS[norm] or bag.power)

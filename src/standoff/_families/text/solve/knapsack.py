@@ -1,56 +1,57 @@
-"""The greatest `A + tilt * S` within an allowance of changes, relaxed to a fractional knapsack.
+"""The greatest `A + mu * S` within the knapsack constraints, by their linear relaxation.
 
-Each count climbs the concave envelope of its own gains, and the steepest step goes first. Words
-that the text lacks wait in queues of equal weight and limit, best first, so only their heads are
-looked at.
+This is Dantzig's (1957) greedy bound for the fractional knapsack. Each count follows the concave
+envelope of its own gains, and the step with the greatest gain per word (its density) goes first.
+The density at which a knapsack fills is its dual variable. Words that the text lacks wait in
+sorted queues of equal weight and limit, so that only their heads are looked at.
 """
 
 import numpy as np
 
 from standoff._core.jit import entry, kernel
-from standoff._families.text.bag import LOG, PLAIN
+from standoff._families.text.form import LOG, RAW
 
-# The columns of an item. The first four are those of a `Tally`.
-PLACE, COUNT, LOW, HIGH, CHANGE, NEXT, QUEUE, TURN = range(8)
-# What `relax` reports: A and S of the relaxation and of the whole changes; the item that it split.
-GAIN, SIZE, WHOLE_GAIN, WHOLE_SIZE, SPLIT, SPLIT_AT = range(6)
+# The columns of an item. The first four are those of a `CountBox`.
+COLUMN, COUNT, LOW, HIGH, CHANGE, NEXT, QUEUE, POSITION = range(8)
+# What `relax` reports: A and S of the relaxation and of its integer part; the item that it split.
+GAIN, SIZE, INTEGER_GAIN, INTEGER_SIZE, SPLIT, SPLIT_AT = range(6)
 
 
 @kernel
-def _curved(curve: int, count: int) -> float:
-    if curve == PLAIN:
+def _term_frequency(tf: int, count: int) -> float:
+    if tf == RAW:
         return float(count)
     if count <= 0:
         return 0.0
-    return 1.0 + np.log(count) if curve == LOG else 1.0
+    return 1.0 + np.log(count) if tf == LOG else 1.0
 
 
 @kernel
 def _sums(
-    terms: np.ndarray, curve: int, power: int, item: np.ndarray, change: int
+    terms: np.ndarray, tf: int, power: int, item: np.ndarray, change: int
 ) -> tuple[float, float]:
-    place, value = item[PLACE], _curved(curve, item[COUNT] + change)
-    gain = terms[0, place] * value + terms[1, place] * (abs(item[COUNT]) + abs(change))
-    return gain, terms[2, place] * (value * value if power == 2 else abs(value) * power)
+    column, value = item[COLUMN], _term_frequency(tf, item[COUNT] + change)
+    gain = terms[0, column] * value + terms[1, column] * (abs(item[COUNT]) + abs(change))
+    return gain, terms[2, column] * (value * value if power == 2 else abs(value) * power)
 
 
 @kernel
-def _steepest(terms: np.ndarray, curve: int, power: int, tilt: float, item: np.ndarray) -> float:
-    """Find the costlier change with the greatest gain for each word more. Return that gain."""
-    gain, size = _sums(terms, curve, power, item, item[CHANGE])
-    here, spent, best = gain + tilt * size, abs(item[CHANGE]), 0.0
+def _best_density(terms: np.ndarray, tf: int, power: int, mu: float, item: np.ndarray) -> float:
+    """Find the larger perturbation with the greatest gain for each word more. Return that gain."""
+    gain, size = _sums(terms, tf, power, item, item[CHANGE])
+    here, spent, best = gain + mu * size, abs(item[CHANGE]), 0.0
     for sign in (1, -1):
         first = max(spent + 1, item[LOW] if sign > 0 else -item[HIGH])
         last = item[HIGH] if sign > 0 else -item[LOW]
         cost, before, rise = last, here, -np.inf
         while first <= cost <= last:
-            gain, size = _sums(terms, curve, power, item, sign * cost)
-            value = gain + tilt * size
+            gain, size = _sums(terms, tf, power, item, sign * cost)
+            value = gain + mu * size
             if (value - here) / (cost - spent) > best * (1 + 1e-13):
                 best, item[NEXT] = (value - here) / (cost - spent), sign * cost
             if cost == last:  # The far end goes first, so that a straight line is one step.
                 cost, last = first, last - 1
-            elif curve != LOG:
+            elif tf != LOG:
                 # A parabola is steepest to an end. Signed counts also have a corner, at zero.
                 corner = -sign * item[COUNT]
                 cost = corner if cost < corner else last + 1
@@ -66,15 +67,25 @@ def _steepest(terms: np.ndarray, curve: int, power: int, tilt: float, item: np.n
 
 @kernel
 def _draw(
-    item: np.ndarray, queue: int, turn: int, queues: np.ndarray, order: np.ndarray, held: np.ndarray
+    item: np.ndarray,
+    queue: int,
+    position: int,
+    queues: np.ndarray,
+    order: np.ndarray,
+    held: np.ndarray,
 ) -> bool:
-    """Fill an item with the queue's next word, from `turn` on, that has no item already."""
-    while turn < queues[queue, 1] and held[order[turn]]:
-        turn += 1
-    if turn == queues[queue, 1]:
+    """Fill an item with the queue's next word, from `position` on, that has no item already."""
+    while position < queues[queue, 1] and held[order[position]]:
+        position += 1
+    if position == queues[queue, 1]:
         return False
-    item[PLACE], item[COUNT], item[CHANGE] = order[turn], 0, 0
-    item[LOW], item[HIGH], item[QUEUE], item[TURN] = queues[queue, 3], queues[queue, 4], queue, turn
+    item[COLUMN], item[COUNT], item[CHANGE] = order[position], 0, 0
+    item[LOW], item[HIGH], item[QUEUE], item[POSITION] = (
+        queues[queue, 3],
+        queues[queue, 4],
+        queue,
+        position,
+    )
     return True
 
 
@@ -87,89 +98,89 @@ def _within(item: np.ndarray, left: int) -> None:
 @entry
 def relax(
     terms: np.ndarray,
-    kinds: np.ndarray,
-    queues: np.ndarray,  # start and end in `order`, kind, least and greatest change
+    knapsacks: np.ndarray,
+    queues: np.ndarray,  # start and end in `order`, knapsack, least and greatest perturbation
     order: np.ndarray,
-    curve: int,
+    tf: int,
     power: int,
-    tilt: float,
-    steps: np.ndarray,
+    mu: float,
+    per_word: np.ndarray,
     words: int,
     given: np.ndarray,  # (4, items)
     held: np.ndarray,
     items: np.ndarray,
-    slopes: np.ndarray,
-    prices: np.ndarray,
+    densities: np.ndarray,
+    duals: np.ndarray,
     report: np.ndarray,
 ) -> int:
     """Return how many `items` changed, which come first; or -1 if the limits cost too much."""
     for k in range(given.shape[1]):
-        held[given[PLACE, k]] = True
+        held[given[COLUMN, k]] = True
     for k in range(len(report)):
         report[k] = -1.0 if k == SPLIT else 0.0
     used, possible = 0, True
-    for kind in range(len(steps)):
-        start, left = used, words * steps[kind]
+    for knapsack in range(len(per_word)):
+        start, left = used, words * per_word[knapsack]
         for k in range(given.shape[1]):
-            if kinds[given[PLACE, k]] == kind:
+            if knapsacks[given[COLUMN, k]] == knapsack:
                 item = items[used]
-                for column in range(4):
-                    item[column] = given[column, k]
+                for field in range(4):
+                    item[field] = given[field, k]
                 item[CHANGE], item[QUEUE] = min(max(0, item[LOW]), item[HIGH]), -1
                 left, used = left - abs(item[CHANGE]), used + 1
         for queue in range(len(queues)):
-            if queues[queue, 2] == kind:
+            if queues[queue, 2] == knapsack:
                 used += _draw(items[used], queue, queues[queue, 0], queues, order, held)
         possible, room = possible and left >= 0, left
         for k in range(start, used):
             _within(items[k], room)
-            slopes[k] = _steepest(terms, curve, power, tilt, items[k])
+            densities[k] = _best_density(terms, tf, power, mu, items[k])
         while possible:
-            best, price = -1, 0.0
+            best, dual = -1, 0.0
             for k in range(start, used):
-                if slopes[k] > price:
-                    best, price = k, slopes[k]
-            prices[kind] = price
+                if densities[k] > dual:
+                    best, dual = k, densities[k]
+            duals[knapsack] = dual
             if best < 0 or left == 0:
                 break
             item = items[best]
             cost = abs(item[NEXT]) - abs(item[CHANGE])
             if cost > left:
-                _split(terms, curve, power, item, left, report)
+                _split(terms, tf, power, item, left, report)
                 break
             left, item[CHANGE] = left - cost, item[NEXT]
-            slopes[best] = _steepest(terms, curve, power, tilt, item)
+            densities[best] = _best_density(terms, tf, power, mu, item)
             queue, item[QUEUE] = item[QUEUE], -1
-            if queue >= 0 and _draw(items[used], queue, item[TURN] + 1, queues, order, held):
+            if queue >= 0 and _draw(items[used], queue, item[POSITION] + 1, queues, order, held):
                 _within(items[used], room)
-                slopes[used] = _steepest(terms, curve, power, tilt, items[used])
+                densities[used] = _best_density(terms, tf, power, mu, items[used])
                 used += 1
     for k in range(given.shape[1]):
-        held[given[PLACE, k]] = False
+        held[given[COLUMN, k]] = False
     changed = 0
     for k in range(used):
-        gain, size = _sums(terms, curve, power, items[k], items[k, CHANGE])
-        report[WHOLE_GAIN] += gain
-        report[WHOLE_SIZE] += size
+        gain, size = _sums(terms, tf, power, items[k], items[k, CHANGE])
+        report[INTEGER_GAIN] += gain
+        report[INTEGER_SIZE] += size
         if items[k, CHANGE]:
-            items[changed, PLACE], items[changed, CHANGE] = items[k, PLACE], items[k, CHANGE]
+            items[changed, COLUMN], items[changed, CHANGE] = items[k, COLUMN], items[k, CHANGE]
             changed += 1
-    report[GAIN] += report[WHOLE_GAIN]
-    report[SIZE] += report[WHOLE_SIZE]
+    report[GAIN] += report[INTEGER_GAIN]
+    report[SIZE] += report[INTEGER_SIZE]
     return changed if possible else -1
 
 
 @kernel
 def _split(
-    terms: np.ndarray, curve: int, power: int, item: np.ndarray, left: int, report: np.ndarray
+    terms: np.ndarray, tf: int, power: int, item: np.ndarray, left: int, report: np.ndarray
 ) -> None:
-    """Take a share of the item's step in the relaxation, and as much of it as fits in whole."""
+    """Take a share of the item's step for the bound, and its integer part for the candidate."""
     near, far = item[CHANGE], item[NEXT]
-    share, whole = left / (abs(far) - abs(near)), (abs(near) + left) * (1 if far > 0 else -1)
-    near_gain, near_size = _sums(terms, curve, power, item, near)
-    far_gain, far_size = _sums(terms, curve, power, item, far)
-    gain, size = _sums(terms, curve, power, item, whole)
+    share, rounded = left / (abs(far) - abs(near)), (abs(near) + left) * (1 if far > 0 else -1)
+    near_gain, near_size = _sums(terms, tf, power, item, near)
+    far_gain, far_size = _sums(terms, tf, power, item, far)
+    gain, size = _sums(terms, tf, power, item, rounded)
     report[GAIN] += near_gain + share * (far_gain - near_gain) - gain
     report[SIZE] += near_size + share * (far_size - near_size) - size
-    report[SPLIT], report[SPLIT_AT] = item[PLACE], whole if far > 0 else whole - 1
-    item[CHANGE] = whole
+    report[SPLIT], report[SPLIT_AT] = item[COLUMN], rounded if far > 0 else rounded - 1
+    item[CHANGE] = rounded

@@ -1,25 +1,19 @@
-"""The search for words by queries alone, after Lowd and Meek (2005).
-
-They saw that a message which is barely spam tells good words from the rest at one query a word, and
-that good words serve every message. So the rows with one label first rank the words together
-(`tournament`). Then each finds its own short list (`Attack`).
-"""
+"""Runs the good-word attack on many texts at once, within each one's query budget and time."""
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from standoff._core.clock import clock, paced
 from standoff._domains.texts import Text, bodies_of, objects
-from standoff._domains.words import Tokeniser, edited
-from standoff._families.text.solve.attack import Attack, Edits
-from standoff._families.text.solve.common_words import COMMON_WORDS
-from standoff._families.text.solve.tournament import ranked
+from standoff._domains.words import Tokeniser, WordRules, edited
+from standoff._families.text.solve.good_words import Coroutine, Edits, GoodWordAttack, ranked
+from standoff._families.text.solve.spelling import COMMON_WORDS
 from standoff._search.task import Brackets, Stop, Task
 
 _MOST_CANDIDATES = 3000
@@ -28,12 +22,14 @@ _FIRST_CALL, _LONGEST_CALL = 1 << 14, 1 << 26  # characters
 _RANKING_SHARE = 0.5  # of a text's time
 _WORD = re.compile(r"\w[\w'-]{0,28}\w|\w")
 
+_Value = TypeVar("_Value")
+
 
 class Oracle(NamedTuple):
     """Each function takes texts, and the task's row for each."""
 
     flips: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    leads: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # of a flip
+    margins: Callable[[np.ndarray, np.ndarray], np.ndarray] | None  # of a flip
     free: bool  # its time does not count against the timeout
 
 
@@ -58,22 +54,25 @@ def _document_counts(tokeniser: Tokeniser, texts: Sequence[str]) -> Counter[str]
 
 
 def search(
-    task: Task, oracle: Oracle, words: list[str], hints: Sequence[list[str]], allowance: np.ndarray
+    task: Task[WordRules],
+    oracle: Oracle,
+    words: list[str],
+    hints: Sequence[list[str]],
+    max_queries: np.ndarray,
 ) -> Brackets:
     """Look for witnesses of rows that have one label. `hints` are words to try first, by row."""
-    rules: Any = task.rules
     attacks = [
-        Attack(body, rules, int(queries), task.budget)
-        for body, queries in zip(bodies_of(task.rows), allowance, strict=True)
+        GoodWordAttack(body, task.rules, int(queries), task.budget)
+        for body, queries in zip(bodies_of(task.rows), max_queries, strict=True)
     ]
-    driver = _Driver(attacks, oracle, task.timeout)
-    driver.run({row: attacks[row].follow(hint) for row, hint in enumerate(hints) if hint})
+    scheduler = _Scheduler(attacks, oracle, task.timeout)
+    scheduler.run({row: attacks[row].follow(hint) for row, hint in enumerate(hints) if hint})
     if rest := [row for row, attack in enumerate(attacks) if attack.best is None]:
         random = np.random.default_rng(task.seed)
-        judges = {row: attacks[row] for row in rest}
-        run = partial(driver.run, share=_RANKING_SHARE)
-        order = ranked(words, _MOST_CANDIDATES, judges, run, bool(oracle.leads), random)
-        driver.run({row: attacks[row].shorten(order, bool(oracle.leads)) for row in rest})
+        probes = {row: attacks[row] for row in rest}
+        run = partial(scheduler.run, share=_RANKING_SHARE)
+        order = ranked(words, _MOST_CANDIDATES, probes, run, bool(oracle.margins), random)
+        scheduler.run({row: attacks[row].shorten(order, bool(oracle.margins)) for row in rest})
     found = task.no_brackets()
     found.witness = task.rows.copy()
     for row, attack in enumerate(attacks):
@@ -81,8 +80,8 @@ def search(
             found.witness[row] = replace(task.rows[row], body=_applied(attack.body, attack.best))
             found.found[row] = True
     found.stop[[attack.left <= 0 for attack in attacks]] = Stop.QUERIES
-    found.stop[driver.seconds > task.timeout] = Stop.TIME
-    found.seconds = driver.seconds
+    found.stop[scheduler.seconds > task.timeout] = Stop.TIME
+    found.seconds = scheduler.seconds
     return found
 
 
@@ -91,42 +90,46 @@ def _applied(body: str, edits: Edits) -> str:
     return edited(body, words, (edit for edit in edits if not isinstance(edit, str)))
 
 
-class _Driver:
-    """Runs one step of every row's plan at a time, so that the model gets large batches."""
+class _Scheduler:
+    """Runs one step of every row's coroutine at a time, so that the model gets large batches."""
 
-    def __init__(self, attacks: list[Attack], oracle: Oracle, timeout: float) -> None:
+    def __init__(self, attacks: list[GoodWordAttack], oracle: Oracle, timeout: float) -> None:
         self.attacks, self.oracle, self.timeout = attacks, oracle, timeout
         self.seconds = np.zeros(len(attacks))
         self._room = _LONGEST_CALL if oracle.free or timeout == np.inf else _FIRST_CALL
 
-    def run(self, plans: dict[int, Generator[Any, Any, Any]], share: float = 1.0) -> dict[int, Any]:
-        """Return what each plan returns. One that runs out of queries or time returns nothing."""
+    def run(
+        self, coroutines: dict[int, Coroutine[_Value]], share: float = 1.0
+    ) -> dict[int, _Value]:
+        """Return what each returns. One that runs out of queries or time returns nothing."""
         results, limit = {}, share * self.timeout
-        answers = dict.fromkeys(row for row in plans if self.seconds[row] <= limit)
+        answers: dict[int, Any] = {row: None for row in coroutines if self.seconds[row] <= limit}
         while answers:
-            questions = {}
+            pending = {}
             for row, answer in answers.items():
                 started = clock()
                 try:
-                    question = plans[row].send(answer)
+                    query = coroutines[row].send(answer)
                     if self.attacks[row].left > 0 and self.seconds[row] <= limit:
-                        questions[row] = question
+                        pending[row] = query
                 except StopIteration as end:
                     results[row] = end.value
                 self.seconds[row] += clock() - started
             answers = {}
             for scored in (False, True):
-                trials = {row: q.trials for row, q in questions.items() if q.scored == scored}
-                answers |= self._answers(trials, scored, limit)
+                candidates = {row: q.candidates for row, q in pending.items() if q.scored == scored}
+                answers |= self._answers(candidates, scored, limit)
         return results
 
     def _answers(
-        self, trials: dict[int, list[Edits]], scored: bool, limit: float
-    ) -> dict[int, Any]:
+        self, candidates: dict[int, list[Edits]], scored: bool, limit: float
+    ) -> dict[int, np.ndarray]:
         """Ask in calls that follow the pace, and pass over a row once its time is up."""
-        ask: Any = self.oracle.leads if scored else self.oracle.flips
-        answers: dict[int, list[Any]] = {row: [] for row in trials}
-        waiting = deque((row, e) for row in trials for e in trials[row][: self.attacks[row].left])
+        ask = (self.oracle.margins if scored else None) or self.oracle.flips
+        answers: dict[int, list[float]] = {row: [] for row in candidates}
+        waiting = deque(
+            (row, e) for row in candidates for e in candidates[row][: self.attacks[row].left]
+        )
         while waiting:
             bodies, owners, size = [], [], 0
             while waiting and size < self._room:
@@ -146,7 +149,7 @@ class _Driver:
                 spent, lengths = clock() - started, np.array([len(body) + 1 for body in bodies])
                 np.add.at(self.seconds, owners, spent * lengths / size)
                 self._room = min(paced(self._room, size, spent, self.timeout / 10), _LONGEST_CALL)
-        for row, values in answers.items():
-            self.attacks[row].left -= len(values)
-            values += [np.nan if scored else False] * (len(trials[row]) - len(values))
+        for row, given in answers.items():
+            self.attacks[row].left -= len(given)
+            given += [np.nan if scored else False] * (len(candidates[row]) - len(given))
         return {row: np.array(values) for row, values in answers.items()}

@@ -1,5 +1,6 @@
-"""Which rows an attacker may add to the training set, and how to make them."""
+"""Which rows a poisoner may inject into the training set, and how to make them."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.naive_bayes import ComplementNB, MultinomialNB
 
-from standoff._core.errors import StandoffError
+from standoff._core.errors import StandoffError, listing
 from standoff._core.mail import MailText
 from standoff._core.options import checked_size
 from standoff._core.threat import Threat
@@ -15,14 +16,31 @@ from standoff._domains.table import batches
 from standoff._domains.texts import Text, Texts, objects
 from standoff._domains.words import edited
 from standoff._families.text.read.tokens import first_steps
+from standoff._run import inputs
 from standoff._run.refits.examples import Examples, row_count
 from standoff._run.refits.training import Training
 
+_RELATIVE_RULES: dict[str, Any] = {
+    name: getattr(Threat(), name)
+    for name in ("frozen", "increase_only", "decrease_only", "scale", "cost", "missing")
+}
 
-class Plot:
+
+def require_rules_for_new_rows(threat: Threat | str | None) -> None:
+    """Refuse a rule that would do nothing to the rows that a poisoner adds."""
+    for name, default in _RELATIVE_RULES.items():
+        if getattr(threat, name, default) != default:
+            raise StandoffError(
+                f"{name} compares a row with its original, but added rows have none. Drop it from "
+                "the threat. To limit what added rows hold, use bounds."
+            )
+
+
+class Injection:
     """The limits on added rows. Its `space` holds the training rows, and then `more` rows.
 
-    `length` caps the words of a text, or the sum of a row of counts. Elsewhere it is None.
+    `allowed` holds the positions of the classes that they may have. `length` caps the words of a
+    text, or the sum of a row of counts. Elsewhere it is None.
     """
 
     def __init__(
@@ -33,11 +51,17 @@ class Plot:
         length: float | None,
         more: Any = None,
     ) -> None:
-        self.training, self.allowed = training, training.allowed_classes(label)
-        self.subject = training.new_rows_subject(threat, more)
-        self.space, self.rules, self.threat = (
-            getattr(self.subject, name) for name in ("space", "rules", "threat")
-        )
+        self.training, classes = training, training.classes.tolist()
+        if label is not None and (np.ndim(label) or label not in classes):
+            raise StandoffError(
+                f"label is {label!r}, which is not one of the model's classes. "
+                f"Choose from {listing(training.classes)}."
+            )
+        self.allowed = np.array(range(len(classes)) if label is None else [classes.index(label)])
+        threat = replace(threat, **_RELATIVE_RULES) if isinstance(threat, Threat) else threat
+        self.subject = subject = training.subject(threat, more)
+        self.space, self.rules, self.threat = subject.space, subject.rules, subject.threat
+        inputs.require_class(self.threat.target, training.classes)
         counts = type(training.model) in (MultinomialNB, ComplementNB)
         self.length: Any = None
         if training.is_text or counts:

@@ -1,11 +1,13 @@
-"""Making up rows that are like the seed rows, and the students that can take them."""
+"""Synthetic queries that are like the seed rows or texts, and the students that can take them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -13,9 +15,14 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
+from standoff._core.mail import MailText
 from standoff._domains.space import Space
 from standoff._domains.table import dense
+from standoff._domains.texts import Texts, bodies_of, objects
+from standoff._domains.words import edited
 from standoff._studies.extraction.victim import Inputs
+
+_MOST_WORDS = 80  # in a synthetic text. A short one says more about each of its words.
 
 
 class Rows:
@@ -29,7 +36,7 @@ class Rows:
         self.encoder = self._encoder()
 
     def _encoder(self) -> Any:
-        """Return the fitted step that turns categories and gaps into numbers, if there are any."""
+        """Return the fitted step that encodes categories and missing values, if there are any."""
         space, table = self.space, self.space.table
         if space.width == len(table.all_columns) and not space.choices:
             return None
@@ -60,7 +67,7 @@ class Rows:
             classifier.feature_names_in_ = np.array(self.space.table.all_columns, object)
         return classifier
 
-    def students(self, chosen: Any, flat: bool, seed: int) -> list[Any]:
+    def students(self, chosen: Any, is_linear: bool, seed: int) -> list[Any]:
         """Return unfitted models to choose from. The first one guides the queries."""
         scaler = StandardScaler(with_mean=not self.space.table.is_sparse)
         solver = "newton-cholesky" if self.space.width <= 200 else "lbfgs"
@@ -71,31 +78,21 @@ class Rows:
             if encodes and not isinstance(chosen[0], StandardScaler):
                 return [chosen]
             lines = [[chosen]]
-        elif not flat:
-            lines = [
-                [
-                    RandomForestClassifier(
-                        60,
-                        max_features=0.3 if self.space.width <= 100 else "sqrt",
-                        random_state=seed,
-                    )
-                ],
-                [
-                    scaler,
-                    MLPClassifier(
-                        (64, 64), learning_rate_init=3e-3, max_iter=120, random_state=seed
-                    ),
-                ],
-                [DecisionTreeClassifier(criterion="entropy", random_state=seed)],
-                line,
-            ]
+        elif not is_linear:
+            features = 0.3 if self.space.width <= 100 else "sqrt"
+            forest = RandomForestClassifier(60, max_features=features, random_state=seed)
+            network = MLPClassifier(
+                (64, 64), learning_rate_init=3e-3, max_iter=120, random_state=seed
+            )
+            tree = DecisionTreeClassifier(criterion="entropy", random_state=seed)
+            lines = [[forest], [scaler, network], [tree], line]
         lines = [([] if self.encoder is None else [self.encoder]) + steps for steps in lines]
         return [clone(make_pipeline(*steps) if len(steps) > 1 else steps[0]) for steps in lines]
 
     def drawn(self, count: int) -> Inputs:
         return self.seeds[self.random.integers(len(self.seeds), size=count)]
 
-    def made_up(self, count: int) -> Inputs:
+    def synthetic(self, count: int) -> Inputs:
         """Return seed rows with some columns taken from others, and a little noise."""
         own, other = self.drawn(count), self.drawn(count)
         rows = self._mixed(own, other, self.random.uniform(0, 0.4, count))
@@ -106,7 +103,7 @@ class Rows:
         return Inputs(rows if few else rows.clip(self.low, self.high), own.owners)
 
     def scattered(self, count: int, reach: float) -> Inputs:
-        """Return rows that vary in every coordinate, rare categories and gaps too."""
+        """Return rows that vary in every coordinate, rare categories and missing values too."""
         own, random = self.drawn(count), self.random
         rows = own.points + reach * self.spread * random.standard_normal(own.points.shape)
         rows[:, self.space.flags] = random.random((count, len(self.space.flags))) < 0.3
@@ -116,7 +113,7 @@ class Rows:
         return Inputs(rows, own.owners)
 
     def between(self, start: Inputs, end: Inputs, shares: np.ndarray) -> Inputs:
-        """Return points on the way. Categories and gaps change one by one, in a fixed order."""
+        """Interpolate. Categories and missing values change one by one, in a fixed order."""
         rows = start.points + shares[:, None] * (end.points - start.points)
         parts = [[flag] for flag in self.space.flags] + [c.coordinates for c in self.space.choices]
         for k, part in enumerate(parts):
@@ -136,8 +133,58 @@ class Rows:
         moved = np.flatnonzero(self.numbers | (middle == 0))
         rows = np.tile(middle, (len(moved) + 1, 1))
         for choice in space.choices:
-            rows[
-                1 + np.flatnonzero(np.isin(moved, choice.coordinates))[:, None], choice.coordinates
-            ] = 0
+            own = 1 + np.flatnonzero(np.isin(moved, choice.coordinates))
+            rows[own[:, None], choice.coordinates] = 0
         rows[1 + np.arange(len(moved)), moved] += np.where(self.numbers, self.spread / 8, 1)[moved]
         return Inputs(rows, np.repeat(base.owners, len(rows)))
+
+
+class Words:
+    def __init__(self, space: Texts, seeds: Inputs, random: np.random.Generator) -> None:
+        self.space, self.seeds, self.random = space, seeds, random
+        self.preprocess = [MailText()] if space.mail else []
+
+    def given(self, inputs: Inputs) -> Any:
+        return self.space.decoded(inputs.points, inputs.owners)
+
+    def students(self, chosen: Any, is_linear: bool, seed: int) -> list[Any]:
+        """Return unfitted models to choose from. The first one guides the queries."""
+        if isinstance(chosen, Pipeline) and not isinstance(chosen[0], StandardScaler):
+            return [chosen]
+        pairs = [(CountVectorizer(), chosen)]
+        if chosen is None:
+            vectorisers = CountVectorizer(), CountVectorizer(binary=True), TfidfVectorizer()
+            models = [LogisticRegression(C=c, max_iter=200) for c in (3, 3, 100)]
+            pairs = list(zip(vectorisers, models, strict=True))
+        return [clone(make_pipeline(*self.preprocess, *pair)) for pair in pairs]
+
+    def synthetic(self, count: int) -> Inputs:
+        """Return a share of a seed text's words, shuffled, with a few from another."""
+        own, other = (self.seeds[self.random.integers(len(self.seeds), size=count)] for _ in "ab")
+        pairs = zip(bodies_of(own.points), bodies_of(other.points), strict=True)
+        return self.with_words(own, [self._some(a, 1.0) + self._some(b, 0.3) for a, b in pairs])
+
+    def scattered(self, count: int, reach: float) -> Inputs:
+        return self.synthetic(count)
+
+    def between(self, start: Inputs, end: Inputs, shares: np.ndarray) -> Inputs:
+        """Return the first words of each start, followed by this share of those of its end."""
+        texts = []
+        for first, last, share in zip(start.points, end.points, shares, strict=True):
+            going, coming = first.body.split(), last.body.split()
+            kept, taken = round((1 - share) * len(going)), round(share * len(coming))
+            texts.append(going[:kept] + coming[:taken])
+        return self.with_words(start, texts)
+
+    def _some(self, body: str, most: float) -> list[str]:
+        words = body.split()
+        count = np.ceil(min(len(words), _MOST_WORDS) * most * self.random.uniform(0.2, 1))
+        return [words[k] for k in self.random.permutation(len(words))[: int(count)]]
+
+    def with_words(self, inputs: Inputs, texts: list[list[str]]) -> Inputs:
+        pairs = zip(inputs.points, texts, strict=True)
+        points = objects([replace(text, body=edited("", words)) for text, words in pairs])
+        return Inputs(points, inputs.owners)
+
+
+Sampler = Rows | Words

@@ -1,4 +1,4 @@
-"""What a way of hardening is given, and what it offers."""
+"""The hardening context that a defence is given, and the recipes that it offers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,10 +9,11 @@ import numpy as np
 
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.training import Training
+from standoff._studies.surrogates import Neighbourhood
 
 
 @dataclass(frozen=True, eq=False)
-class Workshop:
+class Context:
     training: Training
     subject: Any  # of all the training rows
     index: np.ndarray  # the rows that may be learned from, in rising order
@@ -24,19 +25,19 @@ class Workshop:
     def examples(self) -> Examples:
         return self.training.examples[self.index]
 
-    def attack_size(self, strength: float) -> float:
-        size = strength * self.budget
-        return np.ceil(size) if self.subject.threat.norm in ("l0", "words", "patch") else size
+    @cached_property
+    def neighbourhood(self) -> Neighbourhood | None:
+        return Neighbourhood.of(self.training.trainer, self.plain)
 
 
 class Recipe(NamedTuple):
     """It makes a model in each round. It can be run again on more rows."""
 
     name: Callable[[int], str]  # after so many rounds
-    models: Callable[[Workshop], Iterator[Any]]
+    models: Callable[[Context], Iterator[Any]]
 
 
-class Family(NamedTuple):
+class Defence(NamedTuple):
     """Recipes of one kind. A stronger one costs more clean accuracy."""
 
     recipe: Callable[[float], Recipe]

@@ -1,9 +1,9 @@
-"""How many added rows it takes to turn a vote of nearest neighbours.
+"""A lower bound on the injected rows that flip a vote of k nearest neighbours.
 
-Wherever they lie, `j` added rows that take seats leave the other seats to the `seats - j` nearest
-stored rows. Giving all of them one label is never worse than mixing labels. So it is enough to try
-each `j` and each label. Stored rows whose distances rounding cannot tell apart are seated in the
-attacker's favour.
+Wherever they lie, `j` injected rows in the top k leave the rest of it to the `k - j` nearest stored
+rows, as Jia, Liu, Cao and Gong (2022) observe. Giving all of them one label is never worse than
+mixing labels, so it is enough to try each `j` and each label. Stored rows whose distances rounding
+cannot tell apart are ranked in the attacker's favour.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from standoff._families.neighbors.vote import Vote, spare_votes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PlantedVotes:
+class NeighborVotes:
     points: Any  # float64 features of the training rows, dense or CSR
     labels: np.ndarray
     classes: int
@@ -38,7 +38,7 @@ class PlantedVotes:
         near = np.flatnonzero(low <= np.partition(high, n_neighbors - 1)[n_neighbors - 1])
         low, high, labels = low[near], high[near], self.labels[near]
         lows, highs = np.append(np.sort(low), np.inf), np.append(-np.inf, np.sort(high))
-        # With no seat taken, an added row may still change how the model breaks a tie.
+        # From outside the top k, an added row may still change how the model breaks a tie.
         for added in range(n_neighbors + 1):
             kept = n_neighbors - added
             sure = np.bincount(labels[high < lows[kept]], minlength=self.classes)
@@ -49,7 +49,7 @@ class PlantedVotes:
                     return max(added, 1), code
         return np.inf, int(allowed[0])
 
-    def tally(self) -> np.ndarray:
+    def checksum(self) -> np.ndarray:
         """Return numbers that stand for the labelled rows, in whatever order those come."""
         weights = np.random.default_rng(0).uniform(1, 2, self.points.shape[1])
         sums = self.points @ weights, abs(self.points) @ weights
