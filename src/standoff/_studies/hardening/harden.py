@@ -153,7 +153,8 @@ def _held_out(training: Training, subject: Any) -> np.ndarray:
     examples, space = training.examples, subject.space
     order = np.random.default_rng(training.trainer.seed).permutation(len(examples))
     kinds = [training.trainer.codes(examples.y)]
-    kinds += [choice.codes(space.table.column(choice.position)) for choice in space.choices]
+    if not training.is_text:
+        kinds += [choice.codes(space.table.column(choice.position)) for choice in space.choices]
     firsts = np.concatenate([np.unique(kind[order], return_index=True)[1] for kind in kinds])
     held = np.delete(order, firsts)[: min(len(examples) // 5, _MOST_HELD_OUT)]
     if len(held) == 0:
