@@ -13,8 +13,8 @@ from sklearn.ensemble import RandomForestClassifier
 import standoff
 from standoff import StandoffError, Threat
 from standoff._families.trees.grid import BRANCH, FIX, PRUNE, grid_of
-from standoff._families.trees.read import scikit
 from standoff._families.trees.read.aggregation import Mean, Sum
+from standoff._families.trees.read.nodes import Nodes
 from standoff._families.trees.solve import solver
 from tests.oracles.trees import fitted
 
@@ -124,5 +124,5 @@ def test_the_error_of_a_fixed_point_leaf_is_needed(monkeypatch):
 def test_the_cast_to_float32_is_needed(monkeypatch):
     model = fitted("tree", [[2.0**24], [2.0**24 + 8]], [0, 1])
     assert is_sound(model, 2.0**24 + 8)
-    monkeypatch.setattr(scikit, "last_cast_to_at_most", lambda thresholds: thresholds)
+    monkeypatch.setattr(Nodes, "on_float32", lambda nodes: nodes)
     assert not is_sound(model, 2.0**24 + 8)

@@ -1,7 +1,7 @@
 """Tree ensembles as plain arrays: what a reader returns for a classifier from another library."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,7 +13,7 @@ from standoff._core.tree_indices import tree_fault
 from standoff._families.trees.form import EVERY_CLASS
 from standoff._families.trees.read.aggregation import Sum
 from standoff._families.trees.read.compose import column_steps, compose
-from standoff._families.trees.read.nodes import RawTree, concatenated, last_cast_to_at_most
+from standoff._families.trees.read.nodes import Nodes, RawTree
 from standoff._preprocess.pipeline import Preprocessing
 
 _LEAF = -1
@@ -173,13 +173,12 @@ class Trees:
             )
             for tree in self.trees
         ]
-        nodes = concatenated(trees, width, knows_missing=False)
+        nodes = Nodes.of(trees, width, knows_missing=False)
         cuts = nodes.threshold[nodes.threshold < np.inf]
         largest_sum = abs(base).max() + len(trees) * abs(nodes.values).max()
         if abs(cuts).max(initial=largest_sum) > _LARGEST_SINGLE:
             raise Unsupported("thresholds or scores that overflow float32")
-        if self.dtype == np.float32:
-            nodes = replace(nodes, threshold=last_cast_to_at_most(nodes.threshold))
+        nodes = nodes.on_float32() if self.dtype == np.float32 else nodes
         # The model may also take its label from a sigmoid or softmax, which loses a small lead.
         outputs = np.full(len(trees), 1 if self._are_leads else EVERY_CLASS)
         summation = Sum(outputs=outputs, base=base, precision=SINGLE, link_error=16 * SINGLE)

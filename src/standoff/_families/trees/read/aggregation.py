@@ -89,9 +89,7 @@ class Sum:
     in_order: bool = False  # the library is known to add the trees one by one, first to last
     # The probabilities are `softmax(logit_scale * scores)`. None if they are not.
     logit_scale: float | None = None
-    decision_scale: float = (
-        1.0  # for two classes, the decision function is `decision_scale * margin`
-    )
+    decision_scale: float = 1.0  # for two classes, the decision function over the margin
     link_error: float = 0.0  # a margin up to this may be lost between the scores and the label
 
     def evaluate(self, nodes: Nodes, leaves: np.ndarray) -> Outputs:

@@ -11,13 +11,8 @@ from sklearn import ensemble, tree
 from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.roundoff import SINGLE
 from standoff._families.trees.form import TreeEnsemble
-from standoff._families.trees.read import lgbm, native, scikit, xgb
+from standoff._families.trees.read import boosters, lgbm, native, scikit, xgb
 from standoff._families.trees.read.aggregation import Aggregation, Cutoff, Sum
-from standoff._families.trees.read.boosters import (
-    LabelledBooster,
-    booster_in,
-    reads_absent_as_missing,
-)
 from standoff._families.trees.read.compose import column_steps, compose
 from standoff._families.trees.read.nodes import Nodes
 from standoff._preprocess.native_codes import NativeCodes
@@ -40,7 +35,7 @@ _LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
 
 
 def is_trees(model: Any) -> bool:
-    return type(model) in _LAYOUTS or booster_in(model) is not None
+    return type(model) in _LAYOUTS or boosters.booster_in(model) is not None
 
 
 def read_cut_trees(
@@ -84,30 +79,27 @@ def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = No
         codes = NativeCodes(native.native_categories(model, native.worded_columns(given)))
         if codes.known:
             coded = preprocess.then([codes])
-    absent_is_missing = sparse.issparse(given) and reads_absent_as_missing(model)
+    absent_is_missing = sparse.issparse(given) and boosters.reads_absent_as_missing(model)
     steps = column_steps(coded, absent_is_missing and getattr(model, "missing", None) != 0)
     layout = _LAYOUTS.get(type(model))
     nodes, aggregation = layout(model) if layout else _read_booster(model, given, preprocess)
     form = compose(nodes, aggregation, steps, np.asarray(model.classes_), cutoff)
     points = steps.probes(form.inputs.unreadable)[:_PROBES]
-    given, features = preprocess.transformed(points), steps.features(points)
-    _require_agreement(model, given, features, nodes, aggregation, cutoff)
+    outputs = aggregation.evaluate(nodes, nodes.leaves(steps.features(points)))
+    given = preprocess.transformed(points)
+    _require_agreement(model, given, *outputs)
+    if cutoff is not None and not cutoff.on_probability and isinstance(aggregation, Sum):
+        margins = aggregation.decision_scale * np.diff(outputs[0])
+        real = real_scores(given, model.decision_function)
+        if not np.allclose(margins, real[:, :1], _TOLERANCE, _TOLERANCE):
+            raise Unsupported(MISREAD)
     return form
 
 
 def _require_agreement(
-    model: Any,
-    given: Any,
-    features: np.ndarray,
-    nodes: Nodes,
-    aggregation: Aggregation,
-    cutoff: Cutoff | None,
+    model: Any, given: Any, scores: np.ndarray, probabilities: np.ndarray | None
 ) -> None:
-    """Compare our reading with the real model, since another release may differ.
-
-    `given` holds rows as the model takes them, and `features` the same as its trees see them.
-    """
-    scores, probabilities = aggregation.evaluate(nodes, nodes.leaves(features))
+    """Compare our reading with the real model on some rows, since another release may differ."""
     try:
         with warnings.catch_warnings(action="ignore"):
             real = model.predict(given) if probabilities is None else model.predict_proba(given)
@@ -120,11 +112,6 @@ def _require_agreement(
         errors = abs(probabilities - real)
     if not (errors <= _TOLERANCE).all():
         raise Unsupported(MISREAD)
-    if cutoff is not None and not cutoff.on_probability and isinstance(aggregation, Sum):
-        margins = aggregation.decision_scale * (scores[:, 1] - scores[:, 0])
-        real = real_scores(given, model.decision_function)[:, 0]
-        if not np.allclose(margins, real, _TOLERANCE, _TOLERANCE):
-            raise Unsupported(MISREAD)
 
 
 def _readable_row(preprocess: Preprocessing) -> np.ndarray:
@@ -133,14 +120,14 @@ def _readable_row(preprocess: Preprocessing) -> np.ndarray:
     unreadable[preprocess.space.flags] = True
     row = preprocess.probes(unreadable)[:1]
     row[0, : preprocess.space.table.width] = np.rint(row[0, : preprocess.space.table.width])
-    for _, numbers, edge in preprocess.features.monotone_steps:
-        row[0, numbers] = np.maximum(row[0, numbers], edge + 1)
+    for _, numbers, start in preprocess.features.monotone_steps:
+        row[0, numbers] = np.maximum(row[0, numbers], start + 1)
     return row
 
 
 def _read_booster(model: Any, given: Any, preprocess: Preprocessing) -> tuple[Nodes, Sum]:
-    library, booster = booster_in(model) or ("", None)
-    raw = type(model) is LabelledBooster
+    library, booster = boosters.booster_in(model) or ("", None)
+    raw = type(model) is boosters.LabelledBooster
     if library == "xgboost":
         # Only the classifier stops at the best round.
         best = None if raw else getattr(model, "best_iteration", None)

@@ -1,7 +1,6 @@
 """LightGBM's trees, read from the text that it saves."""
 
 import re
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,13 +10,7 @@ import pandas as pd
 from standoff._core.errors import Unsupported, listing
 from standoff._core.roundoff import DOUBLE
 from standoff._families.trees.read.aggregation import Sum, round_robin
-from standoff._families.trees.read.nodes import (
-    Nodes,
-    RawTree,
-    concatenated,
-    last_cast_to_at_most,
-    set_bits,
-)
+from standoff._families.trees.read.nodes import Nodes, RawTree, set_bits
 
 OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
 
@@ -59,9 +52,8 @@ def read(booster: Any, casts_to_float32: bool) -> tuple[Nodes, Sum]:
     if not blocks:
         raise Unsupported("a booster with no trees")
     trees = list(map(tree_of, blocks))
-    nodes = concatenated(trees, booster.num_feature(), sentinel=(_UNDER_ZERO, _ZERO))
-    if casts_to_float32:
-        nodes = replace(nodes, threshold=last_cast_to_at_most(nodes.threshold))
+    nodes = Nodes.of(trees, booster.num_feature(), sentinel=(_UNDER_ZERO, _ZERO))
+    nodes = nodes.on_float32() if casts_to_float32 else nodes
     outputs, base = round_robin(len(blocks), np.zeros(int(head["num_tree_per_iteration"])))
     scale = float(dict(o.partition(":")[::2] for o in options).get("sigmoid", 1))
     if "average_output" in head:

@@ -35,16 +35,14 @@ def has_native_categories(model: Any) -> bool:
 def native_categories(model: Any, named: Dtypes | None) -> dict[int, Categorical]:
     """Return a model's categorical features.
 
-    `named` holds the dtypes of those that it is given by name. None stands for all that it can be.
+    `named` has those that it is given by name. None stands for all whose names it knows.
     """
     if (held := booster_in(model)) is None:
         if model._preprocessor is None:
             return {}
         encoder = model._preprocessor.named_transformers_["encoder"]
-        known = zip(
-            np.flatnonzero(model.is_categorical_).tolist(), encoder.categories_, strict=True
-        )
-        return {k: Categorical(own, True) for k, own in known}
+        columns = np.flatnonzero(model.is_categorical_).tolist()
+        return {k: Categorical(encoder.categories_[j], True) for j, k in enumerate(columns)}
     library, booster = held
     names, trees = (_of_xgboost if library == "xgboost" else _of_lightgbm)(booster, named)
     for k, dtype in (named or {}).items():

@@ -1,7 +1,7 @@
 """Trees over a classifier's own features, with every library's comparison put the same way."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class RawTree(NamedTuple):
     threshold: np.ndarray
     missing_right: np.ndarray
     values: np.ndarray  # (nodes, 1) or (nodes, classes)
-    has_sentinel: np.ndarray | None = None
+    has_sentinel: np.ndarray | bool = False
     categories: dict[int, np.ndarray] | None = None
 
 
@@ -45,6 +45,42 @@ class Nodes:
     takes_nan: bool = True
     takes_infinity: bool = True
     knows_missing: bool = True  # else nobody has said what the model does with NaN
+
+    @classmethod
+    def of(cls, trees: list[RawTree], width: int, **traits: Any) -> Self:
+        """Number the splits and leaves of all the trees. Each must be safe to walk."""
+        require_sound(trees, width)
+        sizes = [len(tree.left) for tree in trees]
+        starts = np.cumsum([0, *sizes])[:-1]
+        left, right, feature, threshold, missing_right, values = (
+            np.concatenate([tree[part] for tree in trees]) for part in range(6)
+        )
+        sentinels = [np.broadcast_to(tree.has_sentinel, len(tree.left)) for tree in trees]
+        is_leaf, owner = left < 0, np.repeat(np.arange(len(trees)), sizes)
+        numbers = np.where(is_leaf, -np.cumsum(is_leaf, dtype=np.int64), np.cumsum(~is_leaf) - 1)
+        splits = np.flatnonzero(~is_leaf)
+        children = np.stack([left[splits], right[splits]], axis=1) + starts[owner[splits], None]
+        return cls(
+            roots=numbers[starts],
+            children=numbers[children],
+            feature=feature[splits].astype(np.intp),
+            threshold=threshold[splits].astype(float),
+            missing_right=missing_right[splits].astype(bool),
+            has_sentinel=np.concatenate(sentinels)[splits],
+            values=values[is_leaf].astype(float),
+            tree=owner[is_leaf],
+            categories={
+                int(numbers[start + node]): codes
+                for start, tree in zip(starts, trees, strict=True)
+                for node, codes in (tree.categories or {}).items()
+                if tree.left[node] >= 0
+            },
+            **traits,
+        )
+
+    def on_float32(self) -> Self:
+        """Return the splits of a library that casts features to float32, then tests `<=`."""
+        return replace(self, threshold=last_cast_to_at_most(self.threshold))
 
     def goes_right(self, which: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Return the way that each of these splits sends each row of features: (splits, rows)."""
@@ -87,40 +123,6 @@ def require_sound(trees: list[RawTree], width: int) -> None:
     for number, tree in enumerate(trees):
         if fault := tree_fault(tree.left, tree.right, tree.feature, tree.left < 0, width):
             raise StandoffError(f"The model is damaged: in tree {number}, {fault}. Fit it again.")
-
-
-def concatenated(trees: list[RawTree], width: int, **traits: Any) -> Nodes:
-    """Number the splits and leaves of all the trees. Each must be safe to walk."""
-    require_sound(trees, width)
-    sizes = [len(tree.left) for tree in trees]
-    starts = np.cumsum([0, *sizes])[:-1]
-    left, right, feature, threshold, missing_right, values = (
-        np.concatenate([tree[part] for tree in trees]) for part in range(6)
-    )
-    sentinels = [
-        np.zeros(len(t.left), bool) if t.has_sentinel is None else t.has_sentinel for t in trees
-    ]
-    is_leaf, owner = left < 0, np.repeat(np.arange(len(trees)), sizes)
-    numbers = np.where(is_leaf, -np.cumsum(is_leaf, dtype=np.int64), np.cumsum(~is_leaf) - 1)
-    splits = np.flatnonzero(~is_leaf)
-    children = np.stack([left[splits], right[splits]], axis=1) + starts[owner[splits], None]
-    return Nodes(
-        roots=numbers[starts],
-        children=numbers[children],
-        feature=feature[splits].astype(np.intp),
-        threshold=threshold[splits].astype(float),
-        missing_right=missing_right[splits].astype(bool),
-        has_sentinel=np.concatenate(sentinels)[splits],
-        values=values[is_leaf].astype(float),
-        tree=owner[is_leaf],
-        categories={
-            int(numbers[start + node]): codes
-            for start, tree in zip(starts, trees, strict=True)
-            for node, codes in (tree.categories or {}).items()
-            if tree.left[node] >= 0
-        },
-        **traits,
-    )
 
 
 def last_cast_to_at_most(limit: np.ndarray | float | np.float32) -> np.ndarray:

@@ -1,6 +1,5 @@
 """scikit-learn's trees, forests and boosters."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,7 @@ from standoff._core.errors import Unsupported
 from standoff._core.roundoff import DOUBLE
 from standoff._families.trees.form import EVERY_CLASS
 from standoff._families.trees.read.aggregation import Aggregation, Mean, Sum, round_robin
-from standoff._families.trees.read.nodes import (
-    Nodes,
-    RawTree,
-    concatenated,
-    last_cast_to_at_most,
-    set_bits,
-)
+from standoff._families.trees.read.nodes import Nodes, RawTree, set_bits
 from standoff._preprocess.steps import require_unchanged
 
 _TREES = (DecisionTreeClassifier, ExtraTreeClassifier, DecisionTreeRegressor)
@@ -79,7 +72,7 @@ def histogram_boosting(model: Any) -> tuple[Nodes, Aggregation]:
         order = np.argsort(~model.is_categorical_, kind="stable")
     trees = [_histogram_tree(tree, order) for stage in model._predictors for tree in stage]
     outputs, base = round_robin(len(trees), model._baseline_prediction.ravel())
-    return concatenated(trees, len(order)), Sum(outputs=outputs, base=base, logit_scale=1.0)
+    return Nodes.of(trees, len(order)), Sum(outputs=outputs, base=base, logit_scale=1.0)
 
 
 def _histogram_tree(predictor: Any, order: np.ndarray) -> RawTree:
@@ -118,5 +111,5 @@ def _takes_nan(member: Any) -> bool:
 
 
 def _on_float32(trees: list[RawTree], model: Any, takes_nan: bool) -> Nodes:
-    nodes = concatenated(trees, model.n_features_in_, takes_nan=takes_nan, takes_infinity=False)
-    return replace(nodes, threshold=last_cast_to_at_most(nodes.threshold))
+    nodes = Nodes.of(trees, model.n_features_in_, takes_nan=takes_nan, takes_infinity=False)
+    return nodes.on_float32()

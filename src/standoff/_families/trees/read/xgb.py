@@ -14,7 +14,6 @@ from standoff._families.trees.read.aggregation import Sum
 from standoff._families.trees.read.nodes import (
     Nodes,
     RawTree,
-    concatenated,
     last_cast_to_at_most,
     last_cast_to_under,
 )
@@ -66,7 +65,7 @@ def read(
         raise Unsupported("a booster with no trees")
     if (weights := learner["gradient_booster"].get("weight_drop")) is not None:
         trees = [t._replace(values=t.values * w) for t, w in zip(trees, weights, strict=False)]
-    nodes = concatenated(trees, booster.num_features(), categories_go_right=True)
+    nodes = Nodes.of(trees, booster.num_features(), categories_go_right=True)
     nodes = replace(nodes, threshold=last_cast_to_under(nodes.threshold))
     if (sentinel := _sentinel(missing, is_sparse)) is not None:
         nodes = replace(nodes, sentinel=sentinel, has_sentinel=np.ones(len(nodes.feature), bool))
