@@ -16,7 +16,7 @@ from harness import arguments, fastest, heading, line, timed
 from mnist_networks import trained
 
 import standoff
-from standoff._families.networks.solve.ladder import Ladder
+from standoff._families.networks.solve.radius_search import RadiusSearch
 
 QUICK = {
     "linf": [attacks.LInfFMNAttack(), attacks.LinfDeepFoolAttack()],
@@ -55,7 +55,7 @@ def sizes_by(attack, module, X, y, norm):
 
 
 def witnessed(module, X, norm):
-    with mock.patch.object(Ladder, "climb"):
+    with mock.patch.object(RadiusSearch, "run"):
         return standoff.measure(module, X, threat=standoff.Threat(norm, bounds=(0, 1))).upper
 
 

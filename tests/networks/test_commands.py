@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,11 +16,13 @@ from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_digits
 
 from standoff._cli import main
-from standoff._families.networks.solve.cases import BRANCHING, LEMMAS
-from standoff._families.networks.solve.state import new_findings
+from standoff._core.workers import Workers
+from standoff._families.networks.solve.properties import _Verifier
+from standoff._families.networks.solve.query import BRANCHING, TIGHTENING
+from standoff._families.networks.solve.state import new_shared
 from standoff._io.onnx_files import load_onnx
 from standoff._io.vnnlib import read_property
-from standoff._run.verify import _Verifier
+from standoff._run.verify import _confirm
 from tests.oracles.networks import distance
 from tests.oracles.seeds import SEEDS
 
@@ -77,9 +80,9 @@ def test_verdicts_change_where_the_mixed_integer_optimum_is(seed):
     unsafe = "(assert (or" + "".join(f" (and (>= Y_{k} Y_{label}))" for k in others) + "))"
     if jointly:
         unsafe = "".join(f"(assert (<= Y_{k} Y_{others[0]}))" for k in (label, others[1]))
-    reach = distance(steps, x, label, "linf", -5, 5, 5, target=others[0] if jointly else None)
-    for share, verdict in [(0.98, "unsat"), (1.02, "sat")] if reach < 5 else [(1, "unsat")]:
-        radius = share * min(reach, 5)
+    nearest = distance(steps, x, label, "linf", -5, 5, 5, target=others[0] if jointly else None)
+    for share, verdict in [(0.98, "unsat"), (1.02, "sat")] if nearest < 5 else [(1, "unsat")]:
+        radius = share * min(nearest, 5)
         Path("p.gz").write_bytes(
             gzip.compress(property_text(x - radius, x + radius, 3, unsafe).encode())
         )
@@ -100,43 +103,42 @@ def test_each_search_alone_finds_both_verdicts(depths, seed):
     """The attack usually finds a counterexample first, and would hide a wrong proof."""
     steps, x = write_network([14, 6, 6, 5, 2], seed), np.zeros(14)
     label = int(outputs_at(x).argmax())
-    reach = distance(steps, x, label, "linf", -3, 3, 3)
+    nearest = distance(steps, x, label, "linf", -3, 3, 3)
     for share in (0.99, 1.01):
-        radius = share * min(reach, 2.9)
+        radius = share * min(nearest, 2.9)
         Path("p").write_text(
             property_text(x - radius, x + radius, 2, f"(assert (<= Y_{label} Y_{1 - label}))")
         )
-        verifier = _Verifier(
-            load_onnx("net.onnx"), boxes := read_property("p", 14, 2), np.inf, _Idle()
-        )
-        found = new_findings(len(verifier.net.kinds), 1)
+        verifier, boxes = new_verifier(), read_property("p", 14, 2)
+        shared = new_shared(len(verifier.net.kinds), 1)
         for depth in depths or ():
-            verifier.prove(boxes[0], LEMMAS + depth, np.inf, found)
-        assert verifier.prove(boxes[0], BRANCHING if depths is None else LEMMAS, np.inf, found)
-        assert (verifier.found is not None) == (radius > reach)
+            verifier.prove(boxes[0], TIGHTENING + depth, np.inf, shared)
+        assert verifier.prove(boxes[0], BRANCHING if depths is None else TIGHTENING, np.inf, shared)
+        assert (verifier.found is not None) == (radius > nearest)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_narrowed_ranges_hold_over_a_fine_grid_and_meet_it(seed):
+def test_tightened_bounds_hold_over_a_fine_grid_and_meet_it(seed):
     steps = write_network([2, 8, 8, 8, 2], seed)
     Path("p").write_text(property_text([-2, -2], [2, 2], 2, "(assert (<= Y_0 1e6))"))
-    verifier = _Verifier(load_onnx("net.onnx"), boxes := read_property("p", 2, 2), np.inf, _Idle())
-    found = new_findings(len(verifier.net.kinds), 1)
+    verifier, boxes = new_verifier(), read_property("p", 2, 2)
+    shared = new_shared(len(verifier.net.kinds), 1)
     for depth in (1, 4, 40):
-        verifier.prove(boxes[0], LEMMAS + depth, np.inf, found)
+        verifier.prove(boxes[0], TIGHTENING + depth, np.inf, shared)
     h, sums = np.mgrid[-2:2:401j, -2:2:401j].reshape(2, -1).T, []
     for weights, bias in steps[:-1:2]:
         sums.append(h @ weights.T + bias)
         h = sums[-1].clip(0)
     z = np.hstack(sums)
-    least, proven = np.column_stack([z.min(axis=0), -z.max(axis=0)]), found.ranges[2:26]
+    least, proven = np.column_stack([z.min(axis=0), -z.max(axis=0)]), shared.bounds[2:26]
     assert (proven <= least).all()
-    bent = (least < 0).all(axis=1) & (np.arange(24) >= 8)
-    np.testing.assert_allclose(proven[bent], least[bent], atol=0.3)
+    unstable = (least < 0).all(axis=1) & (np.arange(24) >= 8)
+    np.testing.assert_allclose(proven[unstable], least[unstable], atol=0.3)
 
 
-class _Idle:
-    halt = np.zeros(1, bool)
+def new_verifier():
+    builder, output = (model := load_onnx("net.onnx")).traced()
+    return _Verifier(builder.graph(output), "", partial(_confirm, model), np.inf, Workers(1))
 
 
 def test_several_boxes_sums_and_a_timeout():
@@ -194,7 +196,7 @@ def test_other_spellings_give_the_same_property(old, new):
     Path("p").write_text(text.replace(old, new))
     (box,) = read_property("p", 2, 2)
     assert [list(box.low), list(box.high), list(box.constants)] == [[0, 0], [1, 1], [0]]
-    assert box.walls.toarray().tolist() == [[1, 0]]
+    assert box.constraints.toarray().tolist() == [[1, 0]]
 
 
 def test_a_bad_network_is_refused_with_its_place():

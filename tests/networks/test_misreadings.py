@@ -50,7 +50,7 @@ def borrows_a_name(x: torch.Tensor) -> torch.Tensor:
     return x.clamp(max=50)
 
 
-borrows_a_name.register_autograd(lambda context, pull: pull)
+borrows_a_name.register_autograd(lambda context, gradient: gradient)
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from torch.nn import functional
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._families.networks.solve import rungs
-from standoff._families.networks.solve.cases import LEMMAS, decide
-from standoff._families.networks.solve.ladder import Ladder
+from standoff._families.networks.solve import radius_search
+from standoff._families.networks.solve.query import TIGHTENING, run_query
+from standoff._families.networks.solve.radius_search import RadiusSearch
 from tests.oracles.networks import distance, steps_of_sequential
 from tests.oracles.promises import assert_certified
 from tests.oracles.seeds import SEEDS
@@ -175,7 +175,7 @@ def test_a_patch_covers_every_channel_and_needs_bounds():
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1", "l0"])
-def test_whole_pixels_stay_whole(norm):
+def test_integer_pixels_stay_integers(norm):
     X = (images() * 255).astype(np.uint8)
     module = made(lambda: Custom(lambda p, x: p.net(x / 64 - 2), net=MODULES["pooled"]()), X)
     threat = Threat(norm, bounds=(0, 255), integer=range(72))
@@ -281,15 +281,17 @@ def test_a_pool_may_be_larger_than_its_image():
     assert (result.lower > 0).all()
 
 
-def test_threads_on_one_label_write_their_lemmas_apart(monkeypatch):
-    """A lemma aims a spare wall at its neuron. One that threads shared would bound another."""
+def test_threads_on_one_label_tighten_bounds_apart(monkeypatch):
+    """Tightening writes its neuron to a spare constraint. A shared one would bound another."""
     X, seen = images(1).repeat(4, axis=0), []
     module = made(MODULES["pooled"], X)
-    monkeypatch.setattr(rungs, "decide", lambda *given: seen.append(given[1]) or decide(*given))
-    monkeypatch.setattr(Ladder, "_effort", lambda self: LEMMAS)
+    monkeypatch.setattr(
+        radius_search, "run_query", lambda *given: seen.append(given[1]) or run_query(*given)
+    )
+    monkeypatch.setattr(RadiusSearch, "_effort", lambda self: TIGHTENING)
     result = standoff.measure(module, X, threat="l1", timeout=0.1, n_jobs=2)
     assert_confirmed(result, module, module)
-    by_row = list({id(goals): goals for goals in seen}.values())
+    by_row = list({id(spec): spec for spec in seen}.values())
     assert len(by_row) == 4
     for one, other in itertools.combinations(by_row, 2):
         assert not any(map(np.shares_memory, one, other))

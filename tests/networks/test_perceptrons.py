@@ -41,24 +41,24 @@ def test_brackets_meet_at_the_mixed_integer_optimum(fit_mlp, norm, seed):
     for row, (x, label) in enumerate(zip(X, result.label, strict=False)):
         low, high = np.append(x[:2], x[2:] * 0), np.append(x[0], x[1:] * 0 + 1)
         units = 1.0 if scale is None else scale
-        reach = result.upper[row] * 1.01
+        most = result.upper[row] * 1.01
         if label != target:
             oracle = distance(
-                steps_of_mlp(model), x, label, norm, low, high, reach, False, units, target
+                steps_of_mlp(model), x, label, norm, low, high, most, False, units, target
             )
             assert_near(result, row, oracle)
 
 
 @pytest.mark.parametrize("norm", ORDERS)
 @pytest.mark.parametrize("seed", SEEDS)
-def test_whole_numbers_and_categories_against_every_input(fit_mlp, norm, seed):
+def test_integers_and_categories_against_every_input(fit_mlp, norm, seed):
     grid = pd.DataFrame(itertools.product(range(7), range(6), "abc", "xy"), columns=[*"pqcd"])
     encoder = make_column_transformer((StandardScaler(), [*"pq"]), (OneHotEncoder(), [*"cd"]))
     activation = ("relu", "relu", "tanh")[seed % 3]
     X = grid.sample(14, random_state=seed)
     X = pd.concat([X, grid.iloc[[0, 3, 4]]])
     model = fit_mlp(
-        X, 2 + seed % 2, seed=seed, front=lambda m: make_pipeline(encoder, m), activation=activation
+        X, 2 + seed % 2, seed=seed, wrap=lambda m: make_pipeline(encoder, m), activation=activation
     )
     scale = None if norm == "l0" else {"p": 2.5}
     threat = Threat(norm, bounds={"p": (0, 6), "q": (0, 5)}, integer=[*"pq"], scale=scale)
@@ -92,7 +92,7 @@ def test_every_activation_against_a_fine_grid(fit_mlp, activation, norm, seed):
 @pytest.mark.parametrize("unit", [1e-6, 1.0, 1e7])
 def test_pipelines_at_odd_scales_are_exact(fit_mlp, unit):
     X = (np.random.default_rng(0).random((40, 5)) + 3) * unit
-    model = fit_mlp(X, front=lambda m: make_pipeline(StandardScaler(), PCA(4), m))
+    model = fit_mlp(X, wrap=lambda m: make_pipeline(StandardScaler(), PCA(4), m))
     result = standoff.measure(model, X[:3], threat="linf", timeout=None)
     assert_promises(result, model)
     origin, probes = model[:-1].transform(X[:1]), model[:-1].transform(X[0] + unit * np.eye(5))
@@ -108,7 +108,7 @@ def test_pipelines_at_odd_scales_are_exact(fit_mlp, unit):
 
 def test_a_clipping_scaler_is_sound(fit_mlp):
     X = np.random.default_rng(1).random((30, 3))
-    model = fit_mlp(X, front=lambda m: make_pipeline(MinMaxScaler(clip=True), m))
+    model = fit_mlp(X, wrap=lambda m: make_pipeline(MinMaxScaler(clip=True), m))
     result = standoff.measure(model, X[:4] * 1.4, threat="linf")
     assert_promises(result, model)
     assert (result.lower > 0).all()

@@ -85,28 +85,28 @@ def test_narrow_products_on_the_cpu_widen_the_allowance_wherever_they_are_set():
         with precision("medium"):
             return p.net(x)
 
-    def coarseness(module):
-        return TorchModule(module, X.shape[1:]).traced()[0].coarseness
+    def product_error(module):
+        return TorchModule(module, X.shape[1:]).traced()[0].product_error
 
     module = made(ending, X)
-    assert coarseness(module) == 0 < coarseness(Custom(forward, net=module))
+    assert product_error(module) == 0 < product_error(Custom(forward, net=module))
     with precision("high"):
-        assert coarseness(module) > 0 == coarseness(module.double())
+        assert product_error(module) > 0 == product_error(module.double())
 
 
 def test_a_gpu_is_covered_only_without_tf32_and_compiled_kernels(monkeypatch):
     cuda = torch.device("cuda")
     torch_kernels.require_known_device(cuda, False)
-    assert torch_kernels.coarseness(cuda, torch.float32) == 0
+    assert torch_kernels.product_error(cuda, torch.float32) == 0
     for device, is_compiled in [(cuda, True), (torch.device("mps"), False)]:
         with pytest.raises(Unsupported, match="on the CPU"):
             torch_kernels.require_known_device(device, is_compiled)
     with precision("high"), pytest.raises(Unsupported, match="TF32"):
-        torch_kernels.coarseness(cuda, torch.float32)
+        torch_kernels.product_error(cuda, torch.float32)
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     with pytest.raises(Unsupported, match="TF32"):
-        torch_kernels.coarseness(cuda, torch.float32)
-    assert torch_kernels.coarseness(cuda, torch.float64) == 0
+        torch_kernels.product_error(cuda, torch.float32)
+    assert torch_kernels.product_error(cuda, torch.float64) == 0
 
 
 @pytest.mark.parametrize("kernel", ["Cudnn", "NnpackSpatial", "Winograd3x3Depthwise"])

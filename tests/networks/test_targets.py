@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 import standoff
 from standoff import Threat
-from standoff._families.networks.solve.ladder import Ladder
+from standoff._families.networks.solve.radius_search import RadiusSearch
 from tests.networks.test_perceptrons import assert_near
 from tests.oracles.networks import distance, steps_of_mlp
 from tests.oracles.seeds import SEEDS
@@ -87,11 +87,11 @@ def test_a_targeted_patch_against_every_image(fit_mlp, seed):
 
 @pytest.mark.parametrize("norm", ["linf", "l1", "l2"])
 def test_the_attack_alone_reaches_the_tip_of_a_narrow_wedge(monkeypatch, norm):
-    """Class 2 wins where x > 1 + 5 |y|. A step against either rival alone helps the other."""
+    """Class 2 wins where x > 1 + 5 |y|. A step against either other class alone helps the other."""
     module = torch.nn.Linear(2, 3).double()
     module.weight.data = torch.tensor([[0, 5], [0, -5], [1, 0]]).double()
     module.bias.data = torch.tensor([0, 0, -1]).double()
-    monkeypatch.setattr(Ladder, "climb", lambda self: None)
+    monkeypatch.setattr(RadiusSearch, "run", lambda self: None)
     threat = Threat(norm, target=2)
     result = standoff.measure(module, [[0, 0.1]], threat=threat, timeout=None, queries=1)
     nearest = np.linalg.norm([1, 0.1], {"linf": np.inf, "l1": 1, "l2": 2}[norm])

@@ -40,10 +40,10 @@ def steps_of_sequential(module, shape):
 
 class _Program:
     def __init__(self):
-        self.low, self.high, self.whole, self.rows = [], [], [], []
+        self.low, self.high, self.integer, self.rows = [], [], [], []
 
-    def variable(self, low, high, whole=False):
-        self.low.append(low), self.high.append(high), self.whole.append(whole)
+    def variable(self, low, high, integer=False):
+        self.low.append(low), self.high.append(high), self.integer.append(integer)
         return len(self.low) - 1
 
     def require(self, low, terms, high):
@@ -87,7 +87,7 @@ class _Program:
         answer = milp(
             np.bincount(objective, minlength=len(self.low)),
             constraints=LinearConstraint(matrix, [r[0] for r in rows], [r[2] for r in rows]),
-            integrality=self.whole,
+            integrality=self.integer,
             bounds=Bounds(self.low, self.high),
             options={"mip_rel_gap": 1e-8},
         )
@@ -95,22 +95,24 @@ class _Program:
         return answer.fun if answer.status == 0 else np.inf
 
 
-def distance(steps, row, label, norm, low, high, reach=np.inf, whole=False, scale=1.0, target=None):
-    """Return the least change, up to `reach`, that brings another class level with the label."""
+def distance(
+    steps, row, label, norm, low, high, most=np.inf, integer=False, scale=1.0, target=None
+):
+    """Return the least perturbation, up to `most`, that makes another class tie with the label."""
     p, scale = _Program(), np.broadcast_to(scale, len(row))
     if norm != "l0":
-        low, high = np.maximum(low, row - reach * scale), np.minimum(high, row + reach * scale)
-    inputs = [p.variable(*ends[:3]) for ends in np.broadcast(low, high, whole, row)]
-    shared = p.variable(0, reach)
-    costs = [shared if norm == "linf" else p.variable(0, reach, norm == "l0") for _ in row]
+        low, high = np.maximum(low, row - most * scale), np.minimum(high, row + most * scale)
+    inputs = [p.variable(*ends[:3]) for ends in np.broadcast(low, high, integer, row)]
+    shared = p.variable(0, most)
+    costs = [shared if norm == "linf" else p.variable(0, most, norm == "l0") for _ in row]
     for k, cost, x, unit in zip(inputs, costs, row, scale, strict=True):
         unit = p.high[k] - p.low[k] if norm == "l0" else unit
         p.require(-np.inf, [(k, 1), (cost, -unit)], x)
         p.require(x, [(k, 1), (cost, unit)], np.inf)
     scores = p.through(steps, inputs)
 
-    def ahead(rival, others):
-        return [(0, [(scores[rival], 1), (scores[k], -1)], np.inf) for k in others if k != rival]
+    def ahead(winner, others):
+        return [(0, [(scores[winner], 1), (scores[k], -1)], np.inf) for k in others if k != winner]
 
     objective = sorted(set(costs))
     if target is not None:

@@ -1,6 +1,7 @@
 """Properties in the VNN-LIB format of the VNN-COMP competitions.
 
-A file declares inputs `X_i` and outputs `Y_j`, and asserts what an unsafe run looks like.
+A file declares inputs `X_i` and outputs `Y_j`, and asserts what a counterexample looks like. The
+assertions are expanded to disjunctive normal form, and the disjuncts are grouped by input box.
 """
 
 import re
@@ -13,11 +14,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from standoff._core.box_property import BoxProperty
 from standoff._core.errors import StandoffError
-from standoff._core.unsafe import Unsafe
 from standoff._io.reading import FilePath, read_bytes, reading
 
-_MOST_BYTES, _MOST_NESTING, _MOST_CASES, _MOST_CELLS = 64 << 20, 64, 100_000, 1 << 26
+_MOST_BYTES, _MOST_NESTING, _MOST_DISJUNCTS, _MOST_CELLS = 64 << 20, 64, 100_000, 1 << 26
 
 # A comment, a bracket, a string, a quoted symbol, any other word; or a quote that is never closed.
 _TOKEN = re.compile(r""";[^\r\n]*|[()]|"[^"]*"|\|[^|]*\||[^\s();"|]+|["|]""")
@@ -25,14 +26,14 @@ _VARIABLE = re.compile(r"([XY])_(0|[1-9]\d{0,8})")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 _Sum = dict[str, float]  # by variable, with the constant under ""; as a condition, it is at most 0
-_Cases = list[list[_Sum]]
+_Dnf = list[list[_Sum]]  # in disjunctive normal form
 
 
-class _Form(list[Any]):
+class _Expression(list[Any]):
     start = 0  # in the text
 
 
-def read_property(path: FilePath, inputs: int, outputs: int) -> list[Unsafe]:
+def read_property(path: FilePath, inputs: int, outputs: int) -> list[BoxProperty]:
     """Return the boxes of a property for a network of this size, each with its unsafe outputs."""
     with reading(path, "a VNN-LIB property"):
         content = read_bytes(path)
@@ -45,11 +46,11 @@ class _Parser:
     def __init__(self, text: str, counts: dict[str, int]) -> None:
         self.text, self.counts, self.declared = text, counts, set[str]()
 
-    def boxes(self) -> list[Unsafe]:
+    def boxes(self) -> list[BoxProperty]:
         common: list[_Sum] = []
-        choices: _Cases = [[]]
+        choices: _Dnf = [[]]
         is_asked = False
-        for form in self._forms():
+        for form in self._expressions():
             command = form[0] if form else None
             if command == "exit":
                 break
@@ -59,11 +60,11 @@ class _Parser:
             if command == "declare-const":
                 self._declare(form)
             elif command == "assert" and len(form) == 2:
-                cases = self._condition(form[1], form)
-                if len(cases) == 1:
-                    common += cases[0]
+                dnf = self._condition(form[1], form)
+                if len(dnf) == 1:
+                    common += dnf[0]
                 else:
-                    choices = self._all_of([choices, cases], form)
+                    choices = self._all_of([choices, dnf], form)
             elif command not in ("check-sat", "set-logic", "set-info", "get-model"):
                 raise self._fault(form, "expected (declare-const NAME Real) or (assert CONDITION)")
         for letter, noun in (("X", "inputs"), ("Y", "outputs")):
@@ -75,35 +76,33 @@ class _Parser:
                 )
         return self._grouped(common, choices)
 
-    def _forms(self) -> Iterator[_Form]:
-        open_forms: list[_Form] = []
+    def _expressions(self) -> Iterator[_Expression]:
+        unclosed: list[_Expression] = []
         for match in _TOKEN.finditer(self.text):
             token = match[0]
             if token == "(":
-                open_forms.append(_Form())
-                open_forms[-1].start = match.start()
-                if len(open_forms) > _MOST_NESTING:
-                    raise self._fault(
-                        open_forms[-1], f"more than {_MOST_NESTING} levels of brackets"
-                    )
+                unclosed.append(_Expression())
+                unclosed[-1].start = match.start()
+                if len(unclosed) > _MOST_NESTING:
+                    raise self._fault(unclosed[-1], f"more than {_MOST_NESTING} levels of brackets")
             elif token[0] == ";":
                 continue
-            elif not open_forms:
+            elif not unclosed:
                 raise self._fault(match.start(), f"{token[:20]!r} stands outside any brackets")
             elif token in ('"', "|"):
                 raise self._fault(match.start(), f"this {token} is never closed")
             elif token != ")":
                 is_name = token[0] == "|" and _VARIABLE.fullmatch(token[1:-1])
-                open_forms[-1].append(token[1:-1] if is_name else token)
-            elif len(open_forms) == 1:
-                yield open_forms.pop()
+                unclosed[-1].append(token[1:-1] if is_name else token)
+            elif len(unclosed) == 1:
+                yield unclosed.pop()
             else:
-                closed = open_forms.pop()
-                open_forms[-1].append(closed)
-        if open_forms:
-            raise self._fault(open_forms[0], "this bracket is never closed")
+                closed = unclosed.pop()
+                unclosed[-1].append(closed)
+        if unclosed:
+            raise self._fault(unclosed[0], "this bracket is never closed")
 
-    def _declare(self, form: _Form) -> None:
+    def _declare(self, form: _Expression) -> None:
         named = len(form) == 3 and isinstance(form[1], str) and _VARIABLE.fullmatch(form[1])
         if not named or form[2] != "Real":
             raise self._fault(form, "expected (declare-const X_0 Real), or the same with Y")
@@ -112,19 +111,19 @@ class _Parser:
             raise self._fault(form, f"{form[1]} is declared, but the network has {count:,} {noun}")
         self.declared.add(form[1])
 
-    def _condition(self, form: Any, within: _Form) -> _Cases:
-        operator = form[0] if isinstance(form, _Form) and len(form) > 1 else None
+    def _condition(self, form: Any, within: _Expression) -> _Dnf:
+        operator = form[0] if isinstance(form, _Expression) and len(form) > 1 else None
         if operator in ("and", "or"):
             parts = [self._condition(part, form) for part in form[1:]]
             return self._all_of(parts, form) if operator == "and" else [c for p in parts for c in p]
         if operator not in ("<=", ">=") or len(form) < 3:
-            place = form if isinstance(form, _Form) else within
+            place = form if isinstance(form, _Expression) else within
             raise self._fault(place, "expected (and ...), (or ...), (<= A B) or (>= A B)")
         sides = [self._sum(term, form) for term in form[1:]]
         ascending = sides if operator == "<=" else sides[::-1]
         return [[self._at_most(lesser, greater, form) for lesser, greater in pairwise(ascending)]]
 
-    def _at_most(self, lesser: _Sum, greater: _Sum, form: _Form) -> _Sum:
+    def _at_most(self, lesser: _Sum, greater: _Sum, form: _Expression) -> _Sum:
         total = _added([(lesser, 1.0), (greater, -1.0)])
         names = [name for name in total if name]
         if not all(map(isfinite, total.values())):
@@ -133,7 +132,7 @@ class _Parser:
             raise self._fault(form, "an input can only be compared with a number")
         return total
 
-    def _sum(self, term: Any, within: _Form) -> _Sum:
+    def _sum(self, term: Any, within: _Expression) -> _Sum:
         if isinstance(term, str):
             if term in self.declared:
                 return {term: 1.0}
@@ -154,53 +153,57 @@ class _Parser:
             return {name: value / divisor for name, value in parts[0].items()}
         raise self._fault(term, "expected a number, a name, or a linear sum of them")
 
-    def _all_of(self, parts: list[_Cases], form: _Form) -> _Cases:
+    def _all_of(self, parts: list[_Dnf], form: _Expression) -> _Dnf:
         count = prod(map(len, parts))
         longest = sum(max(map(len, part)) for part in parts)
-        if count > _MOST_CASES or count * longest > _MOST_CELLS // 8:
-            raise self._fault(form, f"this expands to too many cases (at most {_MOST_CASES:,})")
-        return [[total for case in cases for total in case] for cases in product(*parts)]
+        if count > _MOST_DISJUNCTS or count * longest > _MOST_CELLS // 8:
+            raise self._fault(
+                form, f"this expands to too many disjuncts (at most {_MOST_DISJUNCTS:,})"
+            )
+        return [[total for disjunct in dnf for total in disjunct] for dnf in product(*parts)]
 
-    def _grouped(self, common: list[_Sum], choices: _Cases) -> list[Unsafe]:
-        shared, shared_walls = self._parted(common)
-        groups: dict[Any, _Cases] = defaultdict(list)
-        for case in choices:
-            ends, walls = self._parted(case)
-            groups[frozenset(ends.items())].append(shared_walls + walls or [{}])
-            if len(groups) * self.counts["X"] + len(choices) * len(shared_walls) > _MOST_CELLS // 8:
-                raise StandoffError("It has too many boxes and cases. Split the property.")
+    def _grouped(self, common: list[_Sum], choices: _Dnf) -> list[BoxProperty]:
+        shared, shared_constraints = self._separated(common)
+        groups: dict[frozenset[tuple[tuple[int, int], float]], _Dnf] = defaultdict(list)
+        for disjunct in choices:
+            ends, constraints = self._separated(disjunct)
+            groups[frozenset(ends.items())].append(shared_constraints + constraints or [{}])
+            cells = len(groups) * self.counts["X"] + len(choices) * len(shared_constraints)
+            if cells > _MOST_CELLS // 8:
+                raise StandoffError("It has too many boxes and disjuncts. Split the property.")
         boxes = []
-        for own, cases in groups.items():
+        for own, dnf in groups.items():
             box = np.full((2, self.counts["X"]), inf)  # minus the low end, and the high end
             for place, end in (*shared.items(), *own):
                 box[place] = min(box[place], end)
             if not np.isfinite(box).all():
                 side, k = np.argwhere(np.isinf(box))[0]
                 raise StandoffError(f"X_{k} has no {('lower', 'upper')[side]} bound. Assert one.")
-            walls = [wall for case in cases for wall in case]
-            matrix = sparse.dok_array((len(walls), self.counts["Y"]))
-            for row, wall in enumerate(walls):
-                for name in filter(None, wall):
-                    matrix[row, int(name[2:])] = wall[name]
-            constants = np.array([wall.get("", 0.0) for wall in walls])
+            constraints = [constraint for disjunct in dnf for constraint in disjunct]
+            matrix = sparse.dok_array((len(constraints), self.counts["Y"]))
+            for row, constraint in enumerate(constraints):
+                for name in filter(None, constraint):
+                    matrix[row, int(name[2:])] = constraint[name]
+            constants = np.array([constraint.get("", 0.0) for constraint in constraints])
             if (-box[0] <= box[1]).all():
-                boxes.append(Unsafe(-box[0], box[1], matrix.tocsr(), constants, [*map(len, cases)]))
+                sizes = [*map(len, dnf)]
+                boxes.append(BoxProperty(-box[0], box[1], matrix.tocsr(), constants, sizes))
         return boxes
 
-    def _parted(self, case: list[_Sum]) -> tuple[dict[tuple[int, int], float], list[_Sum]]:
-        """Return the ends that a case puts on the inputs, and its conditions on the outputs."""
+    def _separated(self, disjunct: list[_Sum]) -> tuple[dict[tuple[int, int], float], list[_Sum]]:
+        """Return a disjunct's bounds on the inputs, and its constraints on the outputs."""
         ends: dict[tuple[int, int], float] = {}
-        walls = []
-        for total in case:
+        constraints = []
+        for total in disjunct:
             name = next(filter(None, total), "")
             if name.startswith("X"):
                 place = int(total[name] > 0), int(name[2:])
                 ends[place] = min(ends.get(place, inf), -total.get("", 0.0))
             else:
-                walls.append(total)
-        return ends, walls
+                constraints.append(total)
+        return ends, constraints
 
-    def _fault(self, where: _Form | int, what: str) -> StandoffError:
+    def _fault(self, where: _Expression | int, what: str) -> StandoffError:
         start = where if isinstance(where, int) else where.start
         line = len((self.text[:start] + ".").splitlines())
         return StandoffError(f"Line {line:,}: {what}. Mend it, or export the property again.")

@@ -1,4 +1,4 @@
-"""A neural network's decision rule."""
+"""A neural network's decision rule, and the specification of a flip that follows from it."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -10,15 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.fingerprint import fingerprint
-from standoff._families.networks.bounds.circuit import (
-    MOST_NEURONS,
-    Circuit,
-    circuit_of,
-    neuron_count,
+from standoff._families.networks.bounds.flat_network import (
+    FlatNetwork,
+    flatten,
 )
-from standoff._families.networks.bounds.goals import Goals, goals_of
-from standoff._families.networks.bounds.passes import FEW_NEURONS, run
-from standoff._families.networks.graph import Filter, Graph, Mix, Pullback
+from standoff._families.networks.bounds.gradients import FEW_NEURONS, run
+from standoff._families.networks.bounds.specification import Specification, new_specification
+from standoff._families.networks.graph import Affine, Convolution, Graph, Pullback
 from standoff._preprocess.inputs import InputMap
 from standoff._search.task import UNKNOWN, Task
 
@@ -42,7 +40,7 @@ class Network:
     graph: Graph | None
     unproven: str | None = None  # the part that there is no graph for
     weights_name: str = ""  # stands in for the missing graph in the fingerprint
-    # The model's own way to outputs and their gradients, if it has one.
+    # The model's own forward and backward pass, if it has one.
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
     runs_itself: bool = False  # take the gradients from `differentiate`, however small it is
     contrast: np.ndarray | None = None
@@ -59,10 +57,10 @@ class Network:
     def named(self) -> "Network":
         arrays: list[np.ndarray] = [np.array([self.cut])]
         for layer in self.graph.layers if self.graph else ():
-            if isinstance(layer, Filter | Mix):
+            if isinstance(layer, Convolution | Affine):
                 arrays += [
                     layer.bias,
-                    layer.weights if isinstance(layer, Filter) else layer.matrix.data,
+                    layer.weights if isinstance(layer, Convolution) else layer.matrix.data,
                 ]
         settings = self.classes.tolist(), self.graph.sizes if self.graph else self.weights_name
         # Products may round another way on another machine, so they count as float32.
@@ -77,19 +75,15 @@ class Network:
         return replace(self, cut=cut, slack=self.slack + slack + abs(cut) * 2.0**-48).named()
 
     @cached_property
-    def circuit(self) -> Circuit | None:
+    def flat(self) -> FlatNetwork | None:
         """The neurons, unless there are too many to bound."""
-        if self.graph is None or neuron_count(self.graph) > MOST_NEURONS:
-            return None
-        return circuit_of(self.graph)
+        return None if self.graph is None else flatten(self.graph)
 
     @cached_property
     def is_small(self) -> bool:
         """Say whether our own kernels give the gradients, on any thread."""
         return (
-            not self.runs_itself
-            and self.circuit is not None
-            and len(self.circuit.kinds) <= FEW_NEURONS
+            not self.runs_itself and self.flat is not None and len(self.flat.kinds) <= FEW_NEURONS
         )
 
     def sides(self, outputs: np.ndarray) -> np.ndarray:
@@ -97,17 +91,17 @@ class Network:
         return np.where(outputs >= self.cut, 1.0, -1.0)
 
     def outputs(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        """Return the network's outputs from before its head, and the way to gradients."""
+        """Return the network's outputs from before its head, and the backward pass."""
         if self.is_small:
-            return run(cast(Circuit, self.circuit), points)
+            return run(cast(FlatNetwork, self.flat), points)
         if self.differentiate is not None:
             return self.differentiate(points)
-        return self._searched.run(points.astype("f" if self.single else "d"))
+        return self._attacked_graph.run(points.astype("f" if self.single else "d"))
 
     def run(
         self, points: np.ndarray, sides: np.ndarray | None = None
     ) -> tuple[np.ndarray, Pullback]:
-        """Return the class scores, and the way from weights on them to gradients."""
+        """Return the class scores, and the backward pass."""
         outputs, pullback = self.outputs(points)
         if sides is not None:
             scores = np.column_stack([np.zeros(len(points)), sides * (self.cut - outputs)])
@@ -117,43 +111,42 @@ class Network:
         scores = np.column_stack([np.zeros(len(points)), outputs @ contrast - self.cut])
         return scores, lambda weights: pullback(weights[:, 1:] * contrast)
 
-    def goals(self, task: Task, row: int) -> Goals:
-        """Return the ways for a row to flip, as a copy: searches write to it."""
+    def specification(self, task: Task, row: int) -> Specification:
+        """Return the outputs that flip a row, as a copy: a search writes to it."""
         if self.multilabel:
             # A proof covers the row itself, so it also proves that these sides are its own.
-            assert self.circuit is not None
-            sides = self.sides(self._searched.run(task.rows[[row]])[0][0])
-            walls, constants = sparse.diags_array(sides), -sides * self.cut - self.slack
-            return goals_of(self.circuit.outputs, walls, constants, [1] * len(sides))
+            assert self.flat is not None
+            sides = self.sides(self._attacked_graph.run(task.rows[[row]])[0][0])
+            constraints, constants = sparse.diags_array(sides), -sides * self.cut - self.slack
+            return new_specification(self.flat.outputs, constraints, constants, [1] * len(sides))
         label, target = task.labels[row], task.target
-        if (label, target) not in self._goals:
-            self._goals[label, target] = self._new_goals(label, target)
-        return deepcopy(self._goals[label, target])
+        if (label, target) not in self._specifications:
+            self._specifications[label, target] = self._new_specification(label, target)
+        return deepcopy(self._specifications[label, target])
 
     @cached_property
-    def _goals(self) -> dict[tuple[int, int], Goals]:
+    def _specifications(self) -> dict[tuple[int, int], Specification]:
         return {}
 
-    def _new_goals(self, label: int, target: int) -> Goals:
-        assert self.circuit is not None
-        everyone = np.arange(len(self.classes))
+    def _new_specification(self, label: int, target: int) -> Specification:
+        """Untargeted, each other class is a disjunct. A target must beat them all, in one."""
+        assert self.flat is not None
+        classes = np.arange(len(self.classes))
         if target == UNKNOWN:
-            rivals = np.delete(everyone, label)
-            leaders, case_sizes = np.full_like(rivals, label), np.ones_like(rivals)
+            winners = np.delete(classes, label)
+            losers, sizes = np.full_like(winners, label), np.ones_like(winners)
         else:
-            leaders = np.delete(everyone, target)
-            rivals, case_sizes = np.full_like(leaders, target), np.array([len(leaders)])
+            losers = np.delete(classes, target)
+            winners, sizes = np.full_like(losers, target), np.array([len(losers)])
         if self.contrast is None:
-            scores = sparse.eye_array(len(everyone), format="csr")
-            walls, constants = scores[leaders] - scores[rivals], np.zeros(len(rivals))
+            scores = sparse.eye_array(len(classes), format="csr")
+            constraints, constants = scores[losers] - scores[winners], np.zeros(len(winners))
         else:
-            walls, constants = (
-                np.outer(leaders - rivals, self.contrast),
-                (rivals - leaders) * self.cut,
-            )
-        return goals_of(self.circuit.outputs, walls, constants - self.slack, case_sizes)
+            constraints = np.outer(losers - winners, self.contrast)
+            constants = (winners - losers) * self.cut
+        return new_specification(self.flat.outputs, constraints, constants - self.slack, sizes)
 
     @cached_property
-    def _searched(self) -> Graph:
+    def _attacked_graph(self) -> Graph:
         assert self.graph is not None
         return self.graph.as_single() if self.single else self.graph

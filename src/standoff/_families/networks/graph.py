@@ -14,13 +14,13 @@ from scipy.special import expit
 
 IDENTITY, RELU, SIGMOID, TANH = range(4)
 
-# Takes a weight for each score of each row. Returns the gradients of the weighted sums.
+# A vector-Jacobian product: from a weight for each score of each row, to the input gradients.
 Pullback = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Filter:
-    """A convolution or a dense layer. Its output is laid out as (groups, channels, positions)."""
+class Convolution:
+    """A convolution, by im2col; or a dense layer. Its output is (groups, channels, positions)."""
 
     sources: tuple[int, ...]
     taps: np.ndarray | None  # (groups, positions, k) places in the source, -1 for padding
@@ -38,26 +38,26 @@ class Filter:
         sums = padded.take(self.taps, axis=1) @ self.weights + self.bias[:, None]
         return sums.swapaxes(2, 3).reshape(len(x), -1)
 
-    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def backward(self, grad: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self.taps is None:
-            return pull @ self.weights[0].T
-        pull = pull.reshape(len(x), *self.bias.shape, -1).swapaxes(2, 3)
-        return _scattered(self.taps.ravel(), pull @ self.weights.swapaxes(1, 2), x)
+            return grad @ self.weights[0].T
+        grad = grad.reshape(len(x), *self.bias.shape, -1).swapaxes(2, 3)
+        return _scattered(self.taps.ravel(), grad @ self.weights.swapaxes(1, 2), x)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Mix:
-    """`matrix @ x + bias`, where `x` is the sources end to end.
+class Affine:
+    """`matrix @ x + bias` for a sparse matrix, where `x` is the sources end to end.
 
     As the model computes it, it is off by at most `errors @ |x| + error_offset`. With no `errors`,
     it only copies values.
     """
 
     sources: tuple[int, ...]
-    matrix: Any  # CSR
+    matrix: sparse.csr_array
     bias: np.ndarray
-    errors: Any = None
-    error_offset: Any = 0.0
+    errors: sparse.csr_array | None = None
+    error_offset: np.ndarray | float = 0.0
 
     @property
     def size(self) -> int:
@@ -66,14 +66,12 @@ class Mix:
     def forward(self, x: np.ndarray) -> np.ndarray:
         return (self.matrix @ x.T).T + self.bias
 
-    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return (self.matrix.T @ pull.T).T
+    def backward(self, grad: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return (self.matrix.T @ grad.T).T
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Largest:
-    """Max pooling."""
-
+class MaxPool:
     sources: tuple[int, ...]
     windows: np.ndarray  # (size, k) places in the source
 
@@ -84,9 +82,9 @@ class Largest:
     def forward(self, x: np.ndarray) -> np.ndarray:
         return x.take(self.windows.T, axis=1).max(axis=1)
 
-    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def backward(self, grad: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         wins = x.take(self.windows.T, axis=1) == y[:, None]
-        shares = pull / np.maximum(wins.sum(axis=1, dtype=pull.dtype), 1)
+        shares = grad / np.maximum(wins.sum(axis=1, dtype=grad.dtype), 1)
         return _scattered(self.windows.T.ravel(), wins * shares[:, None], x)
 
 
@@ -101,22 +99,22 @@ class Activation:
             return np.maximum(x, 0)
         return expit(x) if self.kind == SIGMOID else np.tanh(x)
 
-    def backward(self, pull: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def backward(self, grad: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self.kind == RELU:
-            return pull * (y > 0)
+            return grad * (y > 0)
         # A saturated unit keeps a trace of slope, so that an attack still has a direction.
-        return pull * np.maximum(y * (1 - y) if self.kind == SIGMOID else 1 - y * y, 1e-12)
+        return grad * np.maximum(y * (1 - y) if self.kind == SIGMOID else 1 - y * y, 1e-12)
 
 
-Layer = Filter | Mix | Largest | Activation
+Layer = Convolution | Affine | MaxPool | Activation
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Graph:
     width: int
     layers: tuple[Layer, ...]
-    unit: float  # the relative error of one of the model's operations
-    coarseness: float = 0.0  # a further relative error of each product in a filter
+    unit: float  # the unit roundoff of the model's arithmetic
+    product_error: float = 0.0  # a further relative error of each product in a convolution
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -127,7 +125,7 @@ class Graph:
         return self.unit > 2.0**-53
 
     def as_single(self) -> "Graph":
-        """Return a copy that computes in float32, for searches."""
+        """Return a copy that computes in float32, for the attacks."""
 
         def cast(layer: Any) -> Layer:
             names = [name for name in ("weights", "matrix", "bias") if hasattr(layer, name)]
@@ -136,7 +134,7 @@ class Graph:
         return replace(self, layers=tuple(map(cast, self.layers)))
 
     def run(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        """Return the scores, and the way back from them."""
+        """Return the scores, and the backward pass."""
         values, given = [points], []
         for layer in self.layers:
             parts = [values[source] for source in layer.sources]
@@ -144,14 +142,14 @@ class Graph:
             values.append(layer.forward(given[-1]))
 
         def pullback(weights: np.ndarray) -> np.ndarray:
-            pulls = {len(self.layers): weights.astype(points.dtype)}
+            grads = {len(self.layers): weights.astype(points.dtype)}
             for k, layer in reversed(list(enumerate(self.layers))):
-                pull, start = layer.backward(pulls.pop(k + 1), given[k], values[k + 1]), 0
+                grad, start = layer.backward(grads.pop(k + 1), given[k], values[k + 1]), 0
                 for source in layer.sources:
-                    part = pull[:, start : start + self.sizes[source]]
-                    pulls[source] = pulls[source] + part if source in pulls else part
+                    part = grad[:, start : start + self.sizes[source]]
+                    grads[source] = grads[source] + part if source in grads else part
                     start += self.sizes[source]
-            return pulls[0]
+            return grads[0]
 
         return values[-1], pullback
 

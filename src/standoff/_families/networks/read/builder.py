@@ -14,14 +14,16 @@ from standoff._families.networks.graph import (
     RELU,
     SIGMOID,
     Activation,
-    Filter,
+    Affine,
+    Convolution,
     Graph,
-    Largest,
     Layer,
-    Mix,
+    MaxPool,
 )
 
 MOST_CELLS = 1 << 27  # of all the values and windows of one row
+
+_Shape = tuple[int, ...]
 
 
 class Tensor(NamedTuple):
@@ -51,8 +53,8 @@ class Builder:
     """Operands are `Tensor`s or constant arrays."""
 
     def __init__(self, width: int, unit: float, fuses: bool = False) -> None:
-        self.width, self.unit, self.coarseness = width, unit, 0.0
-        self.fuses = fuses  # the runtime may fold a step into the filter before it
+        self.width, self.unit, self.product_error = width, unit, 0.0
+        self.fuses = fuses  # the runtime may fold a step into the convolution before it
         self.layers: list[Layer] = []
         self._terms, self._cells = [0], 0
 
@@ -62,7 +64,7 @@ class Builder:
         if x.shape[-1] != terms:
             raise ValueError(f"a layer takes {terms} numbers, and is given {x.shape[-1]}")
         taps = None if lines == 1 else np.arange(x.size).reshape(1, lines, terms)
-        y = self._filter(x, taps, weights[None], bias, (channels, lines))
+        y = self._convolution(x, taps, weights[None], bias, (channels, lines))
         return self.rearranged([y], lambda p: p.T.reshape(*x.shape[:-1], channels))
 
     def convolved(
@@ -74,7 +76,7 @@ class Builder:
         taps = taps.reshape(groups, weights.shape[1], prod(sides), -1).swapaxes(1, 2)
         taps = taps.reshape(groups, prod(sides), -1).clip(-1)
         stacked = weights.reshape(groups, -1, taps.shape[2]).swapaxes(1, 2)
-        return self._filter(x, taps, stacked, bias, (1, len(weights), *sides))
+        return self._convolution(x, taps, stacked, bias, (1, len(weights), *sides))
 
     def max_pooled(self, x: Tensor, window: Window) -> Tensor:
         before = self.layers[x.value - 1] if x.value and not x.head else None
@@ -87,7 +89,7 @@ class Builder:
         if (taps.max(axis=1) < 0).any():
             raise Unsupported("a pooling window that holds only padding")
         taps = np.where(taps < 0, taps.max(axis=1, keepdims=True), taps)
-        layer = Largest(sources=self._sources([x]), windows=taps)
+        layer = MaxPool(sources=self._sources([x]), windows=taps)
         return self._add(layer, (*x.shape[: -len(sides)], *sides))
 
     def mean_pooled(self, x: Tensor, window: Window, counts_padding: bool) -> Tensor:
@@ -101,7 +103,7 @@ class Builder:
         taps = np.moveaxis(places, axes, range(-len(axes), 0)).reshape(prod(shape), -1)
         return self.averaged(x, taps, np.full(len(taps), taps.shape[1]), shape)
 
-    def averaged(self, x: Tensor, taps: np.ndarray, counts: np.ndarray, shape: Any) -> Tensor:
+    def averaged(self, x: Tensor, taps: np.ndarray, counts: np.ndarray, shape: _Shape) -> Tensor:
         rows, _ = at = np.nonzero(taps >= 0)
         matrix = sparse.csr_array((1 / counts[rows], (rows, taps[at])), (len(taps), x.size))
         return self._rounded([x], matrix, np.zeros(len(taps)), 0.0, taps.shape[1] + 2, shape)
@@ -116,7 +118,7 @@ class Builder:
         (x, factor), before = tensors[0], self.layers[tensors[0][0].value - 1 : tensors[0][0].value]
         is_bias = len(tensors) == 1 and np.all(factor == 1) and x.size == len(bias) and not x.head
         for layer in before if is_bias and len(constants) == 1 and not np.any(bias_size) else ():
-            if isinstance(layer, Filter) and layer.taps is None and not layer.bias.any():
+            if isinstance(layer, Convolution) and layer.taps is None and not layer.bias.any():
                 return self._add(
                     replace(layer, bias=bias[None].copy()), shape, layer.weights.shape[1]
                 )
@@ -198,10 +200,10 @@ class Builder:
         matrix = sparse.csr_array(
             (np.ones(len(rows)), (rows, places[rows])), (len(places), ends[-1])
         )
-        layer = Mix(sources=self._sources(parts), matrix=matrix, bias=np.zeros(len(places)))
+        layer = Affine(sources=self._sources(parts), matrix=matrix, bias=np.zeros(len(places)))
         return self._add(layer, moved.shape, max(self._terms[x.value] for x in parts))
 
-    def mixed(self, layer: Mix) -> Tensor:
+    def affine(self, layer: Affine) -> Tensor:
         return self._add(layer, (1, layer.size))
 
     def without_sigmoid(self, x: Tensor) -> Tensor:
@@ -222,15 +224,17 @@ class Builder:
             raise Unsupported("a network that returns its input")
         layers = [replace(k, sources=tuple(places[s] for s in k.sources)) for k in layers]
         return Graph(
-            width=self.width, layers=tuple(layers), unit=self.unit, coarseness=self.coarseness
+            width=self.width, layers=tuple(layers), unit=self.unit, product_error=self.product_error
         )
 
-    def _filter(self, x: Tensor, taps: Any, weights: np.ndarray, bias: Any, shape: Any) -> Tensor:
+    def _convolution(
+        self, x: Tensor, taps: np.ndarray | None, weights: np.ndarray, bias: Any, shape: _Shape
+    ) -> Tensor:
         groups, terms, channels = weights.shape
         if (terms + 4) * self.unit > 0.1:
             raise Unsupported(f"a float32 sum of {terms:,} terms")
         bias = np.broadcast_to(np.asarray(bias, float).ravel(), groups * channels)
-        layer = Filter(
+        layer = Convolution(
             sources=self._sources([x]),
             taps=taps,
             weights=np.array(_finite(weights), float, order="C"),
@@ -241,17 +245,17 @@ class Builder:
     def _rounded(
         self,
         parts: list[Tensor],
-        matrix: Any,
+        matrix: sparse.csr_array,
         bias: np.ndarray,
         bias_size: Any,
         roundings: int,
-        shape: Any,
+        shape: _Shape,
     ) -> Tensor:
-        # Folded into the filter before it, a step's terms go through that filter's whole sum.
+        # Folded into the convolution before it, a step's terms go through its whole sum.
         folded = max(self._terms[x.value] for x in parts) * self.fuses
         error = (roundings + folded) * self.unit / (1 - (roundings + folded) * self.unit)
         _finite(matrix.data), _finite(bias)
-        layer = Mix(
+        layer = Affine(
             sources=self._sources(parts),
             matrix=matrix,
             bias=bias.copy(),
@@ -293,14 +297,14 @@ class Builder:
         if self._cells > MOST_CELLS:
             raise Unsupported(f"a network whose layers hold more than {MOST_CELLS:,} numbers a row")
 
-    def _add(self, layer: Layer, shape: Any, terms: int = 0) -> Tensor:
+    def _add(self, layer: Layer, shape: _Shape, terms: int = 0) -> Tensor:
         self._count(layer.size)
         self.layers.append(layer)
         self._terms.append(terms)
         return Tensor(len(self.layers), tuple(shape))
 
 
-def _shape(operand: Any) -> tuple[int, ...]:
+def _shape(operand: Any) -> _Shape:
     return operand.shape if isinstance(operand, Tensor) else np.shape(operand)
 
 

@@ -1,6 +1,13 @@
-"""Recognising the networks of other libraries, without importing any that the caller has not."""
+"""Recognising the networks of other libraries, without importing any that the caller has not.
+
+Scores and probabilities give a label in different ways, so a reading needs evidence. A single
+output is cut at 0 only if it is seen to be a logit. A probability of any making is asked about,
+also in a module that cannot be traced.
+"""
 
 import sys
+from collections.abc import Callable, Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -8,13 +15,12 @@ from scipy import sparse
 
 from standoff._core.errors import StandoffError
 from standoff._domains.table import Table
-from standoff._families.networks.read.onnx_model import OnnxModel
-from standoff._families.networks.read.onnx_sessions import proto_of
-from standoff._families.networks.read.probabilities import (
-    note_threshold,
-    probe_count,
-    require_evident_label,
-)
+from standoff._families.networks.read.onnx_model import OnnxModel, proto_of
+from standoff._families.networks.read.runtime import Runtime
+
+_PROBES, _PROBED_CELLS = 32, 1 << 17
+_FACTORS = (1.0, -1.0, 30.0, -30.0, 1000.0, -1000.0)
+_ROUNDING = 0.01  # by which a probability, even in half precision, may leave its range
 
 
 def runnable(model: Any, X: Any, output: str | int | None, threshold: float | None) -> Any:
@@ -40,17 +46,90 @@ def runnable(model: Any, X: Any, output: str | int | None, threshold: float | No
         model = TorchModule(model, shape, output)
         model.require_same_call(rows)
     if threshold is not None:
-        note_threshold(model, rows, threshold)
+        _note_threshold(model, rows, threshold)
     elif not model.labels_itself:
-        require_evident_label(model, rows)
+        _require_evident_label(model, rows)
     return model
 
 
 def _some_rows(data: Any) -> np.ndarray:
     """Return a few rows from all over the table."""
-    some = data[:: max(1, -(-data.shape[0] // probe_count(data.shape[1:])))]
+    some = data[:: max(1, -(-data.shape[0] // _probe_count(data.shape[1:])))]
     return some.toarray() if sparse.issparse(some) else np.asarray(some)
 
 
 def _is_a(model: Any, library: str, kind: str) -> bool:
     return isinstance(model, getattr(sys.modules.get(library), kind, ()))
+
+
+def _probe_count(shape: tuple[int, ...]) -> int:
+    return int(np.clip(_PROBED_CELLS // max(prod(shape), 1), 1, _PROBES))
+
+
+def _require_evident_label(model: Runtime, rows: np.ndarray) -> None:
+    """Ask for `threshold=` where the largest output, or the sign of the only one, may be wrong."""
+    if model.last_step in ("softmax", "dense") and model.output_count > 1:
+        return
+    if model.head or (model.is_logits and model.last_step != "sigmoid"):
+        return
+    if model.output_count == 1 and not _is_score(model, rows):
+        raise StandoffError(
+            "The network has one output, which was not seen on both sides of 0, so it may be a "
+            "probability. Say where it is cut with threshold= (--threshold on the command line): "
+            "0.5 for a probability, or 0 for a logit."
+        )
+    if model.output_count > 1 and _are_separate_probabilities(model, rows):
+        raise StandoffError(
+            f"The network's {model.output_count} outputs look like separate probabilities, as for "
+            "several labels at once. Say where each is cut with threshold= (--threshold on the "
+            "command line). If the label is the largest, leave out the last sigmoid."
+        )
+
+
+def _note_threshold(model: Runtime, rows: np.ndarray, threshold: float) -> None:
+    """Take the model for multi-label, unless its outputs are the shares of exclusive classes."""
+    if model.output_count == 1 or model.head:
+        return
+    if _always(model, rows, _sum_to_one) or _always(model, rows, lambda y: _sum_to_one(np.exp(y))):
+        return
+    model.note_multilabel(threshold)
+
+
+def _is_score(model: Runtime, rows: np.ndarray) -> bool:
+    low = high = 0.0
+    for outputs in _probed(model, rows):
+        low, high = outputs.min(initial=low), outputs.max(initial=high)
+        largest = max(-low, high)
+        if min(-low, high) > _ROUNDING * min(largest, 1.0):
+            return True
+        if model.last_step == "dense" and largest > 1 + _ROUNDING:
+            return True
+    return False
+
+
+def _are_separate_probabilities(model: Runtime, rows: np.ndarray) -> bool:
+    return model.last_step == "sigmoid" or (
+        _always(model, rows, lambda y: abs(y - 0.5) <= 0.5 + _ROUNDING)
+        and not _always(model, rows, _sum_to_one)
+    )
+
+
+def _sum_to_one(outputs: np.ndarray) -> np.ndarray:
+    return abs(outputs.sum(axis=1) - 1) <= _ROUNDING
+
+
+def _always(model: Runtime, rows: np.ndarray, holds: Callable[[np.ndarray], np.ndarray]) -> bool:
+    with np.errstate(over="ignore"):
+        return all(holds(outputs).all() for outputs in _probed(model, rows))
+
+
+def _probed(model: Runtime, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the finite outputs for these rows and for noise, then for both ever farther out."""
+    noise = np.random.default_rng(0).standard_normal((_probe_count(model.shape), *model.shape))
+    for factor in _FACTORS:
+        for points in (rows, noise):
+            try:
+                outputs = model.decision_function(points * factor).astype(float)
+            except Exception:  # a model may refuse rows that it was never meant for
+                continue
+            yield outputs[np.isfinite(outputs).all(axis=1)]

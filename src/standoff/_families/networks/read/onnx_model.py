@@ -10,12 +10,17 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported, listing
+from standoff._core.extras import extra
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.onnx_graph import read_graph
 from standoff._families.networks.read.onnx_labels import LabelRule, Nodes, class_names
-from standoff._families.networks.read.onnx_sessions import new_session, require_plain_kernels
-from standoff._families.networks.read.outputs import LOGITS, ambiguous, chosen
-from standoff._families.networks.read.runtime import Runtime, wrong_shape
+from standoff._families.networks.read.runtime import (
+    LOGITS,
+    Runtime,
+    ambiguous_output,
+    chosen_output,
+    wrong_shape,
+)
 
 CLASSES_KEY = "standoff.classes"  # in a model's metadata: its labels, as a JSON list
 
@@ -30,6 +35,9 @@ _KEEP_HEADS = {
     *("Transpose", "Unsqueeze"),
 }
 _CELLS_PER_CALL = 1 << 19
+# Azure's provider runs no operator that we read. It is in onnxruntime's own default list.
+_PLAIN_PROVIDERS = ("CPUExecutionProvider", "AzureExecutionProvider")
+_BFLOAT16 = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 
 
 class OnnxModel(Runtime):
@@ -51,7 +59,7 @@ class OnnxModel(Runtime):
         self._batched = len(sides) != 1
         self._batch, self._sides = (sides[0], sides[1:]) if len(sides) > 1 else (1, sides)
         self.shape = tuple(self._sides)
-        self._session = session or new_session(proto)
+        self._session = session or _new_session(proto)
         types = {value.name: value.type for value in self._session.get_outputs()}
         self._names = list(types)
         self.score_names = [
@@ -85,11 +93,11 @@ class OnnxModel(Runtime):
         names = self.score_names if by_scores else self._names
         name: Any
         if output is not None:
-            name = chosen(self._names, output)
+            name = chosen_output(self._names, output)
         elif (name := self._output) not in names:
             name = _evident(names, self._label_names)
         if name is None and names:
-            raise ambiguous(names)
+            raise ambiguous_output(names)
         if by_scores and name not in names:
             advice = f"Or choose from {listing(names)} with output=." if names else ""
             raise StandoffError(
@@ -149,7 +157,7 @@ class OnnxModel(Runtime):
         return builder, output
 
     def require_known_rounding(self) -> None:
-        require_plain_kernels(self._session)
+        _require_plain_kernels(self._session)
 
     def weights_name(self) -> str:
         return sha256(self.proto.graph.SerializeToString()).hexdigest()
@@ -248,7 +256,7 @@ class OnnxModel(Runtime):
     @cached_property
     def _session_with_scores(self) -> Any:
         """Scores that are no output only check the reading, and guide a search."""
-        return new_session(self.proto, self._scores)
+        return _new_session(self.proto, self._scores)
 
 
 def _evident(names: list[str], label_names: list[str]) -> str | None:
@@ -264,3 +272,47 @@ def _classes(rule: LabelRule, count: int) -> np.ndarray:
         if len(set(classes.tolist())) == len(classes):
             return classes
     raise Unsupported("a label that does not name each class once")
+
+
+def _new_session(proto: Any, also: str | None = None) -> Any:
+    """Return a session on the CPU. `also` is an inner value to have as an output."""
+    runtime, content = extra("onnxruntime", "onnx"), proto.SerializeToString()
+    if also is not None:
+        more = type(proto)()
+        more.graph.output.add(name=also)
+        content += more.SerializeToString()  # Protocol Buffers merges messages that are joined
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    # Idle threads that spin would take the cores from the proofs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    except Exception as error:
+        raise StandoffError(
+            f"onnxruntime cannot run the model ({str(error).strip()[:400]}). Export it again."
+        ) from None
+
+
+def proto_of(session: Any) -> Any:
+    """Read the model that a session was made from."""
+    onnx, content = extra("onnx", "onnx"), session._model_bytes
+    try:
+        return onnx.load_from_string(content) if content else onnx.load(session._model_path)
+    except Exception as error:
+        raise StandoffError(
+            f"The session's model cannot be read again as ONNX ({error}). Make the session from "
+            "a .onnx file that is still there, or from its bytes."
+        ) from None
+
+
+def _require_plain_kernels(session: Any) -> None:
+    """Raise `Unsupported` unless each layer is a sum of products in the graph's own dtype.
+
+    On the CPU that holds at every level of optimisation, given the allowance for fused steps.
+    """
+    for provider in session.get_providers():
+        if provider not in _PLAIN_PROVIDERS:
+            raise Unsupported(f"the rounding of {provider}; for bounds, use CPUExecutionProvider")
+    with suppress(RuntimeError):  # which is how it says that an entry is not set
+        if session.get_session_options().get_session_config_entry(_BFLOAT16) == "1":
+            raise Unsupported(f"products in bfloat16; for bounds, turn off {_BFLOAT16}")

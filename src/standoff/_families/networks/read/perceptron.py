@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 from standoff._core.errors import Unsupported
 from standoff._families.networks.form import Network
-from standoff._families.networks.graph import RELU, SIGMOID, TANH, Mix
+from standoff._families.networks.graph import RELU, SIGMOID, TANH, Affine
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import is_single, real_scores, require_agreement
@@ -26,8 +26,8 @@ def read_perceptron(model: Any, preprocess: Preprocessing) -> Network:
     x = Tensor(0, (1, preprocess.space.width))
     if not inputs.is_identity:
         matrix, errors = (sparse.csr_array(part.T) for part in (inputs.matrix, inputs.errors))
-        x = builder.mixed(
-            Mix(
+        x = builder.affine(
+            Affine(
                 sources=(0,),
                 matrix=matrix,
                 bias=inputs.offset,

@@ -1,20 +1,25 @@
-"""A network of another library, as a classifier."""
+"""A PyTorch or ONNX network as a classifier, and its reading as a `Network`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, log_softmax, logit, softmax
 
-from standoff._core.errors import MISREAD, StandoffError, Unsupported
+from standoff._core.errors import MISREAD, StandoffError, Unsupported, listing
 from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Graph, Pullback
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import require_agreement
+
+LOGITS = "logits"  # an output of this name holds class scores, whatever else there is
+
+Key = str | int  # an output's name or, if it has none, its position
 
 _HEADS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "": lambda scores: scores,
@@ -23,7 +28,7 @@ _HEADS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log_softmax": lambda scores: log_softmax(scores, axis=1),
 }
 _PROBED_CELLS = 1 << 18
-_STRETCHES = np.array([[1000.0], [-1000.0], [1000.0], [-1000.0], [30.0], [-30.0]])
+_FACTORS = np.array([[1000.0], [-1000.0], [1000.0], [-1000.0], [30.0], [-30.0]])
 
 
 class Runtime(ABC):
@@ -88,6 +93,24 @@ class Runtime(ABC):
             return self.classes_[(outputs[:, 0] > 0.5 * (self.head == "sigmoid")).astype(int)]
         return self.classes_[outputs.argmax(axis=1)]
 
+    def require_same_outputs(self, graph: Graph, head: str, rows: np.ndarray) -> None:
+        """Compare a reading with the model, on these rows and far from them.
+
+        Operations on the batch as a whole, and anything else that a trace misses, show here.
+        """
+        near = rows[: max(2, _PROBED_CELLS // prod(self.shape))]
+        far = near[: len(_FACTORS)] * _FACTORS[: len(near)]
+        # Far rows round more coarsely, and say nothing once they overflow.
+        # A branch on the batch's first row shows only if that row is far, so each also goes alone.
+        for some, factor in ((near, 1), (far, 30), *((row[None], 30) for row in far)):
+            with np.errstate(all="ignore"):
+                scores, real = graph.run(some)[0], self.decision_function(some)
+                ours = _HEADS[head](scores)
+            allowed = factor * (1e-3 if self.single else 1e-8) + 2 * graph.product_error
+            allowed *= 1 + abs(scores).max(axis=1, keepdims=True)
+            kept = np.isfinite(real).all(axis=1) | (some is near)
+            require_agreement(ours[kept], real[kept], allowed[kept])
+
 
 def read_runtime(model: Runtime, preprocess: Preprocessing, threshold: float | None) -> Network:
     if not preprocess.inputs.is_identity:
@@ -96,9 +119,8 @@ def read_runtime(model: Runtime, preprocess: Preprocessing, threshold: float | N
     try:
         graph = _graph(model)
         model.require_known_rounding()
-        require_same_outputs(
-            model, graph, model.head, preprocess.probes(preprocess.inputs.unreadable)
-        )
+        probes = preprocess.probes(preprocess.inputs.unreadable)
+        model.require_same_outputs(graph, model.head, probes)
         rule = _rule(model, threshold, graph.unit)
     except Unsupported as cause:
         if model.differentiate is None and (graph is None or str(cause) == MISREAD):
@@ -128,25 +150,6 @@ def _graph(model: Runtime) -> Graph:
     return builder.graph(output)
 
 
-def require_same_outputs(model: Runtime, graph: Graph, head: str, rows: np.ndarray) -> None:
-    """Compare a reading with the model, on these rows and far from them.
-
-    Operations on the batch as a whole, and anything else that a trace misses, show here.
-    """
-    near = rows[: max(2, _PROBED_CELLS // prod(model.shape))]
-    far = near[: len(_STRETCHES)] * _STRETCHES[: len(near)]
-    # Far rows round more coarsely, and say nothing once they overflow.
-    # A branch on the batch's first row shows only when that row is far, so each also goes alone.
-    for some, leeway in ((near, 1), (far, 30), *((row[None], 30) for row in far)):
-        with np.errstate(all="ignore"):
-            scores, real = graph.run(some)[0], model.decision_function(some)
-            ours = _HEADS[head](scores)
-        allowed = leeway * (1e-3 if model.single else 1e-8) + 2 * graph.coarseness
-        allowed *= 1 + abs(scores).max(axis=1, keepdims=True)
-        kept = np.isfinite(real).all(axis=1) | (some is near)
-        require_agreement(ours[kept], real[kept], allowed[kept])
-
-
 def _rule(model: Runtime, threshold: float | None, unit: float) -> dict[str, Any]:
     """Say how the label follows from the scores that are given to the head."""
     head, count = model.head, model.output_count
@@ -159,14 +162,32 @@ def _rule(model: Runtime, threshold: float | None, unit: float) -> dict[str, Any
         return {"contrast": contrast, "cut": cut, "slack": 2 * unit * abs(cut)}
     with np.errstate(all="ignore"):
         chance = np.exp(cut) if head == "log_softmax" else cut
-        leads = logit(chance + np.array([-64, 0, 64]) * unit)
-    if not np.isfinite(leads).all():
+        logits = logit(chance + np.array([-64, 0, 64]) * unit)
+    if not np.isfinite(logits).all():
         raise Unsupported(f"a threshold of {cut:g}, which only rounding reaches")
-    return {"contrast": contrast, "cut": float(leads[1]), "slack": float(np.ptp(leads))}
+    return {"contrast": contrast, "cut": float(logits[1]), "slack": float(np.ptp(logits))}
 
 
 def wrong_shape(given: tuple[int, ...], expected: str) -> StandoffError:
     return StandoffError(
         f"Each row of X has the shape {given}, but the network takes {expected}. "
         "Reshape or transpose X, with one row for each input."
+    )
+
+
+def chosen_output(keys: Sequence[Key], output: Any) -> Key:
+    """Return the key that `output=` stands for. Digits that are no name are a position."""
+    if isinstance(output, bool) or not isinstance(output, str | Integral):
+        raise StandoffError(f"output must be a name or a position, not {output!r}.")
+    if isinstance(output, str) and output in keys:
+        return output
+    if str(output).removeprefix("-").isdecimal() and -len(keys) <= int(output) < len(keys):
+        return keys[int(output)]
+    raise StandoffError(f"The network has no output {output!r}. Choose from {listing(keys)}.")
+
+
+def ambiguous_output(keys: Sequence[Key]) -> StandoffError:
+    return StandoffError(
+        f"The network has the outputs {listing(keys)}. Say which is the prediction with output= "
+        f"(--output on the command line), or name it {LOGITS!r}."
     )

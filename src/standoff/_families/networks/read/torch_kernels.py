@@ -34,7 +34,7 @@ def require_known_device(device: Any, is_compiled: bool) -> None:
         )
 
 
-def coarseness(device: Any, dtype: Any) -> float:
+def product_error(device: Any, dtype: Any) -> float:
     """Bound the further relative error of one product in a dense layer or a convolution."""
     if dtype != torch.float32:
         return 0.0

@@ -15,8 +15,7 @@ from standoff._core.errors import StandoffError
 from standoff._core.fingerprint import fingerprint
 from standoff._families.networks.graph import Pullback
 from standoff._families.networks.read.builder import Builder, Tensor
-from standoff._families.networks.read.outputs import LOGITS
-from standoff._families.networks.read.runtime import Runtime, wrong_shape
+from standoff._families.networks.read.runtime import LOGITS, Runtime, wrong_shape
 from standoff._families.networks.read.torch_outputs import key_of_scores, scores_in
 from standoff._families.networks.read.torch_trace import Trace
 
@@ -75,7 +74,7 @@ class TorchModule(Runtime):
         return fingerprint([fingerprint(None, _array(tensor)) for tensor in dense])
 
     def _differentiate(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        """Return the scores from before the head, up to a shift, and the way to gradients."""
+        """Return the scores from before the head, up to a shift, and the backward pass."""
         module = self._differentiable
         with _evaluating(module), torch.inference_mode(False), torch.enable_grad():
             given = self._tensor(points.reshape(-1, *self.shape)).requires_grad_()
@@ -92,10 +91,10 @@ class TorchModule(Runtime):
             try:
                 with torch.inference_mode(False), torch.enable_grad():
                     total = (scores * self._tensor(weights)).sum()
-                    (pull,) = torch.autograd.grad(total, given, retain_graph=True)
+                    (gradients,) = torch.autograd.grad(total, given, retain_graph=True)
             except RuntimeError:  # there is no gradient, so the attack tries random directions
                 return np.zeros_like(points)
-            return _array(pull).reshape(points.shape)
+            return _array(gradients).reshape(points.shape)
 
         return _array(scores), pullback
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from standoff._core.errors import StandoffError
-from standoff._families.networks.read.outputs import LOGITS, Key, ambiguous, chosen
+from standoff._families.networks.read.runtime import LOGITS, Key, ambiguous_output, chosen_output
 
 
 def key_of_scores(answer: Any, output: Any = None) -> Key | None:
@@ -18,10 +18,10 @@ def key_of_scores(answer: Any, output: Any = None) -> Key | None:
                 "output chooses among several outputs, not among columns, and this module "
                 "returns just one. Leave it out."
             )
-        return chosen(list(parts), output)
+        return chosen_output(list(parts), output)
     keys = [key for key, part in parts.items() if part is not None]
     if LOGITS not in keys and len(keys) > 1:
-        raise ambiguous(keys)
+        raise ambiguous_output(keys)
     return LOGITS if LOGITS in keys else next(iter(keys), None)
 
 

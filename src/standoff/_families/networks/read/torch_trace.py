@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from standoff._core.errors import Unsupported
-from standoff._families.networks.bounds.circuit import MOST_NEURONS
+from standoff._families.networks.bounds.flat_network import MOST_NEURONS
 from standoff._families.networks.read import torch_kernels
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.torch_operations import Operations
@@ -152,8 +152,8 @@ class Trace(TorchDispatchMode):
         if name == "convolution":
             torch_kernels.require_direct_convolution(*args)
         if name in _PRODUCTS:
-            coarseness = torch_kernels.coarseness(varying[0].device, self.dtype)
-            self.builder.coarseness = max(self.builder.coarseness, coarseness)
+            error = torch_kernels.product_error(varying[0].device, self.dtype)
+            self.builder.product_error = max(self.builder.product_error, error)
         return value
 
     def _operand(self, part: Any) -> Any:

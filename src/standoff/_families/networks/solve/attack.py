@@ -1,7 +1,7 @@
-"""Minimum-norm gradient attacks on a batch of rows.
+"""Minimum-norm gradient attacks on a batch of rows, with successive halving over target classes.
 
-Each row starts with a trial for each of its likeliest rival classes. After each round only the
-nearest trials go on, for more steps. `stride.py` has the step.
+Each row starts with a *trial* for each of its likeliest target classes. After each round only the
+nearest trials go on, for more steps. `attack_step.py` has the step.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import numpy as np
 from standoff._core.clock import clock
 from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Pullback
-from standoff._families.networks.solve.stride import advance, new_stride
+from standoff._families.networks.solve.attack_step import advance, new_iterates
 from standoff._search.task import UNKNOWN, Task
 
 # The trials that each row keeps, their steps, and the rate at which they turn at first.
@@ -21,7 +21,7 @@ _SETTLING_STEPS = 3
 _CELLS_PER_CALL = 1 << 21  # of all the layers' values
 
 
-class Rivalry:
+class AttackBatch:
     """A batch of rows, the margins by which they keep their labels, and the nearest witnesses."""
 
     def __init__(self, form: Network, task: Task) -> None:
@@ -36,14 +36,14 @@ class Rivalry:
             self.task = replace(task, labels=np.zeros(count, np.int64), target=UNKNOWN)
         started = clock()
         self.scores = np.concatenate([self._run(task.rows[k], k)[0] for k in self._parts(count)])
-        self.pace = 2.5 * (clock() - started) / count  # seconds for one gradient
+        self.gradient_time = 2.5 * (clock() - started) / count
         # A witness must win by more than another order of summation could take back.
         share = (1e-5 if form.single else 1e-9) * (30 if task.cautious else 1)
         sizes = np.nan_to_num(abs(self.scores).max(axis=1), posinf=0.0) + abs(form.cut)
-        self.needed = share * (sizes + 1e-3) + 2 * form.slack
+        self.confidence = share * (sizes + 1e-3) + 2 * form.slack
 
-    def rivals(self, most: int) -> np.ndarray:
-        """Return (rows, rivals): the classes to aim at, the highest score first."""
+    def targets(self, most: int) -> np.ndarray:
+        """Return (rows, targets): the classes to aim at, the highest score first."""
         if self.task.target != UNKNOWN:
             return np.full((len(self.scores), 1), self.task.target)
         scores = self.scores.copy()
@@ -54,14 +54,14 @@ class Rivalry:
         self,
         points: np.ndarray,
         owners: np.ndarray,
-        rivals: np.ndarray,
+        targets: np.ndarray,
         multipliers: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return by how much each point's rival trails, and the gradients. Keep any witness.
+        """Return by how much each point's target class trails, and the gradients. Keep any witness.
 
-        A target must pass every other class, and a step against the leader alone can swing between
-        two of them for ever. So the gradient weighs the classes by each point's `multipliers`,
-        which move halfway toward its leader.
+        In a targeted attack it must pass every other class, and a step against the leader alone can
+        swing between two of them for ever. So the gradient weighs the classes by each point's
+        Lagrange `multipliers`, which move halfway toward its leader.
         """
         margins, gradients = np.empty(len(points)), np.empty(points.shape)
         flips, started = np.empty(len(points), bool), clock()
@@ -77,16 +77,16 @@ class Rivalry:
                     others = scores.copy()
                     others[:, self.task.target] = -np.inf
                     leaders, best = others.argmax(axis=1), scores[:, self.task.target]
-                margins[part] = scores[at, leaders] - scores[at, rivals[part]]
-                flips[part] = best - scores[at, leaders] >= self.needed[owners[part]]
+                margins[part] = scores[at, leaders] - scores[at, targets[part]]
+                flips[part] = best - scores[at, leaders] >= self.confidence[owners[part]]
                 weights = np.zeros(scores.shape)
                 weights[at, leaders] = 1
                 if multipliers is not None:
                     weights = (weights + multipliers[part]) / 2
                     multipliers[part] = weights
-                weights[at, rivals[part]] = -1
+                weights[at, targets[part]] = -1
                 gradients[part] = pullback(weights)
-        self.pace = (clock() - started) / len(points)
+        self.gradient_time = (clock() - started) / len(points)
         if flips.any():
             self.offer(points[flips], owners[flips])
         gradients[~np.isfinite(gradients)] = 0.0
@@ -98,7 +98,7 @@ class Rivalry:
         order = order[sizes[order] < self.upper[owners[order]]]
         self.upper[owners[order]], self.witness[owners[order]] = sizes[order], points[order]
 
-    def unbroken(self) -> np.ndarray:
+    def unfinished(self) -> np.ndarray:
         """Mark the rows whose witness is not yet small enough to stop at."""
         counted = self.task.norm in ("l0", "patch")
         return self.upper > max(self.task.budget or 0.0, 1.0 * counted)
@@ -110,27 +110,27 @@ class Rivalry:
         return [slice(at, at + self._per_call) for at in range(0, count, self._per_call)]
 
 
-def attack(rivalry: Rivalry, seconds: float, halted: Callable[[], bool]) -> None:
+def attack(batch: AttackBatch, seconds: float, halted: Callable[[], bool]) -> None:
     """Look for each row's nearest witness, for about this long a row."""
-    rivals = rivalry.rivals(_ROUNDS[0][0])
-    planned = sum(min(kept, rivals.shape[1]) * steps for kept, steps, _ in _ROUNDS)
+    targets = batch.targets(_ROUNDS[0][0])
+    planned = sum(min(kept, targets.shape[1]) * steps for kept, steps, _ in _ROUNDS)
     trials, spent = None, 0
     for kept, steps, rate in _ROUNDS:
-        # A slow model gets fewer rivals, and fewer steps for each.
-        share = np.sqrt(min(1.0, seconds / (rivalry.pace * planned + 1e-300)))
+        # A slow model gets fewer target classes, and fewer steps for each.
+        share = np.sqrt(min(1.0, seconds / (batch.gradient_time * planned + 1e-300)))
         kept, steps = max(1, round(kept * share)), int(steps * share)
         if trials is None:
-            trials, steps = _Trials(rivalry, rivals[:, :kept]), max(steps, 2)
+            trials, steps = _Trials(batch, targets[:, :kept]), max(steps, 2)
         else:
             trials.keep_nearest(kept)
-        steps = int(min(steps, max(2, seconds / rivalry.pace - spent - _SETTLING_STEPS)))
+        steps = int(min(steps, max(2, seconds / batch.gradient_time - spent - _SETTLING_STEPS)))
         for step in range(steps):
             if halted() or not trials.step(rate * (1 + np.cos(np.pi * step / steps)) / 2 + 0.005):
                 return
-        spent += steps * min(kept, rivals.shape[1])
+        spent += steps * min(kept, targets.shape[1])
     assert trials is not None
     for step in range(4 * _SETTLING_STEPS):
-        if step < _SETTLING_STEPS or np.isinf(rivalry.upper).any():
+        if step < _SETTLING_STEPS or np.isinf(batch.upper).any():
             trials.step(0.0 if step < _SETTLING_STEPS else 0.3)
     if share == 1:
         for rate in (1.0, 0.0, 0.0):
@@ -138,42 +138,42 @@ def attack(rivalry: Rivalry, seconds: float, halted: Callable[[], bool]) -> None
 
 
 class _Trials:
-    def __init__(self, rivalry: Rivalry, rivals: np.ndarray) -> None:
-        task, owners = rivalry.task, np.arange(len(rivals)).repeat(rivals.shape[1])
-        self.rivalry, self.rivals, self.steps = rivalry, rivals.ravel(), 0
+    def __init__(self, batch: AttackBatch, targets: np.ndarray) -> None:
+        task, owners = batch.task, np.arange(len(targets)).repeat(targets.shape[1])
+        self.batch, self.targets, self.steps = batch, targets.ravel(), 0
         self.estimates = np.full(len(owners), np.inf)
         self.random = np.random.default_rng(task.seed)
-        self.stride = new_stride(task, owners)
+        self.iterates = new_iterates(task, owners)
         self.multipliers: np.ndarray | None = None
         if task.target != UNKNOWN:
-            self.multipliers = np.zeros((len(owners), rivalry.scores.shape[1]))
+            self.multipliers = np.zeros((len(owners), batch.scores.shape[1]))
             self.multipliers[np.arange(len(owners)), task.labels[owners]] = 1
 
     def keep_nearest(self, count: int) -> None:
-        order = np.lexsort((self.estimates, self.stride.owners))
-        owners = self.stride.owners[order]
+        order = np.lexsort((self.estimates, self.iterates.owners))
+        owners = self.iterates.owners[order]
         self._keep(order[np.arange(len(order)) - np.searchsorted(owners, owners) < count])
 
     def step(self, rate: float) -> bool:
         """Return False once no trial is left."""
-        rivalry, s = self.rivalry, self.stride
-        if not (wanted := rivalry.unbroken()[s.owners]).all():
+        batch, s = self.batch, self.iterates
+        if not (wanted := batch.unfinished()[s.owners]).all():
             self._keep(np.flatnonzero(wanted))
-            s = self.stride
+            s = self.iterates
         if len(s.owners) == 0:
             return False
-        margins, gradients = rivalry.margins(s.points, s.owners, self.rivals, self.multipliers)
-        self._shake(~gradients.any(axis=1) & (margins > 0), gradients)
-        upper, needed = rivalry.upper[s.owners], rivalry.needed[s.owners]
+        margins, gradients = batch.margins(s.points, s.owners, self.targets, self.multipliers)
+        self._randomise(~gradients.any(axis=1) & (margins > 0), gradients)
+        upper, confidence = batch.upper[s.owners], batch.confidence[s.owners]
         # Step past the boundary, and ever further until there is a witness.
         overshoot = np.where(np.isinf(upper), min(0.05 * 1.5 ** min(self.steps, 20), 1.0), 0.1)
-        needs = margins + overshoot * margins.clip(0) + 2 * needed
+        needs = margins + overshoot * margins.clip(0) + 2 * confidence
         slack = np.where(np.isinf(upper), 3.0, 0.2 + rate)
         s.least[:] = s.sizes / (1 + slack)
         s.most[:] = np.where(s.sizes > 0, s.sizes * (1 + slack), np.inf)
         self._note_estimates(margins)
-        if s.any_whole or rivalry.task.norm == "l0":
-            # A discrete change that is no smaller than the witness can teach nothing new.
+        if s.any_integer or batch.task.norm == "l0":
+            # A discrete perturbation that is no smaller than the witness can teach nothing new.
             smaller = upper * (1 - 1e-9) if self.steps > 3 else np.inf
             s.most[:] = np.minimum(np.maximum(s.most, s.sizes + 1), smaller)
             s.least[:] = np.minimum(s.least, 0.8 * s.most)
@@ -189,20 +189,20 @@ class _Trials:
         with np.errstate(all="ignore"):
             used = 1 - margins / self.first_margins
         used = np.where(np.isnan(used), 1.0, used.clip(0.05, 2))
-        guesses = np.where(self.stride.sizes > 0, self.stride.sizes / used, np.inf)
+        guesses = np.where(self.iterates.sizes > 0, self.iterates.sizes / used, np.inf)
         self.estimates = np.minimum(self.estimates * 1.01, guesses)
 
-    def _shake(self, stuck: np.ndarray, gradients: np.ndarray) -> None:
-        """Give a random direction to the trials on a flat spot, longer as time goes on."""
+    def _randomise(self, stuck: np.ndarray, gradients: np.ndarray) -> None:
+        """Give a random direction to the trials with no gradient, longer as time goes on."""
         if stuck.any():
             noise = self.random.standard_normal((stuck.sum(), gradients.shape[1]))
-            gradients[stuck] = noise / self.stride.scale / 2.0 ** (self.steps % 8 - 3)
+            gradients[stuck] = noise / self.iterates.scale / 2.0 ** (self.steps % 8 - 3)
 
     def _keep(self, trials: np.ndarray) -> None:
-        names = ("owners", "points", "shapes", "centres", "stretches", "sizes", "least", "most")
-        kept = {name: getattr(self.stride, name)[trials] for name in names}
-        self.stride = self.stride._replace(**kept)  # type: ignore[attr-defined]
-        self.rivals, self.estimates = self.rivals[trials], self.estimates[trials]
+        names = ("owners", "points", "directions", "unrounded", "lengths", "sizes", "least", "most")
+        kept = {name: getattr(self.iterates, name)[trials] for name in names}
+        self.iterates = self.iterates._replace(**kept)  # type: ignore[attr-defined]
+        self.targets, self.estimates = self.targets[trials], self.estimates[trials]
         self.first_margins = self.first_margins[trials]
         if self.multipliers is not None:
             self.multipliers = self.multipliers[trials]

@@ -1,9 +1,9 @@
 """A dense dual simplex method for `min x[0]` with `matrix @ x = slacks` and every variable boxed.
 
-With boxes, any basis is dual feasible once each other variable sits at the right end. So one basis
-serves a whole tree of splits, each of which only moves some ends. The ratio test flips as many
-variables as pays, and rows are chosen by exact steepest edge. Nothing here needs to be accurate:
-the duals go through `descent.bound`.
+With boxes, any basis is dual feasible once each nonbasic variable sits at the right bound. So one
+basis serves a whole tree of splits, each of which only moves some bounds. It has the bound-flipping
+ratio test, and dual steepest-edge pricing (Forrest and Goldfarb 1992). Nothing here needs to be
+accurate, since any dual variables give a valid bound.
 """
 
 import numpy as np
@@ -30,20 +30,20 @@ class Simplex:
     low: np.ndarray
     high: np.ndarray
     x: np.ndarray
-    reduced: np.ndarray
+    reduced: np.ndarray  # costs
     place: np.ndarray  # in the basis, or -1
     basic: np.ndarray
-    edge: np.ndarray
+    edge: np.ndarray  # the steepest-edge weights
     line: np.ndarray  # the pivot row
-    column: np.ndarray
-    change: np.ndarray  # of the rows, from moves of variables that are not basic
+    column: np.ndarray  # the pivot column
+    change: np.ndarray  # of the rows, from moves of nonbasic variables
     keys: np.ndarray
-    heap: np.ndarray
+    heap: np.ndarray  # of the ratio test's breakpoints
     duals: np.ndarray
     rows: int = 0
     columns: int = 0
     tight_count: int = 0
-    age: int = 0
+    age: int = 0  # pivots since the basis of slacks
 
 
 def new_simplex(most_columns: int) -> Simplex:
@@ -54,10 +54,10 @@ def new_simplex(most_columns: int) -> Simplex:
         **dict.fromkeys(["edge", "column", "change", "duals"], MOST_ROWS),
         "inverse": MOST_ROWS**2,
     }
-    whole = {"tight": MOST_ROWS, "basic": MOST_ROWS, "place": variables, "heap": variables}
+    integers = {"tight": MOST_ROWS, "basic": MOST_ROWS, "place": variables, "heap": variables}
     return Simplex(
         **{name: np.empty(size) for name, size in floats.items()},  # type: ignore[arg-type]
-        **{name: np.empty(size, np.int64) for name, size in whole.items()},  # type: ignore[arg-type]
+        **{name: np.empty(size, np.int64) for name, size in integers.items()},  # type: ignore[arg-type]
     )
 
 
@@ -70,7 +70,7 @@ def _add_line(into: np.ndarray, factor: float, lines: np.ndarray, line: int, len
 
 @kernel
 def start(p: Simplex) -> None:
-    """Take the basis of slacks. Call `settle` once the ends are set."""
+    """Take the basis of slacks. Call `apply_bounds` once the variables' bounds are set."""
     p.tight_count = p.age = 0
     for v in range(p.columns + p.rows):
         p.x[v], p.reduced[v], p.place[v] = 0.0, 1.0 * (v == 0), max(v - p.columns, -1)
@@ -81,15 +81,15 @@ def start(p: Simplex) -> None:
 
 
 @kernel
-def settle(p: Simplex) -> None:
-    """Put each variable that is not basic at the end that its reduced cost asks for."""
+def apply_bounds(p: Simplex) -> None:
+    """Put each nonbasic variable at the bound that its reduced cost asks for."""
     if p.age > _PIVOTS_PER_START:
         start(p)
     for v in range(p.columns + p.rows):
         if p.place[v] < 0:
             at_high = p.reduced[v] < -1e-13 or (p.reduced[v] <= 1e-13 and p.x[v] >= p.high[v])
             _move(p, v, p.high[v] if at_high else p.low[v])
-    _follow(p)
+    _update_basics(p)
 
 
 @kernel
@@ -102,8 +102,8 @@ def _move(p: Simplex, v: int, value: float) -> None:
 
 
 @kernel
-def _solve_change(p: Simplex) -> None:
-    """Put the basis's inverse times `change` in `column`, and empty `change`."""
+def _ftran(p: Simplex) -> None:
+    """Put the basis's inverse times `change` in `column` (FTRAN), and empty `change`."""
     for i in range(p.rows):
         v = p.basic[i]
         p.column[i] = -p.change[v - p.columns] if v >= p.columns else 0.0
@@ -115,8 +115,8 @@ def _solve_change(p: Simplex) -> None:
 
 
 @kernel
-def _follow(p: Simplex) -> None:
-    _solve_change(p)
+def _update_basics(p: Simplex) -> None:
+    _ftran(p)
     for i in range(p.rows):
         p.x[p.basic[i]] -= p.column[i]
 
@@ -150,10 +150,10 @@ def iterate(p: Simplex, cutoff: float, most: int) -> int:
 
 @kernel
 def _pivot(p: Simplex, r: int, cutoff: float) -> float:
-    """Take row `r`'s variable out. If nothing is feasible, return a long dual step instead."""
+    """Take row `r`'s variable out. If the LP is infeasible, return a step along the dual ray."""
     rows, columns, v, line = p.rows, p.columns, p.basic[r], p.line
     sign = 1.0 if p.x[v] > p.high[v] else -1.0
-    end = p.high[v] if sign > 0 else p.low[v]
+    limit = p.high[v] if sign > 0 else p.low[v]
     for k in range(columns + rows):
         line[k] = 0.0
     for j in p.tight[: p.tight_count]:
@@ -167,16 +167,16 @@ def _pivot(p: Simplex, r: int, cutoff: float) -> float:
 
     count = 0
     for k in range(columns + rows):
-        pace = sign * line[k] * (1.0 if p.x[k] <= p.low[k] else -1.0)
-        p.heap[count], p.keys[count] = k, (abs(p.reduced[k]) + 1e-13) / pace
-        count += (pace > _LEAST_PIVOT) & (p.place[k] < 0) & (p.low[k] < p.high[k])
+        rate = sign * line[k] * (1.0 if p.x[k] <= p.low[k] else -1.0)
+        p.heap[count], p.keys[count] = k, (abs(p.reduced[k]) + 1e-13) / rate
+        count += (rate > _LEAST_PIVOT) & (p.place[k] < 0) & (p.low[k] < p.high[k])
     for at in range(count // 2 - 1, -1, -1):
-        _sink(p, at, count)
-    slope, entering, passed, length = abs(p.x[v] - end), -1, count, 0.0
+        _sift_down(p, at, count)
+    slope, entering, passed, length = abs(p.x[v] - limit), -1, count, 0.0
     while passed > 0 and entering < 0:
         k, length, passed = p.heap[0], p.keys[0], passed - 1
         p.heap[0], p.keys[0], p.heap[passed] = p.heap[passed], p.keys[passed], k
-        _sink(p, 0, passed)
+        _sift_down(p, 0, passed)
         slope -= abs(line[k]) * (p.high[k] - p.low[k])
         entering = k if slope <= _FEASIBLE / 2 else -1
     if entering < 0:
@@ -184,7 +184,7 @@ def _pivot(p: Simplex, r: int, cutoff: float) -> float:
     for k in p.heap[passed + 1 : count]:
         _move(p, k, p.high[k] if p.x[k] <= p.low[k] else p.low[k])
     if passed + 1 < count:
-        _follow(p)
+        _update_basics(p)
 
     step = p.reduced[entering] / line[entering]
     for k in range(columns + rows):
@@ -194,15 +194,15 @@ def _pivot(p: Simplex, r: int, cutoff: float) -> float:
         _add_line(p.change, 1.0, p.transposed, entering, rows)
     else:
         p.change[entering - columns] = -1.0
-    _solve_change(p)
+    _ftran(p)
     if not abs(p.column[r] - line[entering]) <= 1e-5 * abs(line[entering]):
         p.age = _PIVOTS_PER_START + 1
-        settle(p)
+        apply_bounds(p)
         return 0.0
-    step = (p.x[v] - end) / p.column[r]
+    step = (p.x[v] - limit) / p.column[r]
     for i in range(rows):
         p.x[p.basic[i]] -= step * p.column[i]
-    p.x[v], p.x[entering] = end, p.x[entering] + step
+    p.x[v], p.x[entering] = limit, p.x[entering] + step
     _exchange(p, r, entering)
     return 0.0
 
@@ -233,7 +233,7 @@ def _exchange(p: Simplex, r: int, entering: int) -> None:
 
 
 @kernel
-def _sink(p: Simplex, at: int, count: int) -> None:
+def _sift_down(p: Simplex, at: int, count: int) -> None:
     keys, heap = p.keys, p.heap
     key, item = keys[at], heap[at]
     while 2 * at + 1 < count:

@@ -1,6 +1,8 @@
-"""Brackets for a network: gradient attacks on the batch, then proofs row by row."""
+"""Brackets for a network: gradient attacks on the batch, then a radius search for each row.
 
-from collections.abc import Callable
+With a budget, a quick query at that radius first screens out the rows that need no attack.
+"""
+
 from dataclasses import replace
 
 import numpy as np
@@ -8,17 +10,17 @@ import numpy as np
 from standoff._core.clock import clock
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
-from standoff._families.networks.bounds.reach import Reach
+from standoff._families.networks.bounds.concave_envelope import Envelopes, new_envelopes
 from standoff._families.networks.form import Network
-from standoff._families.networks.solve.attack import Rivalry, attack
-from standoff._families.networks.solve.ladder import Ladder
+from standoff._families.networks.solve.attack import AttackBatch, attack
 from standoff._families.networks.solve.patch_attack import attack_with_patches
+from standoff._families.networks.solve.radius_search import RadiusSearch
 from standoff._families.networks.solve.state import Search, new_search
 from standoff._search.certificates import ProofRoom
 from standoff._search.task import Brackets, Stop, Task
 
 _ATTACKED_CELLS = 1 << 16  # of the rows that are attacked together
-_NUDGES = (0.0, 1e-5, 1e-4, 1e-3, 1e-2)
+_OVERSHOOTS = (0.0, 1e-5, 1e-4, 1e-3, 1e-2)
 
 
 class NetworkSolver:
@@ -26,7 +28,7 @@ class NetworkSolver:
 
     def __init__(self, form: Network, rules: Rules, workers: Workers) -> None:
         self.form, self.rules, self.workers, self.room = form, rules, workers, ProofRoom()
-        self._workspaces: PerThread[tuple[Search, Reach | None]] = PerThread()
+        self._workspaces: PerThread[tuple[Search, Envelopes | None]] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
         found, count = task.no_brackets(), len(task.rows)
@@ -36,37 +38,32 @@ class NetworkSolver:
         upper, margins = np.full(count, np.inf), np.zeros(count)
 
         def prove(row: int, share: float, screening: bool) -> None:
-            started, goals = clock(), self.form.goals(task, row)
+            started, spec = clock(), self.form.specification(task, row)
             seconds = share * max(task.timeout - found.seconds[row], 0.3 * task.timeout)
-            ladder = Ladder(*self._workspace(), goals, task, row, margins[row], seconds)
-            ladder.upper = upper[row]
-            ladder.screen() if screening else ladder.climb()
-            if ladder.upper < upper[row] and not screening:
-                upper[row], found.witness[row] = ladder.upper, ladder.witness
-            if ladder.lower > found.lower[row]:
-                found.lower[row] = ladder.lower
-                found.keep_proof(row, ladder.proof, self.room)
-            single = (
-                self.form.single
-                and ladder.stop == Stop.FINISHED
-                and task.norm not in ("l0", "patch")
-            )
-            found.stop[row] = Stop.SINGLE if single else ladder.stop
+            workspace = self._workspaces.get(self._new_workspace)
+            search = RadiusSearch(*workspace, spec, task, row, margins[row], seconds)
+            search.upper = upper[row]
+            search.screen() if screening else search.run()
+            if search.upper < upper[row] and not screening:
+                upper[row], found.witness[row] = search.upper, search.witness
+            if search.lower > found.lower[row]:
+                found.lower[row] = search.lower
+                found.keep_proof(row, search.proof, self.room)
+            single = self.form.single and task.norm not in ("l0", "patch")
+            is_limited = single and search.stop == Stop.FINISHED  # by float32 rounding
+            found.stop[row] = Stop.SINGLE if is_limited else search.stop
             found.seconds[row] += clock() - started
             task.advance(not screening)
 
-        def assail(form: Network, some: np.ndarray) -> None:
-            started, rivalry = clock(), Rivalry(form, task.part(some))
-            search: Callable[..., None] = attack_with_patches if task.norm == "patch" else attack
-            search(rivalry, task.timeout * (0.4 if bounded else 0.9), lambda: self.workers.halt[0])
-            upper[some], found.witness[some], margins[some] = (
-                rivalry.upper,
-                rivalry.witness,
-                rivalry.needed,
-            )
+        def run_attack(form: Network, some: np.ndarray) -> None:
+            started, batch = clock(), AttackBatch(form, task.part(some))
+            run = attack_with_patches if task.norm == "patch" else attack
+            run(batch, task.timeout * (0.4 if bounded else 0.9), lambda: self.workers.halt[0])
+            upper[some], found.witness[some] = batch.upper, batch.witness
+            margins[some] = batch.confidence
             found.seconds[some] += (clock() - started) / len(some)
 
-        bounded = self.form.circuit is not None
+        bounded = self.form.flat is not None
         if bounded and task.budget is not None:
             self.workers.map(lambda row: prove(row, 0.25, True), rows.tolist())
             rows = rows[found.lower[rows] <= task.budget]
@@ -74,13 +71,13 @@ class NetworkSolver:
         left = rows
         if len(rows) and (self.form.differentiate is None or self.form.is_small):
             parts = self.workers.slices(len(rows), most)
-            self.workers.map(lambda part: assail(self.form, rows[part]), parts)
+            self.workers.map(lambda part: run_attack(self.form, rows[part]), parts)
             # Where the reading shows no way to flip, the module itself may show that it is misread.
             left = rows[np.isinf(upper[rows])]
         if len(left) and self.form.differentiate is not None:
             # A module has threads of its own, or a device, and is not ours to share.
             for part in np.array_split(left, -(-len(left) // max(most, 1))):
-                assail(replace(self.form, runs_itself=True), part)
+                run_attack(replace(self.form, runs_itself=True), part)
         if bounded:
             self.workers.map(lambda row: prove(row, 1.0, False), rows.tolist())
         elif self.form.graph is not None:
@@ -91,24 +88,21 @@ class NetworkSolver:
             self._confirm(task, found)
         return found
 
-    def _workspace(self) -> tuple[Search, Reach | None]:
-        return self._workspaces.get(self._new_workspace)
-
-    def _new_workspace(self) -> tuple[Search, Reach | None]:
-        assert self.form.circuit is not None
-        walls = max(len(self.form.classes), len(self.form.circuit.outputs))
-        search = new_search(self.form.circuit, self.rules, walls, self.workers.halt)
-        is_shared = self.rules.norm != "linf" and not self.rules.groups
-        return search, Reach(search.e) if is_shared else None
+    def _new_workspace(self) -> tuple[Search, Envelopes | None]:
+        assert self.form.flat is not None
+        constraints = max(len(self.form.classes), len(self.form.flat.outputs))
+        search = new_search(self.form.flat, self.rules, constraints, self.workers.halt)
+        has_budget = self.rules.norm != "linf" and not self.rules.groups
+        return search, new_envelopes(search.bounds) if has_budget else None
 
     def _confirm(self, task: Task, found: Brackets) -> None:
         """Push each witness out until it flips alone and in a batch, which round differently."""
         assert task.flips is not None
         doubted, proposed = np.flatnonzero(found.found), found.witness.copy()
-        for nudge in _NUDGES:
+        for overshoot in _OVERSHOOTS:
             if len(doubted) == 0:
                 return
-            points = proposed[doubted] + nudge * (proposed - task.rows)[doubted]
+            points = proposed[doubted] + overshoot * (proposed - task.rows)[doubted]
             points = found.witness[doubted] = task.rules.allowed(points, *task.box(doubted))
             alone = [
                 task.flips(points[k : k + 1], doubted[k : k + 1])[0] for k in range(len(points))

@@ -1,121 +1,141 @@
-"""What one thread needs to search for a proof."""
+"""The working memory of one thread's branch and bound."""
 
 import numpy as np
 
 from standoff._core.jit import kernel
 from standoff._core.structs import struct
 from standoff._domains.rules import Rules
-from standoff._families.networks.bounds.circuit import Circuit, sum_at
-from standoff._families.networks.bounds.envelope import MOST_DEPTH, Envelope, new_envelope
-from standoff._families.networks.bounds.goals import Goals
+from standoff._families.networks.bounds.flat_network import FlatNetwork, pre_activation
 from standoff._families.networks.bounds.region import new_region
+from standoff._families.networks.bounds.specification import Specification
+from standoff._families.networks.bounds.state import MOST_DEPTH, Bounds, new_bounds
 from standoff._families.networks.solve.simplex import MOST_CELLS, MOST_ROWS, Simplex, new_simplex
 from standoff._search.proof_buffer import ProofBuffer, new_proof_buffer
 
-FREE, TAKEN, RULED_OUT = range(3)
+FREE, TAKEN, RULED_OUT = range(3)  # a disjunct, among threads
 
 _MOST_SAVED = 1 << 21
 
 
 @struct
-class Findings:
-    """What the searches of one region have proved so far, where no certificate is wanted.
+class Shared:
+    """What the queries on one region have proved so far, where no certificate is wanted.
 
-    Threads share it with no lock. Each range or verdict that one writes is true by itself, so a
+    Threads share it with no lock. Each bound or verdict that one writes is true by itself, so a
     race can only lose or repeat some work.
     """
 
-    ranges: np.ndarray  # (neurons, 2): the least that z and -z can be
-    depths: np.ndarray  # of the last lemma that was begun for each of those
-    cases: np.ndarray
+    bounds: np.ndarray  # (neurons, 2): lower bounds on z and on -z
+    depths: np.ndarray  # of the last tightening that was begun for each of those
+    disjuncts: np.ndarray
 
 
-def new_findings(neurons: int, cases: int) -> Findings:
-    return Findings(np.full((neurons, 2), -np.inf), np.full((neurons, 2), -1), np.full(cases, FREE))
+def new_shared(neurons: int, disjuncts: int) -> Shared:
+    shape = neurons, 2
+    return Shared(np.full(shape, -np.inf), np.full(shape, -1), np.full(disjuncts, FREE))
 
 
 @struct
-class Level:
-    """The path from the root, one entry for each depth."""
+class Path:
+    """The splits from the root to the current subproblem, one entry for each depth."""
 
     neuron: np.ndarray
     other_side: np.ndarray  # still to prove, or -1
-    trailed: np.ndarray
+    trail_length: np.ndarray
     value: np.ndarray
     bound: np.ndarray
-    promise: np.ndarray  # the score for which the neuron was chosen
+    predicted: np.ndarray  # by how much the split should raise that bound
+
+
+@struct
+class Ascent:
+    """The state of `alpha_beta.py`."""
+
+    initial_weights: np.ndarray  # of the constraints
+    moments: np.ndarray  # (neurons and constraints, 2), for Adam
+    saved: np.ndarray  # alphas and betas, by depth
+
+
+@struct
+class LinearProgram:
+    """The state of `linear_program.py`: the solver, and what its rows and columns stand for."""
+
+    simplex: Simplex
+    column_input: np.ndarray
+    column_scale: np.ndarray
+    row_scale: np.ndarray
+    input_columns: int = 0
+    rounding: float = 0.0  # what the last leaf's bound lost to rounding
+
+
+@struct
+class Incumbent:
+    """The nearest counterexample of a query so far."""
+
+    point: np.ndarray
+    trial: np.ndarray
+    h: np.ndarray  # the network's own forward pass at the trial
+    size: float = np.inf
+    margin: float = 0.0  # by which a counterexample must meet its constraints
 
 
 @struct
 class Search:
-    e: Envelope
-    lp: Simplex
+    bounds: Bounds
+    path: Path
+    ascent: Ascent
+    lp: LinearProgram
+    incumbent: Incumbent
     draft: ProofBuffer
-    path: Level
-    findings: Findings  # empty if a certificate is being written
+    shared: Shared  # empty if a certificate is being written
     halt: np.ndarray
-    bent: np.ndarray  # the neurons that are not linear over the region, in order
-    z: np.ndarray  # at the relaxation's best point
+    unstable: np.ndarray  # the neurons that were so at the last propagation, in order
+    z: np.ndarray  # at the relaxation's minimiser
     h: np.ndarray
-    exact: np.ndarray  # the network's own h
-    trial: np.ndarray
-    witness: np.ndarray
-    best_push: np.ndarray
+    best_z_coef: np.ndarray  # the multipliers that prove the current subproblem's bound
     best_weights: np.ndarray
-    opening_weights: np.ndarray  # of the walls, from which each node's gradient steps start
-    moments: np.ndarray  # (neurons and walls, 2), for Adam
-    saved: np.ndarray  # slopes and shifts, by depth
-    gains: np.ndarray  # (neurons, 2): what splits have given, and what they promised
-    case_bounds: np.ndarray
-    column_input: np.ndarray
-    column_unit: np.ndarray
-    row_unit: np.ndarray
-    rounding: np.ndarray  # one number: the allowance of the weakest case that was not searched
-    bent_count: int = 0
-    input_columns: int = 0
-    first: int = 0  # the walls of the case at hand
+    pseudocosts: np.ndarray  # (neurons, 2): what splits have gained, and what was predicted
+    disjunct_bounds: np.ndarray
+    rounding: np.ndarray  # one number: what the weakest disjunct with no search lost to rounding
+    unstable_count: int = 0
+    first: int = 0  # the constraints that are being bounded
     last: int = 0
     deadline: float = 0.0
-    margin: float = 0.0  # by which a witness must breach its walls
-    gap: float = 0.0  # the share of a witness's size that a proof stops short by; 0 ends the search
-    nearest: float = np.inf  # the size of `witness`
-    promise: float = 0.0  # of the last neuron that was chosen
-    noise: float = 0.0  # the allowance of the last leaf
+    gap: float = 0.0  # the share of a counterexample's size that a proof stops short by
 
 
-def new_search(net: Circuit, rules: Rules | None, walls: int, halt: np.ndarray) -> Search:
-    count, width = len(net.kinds), net.inputs
+def new_search(net: FlatNetwork, rules: Rules | None, constraints: int, halt: np.ndarray) -> Search:
+    count, width, weights = len(net.kinds), net.inputs, constraints + 1
     columns = min(2 * width + MOST_ROWS, MOST_CELLS)
     return Search(
-        e=new_envelope(net, new_region(width, rules)),
-        lp=new_simplex(columns),
+        bounds=new_bounds(net, new_region(width, rules)),
+        path=Path(*np.zeros((3, MOST_DEPTH), np.int64), *np.zeros((3, MOST_DEPTH))),
+        ascent=Ascent(np.zeros(weights), np.zeros((count + weights, 2)), np.empty(_MOST_SAVED)),
+        lp=LinearProgram(
+            new_simplex(columns),
+            np.zeros(columns, np.int64),
+            np.zeros(columns),
+            np.zeros(MOST_ROWS),
+        ),
+        incumbent=Incumbent(np.zeros(width), np.zeros(width), np.zeros(count)),
         draft=new_proof_buffer(1),
-        path=Level(*np.zeros((3, MOST_DEPTH), np.int64), *np.zeros((3, MOST_DEPTH))),
-        findings=new_findings(0, 0),
+        shared=new_shared(0, 0),
         halt=halt,
-        bent=np.zeros(count, np.int64),
+        unstable=np.zeros(count, np.int64),
         z=np.zeros(count),
         h=np.zeros(count),
-        exact=np.zeros(count),
-        trial=np.zeros(width),
-        witness=np.zeros(width),
-        best_push=np.zeros(count),
-        best_weights=np.zeros(walls + 1),
-        opening_weights=np.zeros(walls + 1),
-        moments=np.zeros((count + walls + 1, 2)),
-        saved=np.empty(_MOST_SAVED),
-        gains=np.zeros((count, 2)),
-        case_bounds=np.zeros(walls + 1),
-        column_input=np.zeros(columns, np.int64),
-        column_unit=np.zeros(columns),
-        row_unit=np.zeros(MOST_ROWS),
+        best_z_coef=np.zeros(count),
+        best_weights=np.zeros(weights),
+        pseudocosts=np.zeros((count, 2)),
+        disjunct_bounds=np.zeros(weights),
         rounding=np.zeros(1),
     )
 
 
 @kernel
-def wall_at(net: Circuit, goals: Goals, wall: int, h: np.ndarray) -> float:
-    total = goals.constants[wall]
-    for term in range(goals.wall_starts[wall], goals.wall_starts[wall + 1]):
-        total += goals.factors[term] * sum_at(net, goals.neurons[term], h)
+def constraint_at(net: FlatNetwork, spec: Specification, c: int, h: np.ndarray) -> float:
+    """Return a constraint's value, given the neurons' outputs. It is met at 0 or below."""
+    total = spec.constants[c]
+    for term in range(spec.constraint_starts[c], spec.constraint_starts[c + 1]):
+        total += spec.factors[term] * pre_activation(net, spec.neurons[term], h)
     return total

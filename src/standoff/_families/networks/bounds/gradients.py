@@ -1,4 +1,4 @@
-"""A small network's outputs and gradients, for sixteen points at a time.
+"""Forward and backward passes of a small network, for sixteen points at a time.
 
 On a few dozen images, a library spends longer setting up each layer than computing it.
 """
@@ -7,10 +7,15 @@ import numpy as np
 
 from standoff._core.jit import entry, kernel
 from standoff._core.structs import pointer_to, read_only
-from standoff._families.networks.bounds.bundles import hold, release
-from standoff._families.networks.bounds.circuit import EXCESS, WINNER, Circuit, is_pool, shares_runs
-from standoff._families.networks.bounds.envelope import HELD, Bundle, activated, new_bundle
-from standoff._families.networks.bounds.lanes import (
+from standoff._families.networks.bounds.batched_crown import enqueue, flush
+from standoff._families.networks.bounds.flat_network import (
+    PAIR_MAX,
+    PAIR_RELU,
+    FlatNetwork,
+    is_pool,
+    shares_runs,
+)
+from standoff._families.networks.bounds.simd import (
     LANES,
     Lanes,
     filled,
@@ -23,39 +28,42 @@ from standoff._families.networks.bounds.lanes import (
     times,
     where_at_least,
 )
+from standoff._families.networks.bounds.state import CHANNELS, Batch, activated, new_batch
 from standoff._families.networks.graph import IDENTITY, RELU, SIGMOID, Pullback
 
 FEW_NEURONS = 1 << 16  # past them, the tables leave the cache and the libraries win
 
 
-def run(net: Circuit, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
+def run(net: FlatNetwork, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
     """As `Graph.run`."""
-    count, bundles = len(net.kinds), -(-len(points) // LANES)
-    tables = new_table(bundles * count, np.empty).reshape(bundles, count * LANES)
+    count, parts = len(net.kinds), -(-len(points) // LANES)
+    tables = new_table(parts * count, np.empty).reshape(parts, count * LANES)
     outputs = np.empty((len(points), len(net.outputs)))
     _forward(net, read_only(points), tables, outputs)
 
     def pullback(weights: np.ndarray) -> np.ndarray:
         gradients = np.empty(points.shape)
-        _backward(net, new_bundle(count), tables, read_only(weights), gradients)
+        _backward(net, new_batch(count), tables, read_only(weights), gradients)
         return gradients
 
     return outputs, pullback
 
 
 @entry
-def _forward(circuit: Circuit, points: np.ndarray, tables: np.ndarray, outputs: np.ndarray) -> None:
-    net = pointer_to(circuit)
-    for bundle in range(len(tables)):
-        h, first = tables[bundle], bundle * LANES
+def _forward(
+    network: FlatNetwork, points: np.ndarray, tables: np.ndarray, outputs: np.ndarray
+) -> None:
+    net = pointer_to(network)
+    for part in range(len(tables)):
+        h, first = tables[part], part * LANES
         for lane in range(LANES):
             point = points[min(first + lane, len(points) - 1)]
             for k in range(net.inputs):
                 h[np.uint64(k * LANES + lane)] = point[k]
         i = net.inputs
         while i < len(net.kinds):
-            if not net.roles[i] & (EXCESS | WINNER):
-                i += _sums(net, h, i)
+            if not net.roles[i] & (PAIR_RELU | PAIR_MAX):
+                i += _forward_neurons(net, h, i)
                 continue
             if is_pool(net, i):
                 largest = filled(-np.inf)
@@ -69,9 +77,9 @@ def _forward(circuit: Circuit, points: np.ndarray, tables: np.ndarray, outputs: 
 
 
 @kernel
-def _sums(net: Circuit, h: np.ndarray, i: int) -> int:
-    """Work out this neuron, and the next three if they have the same sources. Return how many."""
-    last, weights = i + HELD - 1, net.weights
+def _forward_neurons(net: FlatNetwork, h: np.ndarray, i: int) -> int:
+    """Compute this neuron, and the next three if they have the same sources. Return how many."""
+    last, weights = i + CHANNELS - 1, net.weights
     step = 1 if last < len(net.kinds) and shares_runs(net, i, last) else 0
     i1, i2, i3 = i + step, i + 2 * step, i + 3 * step
     z0, z1 = filled(net.bias[i]), filled(net.bias[i1])
@@ -93,7 +101,7 @@ def _sums(net: Circuit, h: np.ndarray, i: int) -> int:
 
 
 @kernel
-def _activate(net: Circuit, h: np.ndarray, i: int, z: Lanes) -> None:
+def _activate(net: FlatNetwork, h: np.ndarray, i: int, z: Lanes) -> None:
     kind = net.kinds[i]
     store(h, i, greater(0.0, z) if kind == RELU else z)
     for at in range(i * LANES, (i + 1) * LANES if kind > RELU else 0):
@@ -102,44 +110,48 @@ def _activate(net: Circuit, h: np.ndarray, i: int, z: Lanes) -> None:
 
 @entry
 def _backward(
-    circuit: Circuit, room: Bundle, tables: np.ndarray, weights: np.ndarray, gradients: np.ndarray
+    network: FlatNetwork,
+    room: Batch,
+    tables: np.ndarray,
+    weights: np.ndarray,
+    gradients: np.ndarray,
 ) -> None:
-    net, b = pointer_to(circuit), pointer_to(room)
-    for bundle in range(len(tables)):
-        h, first, slopes = tables[bundle], bundle * LANES, b.slopes
+    net, batch = pointer_to(network), pointer_to(room)
+    for part in range(len(tables)):
+        h, first, coefs = tables[part], part * LANES, batch.coefs
         used = min(LANES, len(weights) - first)
         for lane in range(used):
             for k in range(len(net.outputs)):
-                slopes[net.outputs[k] * LANES + lane] += weights[first + lane, k]
+                coefs[net.outputs[k] * LANES + lane] += weights[first + lane, k]
         for layer in range(len(net.layer_starts) - 2, 0, -1):
             for i in range(net.layer_starts[layer], net.layer_starts[layer + 1]):
-                if is_pool(net, i) or not net.roles[i] & (EXCESS | WINNER):
-                    _pull_back(net, b, h, i)
-            release(b, net)
+                if is_pool(net, i) or not net.roles[i] & (PAIR_RELU | PAIR_MAX):
+                    _backward_neuron(net, batch, h, i)
+            flush(batch, net)
         for lane in range(used):
             gradient = gradients[first + lane]
             for k in range(net.inputs):
-                gradient[k] = slopes[np.uint64(k * LANES + lane)]
+                gradient[k] = coefs[np.uint64(k * LANES + lane)]
         for k in range(net.inputs):
-            store(slopes, k, filled(0.0))
+            store(coefs, k, filled(0.0))
 
 
 @kernel
-def _pull_back(net: Circuit, b: Bundle, h: np.ndarray, i: int) -> None:
-    push, y, kind = load(b.slopes, i), load(h, i), net.kinds[i]
-    store(b.slopes, i, filled(0.0))
+def _backward_neuron(net: FlatNetwork, batch: Batch, h: np.ndarray, i: int) -> None:
+    grad, y, kind = load(batch.coefs, i), load(h, i), net.kinds[i]
+    store(batch.coefs, i, filled(0.0))
     if kind == RELU:
-        push = where_at_least(y, 1e-300, push)
+        grad = where_at_least(y, 1e-300, grad)
     elif kind != IDENTITY:
         # A saturated unit keeps a trace of slope, so that an attack still has a direction.
         slope = plus_product(y if kind == SIGMOID else filled(1.0), y, times(y, -1.0))
-        push = times(push, greater(1e-12, slope))
-    if is_zero(push):
+        grad = times(grad, greater(1e-12, slope))
+    if is_zero(grad):
         return
-    if not net.roles[i] & WINNER:
-        hold(b, net, i, push)
+    if not net.roles[i] & PAIR_MAX:
+        enqueue(batch, net, i, grad)
     for at in range(net.member_starts[i], net.member_starts[i + 1]):
         j = net.members[at]
-        won = where_at_least(load(h, j), y, push)
-        store(b.slopes, j, plus_product(load(b.slopes, j), won, 1.0))
-        push = plus_product(push, won, -1.0)
+        won = where_at_least(load(h, j), y, grad)
+        store(batch.coefs, j, plus_product(load(batch.coefs, j), won, 1.0))
+        grad = plus_product(grad, won, -1.0)

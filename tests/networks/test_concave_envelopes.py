@@ -1,4 +1,4 @@
-"""Roofs on their own, with no search to mend or to hide what they prove."""
+"""Concave envelopes on their own, with no search to mend or to hide what they prove."""
 
 import itertools
 from dataclasses import replace
@@ -12,15 +12,15 @@ from torch import nn
 import standoff
 from standoff import StandoffError, Threat
 from standoff._domains.rules import NORM_CODES
-from standoff._families.networks.bounds.circuit import circuit_of
-from standoff._families.networks.bounds.envelope import new_envelope
-from standoff._families.networks.bounds.goals import goals_of
+from standoff._families.networks.bounds.concave_envelope import linear_bounds, new_envelopes
+from standoff._families.networks.bounds.flat_network import flatten
 from standoff._families.networks.bounds.region import new_region
-from standoff._families.networks.bounds.roofs import cover, new_roofs
+from standoff._families.networks.bounds.specification import new_specification
+from standoff._families.networks.bounds.state import new_bounds
 from standoff._families.networks.read.torch_module import TorchModule
-from standoff._families.networks.solve import rungs
-from standoff._families.networks.solve.cases import INTERVALS, decide
-from standoff._families.networks.solve.tree import OPEN
+from standoff._families.networks.solve import radius_search
+from standoff._families.networks.solve.branch_and_bound import UNDECIDED
+from standoff._families.networks.solve.query import INTERVALS, run_query
 from tests.networks.test_modules import MODULES, assert_confirmed, ending, images, made
 from tests.oracles.networks import distance, steps_of_sequential
 from tests.oracles.seeds import SEEDS
@@ -35,21 +35,21 @@ def two_blocks(channels=2):
 
 @pytest.mark.parametrize("name", [*MODULES, "two blocks"])
 @pytest.mark.parametrize("seed", SEEDS[::3])
-def test_no_change_falls_below_the_planes(name, seed):
+def test_no_perturbation_falls_below_the_linear_bounds(name, seed):
     random = np.random.default_rng(seed)
-    X = images(1, seed=seed) * (random.random((2, 6, 6)) < 0.5)  # the blanks tie in the pools
+    X = images(1, seed=seed) * (random.random((2, 6, 6)) < 0.5)  # the zeros tie in the pools
     module = made(MODULES.get(name, two_blocks), X, seed).double()
     builder, output = TorchModule(module, X.shape[1:]).traced()
     graph, row = builder.graph(output), X.ravel()
-    net, walls = circuit_of(graph), random.normal(size=(4, graph.sizes[-1]))
-    goals = goals_of(net.outputs, walls, np.zeros(4), [1] * 4)
+    net, constraints = flatten(graph), random.normal(size=(4, graph.sizes[-1]))
+    spec = new_specification(net.outputs, constraints, np.zeros(4), [1] * 4)
     for norm, radius in itertools.product(["l0", "l1", "l2"], [0.05, 1.0, 3.0]):
         region = new_region(72)._replace(norm=NORM_CODES[norm])
         region.row[:], region.ceiling[:] = row, np.where(random.random(72) < 0.9, 1, row)
         region.scale[:] = random.uniform(0.5, 2, 72)
-        roofs = new_roofs(new_envelope(net, region))
+        envelopes = new_envelopes(new_bounds(net, region))
         margins, losses = np.zeros(4), np.zeros((4, 144))
-        cover(roofs, goals, radius, np.inf, margins, losses)
+        linear_bounds(envelopes, spec, radius, np.inf, margins, losses)
 
         # Each move alone, then a few together, then many.
         moves = random.random((600, 144)) ** random.choice([1, 30, 300], (600, 1))
@@ -61,10 +61,12 @@ def test_no_change_falls_below_the_planes(name, seed):
         steps = ways if norm == "l0" else np.sign(ways) * region.scale.repeat(2)
         moves = np.minimum(moves, np.divide(ways, steps, where=ways != 0, out=np.zeros(144)))
         points = row + (moves * steps).reshape(-1, 72, 2).sum(axis=2)
-        slack = graph.run(points)[0] @ walls.T - (margins - moves @ losses.T)
+        slack = graph.run(points)[0] @ constraints.T - (margins - moves @ losses.T)
         assert slack.min() >= 0, (norm, radius)
-        if name not in ("averaged", "joined"):  # a curve has no roof
-            np.testing.assert_allclose(margins, graph.run(row[None])[0][0] @ walls.T, atol=1e-7)
+        if name not in ("averaged", "joined"):  # sigmoid and tanh have no envelope
+            np.testing.assert_allclose(
+                margins, graph.run(row[None])[0][0] @ constraints.T, atol=1e-7
+            )
 
 
 def leading(X, share, seed):
@@ -79,33 +81,33 @@ def leading(X, share, seed):
     return module
 
 
-def by_roofs_alone(module, X, threat):
-    def at_the_row_only(search, goals, radius, effort, *rest):
-        outcome, *others = decide(search, goals, 0.0, INTERVALS, *rest)
-        return OPEN if radius else outcome, *others
+def by_envelopes_alone(module, X, threat):
+    def at_the_row_only(search, spec, radius, effort, *rest):
+        outcome, *others = run_query(search, spec, 0.0, INTERVALS, *rest)
+        return UNDECIDED if radius else outcome, *others
 
-    with mock.patch.object(rungs, "decide", at_the_row_only):
+    with mock.patch.object(radius_search, "run_query", at_the_row_only):
         return standoff.measure(module, X, threat=threat, timeout=None)
 
 
 @pytest.mark.parametrize("norm", ["l0", "l1"])
 @pytest.mark.parametrize("seed", SEEDS[::2])
-def test_roofs_stay_below_the_mixed_integer_optimum(norm, seed):
+def test_envelopes_stay_below_the_mixed_integer_optimum(norm, seed):
     X = images(1, (1, 3, 3), seed).round(1)
     module = leading(X, 0.1, seed).double()
     target = None if seed % 4 else 1
-    result = by_roofs_alone(module, X, Threat(norm, bounds=(0, 1), target=target))
+    result = by_envelopes_alone(module, X, Threat(norm, bounds=(0, 1), target=target))
     assert_confirmed(result, module, module)
-    steps, reach = steps_of_sequential(module, X.shape[1:]), min(result.upper[0] * 1.01, 12)
-    oracle = distance(steps, X.ravel(), result.label[0], norm, 0, 1, reach, target=target)
+    steps, most = steps_of_sequential(module, X.shape[1:]), min(result.upper[0] * 1.01, 12)
+    oracle = distance(steps, X.ravel(), result.label[0], norm, 0, 1, most, target=target)
     assert 0 < result.lower[0] <= oracle + 1e-6
 
 
 @pytest.mark.parametrize("norm", ["l0", "l1", "l2", "patch"])
-def test_a_proof_by_roofs_is_saved_and_cannot_be_stretched(norm, tmp_path):
+def test_a_proof_by_envelopes_is_saved_and_cannot_be_stretched(norm, tmp_path):
     X = images(1)
     module = leading(X, 1.2, 0)
-    standoff.save(by_roofs_alone(module, X, Threat(norm, bounds=(0, 1))), tmp_path / "run")
+    standoff.save(by_envelopes_alone(module, X, Threat(norm, bounds=(0, 1))), tmp_path / "run")
     result = standoff.load(tmp_path / "run")
     assert 1 * (norm in ("l0", "patch")) < result.lower[0] < result.upper[0] < np.inf
     assert standoff.check(result, module, strict=True).proved == 1

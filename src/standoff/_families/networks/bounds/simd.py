@@ -1,4 +1,4 @@
-"""Sixteen floats as one value of a kernel, which the compiler keeps in vector registers.
+"""SIMD for kernels: sixteen floats as one value, which the compiler keeps in vector registers.
 
 A table of them is a flat array, sixteen numbers a line. Wherever lanes are expected, a float stands
 for the same in each. A NaN in the last argument of `lesser` or `greater` is passed on.

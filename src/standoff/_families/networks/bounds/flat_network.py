@@ -1,15 +1,17 @@
 """A network as one list of neurons, which is the shape that bounds are computed on.
 
-The inputs come first. Every other neuron is `h[i] = activation(z[i])`, where `z[i]` is its bias
-plus a few *runs*: dot products of consecutive weights with consecutive earlier neurons. A dense
-neuron has one run. Channels lie side by side, so a convolution's has one for each line of its
-window, and shares its weights. `max(a, b)` is `b + relu(a - b)`.
+The inputs come first. Every other neuron is `h[i] = activation(z[i])`, where the pre-activation
+`z[i]` is its bias plus a few *runs*: dot products of consecutive weights with consecutive earlier
+neurons. A dense neuron has one run. The layout is channels-last, so a convolution's has one for
+each line of its window, and shares its weights. A max pool is a tree of pairwise maxima, each
+`max(a, b) = b + relu(a - b)`.
 """
 
 from collections import Counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from standoff._core.jit import add, kernel
@@ -19,30 +21,31 @@ from standoff._families.networks.graph import (
     IDENTITY,
     RELU,
     Activation,
-    Filter,
+    Affine,
+    Convolution,
     Graph,
-    Largest,
-    Mix,
+    MaxPool,
 )
 
 MOST_NEURONS = 1 << 20
 
-# Flags: in a window of a max pool; one of the pool's `relu(a - b)`; one of its `max(a, b)`.
-MEMBER, EXCESS, WINNER = 1, 2, 4
+# Flags: in the window of a max pool; one of the pool's `relu(a - b)`; one of its `max(a, b)`.
+POOL_MEMBER, PAIR_RELU, PAIR_MAX = 1, 2, 4
 
 
 @struct
-class Circuit:
+class FlatNetwork:
     """As the model computes it, `z[i]` is off by at most
 
-        (per_term[i] * terms + relative[i]) * (sizes . |h|) + own * (|weights| . |h|) + absolute[i],
+        (per_term[i] * terms + relative[i]) * (error_weights . |h|) + absolute[i],
 
-    where `terms` counts the sources that can be other than 0. The share `own` is for our rounding.
+    where `terms` counts the sources that can be other than 0. The bounds are computed in float64,
+    and `bound_error * (|weights| . |h|)` more covers their own rounding.
     """
 
     inputs: int
-    kinds: np.ndarray
-    rivals: np.ndarray  # (neurons, 2): `a` and `b` where `z[i]` is `max(a, b)`, else -1
+    kinds: np.ndarray  # of activation
+    operands: np.ndarray  # (neurons, 2): `a` and `b` where `z[i]` is `max(a, b)`, else -1
     roles: np.ndarray  # in a max pool
     member_starts: np.ndarray  # one more than there are neurons; only a pool's output has members
     members: np.ndarray  # its whole window
@@ -55,18 +58,18 @@ class Circuit:
     run_weight: np.ndarray  # from the base
     run_length: np.ndarray
     weights: np.ndarray
-    sizes: np.ndarray
+    error_weights: np.ndarray
     per_term: np.ndarray
     relative: np.ndarray
     absolute: np.ndarray
-    own: float
-    curve_error: float  # of a sigmoid or tanh
+    bound_error: float
+    activation_error: float  # of a sigmoid or tanh
     largest: float  # no sum below this can overflow
     outputs: np.ndarray  # neurons with no activation
 
 
 @kernel
-def sum_at(net: Circuit, i: int, h: np.ndarray) -> float:
+def pre_activation(net: FlatNetwork, i: int, h: np.ndarray) -> float:
     """Return `z[i]`, given the earlier neurons."""
     total, weights = net.bias[i], net.weights
     for run in range(net.first_run[i], net.last_run[i]):
@@ -78,61 +81,59 @@ def sum_at(net: Circuit, i: int, h: np.ndarray) -> float:
 
 
 @kernel
-def is_pool(net: Circuit, i: int) -> bool:
+def is_pool(net: FlatNetwork, i: int) -> bool:
     """Say whether a neuron is the output of a max pool."""
     return bool(net.member_starts[i] < net.member_starts[i + 1])
 
 
 @kernel
-def shares_runs(net: Circuit, i: int, j: int) -> bool:
+def shares_runs(net: FlatNetwork, i: int, j: int) -> bool:
     """Say whether two neurons are channels at one position, which have the same sources."""
     first, last = net.first_run[i], net.last_run[i]
     return bool(first < last and first == net.first_run[j] and last == net.last_run[j])
 
 
-def neuron_count(graph: Graph) -> int:
-    """Return a bound on the size of the graph's circuit."""
-    pools = (2 * layer.windows.size for layer in graph.layers if isinstance(layer, Largest))
-    return sum(graph.sizes) + sum(pools)
-
-
-def circuit_of(graph: Graph) -> Circuit:
-    wiring = _Wiring(graph)
+def flatten(graph: Graph) -> FlatNetwork | None:
+    """Return the graph's neurons, or None if there are too many to bound."""
+    pools = (2 * layer.windows.size for layer in graph.layers if isinstance(layer, MaxPool))
+    if sum(graph.sizes) + sum(pools) > MOST_NEURONS:
+        return None
+    flat = _Flattener(graph)
     readers = Counter(source for layer in graph.layers for source in layer.sources)
     places, fresh = [np.arange(graph.width)], [False]
     for layer in graph.layers:
-        given, before = np.concatenate([places[k] for k in layer.sources]), wiring.count
+        given, before = np.concatenate([places[k] for k in layer.sources]), flat.count
         if isinstance(layer, Activation):
             # Neurons that nothing else reads take the activation themselves.
             alone = fresh[layer.sources[0]] and readers[layer.sources[0]] == 1
-            # Planes over a pool take in a ReLU, but no curve.
-            pooled = alone and isinstance(graph.layers[layer.sources[0] - 1], Largest)
-            made = given if alone and (layer.kind == RELU or not pooled) else wiring.copy(given)
-            wiring.activations.append((made, layer.kind))
-        elif isinstance(layer, Filter):
-            made = wiring.filter(layer, given)
-        elif isinstance(layer, Largest):
-            made = wiring.largest(given[layer.windows])
+            # The max-pool relaxation takes in a ReLU, but no sigmoid or tanh.
+            pooled = alone and isinstance(graph.layers[layer.sources[0] - 1], MaxPool)
+            made = given if alone and (layer.kind == RELU or not pooled) else flat.copy(given)
+            flat.activations.append((made, layer.kind))
+        elif isinstance(layer, Convolution):
+            made = flat.convolution(layer, given)
+        elif isinstance(layer, MaxPool):
+            made = flat.max_pool(given[layer.windows])
         else:
-            made = wiring.mix(layer, given)
+            made = flat.affine(layer, given)
         places.append(made)
-        fresh.append(not isinstance(layer, Activation) and wiring.count > before)
+        fresh.append(not isinstance(layer, Activation) and flat.count > before)
     last = graph.layers[-1]
-    is_sum = isinstance(last, Filter) or (isinstance(last, Mix) and last.errors is not None)
-    return wiring.finished(places[-1] if is_sum else wiring.copy(places[-1]))
+    is_sum = isinstance(last, Convolution) or (isinstance(last, Affine) and last.errors is not None)
+    return flat.finished(places[-1] if is_sum else flat.copy(places[-1]))
 
 
-class _Wiring:
+class _Flattener:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.count, self.runs, self.stored = graph, 0, 0, 0
         self.parts: dict[str, list[np.ndarray]] = {}
         self.activations: list[tuple[np.ndarray, int]] = []
-        self.contests: list[tuple[np.ndarray, ...]] = []
+        self.pairwise: list[tuple[np.ndarray, ...]] = []
         self.pools: list[tuple[np.ndarray, np.ndarray]] = []
         self.layer_starts = [0]
         self._neurons(graph.width, bias=0.0, first_run=0, last_run=0, base=0, absolute=0.0)
 
-    def filter(self, layer: Filter, given: np.ndarray) -> np.ndarray:
+    def convolution(self, layer: Convolution, given: np.ndarray) -> np.ndarray:
         every_tap = np.arange(len(given))[None, None] if layer.taps is None else layer.taps
         made, unit = [], self.graph.unit
         for taps, weights, bias in zip(every_tap, layer.weights, layer.bias, strict=True):
@@ -151,13 +152,13 @@ class _Wiring:
                 last_run=starts[1:].repeat(len(bias)),
                 base=np.tile(base + terms * np.arange(len(bias)), positions),
                 per_term=step,
-                relative=4 * step + self.graph.coarseness,
+                relative=4 * step + self.graph.product_error,
                 absolute=np.tile(abs(bias) * (terms + 4) * step, positions),
             )
             made.append(neurons.reshape(positions, -1).T.ravel())
         return np.concatenate(made)
 
-    def mix(self, layer: Mix, given: np.ndarray) -> np.ndarray:
+    def affine(self, layer: Affine, given: np.ndarray) -> np.ndarray:
         matrix = layer.matrix
         if layer.errors is None and (np.diff(matrix.indptr) == 1).all():
             return given[matrix.indices]
@@ -171,22 +172,22 @@ class _Wiring:
         )
 
     def copy(self, given: np.ndarray) -> np.ndarray:
-        return self._signed(given[:, None], [1 + 2j * self.graph.unit])
+        return self._weighted_sums(given[:, None], [1 + 2j * self.graph.unit])
 
-    def largest(self, windows: np.ndarray) -> np.ndarray:
+    def max_pool(self, windows: np.ndarray) -> np.ndarray:
         order = np.argsort(windows[:, 0], kind="stable")  # channels side by side
         members = windows = windows[order]
         while (count := windows.shape[1]) > 1:
             first, second = windows[:, : count - 1 : 2].ravel(), windows[:, 1::2].ravel()
-            excess = self._signed(np.column_stack([first, second]), [1, -1])
-            self.activations.append((excess, RELU))
-            winners = self._signed(np.column_stack([second, excess]), [1, 1])
-            self.contests.append((winners, excess, np.column_stack([first, second])))
-            windows = np.hstack([winners.reshape(len(windows), -1), windows[:, count // 2 * 2 :]])
+            relus = self._weighted_sums(np.column_stack([first, second]), [1, -1])
+            self.activations.append((relus, RELU))
+            maxima = self._weighted_sums(np.column_stack([second, relus]), [1, 1])
+            self.pairwise.append((maxima, relus, np.column_stack([first, second])))
+            windows = np.hstack([maxima.reshape(len(windows), -1), windows[:, count // 2 * 2 :]])
         self.pools += [(windows[:, 0], members)] * (members.shape[1] > 1)
         return windows[np.argsort(order), 0]
 
-    def finished(self, outputs: np.ndarray) -> Circuit:
+    def finished(self, outputs: np.ndarray) -> FlatNetwork:
         arrays: dict[str, Any] = {}
         for name, parts in self.parts.items():
             is_index = "run" in name or name == "base"
@@ -196,37 +197,42 @@ class _Wiring:
         kinds = np.full(self.count, IDENTITY, np.int8)
         for neurons, kind in self.activations:
             kinds[neurons] = kind
-        rivals, roles = np.full((self.count, 2), -1, np.int32), np.zeros(self.count, np.int8)
-        for winners, excess, pairs in self.contests:
-            rivals[winners], roles[excess], roles[winners] = pairs, EXCESS, WINNER
+        operands, roles = np.full((self.count, 2), -1, np.int32), np.zeros(self.count, np.int8)
+        for maxima, relus, pairs in self.pairwise:
+            operands[maxima], roles[relus], roles[maxima] = pairs, PAIR_RELU, PAIR_MAX
         member_counts = np.zeros(self.count + 1, np.int64)
         for neurons, members in self.pools:
             member_counts[neurons + 1] = members.shape[1]
-            roles[members] |= MEMBER
-        single, own = self.graph.single, 8 * (self.count + 16) * DOUBLE
+            roles[members] |= POOL_MEMBER
+        single, bound_error = self.graph.single, 8 * (self.count + 16) * DOUBLE
         underflow = (1e-37 if single else 1e-300) * (self.count + abs(arrays["weights"]).sum())
-        arrays["absolute"] += own * abs(arrays["bias"]) + underflow
-        return Circuit(
+        arrays["absolute"] += bound_error * abs(arrays["bias"]) + underflow
+        return FlatNetwork(
             inputs=self.graph.width,
             kinds=kinds,
-            rivals=rivals,
+            operands=operands,
             roles=roles,
             member_starts=member_counts.cumsum(),
             members=np.concatenate([np.empty(0, np.int64), *(m.ravel() for _, m in self.pools)]),
             layer_starts=np.array(self.layer_starts, np.int64),
-            own=own,
-            curve_error=32 * self.graph.unit + 2.0**-46,
+            bound_error=bound_error,
+            activation_error=32 * self.graph.unit + 2.0**-46,
             largest=1e37 if single else 1e150,
             outputs=outputs.astype(np.int64),
             **arrays,
         )
 
-    def _signed(self, sources: np.ndarray, weights: list[complex]) -> np.ndarray:
+    def _weighted_sums(self, sources: np.ndarray, weights: list[complex]) -> np.ndarray:
         starts = np.arange(len(sources) + 1) * len(weights)
         return self._sums(starts, sources.ravel(), np.tile(weights, len(sources)), 0.0, 0.0)
 
     def _sums(
-        self, starts: np.ndarray, sources: np.ndarray, entries: np.ndarray, bias: Any, error: Any
+        self,
+        starts: np.ndarray,
+        sources: np.ndarray,
+        entries: np.ndarray,
+        bias: ArrayLike,
+        error: ArrayLike,
     ) -> np.ndarray:
         """Add a neuron for each row of a CSR matrix, whose imaginary parts are its errors."""
         count = len(starts) - 1
@@ -249,17 +255,17 @@ class _Wiring:
         self.runs += len(at)
         return before + np.searchsorted(owners[at], np.arange(count + 1))
 
-    def _store(self, weights: np.ndarray, sizes: np.ndarray) -> int:
-        self._append(len(weights), weights=weights, sizes=sizes)
+    def _store(self, weights: np.ndarray, error_weights: np.ndarray) -> int:
+        self._append(len(weights), weights=weights, error_weights=error_weights)
         self.stored += len(weights)
         return self.stored - len(weights)
 
-    def _neurons(self, count: int, **fields: Any) -> np.ndarray:
+    def _neurons(self, count: int, **fields: ArrayLike) -> np.ndarray:
         self._append(count, **{"per_term": 0.0, "relative": 1.0, **fields})
         self.count += count
         self.layer_starts.append(self.count)
         return np.arange(self.count - count, self.count)
 
-    def _append(self, count: int, **fields: Any) -> None:
+    def _append(self, count: int, **fields: ArrayLike) -> None:
         for name, values in fields.items():
             self.parts.setdefault(name, []).append(np.broadcast_to(values, count))

@@ -1,0 +1,240 @@
+"""Depth-first branch and bound (Bunel et al. 2018), on one disjunct or on one neuron's bound.
+
+A box of few inputs is split along the inputs, until few neurons are unstable. Then neurons are
+split. A subproblem is bounded by its LP where that is small, and else by alpha-beta-CROWN. It is
+closed once its bound passes the cutoff. The tree is written to the certificate as it is walked.
+"""
+
+import numpy as np
+
+from standoff._core.jit import kernel, now
+from standoff._domains.rules import LINF
+from standoff._families.networks.bounds.certificate import LEAF, PROPAGATE, SHRINK, SPLIT
+from standoff._families.networks.bounds.propagation import propagate_again
+from standoff._families.networks.bounds.region import clip_to_radius
+from standoff._families.networks.bounds.specification import Specification
+from standoff._families.networks.bounds.state import (
+    DEFAULT,
+    MOST_DEPTH,
+    activated,
+    is_unstable,
+    split,
+    undo,
+)
+from standoff._families.networks.graph import RELU
+from standoff._families.networks.solve.alpha_beta import ascend, initialise, warm_start
+from standoff._families.networks.solve.incumbent import finds_counterexample
+from standoff._families.networks.solve.linear_program import build_lp, solve_lp, suits_lp
+from standoff._families.networks.solve.state import Search
+from standoff._search.proof_buffer import write, write_weight
+
+PROVEN, FALSIFIED, UNDECIDED, TIMED_OUT, OVERFLOW = range(5)
+
+_FEW_INPUTS = 12  # up to which the box itself is split
+_FEW_UNSTABLE = 30  # up to which neurons are split instead
+_NOT_YET = MOST_DEPTH + 1
+
+
+@kernel
+def branch_and_bound(
+    s: Search, spec: Specification, top: int, cutoff: float, most_depth: int
+) -> tuple[int, float]:
+    """Bound the current constraints. Return the outcome, and the least bound of a leaf.
+
+    Only neurons before `top` are split. If those are not all, it is a neuron's bound that is being
+    tightened, and any value is of use.
+    """
+    b, path, depth, root, lowest = s.bounds, s.path, 0, s.bounds.trail_length, np.inf
+    is_tightening = top < len(b.low)
+    few_inputs = _has_few_inputs(s) and not is_tightening and most_depth > 0
+    # Neurons are split from the depth `neurons_from` on. Above it, each node is propagated anew.
+    neurons_from, by_lp, is_repeat = _NOT_YET, False, False
+    while True:
+        if now() > s.deadline or s.halt[0]:
+            return TIMED_OUT, -np.inf
+        by_inputs = False
+        if depth < neurons_from:
+            if depth > 0 and propagate_again(b):
+                write(s.draft, PROPAGATE)
+            _collect_unstable(s, spec, top)
+            for i in s.unstable[: s.unstable_count if few_inputs else 0]:
+                by_inputs |= b.net.kinds[i] != RELU
+            by_inputs |= few_inputs and b.region.norm == LINF and s.unstable_count > _FEW_UNSTABLE
+            by_lp = suits_lp(s) and most_depth > 0 and not by_inputs
+            value = ascend(s, spec, cutoff, 8 if by_inputs or by_lp or is_tightening else 40, 0.4)
+            neurons_from = _NOT_YET if by_inputs else depth
+            if by_lp and value <= cutoff:
+                build_lp(s, spec)
+                value = solve_lp(s, spec, cutoff, is_tightening)
+        elif by_lp:
+            value = solve_lp(s, spec, cutoff, is_tightening)
+        else:
+            value = ascend(s, spec, cutoff, 12, 0.2)
+        if depth > neurons_from and not is_repeat:
+            i = path.neuron[depth - 1]
+            s.pseudocosts[i, 0] += max(min(value, cutoff) - path.bound[depth - 1], 0.0)
+            s.pseudocosts[i, 1] += path.predicted[depth - 1]
+        is_repeat = False
+
+        if value <= cutoff:
+            if not is_tightening and finds_counterexample(s, spec):
+                if s.gap == 0 or most_depth == 0:
+                    return FALSIFIED, value
+                _shrink_radius(s, s.incumbent.size)
+                is_repeat = True
+                continue
+            i, where, side, predicted = _choose_split(s, by_inputs, by_lp)
+            if i >= 0 and depth < most_depth:
+                path.neuron[depth], path.value[depth], path.other_side[depth] = i, where, 1 - side
+                path.trail_length[depth] = b.trail_length
+                path.bound[depth], path.predicted[depth] = value, predicted
+                for step in (SPLIT, i, side):
+                    write(s.draft, step)
+                write_weight(s.draft, where)
+                if depth >= neurons_from and not by_lp:
+                    warm_start(s, depth - neurons_from, False)
+                split(b, i, where, side)
+                depth += 1
+                continue
+            if not is_tightening:
+                if not by_lp and most_depth > 0:
+                    value, is_falsified = _converge(s, spec, cutoff)
+                    if is_falsified and s.gap == 0:
+                        return FALSIFIED, value
+                    if is_falsified:
+                        _shrink_radius(s, s.incumbent.size)
+                        is_repeat = True
+                        continue
+                # Where only the verdict counts, a counterexample may still lie in another node.
+                if value <= cutoff and not (len(s.shared.disjuncts) and most_depth > 0):
+                    # Rounding or a tie keeps this node open, so claim a little less.
+                    if not 0 < s.gap < 0.1 or most_depth == 0:
+                        return UNDECIDED, value
+                    _shrink_radius(s, b.region.radius)
+                    s.gap, is_repeat = 2 * s.gap, True
+                    continue
+
+        write_leaf(s)
+        lowest = min(lowest, value)
+        # A neuron's bound is only as good as its worst leaf, so the others need be no better.
+        cutoff = min(cutoff, lowest) if is_tightening else cutoff
+        while depth > 0 and path.other_side[depth - 1] < 0:
+            depth -= 1
+        if depth == 0:
+            undo(b, root)
+            return PROVEN if is_tightening or lowest > cutoff else UNDECIDED, lowest
+        undo(b, path.trail_length[depth - 1])
+        if depth <= neurons_from:
+            neurons_from = _NOT_YET
+        elif not by_lp:
+            warm_start(s, depth - 1 - neurons_from, True)
+        split(b, path.neuron[depth - 1], path.value[depth - 1], path.other_side[depth - 1])
+        path.other_side[depth - 1] = -1
+
+
+@kernel
+def _choose_split(s: Search, by_inputs: bool, by_lp: bool) -> tuple[int, float, int, float]:
+    """Return what to split, or -1; where; the side to take first; and the predicted gain.
+
+    In order: an input, by its width times its coefficient; a fractional one-hot column; a neuron,
+    by a score like BaBSR's (Bunel et al. 2020) times its pseudocost; a fractional integer input.
+    """
+    b, r, best, most, gain = s.bounds, s.bounds.region, -1, 0.0, 0.0
+    for k in range(b.net.inputs if by_inputs else 0):
+        score = (b.high[k] - b.low[k]) * (abs(b.coefs[k]) + b.influence[k] / 2 + 1e-200)
+        if score > most and b.high[k] - b.low[k] > 1e-9 * abs(b.low[k]):
+            best, most = k, score
+    if best >= 0:
+        middle = (b.low[best] + b.high[best]) / 2
+        return best, middle, int(r.point[best] > middle), 0.0
+    for k in r.members[: 0 if by_lp else len(r.members)]:
+        if 0.01 < r.point[k] < 0.99 and b.low[k] < b.high[k]:
+            return k, 0.0, 1, 0.0
+    costs, all_gained, all_predicted = s.pseudocosts, 1e-300, 1e-300
+    for i in s.unstable[: s.unstable_count]:
+        all_gained, all_predicted = all_gained + costs[i, 0], all_predicted + costs[i, 1]
+    for i in s.unstable[: s.unstable_count]:
+        low, high, h_coef, kind = b.low[i], b.high[i], b.h_coef[i], b.net.kinds[i]
+        if not (low < 0 < high if kind == RELU else high - low > 1e-4):
+            continue
+        violation = abs(s.h[i] - activated(kind, min(max(s.z[i], low), high)))
+        if by_lp and violation < 1e-9 * (high - low):
+            continue
+        widest = -low * high / (high - low) if kind == RELU else min(high - low, 4.0) ** 2 / 40
+        weight = max(-h_coef, 0.0) + 0.05 * abs(h_coef) + 1e-30 if kind == RELU else abs(h_coef)
+        predicted = weight * (violation + widest) / 2
+        # Scale it by how far this neuron's splits, and all the others, met their predictions.
+        usual = 1e-3 + all_gained / all_predicted
+        score = predicted * ((costs[i, 0] + predicted * usual) / (costs[i, 1] + predicted + 1e-300))
+        if score > most or best < 0:
+            best, most, gain = i, score, predicted
+    if best >= 0:
+        where = 0.0 if b.net.kinds[best] == RELU else (b.low[best] + b.high[best]) / 2
+        return best, where, int(s.z[best] > where), gain
+    for k in range(b.net.inputs):
+        # Among few inputs, fixing one is better than giving up on a point that is integral already.
+        fraction = abs(r.point[k] - np.rint(r.point[k])) + 1e-6 * _has_few_inputs(s)
+        if r.integer[k] and b.low[k] < b.high[k] and fraction > max(most, 1e-9):
+            best, most = k, fraction
+    if best < 0:
+        return best, 0.0, 0, 0.0
+    where = min(max(np.floor(r.point[best]), b.low[best]), b.high[best] - 1)
+    return best, where, int(r.point[best] - where > 0.5), 0.0
+
+
+@kernel
+def _has_few_inputs(s: Search) -> bool:
+    return bool(s.bounds.varying_before[s.bounds.net.inputs] <= _FEW_INPUTS)
+
+
+@kernel
+def _converge(s: Search, spec: Specification, cutoff: float) -> tuple[float, bool]:
+    """Take many small steps at a leaf. Return its bound, and whether it gave a counterexample.
+
+    Where several constraints are active at the optimum, the relaxation's minimiser meets them all
+    only once their weights are accurate.
+    """
+    rate = 0.05
+    value = ascend(s, spec, cutoff, 200, rate)
+    while s.last - s.first > 1 and value <= 0 and rate > 1e-5 and now() < s.deadline:
+        if finds_counterexample(s, spec):
+            return value, True
+        value, rate = ascend(s, spec, 0.0, 40, rate), 0.8 * rate
+    return value, False
+
+
+@kernel
+def write_leaf(s: Search) -> None:
+    write(s.draft, LEAF)
+    write(s.draft, s.unstable_count)
+    for c in range(s.first, s.last):
+        write_weight(s.draft, s.best_weights[c])
+    for i in s.unstable[: s.unstable_count]:
+        write(s.draft, i)
+        write_weight(s.draft, s.best_z_coef[i])
+
+
+@kernel
+def _shrink_radius(s: Search, size: float) -> None:
+    """Go on just short of this size. The leaves so far hold for the smaller region too."""
+    r = s.bounds.region
+    r.radius = min(size, r.radius) * (1 - s.gap)
+    write(s.draft, SHRINK)
+    write_weight(s.draft, r.radius)
+    clip_to_radius(r, s.bounds.low, s.bounds.high)
+
+
+@kernel
+def clear_unstable(s: Search) -> None:
+    for i in s.unstable[: s.unstable_count]:
+        s.bounds.rule[i] = DEFAULT
+    s.unstable_count = 0
+
+
+@kernel
+def _collect_unstable(s: Search, spec: Specification, top: int) -> None:
+    clear_unstable(s)
+    for i in range(s.bounds.net.inputs, top):
+        s.unstable[s.unstable_count] = i
+        s.unstable_count += is_unstable(s.bounds, i)
+    initialise(s, spec)
