@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.feature_selection import SelectKBest
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -58,4 +59,13 @@ def test_a_threshold_moves_the_boundary(model, blobs):
     result = measure(model, blobs[2], threshold=0.7)
     np.testing.assert_allclose(scores(result.witness).reshape(10, -1)[:, -1], 0.7, atol=1e-3)
     assert (result.lower > 0).all()
+    assert check(result, model, strict=True).skipped == 0
+
+
+@pytest.mark.parametrize("model", [GaussianNB(), SVC(), SVC(kernel="poly")])
+def test_columns_that_the_model_drops_cannot_flip_it(model, blobs):
+    model = make_pipeline(SelectKBest(k=2), model).fit(*blobs[:2])
+    threat = Threat(frozen=model[0].get_support(indices=True).tolist())
+    result = measure(model, blobs[2], threat=threat, queries=100)
+    assert (result.lower > 1e70).all()
     assert check(result, model, strict=True).skipped == 0

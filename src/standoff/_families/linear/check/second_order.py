@@ -50,7 +50,7 @@ class SecondOrderChecker:
             return (task.labels == task.target) | (lower <= 1)
         form = self.form
         per_row = len(form.examples) + 2 * len(form.score_map) * max(form.inputs.matrix.shape)
-        blocks = self.workers.slices(len(lower), 1 + (1 << 21) // per_row)
+        blocks = self.workers.slices(len(lower), (1 << 21) // (per_row + len(form.classes) ** 2))
         safe = self.workers.map(lambda rows: self._is_safe(task.part(rows), lower[rows]), blocks)
         return (task.labels == task.target) | np.concatenate(safe)
 
@@ -127,7 +127,8 @@ class SecondOrderChecker:
 
     def _hessian_bound(self, above: int, below: int) -> float:
         """Bound `d @ H @ d` on the unit ball, for the Hessian of one Gaussian's margin."""
-        assert isinstance(self.form.scores, GaussianScores)
+        if above == below or not isinstance(self.form.scores, GaussianScores):
+            return 0.0
         a, b = (self.jacobian @ self.form.scores.whitenings[c] for c in (above, below))
         hessian = b @ b.T - a @ a.T
         diagonal, count = hessian.diagonal(), len(self.columns)

@@ -1,6 +1,6 @@
 """Readers for Gaussian naive Bayes, quadratic discriminant analysis and kernel SVMs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -90,8 +90,8 @@ def _gaussians(
     model: Any,
     preprocess: Preprocessing,
     means: np.ndarray,
-    whitenings: list[Any],
-    logs: Any,
+    whitenings: list[np.ndarray | sparse.csr_array],
+    logs: Iterable[np.ndarray],
     priors: np.ndarray,
     method: Callable[[Any], Any],
 ) -> SecondOrderModel:

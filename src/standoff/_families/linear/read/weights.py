@@ -83,9 +83,11 @@ def compose(preprocess: Preprocessing, weights: Weights, classes: np.ndarray) ->
     )
 
 
-def mapped_scores(form: LinearModel, mixing: ArrayLike, decision_rule: DecisionRule) -> LinearModel:
-    """Return the form whose scores are `mixing` times this one's."""
-    matrix = sparse.csr_array(np.asarray(mixing, float))
+def mapped_scores(
+    form: LinearModel, score_map: ArrayLike, decision_rule: DecisionRule
+) -> LinearModel:
+    """Return the form whose scores are `score_map` times this one's."""
+    matrix = sparse.csr_array(np.asarray(score_map, float))
     sizes = abs(matrix) * np.diff(matrix.indptr)[:, None].clip(max=2)  # a sum rounds again
     return replace(
         form,
