@@ -129,9 +129,8 @@ class _Sanitizer:
 
     def _margins(self, reference: Examples, rows: Examples) -> np.ndarray:
         try:
-            model = self.trainer.refit(
-                reference, _with_more_neighbors(self.trainer, len(reference))
-            )
+            blank = _with_more_neighbors(self.trainer, len(reference))
+            model = self.trainer.refit(reference, blank)
             return self.trainer.margins(model, rows)
         except RefitFailed:
             return np.zeros(len(rows))
@@ -157,9 +156,8 @@ def _with_more_neighbors(trainer: Trainer, rows: int) -> Any:
     model = trainer.blank()
     settings = model.get_params() if hasattr(model, "get_params") else {}
     names = [name for name in settings if name.rpartition("__")[2] == "n_neighbors"]
-    return (
-        model.set_params(**dict.fromkeys(names, min(_NEIGHBORS, 1 + rows // 4))) if names else model
-    )
+    count = min(_NEIGHBORS, 1 + rows // 4)
+    return model.set_params(**dict.fromkeys(names, count)) if names else model
 
 
 def _error(gains: np.ndarray) -> float:

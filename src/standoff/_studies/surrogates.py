@@ -16,9 +16,10 @@ from standoff._families.linear.form import LinearModel
 from standoff._families.reading import read
 from standoff._families.text.read.tokens import VECTORISERS
 from standoff._preprocess.steps import ENCODERS, flattened, unwrapped
-from standoff._run.refits.examples import Examples
+from standoff._run.refits.examples import Examples, transformed
 from standoff._run.refits.trainer import Trainer
 from standoff._run.refits.training import Training
+from standoff._run.subject import Subject
 
 _MOST_CELLS, _MOST_COLUMNS = 1 << 22, 1500
 
@@ -82,10 +83,8 @@ class Neighbourhood:
         return cls(trainer, steps, model) if votes and model.metric != "precomputed" else None
 
     def features(self, X: Any) -> Any:
-        rows = self._trainer.given(X)
         with self._trainer.guarded("transform these rows"):
-            for step in self._steps:
-                rows = step.transform(rows)
+            rows = transformed(self._steps, self._trainer.given(X))
         return rows.to_numpy() if hasattr(rows, "iloc") else rows
 
     def index(self, features: Any) -> NearestNeighbors:
@@ -102,7 +101,7 @@ class Scores(NamedTuple):
         return points @ self.slopes.T + self.intercepts
 
 
-def form_of(model: Any, subject: Any) -> Any:
+def form_of(model: Any, subject: Subject[Any, Any]) -> Any:
     """Return the form of a refit, over the subject's coordinates, or None."""
     try:
         return read(model, subject.space, subject.as_given, None)
@@ -110,7 +109,7 @@ def form_of(model: Any, subject: Any) -> Any:
         return None
 
 
-def linear_scores(model: Any, subject: Any) -> Scores | None:
+def linear_scores(model: Any, subject: Subject[Any, Any]) -> Scores | None:
     form = form_of(model, subject)
     if not isinstance(form, LinearModel) or len(form.cells.columns):
         return None

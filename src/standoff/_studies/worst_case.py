@@ -14,6 +14,7 @@ from standoff._domains.rules import Rules
 from standoff._domains.table import batches
 from standoff._run.refits.trainer import class_margins
 from standoff._run.refits.training import Training
+from standoff._run.subject import Subject
 from standoff._studies.surrogates import Scores, form_of, linear_scores
 
 # From points to their class scores, and the way from weights on those to gradients.
@@ -25,7 +26,7 @@ _MOST_TARGETS, _RANDOM_STEPS, _GRADIENT_STEPS = 3, 24, 6
 class Attacker:
     """Moves training rows, in the coordinates of a subject and under its rules."""
 
-    def __init__(self, training: Training, subject: Any) -> None:
+    def __init__(self, training: Training, subject: Subject[Any, Any]) -> None:
         self.training, self.trainer, self.subject = training, training.trainer, subject
         self.space, self.rules = subject.space, subject.rules
         self.random = np.random.default_rng(training.trainer.seed)
@@ -56,9 +57,8 @@ class Attacker:
             return self._in_closed_form(scores, rows, codes, budget)
         if hasattr(form := form_of(readable, self.subject), "run"):
             return self.by_gradients(form.run, rows, codes, budget, _GRADIENT_STEPS)
-        return self._by_random_search(
-            model, rows, index, budget, rows if witnesses is None else witnesses()
-        )
+        starts = rows if witnesses is None else witnesses()
+        return self._by_random_search(model, rows, index, budget, starts)
 
     def step(self, rows: np.ndarray, slopes: np.ndarray, budget: float) -> np.ndarray:
         return maximise_linear(self.rules, rows, slopes, budget, self.box)
@@ -114,9 +114,8 @@ class Attacker:
         for turn in range(_RANDOM_STEPS):
             share = max(0.5 * 0.85**turn, 1.5 / rows.shape[1]) * (turn > 0)
             noise = random.standard_normal(rows.shape, np.float32)
-            candidate = np.where(
-                random.random(rows.shape, np.float32) < share, noise / 2, direction
-            )
+            redrawn = random.random(rows.shape, np.float32) < share
+            candidate = np.where(redrawn, noise / 2, direction)
             points = self.step(rows, candidate / rules.scale, budget)
             # The worst point need not be on the sphere. Among equals, variety teaches the most.
             if turn % 3 == 2:

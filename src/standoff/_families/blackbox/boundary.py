@@ -62,12 +62,9 @@ def line_search(
     norm = "l2" if queries.task.norm == "l0" else queries.task.norm
     continuous, fixed = base.delta * numeric, base.delta * ~numeric
     start, found = sizes(continuous, norm), base.copy()
-    path = (
-        None
-        if directions is None
-        else ProjectionPath(directions * numeric, queries.low[rows], queries.high[rows], norm)
-    )
-    if path is not None:
+    path = None
+    if directions is not None:
+        path = ProjectionPath(directions * numeric, queries.low[rows], queries.high[rows], norm)
         found.size[:] = np.inf
 
     def test(places: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -30,9 +30,8 @@ def prune(
             np.repeat(np.abs(normal), count, axis=0),
         )
         flipped = _keep_best(queries, at, np.repeat(at.delta, count, axis=0) * ~drop, count)
-        share = (share * np.where(flipped > 0, 1 + 1.5 * flipped / count, 0.7)).clip(
-            1 / many.clip(1), 0.6
-        )
+        share = share * np.where(flipped > 0, 1 + 1.5 * flipped / count, 0.7)
+        share = share.clip(1 / many.clip(1), 0.6)
     return at, share
 
 

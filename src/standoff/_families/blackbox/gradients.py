@@ -69,9 +69,8 @@ def normal_from_labels(
     below, above = boundary_search(too_steep, 0.7 * ones, 0.4 * ones, 4, queries.arity)
     level = (np.maximum(below, above.clip(max=6) - 1) + np.minimum(above, below.clip(-6) + 1)) / 2
     uncertainty = uncertainty * np.exp(level.clip(-1, 3))
-    return unit(normal + (uncertainty * seen).clip(max=5)[:, None] * error), uncertainty.clip(
-        1e-5, 2
-    )
+    normal = unit(normal + (uncertainty * seen).clip(max=5)[:, None] * error)
+    return normal, uncertainty.clip(1e-5, 2)
 
 
 def _probes(
@@ -85,10 +84,8 @@ def _probes(
         factors = random.choice([-1.0, 1.0], normal.shape) * radius[:, None]
     else:
         signs = random.choice([-1.0, 1.0], len(basis))
-        axes, factors = (
-            (_orthonormal_rows(random, count, len(basis)) * signs) @ basis,
-            radius[:, None],
-        )
+        axes = (_orthonormal_rows(random, count, len(basis)) * signs) @ basis
+        factors = radius[:, None]
     along = (normal * factors) @ axes.T
     probes = axes * factors[:, None]
     probes -= along[:, :, None] * normal[:, None]

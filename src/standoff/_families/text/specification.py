@@ -21,7 +21,6 @@ k = 0 has no node. Where k is at least `most_useful_words`, no edit at all meets
 """
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,39 +65,37 @@ def disjuncts_of(form: WordScores, label: int, target: int) -> list[Disjunct]:
     ]
 
 
-def surrogate_constraint(
-    form: WordScores,
-    allowed: AllowedRange,
-    disjunct: Disjunct,
-    multipliers: tuple[float, ...],
-    error_factor: float = 1,
-) -> "Halfspace":
-    """Combine the inequalities. Rounding errors count for the attacker `error_factor` times."""
-    bag, model = form.bag, form.classifier
-    # Where all scores lie on a lattice, half of its step turns a tie rule into a margin.
-    on_lattice = bag.power == 0 and bag.tf != LOG and (bag.weights == 1).all()
-    lattice_step = model.lattice_step if on_lattice else 0.0
-    slopes, errors, intercept = np.zeros(bag.width), np.zeros(bag.width), 0.0
-    for (above, below, or_equal), multiplier in zip(disjunct, multipliers, strict=True):
-        slopes += multiplier * (model.slopes[above] - model.slopes[below])
-        errors += multiplier * error_factor * (model.errors[above] + model.errors[below])
-        offset = model.intercepts[above] - model.intercepts[below]
-        offset += error_factor * (model.error_offset[above] + model.error_offset[below])
-        intercept += multiplier * (offset + lattice_step * (0.5 if or_equal else -0.5))
-    if not bag.signed:
-        slopes, errors = slopes + errors, np.zeros(bag.width)
-    terms = np.stack([slopes * bag.weights, errors * bag.weights, bag.weights**bag.power])
-    return Halfspace(allowed, terms, float(intercept))
-
-
-@dataclass(frozen=True, eq=False)
 class Halfspace:
-    """`A + intercept * N(S) >= 0`. In the code, `A` is the gain and `S` the size."""
+    """The surrogate constraint, `A + intercept * N(S) >= 0`. `A` is the gain, `S` the size.
 
-    allowed: AllowedRange
-    # Per count: its slope in A; the error of that, if the count can be negative; its weight in S.
-    terms: np.ndarray
-    intercept: float
+    Rounding errors count in the attacker's favour `error_factor` times.
+    """
+
+    def __init__(
+        self,
+        form: WordScores,
+        allowed: AllowedRange,
+        disjunct: Disjunct,
+        multipliers: tuple[float, ...],
+        error_factor: float = 1,
+    ) -> None:
+        self.allowed, self.disjunct, self.multipliers = allowed, disjunct, multipliers
+        bag, model = form.bag, form.classifier
+        # Where all scores lie on a lattice, half of its step turns a tie rule into a margin.
+        on_lattice = bag.power == 0 and bag.tf != LOG and (bag.weights == 1).all()
+        lattice_step = model.lattice_step if on_lattice else 0.0
+        slopes, errors, intercept = np.zeros(bag.width), np.zeros(bag.width), 0.0
+        for (above, below, or_equal), multiplier in zip(disjunct, multipliers, strict=True):
+            slopes += multiplier * (model.slopes[above] - model.slopes[below])
+            errors += multiplier * error_factor * (model.errors[above] + model.errors[below])
+            offset = model.intercepts[above] - model.intercepts[below]
+            offset += error_factor * (model.error_offset[above] + model.error_offset[below])
+            intercept += multiplier * (offset + lattice_step * (0.5 if or_equal else -0.5))
+        if not bag.signed:
+            slopes, errors = slopes + errors, np.zeros(bag.width)
+        # By count: its slope in A; its error, if the count can be negative; its weight in S.
+        self.terms = np.stack([slopes * bag.weights, errors * bag.weights, bag.weights**bag.power])
+        self.intercept = float(intercept)
 
     def sums(
         self, columns: np.ndarray | slice, counts: np.ndarray, changes: np.ndarray | int

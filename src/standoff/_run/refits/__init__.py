@@ -1,5 +1,5 @@
 """Refitting clones of a model on changed training rows, for the studies and for `check`.
 
 `training.py` and `trainer.py` refit, and `injection.py` holds a poisoner's limits. `bounds.py`
-bounds poisoning, by `neighbors.py` and `naive_bayes.py`, for what `reading.py` can read.
+bounds poisoning, by `neighbors.py` and `naive_bayes.py`.
 """

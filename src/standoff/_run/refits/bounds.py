@@ -6,17 +6,29 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.naive_bayes import BernoulliNB, ComplementNB, MultinomialNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 
 from standoff._core.errors import StandoffError, Unsupported, plain
+from standoff._core.kl_neighbors import KLNeighborsClassifier
+from standoff._domains.space import Space
+from standoff._preprocess.steps import require_unchanged
 from standoff._run.refits.examples import Examples, row_count, taken, widened
 from standoff._run.refits.injection import Injection
-from standoff._run.refits.naive_bayes import BernoulliSubproblem, MultinomialSubproblem
-from standoff._run.refits.reading import Bayes, Neighbours, read_refittable
+from standoff._run.refits.naive_bayes import (
+    BayesCounts,
+    BernoulliSubproblem,
+    MultinomialSubproblem,
+    read_bayes,
+)
+from standoff._run.refits.neighbors import NeighborVotes, read_neighbors
 from standoff._run.refits.trainer import RefitFailed
 from standoff._search.task import UNKNOWN
 
 _REFIT_TOLERANCE = 0.1
+
+_Form = NeighborVotes | BayesCounts
 
 
 class Bound(NamedTuple):
@@ -29,84 +41,13 @@ class Bound(NamedTuple):
     unsupported: str = ""
 
 
-class Prover:
-    def __init__(self, injection: Injection, refit: Any) -> None:
-        self.injection, self.unsupported = injection, ""
-        self.reading: Neighbours | Bayes | None = None
-        try:
-            if injection.training.trainer.fit is not None:
-                raise Unsupported("what fit= does")
-            self.reading = self._checked(self._read(refit))
-        except Unsupported as cause:
-            self.unsupported = str(cause)
-
-    def _read(self, model: Any) -> Neighbours | Bayes:
-        return read_refittable(
-            model, self.injection.space, self.injection.rules, self.injection.length
-        )
-
-    def _checked(self, reading: Neighbours | Bayes) -> Neighbours | Bayes:
-        """A bound from the wrong rows says nothing of the model. These models keep a record."""
-        trainer, examples = self.injection.training.trainer, self.injection.training.examples
-        if not _agree(reading, self._read(trainer.model)):
-            raise StandoffError(
-                "The model holds other rows or counts than a refit on X_train and y_train does. "
-                "Pass the rows and labels that it was fitted on. If fit had weights, pass fit=."
-            )
-        # One added row of float64 widens them all, and a value can then cross a threshold.
-        if (X := widened(examples.X)) is not examples.X:
-            wide = trainer.refit(Examples(X, examples.y))
-            if not _agree(reading, self._read(wide)):
-                raise Unsupported("training rows that the model reads differently as float64")
-        return reading
-
-    def bound(self, row: Any, label: int, target: int) -> Bound:
-        """Bound one row, in its container, to which the plain refit gives this label."""
-        reading, row = self.reading, self.injection.training.trainer.given(row)
-        try:
-            if isinstance(reading, Neighbours):
-                features = reading.features(row)
-                return Bound(*reading.form.fewest(features, label, target, self.injection.allowed))
-            if isinstance(reading, Bayes):
-                return self._by_counts(reading, row, label, target)
-        except Unsupported as cause:
-            return Bound(unsupported=str(cause))
-        return Bound(unsupported=self.unsupported)
-
-    def _by_counts(self, reading: Bayes, row: Any, label: int, target: int) -> Bound:
-        """Some other class has to pass the label; a target has to pass every class."""
-        (message, terms), everyone = reading.message(row), range(len(reading.form.masses))
-        if target == UNKNOWN:
-            pairs = [(other, label) for other in everyone if other != label]
-        else:
-            pairs = [(target, other) for other in everyone if other != target]
-        if not pairs:
-            return Bound(np.inf)
-        kind = MultinomialSubproblem if reading.cut is None else BernoulliSubproblem
-        subproblems = [kind(reading.form, message, *pair, self.injection.allowed) for pair in pairs]
-        totals = [sum(subproblem.fewest()) for subproblem in subproblems]
-        at = int(np.argmin(totals) if target == UNKNOWN else np.argmax(totals))
-        return Bound(max(totals[at], 1), subproblems[at].target, subproblems[at], terms)
-
-
-def _agree(one: Neighbours | Bayes, other: Neighbours | Bayes) -> bool:
-    """Say whether two models were fitted on the same rows, but for rounding as in float32."""
-    first, second = one.form.checksum(), other.form.checksum()
-    noise = 1e-6 * np.median(abs(first))
-    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=noise)
-
-
 class Targets:
     """`labels` are the model's own, and `plain_labels` those of a refit with nothing added."""
 
     def __init__(self, injection: Injection, X: Any) -> None:
         training = injection.training
-        self.injection, self.X, self.trainer, self.target = (
-            injection,
-            X,
-            training.trainer,
-            injection.threat.target,
-        )
+        self.injection, self.X = injection, X
+        self.trainer, self.target = training.trainer, injection.threat.target
         _require_same_count(training.model, len(training.examples))
         self.plain, self.refusals = training.plain_refit(_REFIT_TOLERANCE), dict[int, str]()
         everyone = np.arange(row_count(X))
@@ -114,7 +55,29 @@ class Targets:
         self.plain_labels = self._labels(self.plain, everyone)
         if len(self.refusals) == len(everyone):
             raise StandoffError(f"The model refused every row of X. {self.refusals[0]}")
-        self._prover = Prover(injection, self.plain)
+        self._form: _Form | None = None
+        try:
+            self._form = self._checked_form()
+        except Unsupported as cause:
+            self._unsupported = str(cause)
+
+    def _checked_form(self) -> _Form:
+        """A bound from the wrong rows says nothing of the model. These models keep a record."""
+        injection, examples = self.injection, self.injection.training.examples
+        if self.trainer.fit is not None:
+            raise Unsupported("what fit= does")
+        form = _read(self.plain, injection)
+        if not _agree(form, _read(self.trainer.model, injection)):
+            raise StandoffError(
+                "The model holds other rows or counts than a refit on X_train and y_train does. "
+                "Pass the rows and labels that it was fitted on. If fit had weights, pass fit=."
+            )
+        # One added row of float64 widens them all, and a value can then cross a threshold.
+        if (X := widened(examples.X)) is not examples.X:
+            wide = self.trainer.refit(Examples(X, examples.y))
+            if not _agree(form, _read(wide, injection)):
+                raise Unsupported("training rows that the model reads differently as float64")
+        return form
 
     def _labels(self, model: Any, rows: np.ndarray) -> list[Any]:
         """One bad row must not sink the others, so find it."""
@@ -149,7 +112,30 @@ class Targets:
         if self.target is not None and label == self.target:
             return Bound(np.inf)
         target = UNKNOWN if self.target is None else self.code(self.target)
-        return self._prover.bound(self.row(row), self.code(refitted), target)
+        given, code = self.trainer.given(self.row(row)), self.code(refitted)
+        try:
+            if isinstance(self._form, NeighborVotes):
+                return Bound(*self._form.fewest(given, code, target, self.injection.allowed))
+            if isinstance(self._form, BayesCounts):
+                return self._by_counts(self._form, given, code, target)
+        except Unsupported as cause:
+            return Bound(unsupported=str(cause))
+        return Bound(unsupported=self._unsupported)
+
+    def _by_counts(self, form: BayesCounts, row: Any, label: int, target: int) -> Bound:
+        """Some other class has to pass the label; a target has to pass every class."""
+        (message, terms), everyone = form.message(row), range(len(form.masses))
+        if target == UNKNOWN:
+            pairs = [(other, label) for other in everyone if other != label]
+        else:
+            pairs = [(target, other) for other in everyone if other != target]
+        if not pairs:
+            return Bound(np.inf)
+        kind = MultinomialSubproblem if form.cut is None else BernoulliSubproblem
+        subproblems = [kind(form, message, *pair, self.injection.allowed) for pair in pairs]
+        totals = [sum(subproblem.fewest()) for subproblem in subproblems]
+        at = int(np.argmin(totals) if target == UNKNOWN else np.argmax(totals))
+        return Bound(max(totals[at], 1), subproblems[at].target, subproblems[at], terms)
 
 
 def _require_same_count(model: Any, rows: int) -> None:
@@ -161,3 +147,34 @@ def _require_same_count(model: Any, rows: int) -> None:
             f"The model was fitted on {fitted:,} rows, but X_train has {rows:,}. "
             "Pass the rows that it was fitted on."
         )
+
+
+def _read(model: Any, injection: Injection) -> _Form:
+    """Read a fitted model for which injected rows can be counted, or raise `Unsupported`."""
+    *steps, classifier = _parts(model)
+    kind, space, length = type(classifier), injection.space, injection.length
+    # Only then do the rules on a coordinate hold for the model's column in the same place.
+    all_numbers = isinstance(space, Space) and space.table.width == len(space.table.all_columns)
+    if kind in (KNeighborsClassifier, KLNeighborsClassifier):
+        return read_neighbors(classifier, steps, injection.rules if all_numbers else None)
+    if not (steps or all_numbers):
+        raise Unsupported(f"a refit of {kind.__name__} on columns that are not numbers")
+    if kind is BernoulliNB and length is None:
+        length = classifier.n_features_in_
+    if kind in (MultinomialNB, ComplementNB, BernoulliNB) and length is not None:
+        return read_bayes(classifier, steps, injection.rules, length)
+    raise Unsupported(f"a refit of {kind.__name__}")
+
+
+def _parts(model: Any) -> list[Any]:
+    require_unchanged(model)
+    if type(model) is not Pipeline:
+        return [model]
+    return [p for _, step in model.steps if step not in (None, "passthrough") for p in _parts(step)]
+
+
+def _agree(one: _Form, other: _Form) -> bool:
+    """Say whether two models were fitted on the same rows, but for rounding as in float32."""
+    first, second = one.checksum(), other.checksum()
+    noise = 1e-6 * np.median(abs(first))
+    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=noise)

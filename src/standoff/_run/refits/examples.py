@@ -68,3 +68,9 @@ def in_container_of(like: Any, X: Any) -> Any:
     if not isinstance(like, pd.DataFrame):
         return np.array(X, object) if like.ndim == 1 else np.asarray(X)
     return pd.DataFrame(X).infer_objects().set_axis(like.columns, axis=1)
+
+
+def transformed(steps: list[Any], rows: Any) -> Any:
+    for step in steps:
+        rows = step.transform(rows)
+    return rows

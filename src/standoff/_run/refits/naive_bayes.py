@@ -17,11 +17,23 @@ messages finds the least total that this bound cannot rule out.
 """
 
 import heapq
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from sklearn import preprocessing
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+from sklearn.naive_bayes import BernoulliNB, ComplementNB
+from sklearn.utils import check_array
+
+from standoff._core.errors import Unsupported
+from standoff._core.mail import MailText
+from standoff._families.neighbors.read.sparse_rows import stored_rows
+from standoff._families.text.read.tokens import tokeniser_of
+from standoff._run.refits.examples import transformed
 
 Range = tuple[int, int]  # both ends included
 
@@ -55,6 +67,38 @@ class BayesCounts:
     log_prior: np.ndarray | None  # if added messages do not change it
     grows: bool  # a refit takes new words into the vocabulary
     length: float  # the most terms in an added message
+    steps: list[Any]
+    rules: Any  # of texts if there are steps, and otherwise of a table
+    cut: float | None  # for Bernoulli naive Bayes: a term is present where its value is above this
+
+    def message(self, row: Any) -> tuple[Message, Any]:
+        """Return a row's terms and, where rows can be built from them, their columns or words."""
+        if self.steps and type(self.steps[-1]) is CountVectorizer:
+            return self._words(next(iter(transformed(self.steps[:-1], row))))
+        features = check_array(transformed(self.steps, row), accept_sparse="csr")
+        if self.cut is not None:
+            features = preprocessing.binarize(features, threshold=self.cut)
+        features = sparse.csr_array(stored_rows(features, any_order=True), copy=True)
+        features.eliminate_zeros()
+        if not (features.data > 0).all():
+            raise Unsupported("a negative count")
+        at, known = features.indices, np.ones(features.nnz, bool)
+        most, integer, terms = known * (np.inf if self.cut is None else 1.0), known, None
+        if not self.steps and self.cut is None:
+            most, integer, terms = self.rules.high[at].clip(0), self.rules.integer[at], at
+        return Message(features.data, self.seen[:, at], known, most, integer, at), terms
+
+    def _words(self, text: Any) -> tuple[Message, list[str]]:
+        vectoriser, listed = self.steps[-1], self.rules.listed
+        counts, places = Counter(vectoriser.build_analyzer()(text)), vectoriser.vocabulary_
+        terms = [term for term in counts if self.grows or term in places]
+        at = np.array([places.get(term, -1) for term in terms], int)
+        binary, known = vectoriser.binary or self.cut is not None, at >= 0
+        usable = [listed is None or set(term.split(" ")) <= listed.keys() for term in terms]
+        most = np.where(usable, 1.0 if binary or not self.rules.repeat else np.inf, 0.0)
+        own = np.array([1 if binary else counts[term] for term in terms], float)
+        seen, integer = self.seen[:, at] * known, np.ones(len(terms), bool)
+        return Message(own, seen, known, most, integer, at[known]), terms
 
     def checksum(self) -> np.ndarray:
         """Return numbers that stand for the labelled rows, in whatever order those come."""
@@ -229,3 +273,54 @@ class BernoulliSubproblem(MultinomialSubproblem):
         rest = np.delete(self.form.seen[[self.target, self.source]], self.message.columns, axis=1)
         histograms = (np.unique(np.append(seen, 0), return_counts=True) for seen in rest)
         return [(values[::-1], (words - (values == 0))[::-1]) for values, words in histograms]
+
+
+def read_bayes(model: Any, steps: list[Any], rules: Any, length: float) -> BayesCounts:
+    alpha, complement = model.alpha, type(model) is ComplementNB
+    if np.ndim(alpha) or not 1e-10 <= alpha < 1e10:
+        raise Unsupported("naive Bayes with an alpha of 0, or one for each column")
+    if complement and (model.norm or len(model.classes_) != 2):
+        raise Unsupported("ComplementNB with norm=True, or with more than two classes")
+    cut = getattr(model, "binarize", None)
+    if type(model) is BernoulliNB and (cut is None or not 0 <= cut < (1 if steps else np.inf)):
+        raise Unsupported(f"BernoulliNB with binarize={cut!r}")
+    log_prior = None if model.fit_prior and model.class_prior is None else model.class_log_prior_
+    grows = False
+    if steps:
+        vectoriser = _counter([step for step in steps if type(step) is not MailText])
+        grows = type(vectoriser) is CountVectorizer and not vectoriser.fixed_vocabulary_
+        length *= vectoriser.ngram_range[1] - vectoriser.ngram_range[0] + 1
+    return BayesCounts(
+        alpha=float(alpha),
+        seen=model.feature_count_,
+        masses=(model.feature_count_ + alpha).sum(axis=1),
+        sizes=model.class_count_,
+        # For two classes, the complement of one is the other.
+        log_prior=np.zeros(2) if complement else log_prior,
+        grows=grows,
+        length=length,
+        steps=steps,
+        rules=rules,
+        cut=cut,
+    )
+
+
+def _counter(steps: list[Any]) -> Any:
+    """Return the one step, if it only counts words."""
+    step = steps[-1]
+    if len(steps) > 1 or type(step) not in (CountVectorizer, HashingVectorizer):
+        raise Unsupported(f"how added rows change the {type(step).__name__}")
+    tokeniser_of(step)
+    if not 1 <= step.ngram_range[0] <= step.ngram_range[1]:
+        raise Unsupported(f"the ngram_range {step.ngram_range!r}")
+    if type(step) is HashingVectorizer:
+        if step.norm is not None or step.alternate_sign:
+            raise Unsupported("hashed counts that are signed or normalised")
+    elif not step.fixed_vocabulary_:
+        keeps_common = isinstance(step.max_df, float) and step.max_df == 1
+        keeps_rare = step.min_df == 0 or (isinstance(step.min_df, int) and step.min_df == 1)
+        if not (keeps_common and keeps_rare and step.max_features is None):
+            raise Unsupported("a vocabulary that min_df, max_df or max_features may change")
+    if np.dtype(step.dtype).itemsize < 4:
+        raise Unsupported(f"counts of type {np.dtype(step.dtype)}, which can overflow")
+    return step

@@ -15,6 +15,7 @@ from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.refits.examples import Examples, in_container_of, row_count, stacked
 from standoff._run.refits.trainer import Fit, Trainer
+from standoff._run.subject import Subject
 
 _ROWS_COMPARED = 500
 
@@ -62,7 +63,7 @@ class Training:
         X = self.alike(X, f"X_{name}")
         return Examples(X, self._labels(y, row_count(X), f"y_{name}"))
 
-    def subject(self, threat: Threat | str | None, more: Any = None) -> Any:
+    def subject(self, threat: Threat | str | None, more: Any = None) -> Subject[Any, Any]:
         """Return the coordinates and rules of the training rows, followed by `more` rows."""
         X, threat = self.examples.X, threat or (WORDS if self.is_text else "l2")
         if not self.is_text:

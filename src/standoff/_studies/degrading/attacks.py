@@ -40,13 +40,8 @@ class Poisoner:
     def __init__(
         self, injection: Injection, plain: Any, valid: Examples, count: int, refits: int
     ) -> None:
-        self.injection, self.plain, self.valid, self.count, self.left = (
-            injection,
-            plain,
-            valid,
-            count,
-            refits,
-        )
+        self.injection, self.plain, self.valid = injection, plain, valid
+        self.count, self.left = count, refits
         self.training, self.trainer = injection.training, injection.training.trainer
         self.codes = self.trainer.codes(self.training.examples.y)
         self.random = np.random.default_rng(self.trainer.seed)
@@ -311,9 +306,8 @@ def dictionary_attack(poisoner: Poisoner) -> None:
         return
     counter = CountVectorizer(analyzer=list)
     counts, words = counter.fit_transform(injection.training_words), counter.get_feature_names_out()
-    usable = np.array(
-        [injection.rules.listed is None or word in injection.rules.listed for word in words]
-    )
+    listed = injection.rules.listed
+    usable = np.array([listed is None or word in listed for word in words])
     sizes = np.bincount(poisoner.codes)[injection.allowed]
     for code in injection.allowed[np.argsort(sizes, kind="stable")][:_MOST_LABELS].tolist():
         for amounts in _Counts(poisoner, counts, usable, code).amounts():

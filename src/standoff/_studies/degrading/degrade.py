@@ -68,10 +68,8 @@ def degrade(
     require_rules_for_new_rows(threat)
     training = Training(model, X_train, y_train, fit, seed)
     trainer, valid = training.trainer, training.held_out(X_valid, y_valid)
-    injection, plain = (
-        Injection(training, threat, label, length),
-        training.plain_refit(_REFIT_TOLERANCE),
-    )
+    injection = Injection(training, threat, label, length)
+    plain = training.plain_refit(_REFIT_TOLERANCE)
     before, count = trainer.accuracy(plain, valid), int(fraction * len(training.examples) + 1e-9)
     poisoner = attacks.Poisoner(injection, plain, valid, count, refits)
     first = attacks.dictionary_attack if training.is_text else attacks.min_max

@@ -126,9 +126,8 @@ def extract(
     held_out, labels = held_out[labels != UNKNOWN], labels[labels != UNKNOWN]
     agreement, flipped = np.nan, np.empty(0, bool)
     if len(held_out):
-        agreement = np.mean(
-            model.predict(sampler.given(held_out)) == victim.predict.classes[labels]
-        )
+        truth = victim.predict.classes[labels]
+        agreement = np.mean(model.predict(sampler.given(held_out)) == truth)
         some = slice(min(victim.left, (len(held_out) + 1) // 2, _MOST_WITNESSES))
         flipped = _transfers(
             victim, sampler, model, held_out[some], labels[some], subject.threat_for_parts(), seed
@@ -276,16 +275,13 @@ def _learned(
         current = _fitted(students[0], victim, sampler, slice(None))
         seeds = unasked[: count // 2]
         if len(unasked) > len(seeds):
-            unasked = unasked[
-                np.argsort(_confidence(current, sampler.given(unasked)), kind="stable")
-            ]
+            confidence = _confidence(current, sampler.given(unasked))
+            unasked = unasked[np.argsort(confidence, kind="stable")]
             seeds = unasked[: len(seeds)]
         unasked = unasked[len(seeds) :]
         victim.collect(seeds)
         is_real = np.pad(is_real, (0, len(victim.answers) - len(is_real)), constant_values=True)
-        victim.collect(
-            _near_boundary(current, sampler, count - len(seeds), 20 if is_linear else 4, is_linear)
-        )
+        victim.collect(_near_boundary(current, sampler, count - len(seeds), is_linear))
         is_real = np.pad(is_real, (0, len(victim.answers) - len(is_real)))
     best = _best(students, victim, sampler, is_real) if len(students) > 1 else students[0]
     return _fitted(best, victim, sampler, slice(None))
@@ -305,10 +301,8 @@ def _best(students: list[Any], victim: Victim, sampler: Sampler, is_real: np.nda
 
 
 def _fitted(student: Any, victim: Victim, sampler: Sampler, places: Any) -> Any:
-    rows, labels = (
-        sampler.given(victim.asked[places]),
-        victim.predict.classes[victim.answers[places]],
-    )
+    rows = sampler.given(victim.asked[places])
+    labels = victim.predict.classes[victim.answers[places]]
     with warnings.catch_warnings():
         # The passes are capped on purpose, and the agreement says how well that went.
         for harmless in (ConvergenceWarning, RuntimeWarning):
@@ -331,26 +325,22 @@ def _confidence(current: Any, rows: Any) -> np.ndarray:
     return np.zeros(len(current.predict(rows)))
 
 
-def _near_boundary(
-    current: Any, sampler: Sampler, count: int, bits: int, is_linear: bool
-) -> Inputs:
+def _near_boundary(current: Any, sampler: Sampler, count: int, is_linear: bool) -> Inputs:
     """Return synthetic inputs: most on the student's boundary, and some anywhere, to explore."""
     pool = sampler.synthetic(2 * count + 20)
     if is_linear:
         pool += sampler.scattered(count, 0.3)
     labels = np.asarray(current.predict(sampler.given(pool)))
     first, second = sampler.random.integers(len(pool), size=(2, 30 * count))
-    apart = np.flatnonzero(labels[first] != labels[second])[
-        : count if is_linear else 3 * count // 4
-    ]
+    apart = np.flatnonzero(labels[first] != labels[second])
+    apart = apart[: count if is_linear else 3 * count // 4]
     if len(apart) == 0:
         return pool[:count]
     start, end, own = pool[first[apart]], pool[second[apart]], labels[first[apart]]
     low, high = np.zeros(len(apart)), np.ones(len(apart))
-    for _ in range(bits):
+    for _ in range(20 if is_linear else 4):
         middle = (low + high) / 2
         same = current.predict(sampler.given(sampler.between(start, end, middle))) == own
         low, high = np.where(same, middle, low), np.where(same, high, middle)
-    return (
-        sampler.between(start, end, sampler.random.uniform(low, high)) + pool[: count - len(apart)]
-    )
+    near = sampler.between(start, end, sampler.random.uniform(low, high))
+    return near + pool[: count - len(apart)]

@@ -92,14 +92,11 @@ def has_linear_boundary(victim: Victim, rows: Rows) -> bool:
     alike = sides[order[1:]] == sides[order[:-1]]
     first, second = order[:-1][alike], order[1:][alike]
     middle = (boundary.points.points[first] + boundary.points.points[second]) / 2
-    nudge, owners = (
-        5e-4 * (boundary.across[first] + boundary.across[second]),
-        boundary.points.owners[first],
-    )
+    nudge = 5e-4 * (boundary.across[first] + boundary.across[second])
+    owners = boundary.points.owners[first]
     labels = victim.labels(Inputs(middle - nudge, owners) + Inputs(middle + nudge, owners))
-    return len(first) > 0 and np.array_equal(
-        labels, [*boundary.before[first], *boundary.after[first]]
-    )
+    expected = [*boundary.before[first], *boundary.after[first]]
+    return len(first) > 0 and np.array_equal(labels, expected)
 
 
 def from_labels(victim: Victim, rows: Rows) -> Any:
@@ -124,10 +121,8 @@ def from_labels(victim: Victim, rows: Rows) -> Any:
     if len(boundary.points) < unknowns // 2:
         return None
     features = rows.features(boundary.points)
-    across = (
-        rows.features(Inputs(boundary.points.points + boundary.across, boundary.points.owners))
-        - features
-    )
+    beyond = Inputs(boundary.points.points + boundary.across, boundary.points.owners)
+    across = rows.features(beyond) - features
     centre, scale = features.mean(axis=0), features.std(axis=0)
     scale[scale == 0] = 1.0
     seen, sides = np.unique(np.r_[boundary.before, boundary.after], return_inverse=True)

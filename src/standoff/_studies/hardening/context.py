@@ -9,13 +9,14 @@ import numpy as np
 
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.training import Training
+from standoff._run.subject import Subject
 from standoff._studies.surrogates import Neighbourhood
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
     training: Training
-    subject: Any  # of all the training rows
+    subject: Subject[Any, Any]  # of all the training rows
     index: np.ndarray  # the rows that may be learned from, in rising order
     plain: Any  # a refit on those
     budget: float

@@ -17,6 +17,7 @@ from standoff._run.measure import measure
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, RefitFailed
 from standoff._run.refits.training import Training, checked_share
+from standoff._run.subject import Subject
 from standoff._studies.hardening import adversarial_training, pruning
 from standoff._studies.hardening.context import Context, Defence, Recipe
 
@@ -73,8 +74,7 @@ def harden(
     seed: for the search, and for every refit where the model has no seed of its own.
     """
     training = Training(model, X_train, y_train, fit, seed)
-    options: Any = {"max_loss": max_loss, "rounds": rounds, "timeout": timeout, "n_jobs": n_jobs}
-    return hardened(training, threat, budget, valid, **options).model
+    return hardened(training, threat, budget, valid, max_loss, rounds, timeout, n_jobs).model
 
 
 def hardened(
@@ -82,7 +82,6 @@ def hardened(
     threat: Threat | str,
     budget: float,
     valid: Any,
-    *,
     max_loss: Any,
     rounds: Any,
     timeout: Any,
@@ -148,7 +147,7 @@ def accuracy_of(model: Any, examples: Examples, budget: float, **settings: Any) 
     return Accuracy(float(np.mean(result.label == result.y)), *result.robust_accuracy(budget))
 
 
-def _held_out(training: Training, subject: Any) -> np.ndarray:
+def _held_out(training: Training, subject: Subject[Any, Any]) -> np.ndarray:
     """Pick a fifth of the rows. One row of each class, and of each category, always trains."""
     examples, space = training.examples, subject.space
     order = np.random.default_rng(training.trainer.seed).permutation(len(examples))

@@ -29,11 +29,8 @@ _SPLITS = 17
 
 class Candidates:
     def __init__(self, targets: Targets) -> None:
-        self.targets, self.injection, self.training = (
-            targets,
-            targets.injection,
-            targets.injection.training,
-        )
+        self.targets, self.injection = targets, targets.injection
+        self.training = self.injection.training
 
     def of(self, row: int, bound: Bound) -> Iterator[Candidate]:
         place = len(self.training.examples) + row

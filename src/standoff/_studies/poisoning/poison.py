@@ -121,15 +121,13 @@ class _Search:
 
     def _try(self, candidates: Iterable[Candidate]) -> None:
         """Step up from the bound with the first candidate. Each later one must do better."""
-        lower = int(self.bound.rows)
+        lower, most = int(self.bound.rows), self.most
         for place, candidate in enumerate(candidates):
             failed, step = lower - 1, 1
             if place == 0:
-                while failed < self.most and not self._flips(
-                    candidate, min(failed + step, self.most)
-                ):
+                while failed < most and not self._flips(candidate, min(failed + step, most)):
                     failed, step = failed + step, step * 3 if failed >= lower else 1
-            elif not self._flips(candidate, int(min(self.upper - 1, self.most))):
+            elif not self._flips(candidate, int(min(self.upper - 1, most))):
                 continue
             while failed + 1 < self.upper < np.inf:
                 count = int(min((failed + self.upper) // 2, np.sqrt((failed + 2) * self.upper)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,26 +12,24 @@ from standoff._domains.rules import Rules
 from standoff._domains.words import MOST_WORDS, WordRules
 from standoff._families.text.allowed_range import AllowedRange, CountBox, CountTable, least_words
 from standoff._families.text.form import LOG, WordCounts, WordScores
-from standoff._families.text.specification import (
-    CUT,
-    LEAF,
-    Halfspace,
-    disjuncts_of,
-    surrogate_constraint,
-)
+from standoff._families.text.specification import CUT, LEAF, Halfspace, disjuncts_of
 from standoff._search.certificates import Proof
 from standoff._search.task import Task
 
 _SLACK = 2.0**-42  # of the magnitude of a bound: NumPy sums in pairs, so few roundings add up
 
-_Limits = dict[int, tuple[int, int]]  # by column: the range of its perturbation in a subproblem
+
+class _Subproblem(NamedTuple):
+    limits: dict[int, tuple[int, int]]  # by column: the range of its perturbation
+    least: float  # of S
+    most: float
 
 
 class WordChecker:
     def __init__(self, form: WordScores, rules: WordRules, workers: Workers) -> None:
         self.form, self.allowed = form, AllowedRange(form.bag, rules)
         cached = lru_cache(max(4, (1 << 23) // form.bag.width))
-        self._halfspace = cached(partial(surrogate_constraint, form, self.allowed))
+        self._halfspace = cached(partial(Halfspace, form, self.allowed))
 
     def holds(self, task: Task[WordRules], lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         boxes = self.allowed.boxes(task.rows)
@@ -68,36 +67,30 @@ class WordChecker:
         steps: Iterator[int],
         weights: Iterator[float],
     ) -> bool:
-        stack: list[tuple[_Limits, float, float]] = [({}, *halfspace.size_range())]
+        stack = [_Subproblem({}, *halfspace.size_range())]
         while stack:
-            (limits, least, most), step = stack.pop(), next(steps)
+            limits, least, most = subproblem = stack.pop()
+            step = next(steps)
             if step == LEAF:
                 mu, duals = next(weights), np.array([next(weights) for _ in self.allowed.per_word])
-                if not _bound(halfspace, box, limits, words, mu, duals, least, most) < 0:
+                if not _bound(halfspace, box, subproblem, words, mu, duals) < 0:
                     return False
             elif step == CUT and least <= (size := next(weights)) <= most:
-                stack += [(limits, size, most), (limits, least, size)]
+                stack += [_Subproblem(limits, size, most), _Subproblem(limits, least, size)]
             elif 0 <= step < self.form.bag.width:
                 at, (low, high) = next(steps), limits.get(step, (-(1 << 50), 1 << 50))
                 sides = (max(low, at + 1), high), (low, min(high, at))
-                stack += [(limits | {step: side}, least, most) for side in sides]
+                stack += [_Subproblem(limits | {step: side}, least, most) for side in sides]
             else:
                 return False
         return True
 
 
 def _bound(
-    halfspace: Halfspace,
-    box: CountBox,
-    limits: _Limits,
-    words: int,
-    mu: float,
-    duals: np.ndarray,
-    least: float,
-    most: float,
+    halfspace: Halfspace, box: CountBox, node: _Subproblem, words: int, mu: float, duals: np.ndarray
 ) -> float:
     """Bound `A + b * N(S)` from above, over one subproblem."""
-    allowed = halfspace.allowed
+    allowed, (limits, least, most) = halfspace.allowed, node
     if duals.min() < 0 or abs(mu) > 1e100:
         return np.inf
     promising = _promising(halfspace, words, mu, duals)
@@ -114,9 +107,9 @@ def _bound(
     if (low > high).any() or left.min() < 0:
         return -np.inf
     room = forced + left[knapsacks]
-    low, high = np.maximum(low, -room), np.minimum(high, room)
+    within = CountBox(columns, counts, np.maximum(low, -room), np.minimum(high, room))
     costs, best = duals[knapsacks], np.full(len(columns), -np.inf)
-    for at, changes in _candidates(halfspace, columns, counts, low, high, mu, costs):
+    for at, changes in _candidates(halfspace, within, mu, costs):
         gains, sizes = halfspace.sums(columns[at], counts[at], changes)
         np.maximum.at(best, at, gains + mu * sizes - costs[at] * abs(changes))
     top, magnitude = halfspace.norm_bound(mu, least, most)
@@ -142,15 +135,10 @@ def _promising(halfspace: Halfspace, words: int, mu: float, duals: np.ndarray) -
 
 
 def _candidates(
-    halfspace: Halfspace,
-    columns: np.ndarray,
-    counts: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    mu: float,
-    duals: np.ndarray,
+    halfspace: Halfspace, box: CountBox, mu: float, duals: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield perturbations among which each count has its best, and the count of each."""
+    columns, counts, low, high = box
     bag, (slopes, errors, weights) = halfspace.allowed.bag, halfspace.terms[:, columns]
     if bag.tf == LOG:
         # From c copies, one more gains at most `steepest / c`. Stop once that is under the dual.

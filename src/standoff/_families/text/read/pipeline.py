@@ -63,13 +63,9 @@ def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | N
         (form.fingerprint, _identity(bag)), bag.weights.astype(np.float32).astype(float)
     )
     if isinstance(form, LinearModel) and not (len(form.cells.columns) or form.inputs.clips):
-        one_halfspace = len(form.classes) == 2 or not (
-            len(form.decision_rule.pairs) or threat.target is not None
-        )
-        if one_halfspace or not bag.is_counts:
-            return WordScores(
-                bag=bag, classifier=reader.with_rounding_error(form), fingerprint=name
-            )
+        untargeted = threat.target is None and not len(form.decision_rule.pairs)
+        if len(form.classes) == 2 or untargeted or not bag.is_counts:
+            return WordScores(bag=bag, classifier=reader.with_errors(form), fingerprint=name)
     if not bag.is_counts or "l1" not in form.norms:
         raise Unsupported("this classifier behind anything but counts of single words")
     return WordCounts(bag=bag, classifier=form, fingerprint=name)
@@ -126,7 +122,7 @@ class _Reader:
             raise Unsupported(f"{kind.__name__} behind anything but counts of single words")
         return read_classifier(classifier, preprocess)
 
-    def with_rounding_error(self, form: LinearModel) -> LinearModel:
+    def with_errors(self, form: LinearModel) -> LinearModel:
         """Add the rounding of the features: a few steps on each, and a float64 sum for a norm."""
         assert self.bag is not None
         if self.bag.is_counts:
@@ -154,9 +150,8 @@ def _compared(bag: Bag, steps: list[Any]) -> tuple[np.dtype, bool]:
     allowed = 1e-5 * (1 + abs(ours).max())
     if real.shape != ours.shape or abs(ours - real.astype(float)).max() > allowed:
         raise Unsupported("a vectoriser that does not transform as its stored parameters say")
-    return np.dtype(
-        np.float32 if real.dtype.kind == "f" and real.dtype.itemsize < 8 else real.dtype
-    ), single
+    is_short = real.dtype.kind == "f" and real.dtype.itemsize < 8
+    return np.dtype(np.float32 if is_short else real.dtype), single
 
 
 class _FeatureSteps(Preprocessing):

@@ -8,7 +8,7 @@ import numpy as np
 from standoff._core.family import Form, Solver
 from standoff._core.workers import Workers
 from standoff._domains.rules import Rules
-from standoff._domains.texts import bodies_of, objects
+from standoff._domains.texts import Text, bodies_of, objects
 from standoff._domains.words import MOST_WORDS, WordRules
 from standoff._families.text.allowed_range import AllowedRange, CountBox, CountTable, least_words
 from standoff._families.text.form import WordCounts
@@ -48,13 +48,8 @@ class CountSolver:
         found: Brackets,
     ) -> None:
         def edited(points: np.ndarray, of: np.ndarray) -> np.ndarray:
-            rows = task.rows[index[of]]
-            return objects(
-                [
-                    replace(text, body=self._edited(text.body, boxes[k], counted.rows[k], point))
-                    for text, point, k in zip(rows, points, of.tolist(), strict=True)
-                ]
-            )
+            rows, deltas = task.rows[index[of]], points - counted.rows[of]
+            return objects([*map(self._edited, rows, [boxes[k] for k in of], deltas)])
 
         def flips(points: np.ndarray, of: np.ndarray) -> np.ndarray:
             assert task.flips is not None
@@ -70,11 +65,11 @@ class CountSolver:
             steps, weights = answer.proofs.get(k, NO_PROOF)
             found.proofs[int(index[k])] = steps, np.append(answer.lower[k], weights)
 
-    def _edited(self, body: str, box: CountBox, row: np.ndarray, point: np.ndarray) -> str:
-        changes = np.rint(np.nan_to_num(point - row))
+    def _edited(self, text: Text, box: CountBox, delta: np.ndarray) -> Text:
+        changes = np.rint(np.nan_to_num(delta))
         if self.table.is_binary:
             changes[box.columns] *= box.counts
         if abs(changes).sum() > MOST_WORDS:
-            return body
-        columns = np.flatnonzero(changes)
-        return self.speller.edited(body, {k: int(changes[k]) for k in columns.tolist()})
+            return text
+        nonzero = {k: int(changes[k]) for k in np.flatnonzero(changes).tolist()}
+        return replace(text, body=self.speller.edited(text.body, nonzero))

@@ -22,7 +22,7 @@ _MOST_DELETIONS = 256  # that are tried one by one
 Edits = list[str | Span]  # words to append, and spans to delete
 
 _Value = TypeVar("_Value")
-_PROBES_PER_ROUND = 16  # in a round, unless they have too few queries for the words that remain
+_TEXTS = 16  # that rate words in a round, unless they have too few queries for all that remain
 _SHRINK = 0.75
 _FINALISTS = 12
 _SHARE = 0.6  # of a text's queries that may go on the ranking
@@ -79,9 +79,8 @@ class GoodWordAttack:
 
     def follow(self, hint: list[str]) -> Coroutine[None]:
         """Try words that a solver thinks nearly enough."""
-        yield from self.shortest(
-            self._repeated(hint, 16 * len(hint)) if self.rules.repeat else hint
-        )
+        words = self._repeated(hint, 16 * len(hint)) if self.rules.repeat else hint
+        yield from self.shortest(words)
         yield from self._prune()
 
     def shorten(self, words: list[str], scored: bool) -> Coroutine[None]:
@@ -196,24 +195,19 @@ def ranked(
         order = np.argsort(-ratings, kind="stable")
         spare = {row: int(attacks[row].left - reserve[row]) - _OVERHEAD for row in short_first}
         able = [row for row in short_first if spare[row] >= 8 and not attacks[row].done]
-        able = [
-            *random.permutation(able[: 2 * _PROBES_PER_ROUND]).tolist(),
-            *able[2 * _PROBES_PER_ROUND :],
-        ]
+        able = [*random.permutation(able[: 2 * _TEXTS]).tolist(), *able[2 * _TEXTS :]]
         waiting, coroutines, groups = random.permutation(order[:remaining]), {}, {}
         for row in able:
             size = min(
                 spare[row],
-                max(remaining // _PROBES_PER_ROUND + 1, 24 if len(able) > 1 else remaining),
+                max(remaining // _TEXTS + 1, 24 if len(able) > 1 else remaining),
             )
             size = max(size, min(spare[row], remaining // len(able) + 1))
             assigned, waiting = waiting[:size], waiting[size:]
             group = [k for k in assigned.tolist() if words[k] not in attacks[row].present]
             if len(group) > 1:
-                tried, in_group = [words[k] for k in group], set(group)
-                fillers = [
-                    words[k] for k in order[: remaining + _LONGEST_FILLER] if k not in in_group
-                ]
+                tried, own = [words[k] for k in group], set(group)
+                fillers = [words[k] for k in order[: remaining + _LONGEST_FILLER] if k not in own]
                 coroutines[row] = _rate(attacks[row], tried, fillers, scored, random)
                 groups[row] = group
             if len(waiting) == 0:

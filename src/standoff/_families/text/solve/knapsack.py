@@ -67,25 +67,16 @@ def _best_density(terms: np.ndarray, tf: int, power: int, mu: float, item: np.nd
 
 @kernel
 def _draw(
-    item: np.ndarray,
-    queue: int,
-    position: int,
-    queues: np.ndarray,
-    order: np.ndarray,
-    held: np.ndarray,
+    item: np.ndarray, queue: int, at: int, queues: np.ndarray, order: np.ndarray, held: np.ndarray
 ) -> bool:
-    """Fill an item with the queue's next word, from `position` on, that has no item already."""
-    while position < queues[queue, 1] and held[order[position]]:
-        position += 1
-    if position == queues[queue, 1]:
+    """Fill an item with the queue's next word, from `at` on, that has no item already."""
+    while at < queues[queue, 1] and held[order[at]]:
+        at += 1
+    if at == queues[queue, 1]:
         return False
-    item[COLUMN], item[COUNT], item[CHANGE] = order[position], 0, 0
-    item[LOW], item[HIGH], item[QUEUE], item[POSITION] = (
-        queues[queue, 3],
-        queues[queue, 4],
-        queue,
-        position,
-    )
+    item[COLUMN], item[COUNT], item[CHANGE] = order[at], 0, 0
+    item[LOW], item[HIGH] = queues[queue, 3], queues[queue, 4]
+    item[QUEUE], item[POSITION] = queue, at
     return True
 
 

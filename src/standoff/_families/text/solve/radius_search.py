@@ -15,7 +15,6 @@ from standoff._domains.words import MOST_WORDS
 
 GRACE = 0.25  # seconds that a first, quick pass may take whatever the timeout: it gives the bracket
 
-
 _Edit = TypeVar("_Edit")
 
 
@@ -68,14 +67,9 @@ class RadiusSearch(Generic[_Edit]):
     def _guess(self, below: int, above: int, most: int) -> int:
         """Follow the margins with a straight line, but halve the range now and then."""
         low, high = self.margins.get(below, math.nan), self.margins.get(above, math.nan)
-        if (
-            above > most
-            and most < MOST_WORDS
-            and most <= 2 * below + 8
-            and self.counterexample is None
-        ):
-            return most
         if above > most:
+            if most < MOST_WORDS and most <= 2 * below + 8 and self.counterexample is None:
+                return most
             rise = low - self.margins[0]
             guess = below - low * below / rise if rise > 0 else 4 * below or 3
             guess = min(max(guess, 1.2 * below), 16 * below + 3)

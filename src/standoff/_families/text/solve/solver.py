@@ -20,12 +20,7 @@ from standoff._families.text.solve.branch_and_bound import SLACK, BranchAndBound
 from standoff._families.text.solve.ngrams import NgramSearch
 from standoff._families.text.solve.radius_search import GRACE, RadiusSearch
 from standoff._families.text.solve.spelling import Perturbation, Speller
-from standoff._families.text.specification import (
-    LEAF,
-    Disjunct,
-    disjuncts_of,
-    surrogate_constraint,
-)
+from standoff._families.text.specification import LEAF, Disjunct, Halfspace, disjuncts_of
 from standoff._search.certificates import Proof, ProofRoom
 from standoff._search.task import Brackets, Stop, Task, is_flip
 
@@ -34,18 +29,12 @@ _REWEIGHTINGS = 10
 
 
 class _DisjunctSearch(RadiusSearch[Perturbation]):
-    """One row's radius search for one disjunct, with these multipliers on its inequalities."""
+    """One row's radius search for one disjunct."""
 
-    def __init__(
-        self,
-        disjunct: Disjunct,
-        multipliers: tuple[float, ...],
-        verifier: BranchAndBound,
-        box: CountBox,
-    ) -> None:
+    def __init__(self, verifier: BranchAndBound, box: CountBox) -> None:
         super().__init__(verifier.verify, verifier.load(box))
-        self.disjunct, self.multipliers, self.verifier = disjunct, multipliers, verifier
-        self.most_useful = max(verifier.halfspace.most_useful_words(box), 1)
+        self.halfspace = verifier.halfspace
+        self.most_useful = max(self.halfspace.most_useful_words(box), 1)
         self.most = min(self.most_useful, MOST_WORDS)
 
     @property
@@ -64,6 +53,8 @@ class WordSolver:
     def solve(self, task: Task[WordRules]) -> Brackets:
         started, found = clock(), task.no_brackets()
         found.witness = task.rows.copy()
+        # After a refused witness, rounding errors count against the attacker, and twice.
+        self.errors = -2.0 if task.cautious else 1.0
         self.speller = Speller(self.allowed, bodies_of(task.rows[:1000]))
         counts = self.bag.count(as_read(task.rows), False)
         rest: list[int] = []
@@ -72,7 +63,7 @@ class WordSolver:
             if label == task.target:
                 found.lower[rows] = np.inf
             else:
-                rest += self._repeat_best_word(task, counts, rows, label, found)
+                rest += self._repeat_best_word(task, counts, rows, found)
         found.seconds += (clock() - started) / len(task.rows)
         task.advance(len(task.rows) - len(rest))
         boxes = self.allowed.boxes(task.rows[rest], counts[rest]) if rest else ()
@@ -87,27 +78,22 @@ class WordSolver:
         self, disjunct: Disjunct, multipliers: tuple[float, ...], errors: float
     ) -> BranchAndBound:
         self._queues = self._queues or Queues(self.allowed)
-        halfspace = surrogate_constraint(self.form, self.allowed, disjunct, multipliers, errors)
+        halfspace = Halfspace(self.form, self.allowed, disjunct, multipliers, errors)
         return BranchAndBound(halfspace, self._queues)
 
     def _repeat_best_word(
-        self,
-        task: Task[WordRules],
-        counts: sparse.csr_array,
-        rows: np.ndarray,
-        label: int,
-        found: Brackets,
+        self, task: Task[WordRules], counts: sparse.csr_array, rows: np.ndarray, found: Brackets
     ) -> list[int]:
-        """Solve raw counts in closed form. Return the rows that need a search."""
-        allowed, bag, error_factor = self.allowed, self.bag, _error_factor(task)
+        """Solve raw counts with one label in closed form. Return the rows that need a search."""
+        allowed, bag, label = self.allowed, self.bag, int(task.labels[rows[0]])
         disjuncts = disjuncts_of(self.form, label, task.target)
         limits = np.stack([allowed.rises, allowed.falls])
         additive = bag.tf == RAW and not (bag.power or bag.has_ngrams or allowed.rules.delete)
         if not (additive and self._is_exact(disjuncts) and (limits % UNLIMITED == 0).all()):
             return rows.tolist()
-        counts, needs, moves, slack = counts[rows], [], [], error_factor * SLACK
+        counts, needs, moves, slack = counts[rows], [], [], self.errors * SLACK
         for disjunct in disjuncts:
-            halfspace = surrogate_constraint(self.form, allowed, disjunct, (1.0,), error_factor)
+            halfspace = Halfspace(self.form, allowed, disjunct, (1.0,), self.errors)
             slopes, errors, _ = halfspace.terms
             gains = np.where(limits > 0, [errors + slopes, errors - slopes], 0.0)
             side, column = divmod(int(gains.argmax()), bag.width)
@@ -142,11 +128,12 @@ class WordSolver:
 
     def _solve_row(self, task: Task[WordRules], row: int, box: CountBox, found: Brackets) -> None:
         disjuncts = disjuncts_of(self.form, int(task.labels[row]), task.target)
-        searches = [self._start(task, d, (1 / len(d),) * len(d), box) for d in disjuncts]
+        verifiers = [self._verifier(d, (1 / len(d),) * len(d), self.errors) for d in disjuncts]
+        searches = [_DisjunctSearch(verifier, box) for verifier in verifiers]
         if self.bag.has_ngrams and self.bag.vocabulary is not None:
             self._ngrams = self._ngrams or NgramSearch(self.allowed)
-        for each in searches:
-            each.verifier.prepare()
+        for verifier in verifiers:
+            verifier.prepare()
         started = clock()
         deadline, is_exact = started + task.timeout, self._is_exact(disjuncts)
         for limit in _NODE_LIMITS if is_exact and not self.bag.has_ngrams else _NODE_LIMITS[:1]:
@@ -155,7 +142,7 @@ class WordSolver:
                 upper = min(other.upper for other in searches)
                 each.run(min(each.most, upper - (upper < each.upper)), task.budget, limit, until)
         if len(disjuncts[0]) > 1:
-            searches, edit = self._reweighted(searches[0], box, task, deadline)
+            searches, edit = self._reweighted(searches[0], box, deadline)
         else:
             edit = min(searches, key=lambda each: each.upper).counterexample
         found.lower[row] = min(each.lower for each in searches)
@@ -165,23 +152,13 @@ class WordSolver:
         elif edit:
             found.hints[row] = self.speller.edits(task.rows[row].body, edit)[0]
             if self._ngrams is not None and is_exact:
-                relaxed = [(each.verifier.halfspace, each) for each in searches]
+                relaxed = [(each.halfspace, each) for each in searches]
                 self._ngrams.improve(task, row, box, relaxed, self.speller, deadline, found)
         found.seconds[row] += clock() - started
         if clock() > deadline:
             found.stop[row] = Stop.TIME
         elif MOST_WORDS < found.lower[row] < np.inf:
             found.stop[row] = Stop.WORDS
-
-    def _start(
-        self,
-        task: Task[WordRules],
-        disjunct: Disjunct,
-        multipliers: tuple[float, ...],
-        box: CountBox,
-    ) -> _DisjunctSearch:
-        verifier = self._verifier(disjunct, multipliers, _error_factor(task))
-        return _DisjunctSearch(disjunct, multipliers, verifier, box)
 
     def _scores(self, box: CountBox, changes: Perturbation) -> np.ndarray:
         counts = dict(zip(box.columns.tolist(), box.counts.tolist(), strict=True))
@@ -195,31 +172,27 @@ class WordSolver:
         return bool(is_flip(winner, task.labels[row], task.target))
 
     def _reweighted(
-        self, search: _DisjunctSearch, box: CountBox, task: Task[WordRules], deadline: float
+        self, search: _DisjunctSearch, box: CountBox, deadline: float
     ) -> tuple[list[_DisjunctSearch], Perturbation | None]:
         """Shift a target's multipliers towards the inequality that its counterexample violates."""
-        best = search
+        best, disjunct = search, search.halfspace.disjunct
         for turn in range(_REWEIGHTINGS):
             if not search.counterexample or clock() > deadline:
                 break
             scores = self._scores(box, search.counterexample)
-            margins = np.array([scores[i.above] - scores[i.below] for i in search.disjunct])
+            margins = np.array([scores[i.above] - scores[i.below] for i in disjunct])
             if margins.min() > 0:
                 return [best], search.counterexample
             worst = np.arange(len(margins)) == margins.argmin()
-            multipliers = (np.array(search.multipliers) * (turn + 1) + worst) / (turn + 2)
-            search = self._start(task, search.disjunct, tuple(multipliers.tolist()), box)
+            multipliers = (np.array(search.halfspace.multipliers) * (turn + 1) + worst) / (turn + 2)
+            verifier = self._verifier(disjunct, tuple(multipliers.tolist()), self.errors)
+            search = _DisjunctSearch(verifier, box)
             search.run(search.most, None, _NODE_LIMITS[0], deadline)
             best = max(search, best, key=lambda each: each.lower)
         return [best], best.counterexample
 
 
-def _error_factor(task: Task[WordRules]) -> float:
-    """After a refused witness, rounding errors count against the attacker, and twice."""
-    return -2.0 if task.cautious else 1.0
-
-
 def _proof(searches: list[_DisjunctSearch]) -> Proof:
     steps = [step for each in searches for step in (each.proven, *each.proof[0])]
-    weights = [weight for each in searches for weight in (*each.multipliers, *each.proof[1])]
+    weights = [w for each in searches for w in (*each.halfspace.multipliers, *each.proof[1])]
     return np.array(steps, np.int32), np.array(weights)
