@@ -56,10 +56,10 @@ def linear(model):
     return Linear(model.inner.coef_, model.inner.intercept_, model.classes_)
 
 
-def trees(model, shift=0.0):
+def trees(model, shift=0.0, dtype=np.float32):
     t = model.inner.tree_
     tree = Tree(t.feature, t.threshold + shift, t.children_left, t.children_right, t.value[:, 0])
-    return Trees([tree], model.classes_, dtype=np.float32)
+    return Trees([tree], model.classes_, dtype=dtype)
 
 
 def neighbors(model, k=3):
@@ -110,6 +110,7 @@ def test_check_reader_passes_a_right_reader(name):
         ("linear", lambda m: Linear(m.inner.coef_ * [1, 1, 0], m.inner.intercept_, m.classes_)),
         ("linear", lambda m: Linear(m.inner.coef_, m.inner.intercept_, m.classes_[::-1])),
         ("trees", lambda m: trees(m, 0.01)),
+        ("trees", lambda m: trees(m, dtype=np.float64)),
         ("neighbors", lambda m: neighbors(m, 1)),
     ],
 )

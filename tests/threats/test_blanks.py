@@ -294,3 +294,15 @@ def test_a_column_of_yes_no_and_blank_is_a_bool():
     model = make_pipeline(SimpleImputer(), LogisticRegression(C=100)).fit(X, X.owner.eq(False))
     result = standoff.measure(model, X[:3], threat=Threat(frozen=["debt"], cost=3, missing=5))
     assert_allclose([result.lower, result.upper], [[3, 3, 5]] * 2, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_a_narrow_integer_column_can_be_blanked(kind):
+    train = pd.DataFrame({"a": [1, 2, np.nan] * 10, "b": 0.5})
+    model = make_pipeline(
+        SimpleImputer(add_indicator=True), RandomForestClassifier(3, bootstrap=False)
+    )
+    model.fit(train, train.a.isna())
+    X = kind({"a": np.array([-50, 70], np.int32), "b": [0.5, 0.5]})
+    result = standoff.measure(model, X, threat=Threat(missing={"a": 1}))
+    assert_allclose([result.lower, result.upper], 1, rtol=1e-4)

@@ -14,6 +14,7 @@ from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.family import Form
 from standoff._core.registry import Reader, plug_ins
 from standoff._domains.table import dense, sampled
+from standoff._families.trees.plain import Trees
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import real_scores
 from standoff._preprocess.steps import branches, classifiers, flattened
@@ -69,7 +70,9 @@ def read_plug_in(plain: Any, model: Any, preprocess: Preprocessing) -> Form:
         return plain.scores(dense(preprocess.real_features(points)).astype(float))
 
     points = _probes(preprocess, form)
-    points = np.concatenate([points, *_across_boundary(points, scores, preprocess)])
+    points = np.concatenate(
+        [points, *_across_boundary(points, scores, preprocess, isinstance(plain, Trees))]
+    )
     ours = scores(points)
     real = real_scores(preprocess.transformed(points), model.predict)[:, 0]
     own = np.where(real[:, None] == form.classes, ours, -np.inf).max(axis=1)
@@ -90,16 +93,22 @@ def _probes(preprocess: Preprocessing, form: Form) -> np.ndarray:
 
 
 def _across_boundary(
-    points: np.ndarray, scores: Callable[[np.ndarray], np.ndarray], preprocess: Preprocessing
+    points: np.ndarray,
+    scores: Callable[[np.ndarray], np.ndarray],
+    preprocess: Preprocessing,
+    is_sharp: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Bisect between probes that the reader labels differently. Return the two ends of each."""
+    """Bisect between probes that the reader labels differently. Return the two ends of each.
+
+    A threshold `is_sharp`: neighbouring floats show whether the model casts before it compares.
+    """
     space, random = preprocess.space, np.random.default_rng(1)
     near = points[random.integers(len(points), size=_PAIRS)]
     far, numbers = near.copy(), slice(space.table.width)
     far[:, numbers] = points[random.integers(len(points), size=_PAIRS), numbers]
     far[:, space.nullable] *= far[:, space.flags] == 0
     labels = scores(near).argmax(axis=1)
-    for _ in range(_HALVINGS):
+    for _ in range(64 if is_sharp else _HALVINGS):
         middle = (near + far) / 2
         same = (scores(middle).argmax(axis=1) == labels)[:, None]
         near, far = np.where(same, middle, near), np.where(same, far, middle)

@@ -132,7 +132,11 @@ def _cast(rows: Any, dtypes: dict[int, Any], table: Table) -> Any:
     if is_foreign_frame(rows):
         return like_frame(_cast(as_pandas(rows), dtypes, table), rows)
     if isinstance(rows, pd.DataFrame):
-        return rows.astype({rows.columns[k]: dtype for k, dtype in dtypes.items()})
+        named = {rows.columns[k]: dtype for k, dtype in dtypes.items()}
+        for name in rows.columns[rows.isna().any()].intersection(list(named)):
+            if isinstance(named[name], np.dtype) and named[name].kind != "f":
+                named[name] = pd.array(np.empty(0, named[name])).dtype  # the same, with blanks
+        return rows.astype(named)
     if table.is_frame:  # the model is given its values, in the dtype that they share
         return _cast(pd.DataFrame(rows), dtypes, table).to_numpy()
     return rows.astype(next(iter(dtypes.values()))) if rows.dtype.kind in "biuf" else rows
