@@ -17,7 +17,7 @@ SLOW_ROWS = 20  # without its shortcuts, one row can take seconds
 
 
 def core_sizes(steps):
-    """List how many walls have weight in each core of a proof."""
+    """List how many dual variables are not zero in each core of a proof."""
     sizes, at = [], 1 + steps[0]
     while at < len(steps):
         cores, at = max(0, LEAF - steps[at]), at + 1
@@ -30,18 +30,19 @@ def core_sizes(steps):
 def seconds(model, X, screens=True, sorts=True):
     """Return the time that the rows took, the one-off reading of the model apart."""
 
-    def no_anchors(run, search, centred, rough, labels):
+    def no_screening(run, search, centred, scores32, labels):
         labels[:] = np.searchsorted(model.classes_, model.predict(centred + run.solver.form.origin))
         return np.empty(0, np.int64), np.zeros(len(labels) + 1, np.int64), labels
 
     def changed_search(*given):
         search = new_search(*given)
-        return search._replace(sorts=sorts, guards=search.guards[: None if screens else 0])
+        pool = search.pool._replace(pair_points=search.pool.pair_points[: None if screens else 0])
+        return search._replace(tree=search.tree._replace(sorts=sorts), pool=pool)
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(solver, "new_search", changed_search))
         if not screens:
-            stack.enter_context(patch.object(solver._Run, "_anchors", no_anchors))
+            stack.enter_context(patch.object(solver._Run, "_screening", no_screening))
         result = standoff.measure(model, X, n_jobs=1, timeout=None)
     assert result.exact.all()
     return result.seconds.sum()
@@ -71,7 +72,7 @@ if __name__ == "__main__":
         "Data",
         "Dual variables",
         "Not zero, in the largest dual",
-        "Rivals left by the screen",
+        "Target points left by the screen",
         "Cost without screening",
         "Without sorting",
         "Without either",

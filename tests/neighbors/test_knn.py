@@ -58,7 +58,7 @@ def test_every_k_agrees_with_enumeration(k, norm, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("norm", NORMS)
-def test_one_neighbour_agrees_with_a_solver_that_tries_every_rival(norm, seed):
+def test_one_neighbour_agrees_with_a_solver_that_tries_every_target_point(norm, seed):
     random = np.random.default_rng([seed, 100])
     width = [2, 5, 12, 70][seed % 4]
     labels = random.integers(0, 3, 150 if width < 70 else 40)

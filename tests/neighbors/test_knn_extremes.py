@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from standoff import Threat, check, measure
 from standoff._families.neighbors.solve import state
-from standoff._search import proof_buffer as drafts
+from standoff._search import proof_buffer
 from tests.oracles.promises import assert_promises
 from tests.oracles.seeds import SEEDS
 
@@ -46,16 +46,16 @@ def test_no_rounding_of_the_model_flips_a_row_below_the_bound(offset, dtype, alg
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_bound_holds_in_exact_arithmetic(seed):
     random = np.random.default_rng([seed, 700])
-    own, rival, x = random.normal(size=(3, 5)) * 10.0 ** random.integers(-6, 7, 5)
-    result = measure(KNeighborsClassifier(1).fit([own, rival], [0, 1]), [x], threat="linf")
-    own, rival, x = np.vectorize(Fraction, otypes=[object])([own, rival, x])
-    distance = abs(((x - rival) ** 2 - (x - own) ** 2).sum()) / 2 / abs(rival - own).sum()
+    own, other, x = random.normal(size=(3, 5)) * 10.0 ** random.integers(-6, 7, 5)
+    result = measure(KNeighborsClassifier(1).fit([own, other], [0, 1]), [x], threat="linf")
+    own, other, x = np.vectorize(Fraction, otypes=[object])([own, other, x])
+    distance = abs(((x - other) ** 2 - (x - own) ** 2).sum()) / 2 / abs(other - own).sum()
     assert result.lower[0] <= distance <= result.upper[0]
     assert result.exact[0]
 
 
 @pytest.mark.parametrize("labels", [[0, 1, 1], [1, 0, 1]])
-def test_twins_with_two_labels_prove_nothing(labels):
+def test_duplicate_points_with_two_labels_prove_nothing(labels):
     model = KNeighborsClassifier(1).fit([[0.0], [0.0], [5.0]], labels)
     result = measure(model, [[0.0], [1.0], [5.0]])
     assert_promises(result, model)
@@ -102,16 +102,16 @@ def test_wide_sparse_rows_give_the_dense_answer(metric):
     np.testing.assert_allclose(result.upper, dense.upper, rtol=1e-4)
 
 
-@pytest.mark.parametrize("cap", ["MOST_ROWS", "MOST_STEPS"])
+@pytest.mark.parametrize("cap", ["MOST_CANDIDATES", "MOST_STEPS"])
 def test_a_cap_on_memory_widens_the_bracket_or_drops_the_proof(cap, digits, monkeypatch):
     points, labels, inputs = digits
     model = KNeighborsClassifier(3).fit(points, labels)
     whole = measure(model, inputs, timeout=None)
-    monkeypatch.setattr(state if cap == "MOST_ROWS" else drafts, cap, 12)
+    monkeypatch.setattr(state if cap == "MOST_CANDIDATES" else proof_buffer, cap, 12)
     capped = measure(model, inputs, timeout=None, queries=200)
     assert (capped.lower <= whole.upper).all()
     assert (capped.upper >= whole.lower).all()
-    if cap == "MOST_ROWS":
+    if cap == "MOST_CANDIDATES":
         assert any("memory" in note for note in capped.note)
     else:
         assert check(capped, model).skipped == np.sum(capped.evidence == "solver") > 0

@@ -1,4 +1,4 @@
-"""Bounds for neighbour models with curved walls, against a fine grid in the plane."""
+"""The triangle-inequality bound, against a fine grid in the plane."""
 
 import numpy as np
 import pytest

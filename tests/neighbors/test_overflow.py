@@ -22,7 +22,7 @@ def column(values, dtype=np.float32):
 
 
 @pytest.mark.parametrize(
-    ("p", "dtype", "rival", "start", "flipped"),
+    ("p", "dtype", "other", "start", "flipped"),
     [
         (10, np.float32, 4e3, 1e4, 1.12e4),
         (10, np.float32, 100, 1e3, 7.3e3),
@@ -32,8 +32,8 @@ def column(values, dtype=np.float32):
         (100, np.float64, 500, 1600, 1720),
     ],
 )
-def test_a_large_power_is_not_proven_past_a_real_flip(p, dtype, rival, start, flipped):
-    model = KNeighborsClassifier(1, p=p, algorithm="brute").fit(column([0, rival], dtype), [0, 1])
+def test_a_large_power_is_not_proven_past_a_real_flip(p, dtype, other, start, flipped):
+    model = KNeighborsClassifier(1, p=p, algorithm="brute").fit(column([0, other], dtype), [0, 1])
     result = measure(model, column(start, dtype), queries=100)
     assert_certified(result, model)
     assert model.predict(column([start, flipped], dtype)).tolist() == [1, 0]
@@ -88,7 +88,7 @@ def test_training_rows_that_overflow_are_named_with_the_remedy():
 
 @pytest.mark.parametrize("metric", ["l2", "l1"])
 def test_the_votes_alone_prove_nothing_past_an_overflow(metric):
-    # Where every distance is infinite, the first row takes all three seats.
+    # Where every distance is infinite, the first point is returned three times.
     model = KNeighborsClassifier(3, metric=metric).fit(column([0, 1, 2]), [1, 0, 0])
     result = measure(model, column(1), queries=50)
     assert_certified(result, model)

@@ -1,4 +1,4 @@
-"""The count of spare seats, on which every proof rests, against all ways to fill the seats."""
+"""The count of spare votes, on which every proof rests, against all ways to fill the top k."""
 
 from itertools import product
 
@@ -27,27 +27,27 @@ def votes(draw):
     )
     label = draw(st.integers(0, classes - (quorum == 1)))
     target = draw(st.integers(UNKNOWN, classes - 1))
-    vote_offset = 0
-    if classes == 2 and quorum == 1:
+    vote_offset, ties_to_first = 0, quorum > 1 or draw(st.booleans())
+    if classes == 2 and quorum == 1 and ties_to_first:
         quorum, vote_offset = 0, draw(st.integers(-n_neighbors - 1, n_neighbors + 1))
-    return Vote(
-        n_neighbors, quorum, target, inside + available, inside, available, label, vote_offset
-    )
+    counts = inside + available, inside, available
+    return Vote(n_neighbors, quorum, target, *counts, label, vote_offset, ties_to_first)
 
 
-@settings(deadline=None, derandomize=True, max_examples=700, database=None)
+@settings(deadline=None, derandomize=True, max_examples=1000, database=None)
 @given(votes())
-def test_spare_seats_are_the_most_defenders_in_any_flipping_vote(vote):
+def test_spare_votes_are_the_most_same_class_points_in_any_flipping_vote(vote):
     most, classes = -1, np.arange(len(vote.sizes))
-    defends = classes == vote.label if vote.target == UNKNOWN else classes != vote.target
+    same_class = classes == vote.label if vote.target == UNKNOWN else classes != vote.target
     for more in map(np.array, product(*(range(count + 1) for count in vote.available))):
         counts = vote.inside + more
-        winner = (counts + vote.vote_offset * (classes == 0)).argmax()
+        bonus = vote.vote_offset * (classes == 0) if vote.ties_to_first else 0.5 * ~same_class
+        winner = (counts + bonus).argmax()
         label = winner if counts.max() >= vote.quorum else len(counts)
         if (
             counts.sum() == vote.n_neighbors
             and label != vote.label
             and vote.target in (UNKNOWN, label)
         ):
-            most = max(most, more[defends].sum())
+            most = max(most, more[same_class].sum())
     assert spare(vote) == most

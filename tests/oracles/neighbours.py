@@ -22,9 +22,9 @@ def euclidean_scores(points, metric=None):
 
 
 def flip_distance(scores, labels, k, x, label, threat, quorum=1, margin=0.0):
-    """The least change after which some top `k` vote another way.
+    """The least perturbation after which some top `k` vote another way.
 
-    With no margin, ties go the attacker's way. With one, rows of two classes must be that far
+    With no margin, ties go the attacker's way. With one, points of two classes must be that far
     apart, which gives a flip that any tie rule agrees on.
     """
     slopes, intercepts = scores
@@ -32,16 +32,16 @@ def flip_distance(scores, labels, k, x, label, threat, quorum=1, margin=0.0):
         np.array(threat.bounds or (-np.inf, np.inf)).reshape(2, -1), (2, len(x))
     )
     values, best = slopes @ x + intercepts, np.inf
-    for seated in combinations(range(len(labels)), k):
-        outcome = vote(labels[list(seated)], quorum)
+    for members in combinations(range(len(labels)), k):
+        outcome = vote(labels[list(members)], quorum)
         if outcome == label or threat.target not in (None, outcome):
             continue
-        others = np.setdiff1d(np.arange(len(labels)), seated)
-        above, below = (pairs.ravel() for pairs in np.meshgrid(seated, others))
+        others = np.setdiff1d(np.arange(len(labels)), members)
+        above, below = (pairs.ravel() for pairs in np.meshgrid(members, others))
         normals = slopes[above] - slopes[below]
         gaps = values[below] - values[above] + margin * (labels[above] != labels[below])
         gaps[np.abs(gaps) < 1e-13] = 0
-        # One wall alone often rules a set out, which spares the tests most of their solves.
+        # One constraint alone often rules a set out, which spares the tests most of their solves.
         if (gaps <= best * np.abs(normals).sum(axis=1).clip(1e-300)).all():
             best = min(best, least_change(normals, gaps, threat.norm, low - x, high - x))
     return best

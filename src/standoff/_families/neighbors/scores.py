@@ -82,3 +82,14 @@ class AffineScores:
                 quadratic * self._lipschitz**2,
             )
         )
+
+
+def products(vectors: Any, matrix: Any, memory: np.ndarray | None = None) -> np.ndarray:
+    """Return `vectors @ matrix.T` as a C-ordered array, in `memory` if that is large enough."""
+    if sparse.issparse(matrix):
+        return (sparse.csr_array(vectors) @ matrix.T).toarray(order="C")
+    size = len(vectors) * len(matrix)
+    out = memory[:size] if memory is not None and size <= len(memory) else None
+    return np.matmul(
+        vectors, matrix.T, out if out is None else out.reshape(-1, len(matrix)), order="C"
+    )

@@ -1,129 +1,177 @@
-"""Re-proving a `KnnModel` bound. It scores every stored row afresh, in float64."""
+"""Re-proving a `KnnModel` bound from its certificate. Every point is scored afresh, in float64."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
-from scipy import sparse
 
 from standoff._core.roundoff import DOUBLE
 from standoff._core.structs import read_only
 from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
 from standoff._domains.rules import NORM_CODES, Rules
-from standoff._families.neighbors.check.cases import cases_hold
 from standoff._families.neighbors.check.replay import Claims, Replay, replay_all
-from standoff._families.neighbors.form import KnnModel, most_constraints
+from standoff._families.neighbors.discrete import all_swaps, norm_left, swapped, total_norm
+from standoff._families.neighbors.form import LEAF, KnnModel, most_constraints
 from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
-from standoff._families.neighbors.scores import AffineScores
+from standoff._families.neighbors.scores import AffineScores, products
 from standoff._families.neighbors.vote import new_vote
 from standoff._preprocess.jacobian import Boxes
 from standoff._search.certificates import Proof, joined, starts
 from standoff._search.task import Task
 from standoff._search.vectors import squared_lengths
 
+_CELLS_AT_ONCE = 1 << 20
+
 
 class KnnChecker:
     def __init__(self, form: KnnModel, rules: Rules, workers: Workers) -> None:
-        self.form, self.workers, self.moving = form, workers, AffineScores(form, rules)
+        self.form, self.workers, self.scores = form, workers, AffineScores(form, rules)
+        self.jacobian = self.scores.jacobian
         self.slopes = form.slopes - form.shift if form.shift.any() else form.slopes
-        self.moves = self.slopes if self.moving.jacobian.is_plain else self.moving.gradients
-        width = self.moves.shape[1]
+        self.gradients = self.slopes if self.jacobian.is_plain else self.scores.gradients
+        width = self.gradients.shape[1]
         error = 4 * (width + 8) * DOUBLE
-        self.squares = squared_lengths(self.moves, np.zeros(width)) * (1 + error) + 1e-300
-        self.block_size = self.moving.block_size(8, workers.count)
+        self.squares = squared_lengths(self.gradients, np.zeros(width)) * (1 + error) + 1e-300
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
-        """Say for each row whether its proof shows that no change under `lower` flips it."""
-
-        def boxes_hold(boxes: Boxes, sizes: np.ndarray, proofs: list[Proof]) -> np.ndarray:
-            def block(rows: slice) -> np.ndarray:
-                return self._block(task, boxes.part(rows), sizes[rows], proofs[rows])
-
-            blocks = self.workers.slices(len(sizes), self.block_size)
-            return np.concatenate(self.workers.map(block, blocks))
-
+        """Say for each row whether its proof shows that no perturbation under `lower` flips it."""
         if task.rules.discrete:
-            return cases_hold(boxes_hold, self.moving.jacobian, task, lower, proofs)
-        return boxes_hold(self.moving.jacobian.boxes(task), lower, proofs)
+            return self._discrete_holds(task, lower, proofs)
+        return self._boxes_hold(task, self.jacobian.boxes(task), lower, proofs)
 
-    def _block(
+    def _discrete_holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
+        """Check that the subproblems of `discrete.py` leave nothing out, and that each holds."""
+        jacobian, holds = self.jacobian, np.ones(len(lower), bool)
+        roots = np.stack(jacobian.room(task), axis=1)
+        highs = np.broadcast_to(task.limits[1], task.rows.shape)
+
+        def claims() -> Iterator[tuple[int, np.ndarray, np.ndarray, float, Proof]]:
+            for row, point in enumerate(task.rows):
+                reader = _TreeReader(proofs[row], task.rules.integer[jacobian.columns])
+                try:
+                    for swaps in all_swaps(task.rules, point, highs[row]):
+                        if total_norm(task.norm, swaps, 0.0) >= lower[row]:
+                            break
+                        radius = norm_left(task.norm, swaps, lower[row])
+                        for box, proof in reader.leaves(roots[row]):
+                            yield row, swapped(point, swaps), box, radius, proof
+                except _Malformed:
+                    holds[row] = False
+
+        waiting = claims()
+        while some := list(islice(waiting, 1 + _CELLS_AT_ONCE // task.rows.shape[1])):
+            rows, points, limits, radii = (np.array([claim[k] for claim in some]) for k in range(4))
+            low, high = limits.swapaxes(0, 1) / jacobian.scale
+            boxes = Boxes(points=points, labels=task.labels[rows], low=low, high=high)
+            holds[rows[~self._boxes_hold(task, boxes, radii, [claim[4] for claim in some])]] = False
+        return holds
+
+    def _boxes_hold(
         self, task: Task, boxes: Boxes, lower: np.ndarray, proofs: list[Proof]
     ) -> np.ndarray:
-        centred, order = self.moving.centred(boxes.points), NORM_ORDERS[task.norm]
-        slack = self.moving.shared_error(boxes.points, centred).T
+        def block(rows: slice) -> np.ndarray:
+            return self._block_holds(task, boxes.part(rows), lower[rows], proofs[rows])
+
+        blocks = self.workers.slices(len(lower), self.scores.block_size(8, self.workers.count))
+        return np.concatenate(self.workers.map(block, blocks))
+
+    def _block_holds(
+        self, task: Task, boxes: Boxes, lower: np.ndarray, proofs: list[Proof]
+    ) -> np.ndarray:
+        centred, order = self.scores.centred(boxes.points), NORM_ORDERS[task.norm]
+        constant, linear, quadratic = self.scores.shared_error(boxes.points, centred).T
         with np.errstate(over="ignore", invalid="ignore"):
-            # No allowed change is larger than the way to the furthest corner.
+            # No allowed perturbation is larger than the way to the furthest corner.
             corner = np.linalg.norm(np.maximum(-boxes.low, boxes.high), order, axis=1)
-            sizes = np.minimum(lower, 1.25 * corner + 1e-150)
-            slack = 2 * (slack[0] + (slack[1] + slack[2] * sizes) * sizes)
-        anchors = [self._anchors(steps) for steps, _ in proofs]
-        trees = [(s[1 + len(a) :], w) for (s, w), a in zip(proofs, anchors, strict=True)]
-        steps, step_starts, weights, weight_starts = joined(trees)
-        all_anchors = np.concatenate(anchors)
+            radii = np.minimum(lower, 1.25 * corner + 1e-150)
+            shared_errors = 2 * (constant + (linear + quadratic * radii) * radii)
+        screening = [self._screening_points(steps) for steps, _ in proofs]
+        trees = [(s[1 + len(own) :], w) for (s, w), own in zip(proofs, screening, strict=True)]
+        points = np.concatenate(screening)
         claims = Claims(
-            labels=boxes.labels,
-            sizes=sizes,
-            slack=slack,
-            low=np.ascontiguousarray(boxes.low),
-            high=np.ascontiguousarray(boxes.high),
-            scores=_products(centred, self.slopes),
-            cross=_products(self.moves[all_anchors], self.moves),
-            anchors=all_anchors,
-            anchor_starts=starts(anchors),
-            steps=steps,
-            step_starts=step_starts,
-            weights=weights,
-            weight_starts=weight_starts,
+            boxes.labels,
+            radii,
+            shared_errors,
+            np.ascontiguousarray(boxes.low),
+            np.ascontiguousarray(boxes.high),
+            products(centred, self.slopes),
+            products(self.gradients[points], self.gradients),
+            points,
+            starts(screening),
+            *joined(trees),
         )
         holds = np.empty(len(lower), np.bool_)
-        replay_all(self._scratch(task), claims, holds)
-        room = overflow_radii(self.form.limit, self.moving.jacobian, boxes.points)
-        holds &= (
-            stays_in_range(sizes, room)
-            | stays_in_range(lower, room)
-            | (boxes.labels == task.target)
-        )
+        replay_all(self._new_replay(task), claims, holds)
+        limit = overflow_radii(self.form.limit, self.jacobian, boxes.points)
+        in_range = stays_in_range(radii, limit) | stays_in_range(lower, limit)
+        holds &= in_range | (boxes.labels == task.target)
         return holds | (np.linalg.norm(boxes.nearest(), order, axis=1) * (1 - 1e-13) >= lower)
 
-    def _anchors(self, steps: np.ndarray) -> np.ndarray:
-        """Return the proof's anchors. If they are malformed, return none: the rest then fails."""
-        anchors = (
-            steps[1 : 1 + min(max(int(steps[0]), 0), self.form.n_neighbors)]
-            if len(steps)
-            else steps
+    def _screening_points(self, steps: np.ndarray) -> np.ndarray:
+        """Return those that a proof names. If they are malformed, none: the rest then fails."""
+        count = min(max(int(steps[0]), 0), self.form.n_neighbors) if len(steps) else 0
+        points = steps[1 : 1 + count]
+        return (
+            points if all(0 <= i < len(self.form.labels) for i in points.tolist()) else points[:0]
         )
-        valid = all(0 <= anchor < len(self.form.labels) for anchor in anchors.tolist())
-        return anchors if valid else anchors[:0]
 
-    def _scratch(self, task: Task) -> Replay:
-        form = self.form
-        count, width = self.moves.shape
+    def _new_replay(self, task: Task) -> Replay:
+        form, (count, width) = self.form, self.gradients.shape
         return Replay(
-            rows=self.moving.stored_gradients,
+            gradients=self.scores.stored_gradients,
             intercepts=read_only(form.intercepts),
             squares=self.squares,
-            row_errors=read_only(form.rounding.points),
+            errors=read_only(form.rounding.points),
             relative_error=float(form.rounding.relative),
             labels=read_only(form.labels, np.int32),
             norm=NORM_CODES[task.norm],
-            stretch=self.moving.jacobian.stretch,
+            stretch=self.jacobian.stretch,
             most_constraints=most_constraints(width),
             vote=new_vote(form, task.target),
             scores=np.empty(0),
             low=np.empty(0),
             high=np.empty(0),
             steps=np.empty(0, np.int32),
-            weights=np.empty(0),
+            multipliers=np.empty(0),
             near=np.empty(count, np.bool_),
             state=np.empty(count, np.int8),
             claimed_by=np.empty(count, np.int64),
             path=np.empty(count, np.int64),
             normal=np.empty(width),
-            pull=np.empty(width),
+            combined=np.empty(width),
         )
 
 
-def _products(vectors: Any, matrix: Any) -> np.ndarray:
-    if sparse.issparse(matrix):
-        return (sparse.csr_array(vectors) @ matrix.T).toarray(order="C")
-    return np.ascontiguousarray(vectors @ matrix.T)
+class _Malformed(Exception):
+    pass
+
+
+class _TreeReader:
+    """Reads the trees of splits on integer columns from a proof, one after another."""
+
+    def __init__(self, proof: Proof, integer: np.ndarray) -> None:
+        self._left, self._integer = list(proof), integer
+
+    def leaves(self, box: np.ndarray) -> Iterator[tuple[np.ndarray, Proof]]:
+        stack = [box]
+        while stack:
+            box, step = stack.pop(), int(self._take(0, 1)[0])
+            if step <= LEAF:
+                weights = self._take(1, int(self._take(0, 1)[0]))
+                yield box, (self._take(0, LEAF - step), weights)
+                continue
+            value = self._take(1, 1)[0]
+            splits = step < len(self._integer) and self._integer[step] and abs(value) < 2.0**52
+            if not (splits and value % 1 == 0 and box[0, step] <= value < box[1, step]):
+                raise _Malformed
+            below, above = box.copy(), box.copy()
+            below[1, step], above[0, step] = value, value + 1
+            stack += [above, below]
+
+    def _take(self, side: int, count: int) -> np.ndarray:
+        """Take so many steps (side 0) or weights (side 1)."""
+        if not 0 <= count <= len(self._left[side]):
+            raise _Malformed
+        taken, self._left[side] = self._left[side][:count], self._left[side][count:]
+        return taken

@@ -1,4 +1,10 @@
-"""Walking through one proof for a `KnnModel`, trusting none of its numbers."""
+"""Walking through one certificate of a `KnnModel`, trusting none of its numbers.
+
+It repeats the screening over every training point, sees that the branches cover every top k, and
+tests each core by weak duality: with multipliers `lam >= 0` on constraints `a @ d >= b`,
+
+    max of (sum of lam * a) @ d, over the box and under the radius,  <  sum of lam * b.
+"""
 
 import numpy as np
 
@@ -17,17 +23,19 @@ from standoff._families.neighbors.vote import (
 from standoff._search.linear_gain import gains_less
 from standoff._search.vectors import Stored, add_multiple, dual_norm, fill, row_difference
 
-_OPEN, _SEATED, _OUT, _OUT_OF_REACH = 0, 1, 2, 3
+_FREE, _MEMBER, _EXCLUDED, _SCREENED = 0, 1, 2, 3
 _CHUNK = 64
 
 
 @struct
 class Replay:
+    """The model, the claim that is being checked, and the place reached in its proof."""
+
     # The model and the threat.
-    rows: Stored  # the slopes along the columns that may change
+    gradients: Stored
     intercepts: np.ndarray
-    squares: np.ndarray  # at least each slope's squared length, plus its share of a product's error
-    row_errors: np.ndarray
+    squares: np.ndarray  # at least each gradient's, plus its share of a product's error
+    errors: np.ndarray
     relative_error: float
     labels: np.ndarray
     norm: int
@@ -36,40 +44,42 @@ class Replay:
     vote: Vote
     # The claim.
     scores: np.ndarray  # without the intercepts, until `_screen` adds them
-    low: np.ndarray  # the box, as limits on the change
+    low: np.ndarray  # the box, as limits on the perturbation
     high: np.ndarray
     steps: np.ndarray
-    weights: np.ndarray
-    # Per stored row.
-    near: np.ndarray  # not ruled out by the anchors
+    multipliers: np.ndarray
+    # Per training point.
+    near: np.ndarray  # not ruled out by the screening points
     state: np.ndarray
-    claimed_by: np.ndarray  # the number of the last core that counted on this row's seat
-    path: np.ndarray  # the rows branched on, from the root down
+    claimed_by: np.ndarray  # the number of the last core that may force this point in
+    path: np.ndarray  # the points branched on, from the root down
     # Per column.
     normal: np.ndarray
-    pull: np.ndarray
-    size: float = 0.0
-    slack: float = 0.0  # between any two scores, beyond the two rows' own errors
+    combined: np.ndarray
+    radius: float = 0.0
+    shared_error: float = 0.0  # between any two scores, beyond the two points' own errors
     step_at: int = 0
-    weight_at: int = 0
+    multiplier_at: int = 0
     core_number: int = 0
 
 
 @struct
 class Claims:
+    """A block of inputs, each with a radius and a proof."""
+
     labels: np.ndarray
-    sizes: np.ndarray
-    slack: np.ndarray
+    radii: np.ndarray
+    shared_errors: np.ndarray
     low: np.ndarray
     high: np.ndarray
     scores: np.ndarray
-    cross: np.ndarray  # the products of each anchor's slope with every slope
-    anchors: np.ndarray  # valid row numbers
-    anchor_starts: np.ndarray
-    steps: np.ndarray  # what follows the anchors
+    cross: np.ndarray  # the products of each screening point's gradient with every gradient
+    screening_points: np.ndarray  # valid point numbers
+    screening_starts: np.ndarray
+    steps: np.ndarray  # what follows the screening points
     step_starts: np.ndarray
-    weights: np.ndarray
-    weight_starts: np.ndarray
+    multipliers: np.ndarray
+    multiplier_starts: np.ndarray
 
 
 @entry
@@ -78,63 +88,58 @@ def replay_all(replay: Replay, claims: Claims, holds: np.ndarray) -> None:
     for i in range(len(r.claimed_by)):
         r.claimed_by[i] = -1
     for q in range(len(holds)):
-        r.vote.label, r.size, r.slack = c.labels[q], c.sizes[q], c.slack[q]
+        r.vote.label, r.radius, r.shared_error = c.labels[q], c.radii[q], c.shared_errors[q]
         r.scores, r.low, r.high = c.scores[q], c.low[q], c.high[q]
         r.steps = c.steps[c.step_starts[q] : c.step_starts[q + 1]]
-        r.weights = c.weights[c.weight_starts[q] : c.weight_starts[q + 1]]
-        r.step_at = r.weight_at = 0
-        mine = slice(c.anchor_starts[q], c.anchor_starts[q + 1])
-        holds[q] = _anchors_hold(r, c.anchors[mine])
+        r.multipliers = c.multipliers[c.multiplier_starts[q] : c.multiplier_starts[q + 1]]
+        r.step_at = r.multiplier_at = 0
+        own = slice(c.screening_starts[q], c.screening_starts[q + 1])
+        holds[q] = _may_screen(r, c.screening_points[own])
         if holds[q]:
-            _screen(r, c.anchors[mine], c.cross[mine])
+            _screen(r, c.screening_points[own], c.cross[own])
             holds[q] = _tree_holds(r)
 
 
 @kernel
-def _anchors_hold(r: Replay, anchors: np.ndarray) -> bool:
-    """Check that no flipping vote seats all the anchors."""
-    vote = r.vote
-    reset_vote(vote)
-    for a in range(len(anchors)):
+def _may_screen(r: Replay, screening_points: np.ndarray) -> bool:
+    """Check that no flipping top k holds all the screening points."""
+    reset_vote(r.vote)
+    for a in range(len(screening_points)):
         for earlier in range(a):
-            if anchors[earlier] == anchors[a]:
+            if screening_points[earlier] == screening_points[a]:
                 return False
-        add_votes(vote, r.labels[anchors[a]], 1)
-    return len(anchors) == 0 or spare_votes(vote) < 0
+        add_votes(r.vote, r.labels[screening_points[a]], 1)
+    return len(screening_points) == 0 or spare_votes(r.vote) < 0
 
 
 @kernel
-def _lead(r: Replay, ahead: int, behind: int) -> float:
-    """Return how much one row must gain on another before the model can see it level."""
+def _gap(r: Replay, ahead: int, behind: int) -> float:
+    """Return how much one point must gain on another before the model can see it level."""
     first, second = r.scores[ahead], r.scores[behind]
-    errors = r.row_errors[ahead] + r.row_errors[behind] - 2 * r.relative_error * (first + second)
-    return first - second - errors - r.slack
+    errors = r.errors[ahead] + r.errors[behind] - 2 * r.relative_error * (first + second)
+    return first - second - errors - r.shared_error
 
 
 @kernel
-def _screen(r: Replay, anchors: np.ndarray, cross: np.ndarray) -> None:
-    """Go through every stored row. One that stays behind all the anchors has no seat in a flip."""
-    scores = r.scores
-    intercepts = r.intercepts
-    squares = r.squares
-    errors = r.row_errors
-    near = r.near
+def _screen(r: Replay, screening_points: np.ndarray, cross: np.ndarray) -> None:
+    """Mark the points that stay behind all the screening points, and so take no part in a flip."""
+    scores, intercepts, squares, errors = r.scores, r.intercepts, r.squares, r.errors
+    near, state = r.near, r.state
     for i in range(len(scores)):
         scores[i] += intercepts[i]
-        near[i] = len(anchors) == 0
-    # A lead is a squared length already. Divided by the size, it can be squared without overflow.
-    per_size, relative = (1 - 1e-12) / (r.size * r.stretch + 1e-300), 2 * r.relative_error
-    for a in range(len(anchors)):
-        anchor, products = anchors[a], cross[a]
-        floor = scores[anchor] * (1 + relative) - errors[anchor] - r.slack
-        square = squares[anchor]
+        near[i] = len(screening_points) == 0
+    # A gap is a squared length already. Divided by the radius, it can be squared without overflow.
+    per_radius, relative = (1 - 1e-12) / (r.radius * r.stretch + 1e-300), 2 * r.relative_error
+    for a in range(len(screening_points)):
+        point, products = screening_points[a], cross[a]
+        floor = scores[point] * (1 + relative) - errors[point] - r.shared_error
+        square = squares[point]
         for i in range(len(scores)):
-            lead = floor - scores[i] * (1 - relative) - errors[i]
+            gap = floor - scores[i] * (1 - relative) - errors[i]
             span = squares[i] + square - 2 * products[i]
-            near[i] |= not ((lead > 0) & ((lead * per_size) ** 2 > span))
-    state = r.state
+            near[i] |= not ((gap > 0) & ((gap * per_radius) ** 2 > span))
     for i in range(len(state)):
-        state[i] = _OUT_OF_REACH
+        state[i] = _SCREENED
     for c in range(len(r.vote.sizes)):
         r.vote.inside[c] = r.vote.available[c] = 0
     for start in range(0, len(near), _CHUNK):
@@ -142,56 +147,56 @@ def _screen(r: Replay, anchors: np.ndarray, cross: np.ndarray) -> None:
         for i in range(len(part)):
             any_near |= part[i]
         for i in range(start, start + len(part) * any_near):
-            if near[i] and (r.norm == L2 or _may_pass_an_anchor(r, i, anchors)):
-                state[i] = _OPEN
+            if near[i] and (r.norm == L2 or _may_overtake(r, i, screening_points)):
+                state[i] = _FREE
                 r.vote.available[r.labels[i]] += 1
 
 
 @kernel
-def _may_pass_an_anchor(r: Replay, row: int, anchors: np.ndarray) -> bool:
-    for a in range(len(anchors)):
-        row_difference(r.rows, row, anchors[a], r.normal)
-        if not r.size * dual_norm(r.normal, r.norm) < _lead(r, anchors[a], row):
+def _may_overtake(r: Replay, point: int, screening_points: np.ndarray) -> bool:
+    for a in range(len(screening_points)):
+        row_difference(r.gradients, point, screening_points[a], r.normal)
+        if not r.radius * dual_norm(r.normal, r.norm) < _gap(r, screening_points[a], point):
             return True
-    return len(anchors) == 0
+    return len(screening_points) == 0
 
 
 @kernel
 def _next_step(r: Replay) -> int:
-    """Read a step. Past the end it is too large to be a row or a count."""
+    """Read a step. Past the end it is too large to be a point or a count."""
     r.step_at += 1
     return r.steps[r.step_at - 1] if r.step_at <= len(r.steps) else 1 << 40
 
 
 @kernel
 def _tree_holds(r: Replay) -> bool:
-    """Check that the branches cover every case, and that each ends in a leaf that holds.
+    """Check that the branches cover every top k, and that each ends in a leaf that holds.
 
-    `path` holds a row that is out of reach as its complement, to give it that state back later.
+    `path` holds a screened point as its complement, to give it that state back later.
     """
     vote, depth = r.vote, 0
     while True:
         step = _next_step(r)
         if step > LEAF:
-            if step >= len(r.state) or r.state[step] in (_SEATED, _OUT):
+            if step >= len(r.state) or r.state[step] in (_MEMBER, _EXCLUDED):
                 return False
-            within_reach = r.state[step] == _OPEN
-            r.path[depth], r.state[step] = step if within_reach else ~step, _SEATED
+            was_free = r.state[step] == _FREE
+            r.path[depth], r.state[step] = step if was_free else ~step, _MEMBER
             vote.inside[r.labels[step]] += 1
-            vote.available[r.labels[step]] -= within_reach
+            vote.available[r.labels[step]] -= was_free
             depth += 1
             continue
         if not _leaf_holds(r, LEAF - step):
             return False
         while depth > 0:
-            within_reach = r.path[depth - 1] >= 0
-            row = r.path[depth - 1] if within_reach else ~r.path[depth - 1]
-            if r.state[row] == _SEATED:
-                r.state[row] = _OUT
-                vote.inside[r.labels[row]] -= 1
+            was_free = r.path[depth - 1] >= 0
+            point = r.path[depth - 1] if was_free else ~r.path[depth - 1]
+            if r.state[point] == _MEMBER:
+                r.state[point] = _EXCLUDED
+                vote.inside[r.labels[point]] -= 1
                 break
-            r.state[row] = _OPEN if within_reach else _OUT_OF_REACH
-            vote.available[r.labels[row]] += within_reach
+            r.state[point] = _FREE if was_free else _SCREENED
+            vote.available[r.labels[point]] += was_free
             depth -= 1
         if depth == 0:
             return True
@@ -199,7 +204,7 @@ def _tree_holds(r: Replay) -> bool:
 
 @kernel
 def _leaf_holds(r: Replay, cores: int) -> bool:
-    """Check that the cores need more seats for defenders than a flipping vote can spare."""
+    """Check that the cores force more same-class members than a flipping vote can spare."""
     first_core, contradiction = r.core_number, False
     for _ in range(cores):
         undecided = _core(r, first_core)
@@ -211,36 +216,36 @@ def _leaf_holds(r: Replay, cores: int) -> bool:
 
 @kernel
 def _core(r: Replay, first_core: int) -> int:
-    """Check that a row behind one of these walls must have a seat.
+    """Check that one of the points that these constraints hold back must be in the top k.
 
-    Return how many of them still could, or -1 if the core fails. Each must be a defender that no
-    other core of this leaf counts on.
+    Return how many of them still could, or -1 if the core fails. Each must be a same-class point
+    that no other core of this leaf counts on.
     """
-    walls, number = _next_step(r), r.core_number
+    size, number = _next_step(r), r.core_number
     r.core_number += 1
-    if not 1 <= walls <= r.most_constraints or (walls > 1 and r.weight_at + walls > len(r.weights)):
+    too_few = size > 1 and r.multiplier_at + size > len(r.multipliers)
+    if not 1 <= size <= r.most_constraints or too_few:
         return -1
-    fill(r.pull, 0.0)
-    need, total, undecided = 0.0, 0.0, 0
-    for _ in range(walls):
+    fill(r.combined, 0.0)
+    gap, total, undecided = 0.0, 0.0, 0
+    for _ in range(size):
         above, below = _next_step(r), _next_step(r)
-        weight = r.weights[r.weight_at] if walls > 1 else 1.0
-        r.weight_at += walls > 1
-        if not (0 <= above < len(r.state) and 0 <= below < len(r.state) and 0 <= weight <= 1):
+        multiplier = r.multipliers[r.multiplier_at] if size > 1 else 1.0
+        r.multiplier_at += size > 1
+        if not (0 <= above < len(r.state) and 0 <= below < len(r.state) and 0 <= multiplier <= 1):
             return -1
-        if r.state[above] != _SEATED or r.state[below] == _SEATED:
+        if r.state[above] != _MEMBER or r.state[below] == _MEMBER:
             return -1
-        if r.state[below] == _OPEN and spare_votes_after(r.vote, r.labels[below]) >= 0:
-            if first_core <= r.claimed_by[below] < number or not is_same_class(
-                r.vote, r.labels[below]
-            ):
+        label = r.labels[below]
+        if r.state[below] == _FREE and spare_votes_after(r.vote, label) >= 0:
+            if first_core <= r.claimed_by[below] < number or not is_same_class(r.vote, label):
                 return -1
             r.claimed_by[below] = number
             undecided += 1
-        row_difference(r.rows, above, below, r.normal)
-        add_multiple(r.pull, weight, r.normal)
-        need += weight * _lead(r, below, above)
-        total += weight
-    # Weights that add up to about 1 keep the sums clear of underflow.
-    holds = total > 0.5 and gains_less(r.pull, need, r.size, r.norm, r.low, r.high)
+        row_difference(r.gradients, above, below, r.normal)
+        add_multiple(r.combined, multiplier, r.normal)
+        gap += multiplier * _gap(r, below, above)
+        total += multiplier
+    # Multipliers that add up to about 1 keep the sums clear of underflow.
+    holds = total > 0.5 and gains_less(r.combined, gap, r.radius, r.norm, r.low, r.high)
     return undecided if holds else -1

@@ -74,7 +74,7 @@ def radius_of(model: Any) -> float:
 
 
 def outlier_labels(model: Any) -> list[Any]:
-    """Return the labels that an input with no row within the radius may get."""
+    """Return the labels that an input with no point within the radius may get."""
     labels = [] if model.outlier_label_ is None else [model.outlier_label_[0]]
     if _may_take_shortcut(model):
         # The shortcut compares `outlier_label` with the classes' positions, not with the classes.

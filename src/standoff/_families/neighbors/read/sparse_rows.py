@@ -15,7 +15,7 @@ from standoff._preprocess.pipeline import Preprocessing
 
 
 def stored_rows(matrix: Any, any_order: bool = False) -> Any:
-    """Return training rows as float64: CSR where that saves much, else dense. Seldom a copy."""
+    """Return training points as float64: CSR where that saves much, else dense. Seldom a copy."""
     if sparse.issparse(matrix):
         remedy = "call sum_duplicates() on them, and fit the model again"
         matrix = _canonical(matrix, any_order, "sparse training rows", remedy)

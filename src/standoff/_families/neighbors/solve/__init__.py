@@ -1,1 +1,1 @@
-"""The exact solver for models that rank rows and vote: nearest neighbours and centroids."""
+"""The exact k-NN solver, and the triangle-inequality bound for other metrics."""

@@ -1,10 +1,10 @@
-"""Whole numbers and categories, as many cases that each have only a box on the numbers.
+"""Integers and categories, as many subproblems that each have only a box on the numbers.
 
-The changes of category are listed by rising cost, and then by their number. For each, a tree
-splits the whole numbers' box. Its leaves hold the proofs of a solver that knows only boxes.
+The swaps of category are listed by rising cost, and then by their number. For each list, a tree
+splits the box of the integers. Its leaves hold the proofs of a solver that knows only boxes.
 
     proof = tree * (lists of swaps that cost less than the bound)
-    tree  = column, tree, tree                     takes a weight v: the change is <= v; it is > v
+    tree  = column, tree, tree                     takes a weight v: d[column] <= v; d[column] > v
           | LEAF - steps, weights, step * steps    and takes that many weights
 """
 
@@ -18,21 +18,19 @@ import numpy as np
 
 from standoff._domains.rules import Rules, summand
 
-LEAF = -1
-
 
 class Swaps(NamedTuple):
     moves: tuple[tuple[int, int], ...]  # the coordinates that lose a 1, and gain it
-    cost: float  # their size; under L2, its square
+    cost: float  # their norm; under L2, its square
 
 
 def all_swaps(rules: Rules, row: np.ndarray, high: np.ndarray) -> Iterator[Swaps]:
-    """Yield every way to change a row's categories, the cheapest first."""
+    """Yield every way to swap a row's categories, the cheapest first."""
     costs, items = summand(rules.swap_costs(row[None])[0], rules.norm), []
     for members, _ in rules.groups:
         own = int(members[row[members].argmax()])
         others = members[(high[members] > 0) & (members != own)]
-        for cost in np.unique(costs[others]).tolist():  # a blank may cost more or less
+        for cost in np.unique(costs[others]).tolist():  # a missing value may cost more or less
             items.append((cost, own, [(own, int(k)) for k in others[costs[others] == cost]]))
     items.sort(key=lambda item: item[0])
     # Each set of items is reached once, from a cheaper one: by adding the item after its last,
@@ -57,15 +55,15 @@ def swapped(row: np.ndarray, swaps: Swaps) -> np.ndarray:
     return row
 
 
-def total_size(norm: str, swaps: Swaps, numbers: float) -> float:
-    """Return the size of a change with these swaps, and this size on the numbers."""
+def total_norm(norm: str, swaps: Swaps, numbers: float) -> float:
+    """Return the norm of a perturbation with these swaps, and this norm on the numbers."""
     if norm == "linf":
         return max(swaps.cost, numbers)
     return math.hypot(math.sqrt(swaps.cost), numbers) if norm == "l2" else swaps.cost + numbers
 
 
-def size_left(norm: str, swaps: Swaps, total: float) -> float:
-    """Return the size that these swaps leave for the numbers, rounded up."""
+def norm_left(norm: str, swaps: Swaps, total: float) -> float:
+    """Return the norm that these swaps leave for the numbers, rounded up."""
     if not swaps.moves or norm == "linf":
         return total
     total *= 1 + 1e-12
