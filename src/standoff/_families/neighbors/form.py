@@ -43,7 +43,7 @@ class Rounding:
         points[i] + constant + linear * t + quadratic * t^2 + relative * (ceiling(x) - score_i(x))
 
     where `ceiling(x) = (x - origin) @ metric @ (x - origin) / 2`, so that the last bracket is half
-    a squared distance. docs/rounding.md derives each term.
+    a squared distance. docs/methods/rounding.md derives each term.
     """
 
     points: np.ndarray

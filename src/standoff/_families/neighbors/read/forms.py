@@ -1,4 +1,4 @@
-"""Building a form from training points and a metric, with the error bounds of docs/rounding.md."""
+"""A form from training points and a metric. See docs/methods/rounding.md for its errors."""
 
 from typing import Any, TypedDict
 
