@@ -14,7 +14,7 @@ SETS = ["letter", "pendigits", "satimage", "diabetes", "australian", "usps", "mn
 PEER_ROWS, PEER_SECONDS = 10, 20.0
 
 
-def least_change(normals, gaps, norm):
+def project_on_halfspace(normals, gaps, norm):
     """Solve one rival's program, with the change split into its rises and falls for L1."""
     width = normals.shape[1]
     if norm == "l1":
@@ -46,7 +46,7 @@ def by_highs(split, x, label, norm):
         if each.max() <= 0:
             return 0.0
         if each.max() < best:
-            best = min(best, least_change(normals[each > -best], gaps[each > -best], norm))
+            best = min(best, project_on_halfspace(normals[each > -best], gaps[each > -best], norm))
     return best
 
 

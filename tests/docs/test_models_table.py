@@ -17,7 +17,7 @@ from xgboost import XGBClassifier
 import standoff
 from standoff._core.registry import _READERS, plug_ins
 from standoff._families import reading  # noqa: F401  # it registers the built-in readers
-from standoff._families.trees.read.ensembles import _LAYOUTS
+from standoff._families.trees.read.ensembles import LAYOUTS
 
 
 class Unread(linear_model.RidgeClassifier):
@@ -119,7 +119,7 @@ def test_every_line_and_every_reader_has_an_example():
     )
     assert len(table()) == len(EXAMPLES)
     shown = {type(model) for models in EXAMPLES.values() for model in models}
-    built_in = {*_READERS, *_LAYOUTS} - {*plug_ins()}
+    built_in = {*_READERS, *LAYOUTS} - {*plug_ins()}
     missing = {kind.__name__ for kind in built_in - shown if issubclass(kind, ClassifierMixin)}
     assert missing <= {"PassiveAggressiveClassifier"}  # which scikit-learn is removing
 

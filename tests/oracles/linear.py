@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from tests.oracles.programs import least_change
+from tests.oracles.programs import project_on_halfspace
 
 
 def affine(scores, width):
@@ -32,7 +32,7 @@ def vote_regions(slopes, intercepts, classes):
 def flip_distance(regions, x, label, norm, low, high, scale, target=None):
     low, high = (low - x) / scale, (high - x) / scale
     sizes = [
-        (_fewest if norm == "l0" else least_change)(
+        (_fewest if norm == "l0" else project_on_halfspace)(
             normals * scale, -(normals @ x + offsets), norm, low, high
         )
         for other, normals, offsets in regions
@@ -46,6 +46,6 @@ def _fewest(normals, gaps, _, low, high):
         for columns in combinations(range(len(low)), count):
             free = np.isin(range(len(low)), columns)
             box = np.where(free, low, 0), np.where(free, high, 0)
-            if least_change(normals, gaps, "linf", *box) < np.inf:
+            if project_on_halfspace(normals, gaps, "linf", *box) < np.inf:
                 return count
     return np.inf

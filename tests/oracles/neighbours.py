@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from tests.oracles.programs import least_change
+from tests.oracles.programs import project_on_halfspace
 
 ABSTAIN = -1
 
@@ -43,5 +43,5 @@ def flip_distance(scores, labels, k, x, label, threat, quorum=1, margin=0.0):
         gaps[np.abs(gaps) < 1e-13] = 0
         # One constraint alone often rules a set out, which spares the tests most of their solves.
         if (gaps <= best * np.abs(normals).sum(axis=1).clip(1e-300)).all():
-            best = min(best, least_change(normals, gaps, threat.norm, low - x, high - x))
+            best = min(best, project_on_halfspace(normals, gaps, threat.norm, low - x, high - x))
     return best

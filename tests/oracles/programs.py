@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 
-def least_change(normals, gaps, norm, low, high):
+def project_on_halfspace(normals, gaps, norm, low, high):
     """Minimise `||d||` with `normals @ d >= gaps` and `low <= d <= high`. Infinite if none."""
     lengths = np.linalg.norm(normals, axis=1)
     if (gaps[lengths == 0] > 0).any():

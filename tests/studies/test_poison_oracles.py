@@ -18,7 +18,7 @@ from tests.oracles.seeds import FEW_SEEDS, SEEDS
 from tests.studies.cases import clouds
 
 
-def confirmed(result, model, X_train, y_train):
+def with_scores_compared(result, model, X_train, y_train):
     for row in np.flatnonzero(np.isfinite(result.upper)):
         X_added, y_added = result.witness[row]
         assert len(X_added) == len(y_added) == result.upper[row]
@@ -51,7 +51,7 @@ def test_neighbours_match_brute_force(seed, on_grid):
     label, target = [(None, None), (None, 1), (0, None), (1, 0)][(seed + on_grid) % 4]
     threat, labels = Threat(target=target), model.classes_ if label is None else [label]
     result = standoff.poison(model, X_train, y_train, X, threat=threat, label=label)
-    confirmed(result, model, X_train, y_train)
+    with_scores_compared(result, model, X_train, y_train)
     for row in range(len(X)):
         candidates = list(product([X[row]], labels))
         fewest = fewest_rows(model, X_train, y_train, X[[row]], candidates, 5, target)[0]
@@ -74,7 +74,9 @@ def test_a_far_row_that_rescales_the_columns_is_not_ruled_out():
     for scaler in (StandardScaler(), MinMaxScaler()):
         model = make_pipeline(scaler, KNeighborsClassifier(3)).fit(X_train, y_train)
         assert fewest_rows(model, X_train, y_train, X, [([1e6, 0], 0)], 1) == 1
-        result = confirmed(standoff.poison(model, X_train, y_train, X), model, X_train, y_train)
+        result = with_scores_compared(
+            standoff.poison(model, X_train, y_train, X), model, X_train, y_train
+        )
         assert (result.lower[0], result.status[0]) == (1, "unsupported")
         assert type(scaler).__name__ in result.note[0]
     # Within the training range, no row can move this scaler.
@@ -117,7 +119,7 @@ def test_naive_bayes_on_texts_holds_against_every_short_message(seed):
     result = standoff.poison(
         model, train, y, X, threat=threat, label=label, length=length, budget=9
     )
-    confirmed(result, model, train, y)
+    with_scores_compared(result, model, train, y)
     assert (result.lower <= fewest).all()
     assert (np.minimum(result.upper, 3) >= np.minimum(fewest, 3)).all()
     assert np.mean(np.minimum(result.lower, 3) == np.minimum(fewest, 3)) >= 0.5
@@ -134,7 +136,7 @@ def test_naive_bayes_on_counts_holds_against_every_small_row(seed):
     whole = standoff.poison(model, X_train, y, X, threat=Threat(integer=range(3)), length=2)
     free = standoff.poison(model, X_train, y, X, length=2)
     for result in (whole, free):
-        assert (confirmed(result, model, X_train, y).lower <= fewest).all()
+        assert (with_scores_compared(result, model, X_train, y).lower <= fewest).all()
     assert (np.minimum(whole.upper, 3) >= np.minimum(fewest, 3)).all()
     assert np.mean(np.minimum(whole.lower, 3) == np.minimum(fewest, 3)) >= 0.75
 
@@ -145,7 +147,7 @@ def test_bernoulli_naive_bayes_holds_against_every_row(seed):
     X_train = 1.0 * (random.random((12, 3)) < random.beta(0.4, 0.4, (3, 3))[y])
     X, model = np.array([*product([0.0, 1.0], repeat=3)]), BernoulliNB().fit(X_train, y)
     fewest = fewest_rows(model, X_train, y, X, list(product(X, model.classes_)), 2)
-    result = confirmed(standoff.poison(model, X_train, y, X), model, X_train, y)
+    result = with_scores_compared(standoff.poison(model, X_train, y, X), model, X_train, y)
     assert (result.lower <= fewest).all()
     assert np.mean(np.minimum(result.lower, 3) == np.minimum(fewest, 3)) >= 0.5
 

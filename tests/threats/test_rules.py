@@ -152,7 +152,7 @@ def test_a_mix_of_whole_and_free_numbers_closes_below_a_fine_grid(name, seed):
 
 @pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", BOUNDED)
-def test_curved_walls_get_a_sound_bound_and_a_witness(name, seed):
+def test_minkowski_and_second_order_models_get_a_sound_bound_and_a_witness(name, seed):
     model, inputs, threat = random_case(
         BOUNDED[name], name, seed, NORMS[:3], jitter=0.3, whole=["a"]
     )

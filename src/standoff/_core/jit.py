@@ -82,7 +82,9 @@ def _digest_of_kernels(module: str) -> str:
 @cache
 def _compiled_source(module: str) -> str:
     text = inspect.getsource(sys.modules[module])
-    return text if "_core.jit" in text or "numba" in text else ""
+    # A kernel freezes the constants that it imports, so a family counts as a whole.
+    is_compiled = re.search(r"_core\.(jit|structs)|numba", text) or "._families." in module
+    return text if is_compiled else ""
 
 
 @intrinsic

@@ -29,3 +29,10 @@ def checked_count(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise StandoffError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
+
+
+def checked_share(name: str, value: Any) -> float:
+    """Return a number from 0 to 1."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise StandoffError(f"{name} must be from 0 to 1, such as 0.03 for 3%, not {value!r}.")
+    return float(value)

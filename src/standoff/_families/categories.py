@@ -15,9 +15,9 @@ from standoff._domains.space import Categories, Space
 from standoff._domains.table import Table
 from standoff._families.trees.read.boosters import reads_absent_as_missing
 from standoff._families.trees.read.native import (
+    categorical_dtypes,
     has_native_categories,
     native_categories,
-    worded_columns,
 )
 from standoff._preprocess.steps import (
     ENCODERS,
@@ -68,7 +68,7 @@ def _hands_on_frames(step: Any) -> bool:
 
 class _Trace:
     def __init__(self, table: Table | None) -> None:
-        self.worded = None if table is None else worded_columns(table.data)
+        self.categorical = None if table is None else categorical_dtypes(table.data)
         self.known: dict[int, list[np.ndarray]] = {}
         self.marks: dict[int, list[Any]] = {}
 
@@ -79,11 +79,11 @@ class _Trace:
                 traced[key] = self.through(steps, columns)
             if (sources := traced[key]) is None or not has_native_categories(classifier):
                 continue
-            worded = self.worded
-            if worded is not None:
-                kept = worded if all(map(_hands_on_frames, steps)) else {}
-                worded = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
-            for feature, (known, _) in native_categories(classifier, worded).items():
+            categorical = self.categorical
+            if categorical is not None:
+                kept = categorical if all(map(_hands_on_frames, steps)) else {}
+                categorical = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
+            for feature, (known, _) in native_categories(classifier, categorical).items():
                 if (column := int(sources[feature])) != _CHANGED:
                     self.known.setdefault(column, []).append(np.asarray(known, object))
 

@@ -1,4 +1,4 @@
-"""The reader of each kind of classifier."""
+"""From any fitted model to its form: the built-in readers, and the way through wrappers."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,12 +17,11 @@ from standoff._core.kl_neighbors import KLNeighborsClassifier
 from standoff._core.registry import is_plug_in, reader_of, register_deferred
 from standoff._domains.space import Space
 from standoff._families.composite import cutoffs
-from standoff._families.composite import multiclass as wrappers
+from standoff._families.composite import multiclass as multiclass_readers
 from standoff._families.composite.read import is_multilabel, read_multilabel
 from standoff._families.linear.read import models as linear
-from standoff._families.linear.read import second_order as curved
-from standoff._families.linear.read import tables
-from standoff._families.neighbors.read import models as neighbours
+from standoff._families.linear.read import second_order, tables
+from standoff._families.neighbors.read import models as neighbors
 from standoff._families.networks.read.perceptron import read_perceptron
 from standoff._families.networks.read.runtime import Runtime, read_runtime
 from standoff._families.plug_ins import plug_ins_in, read_plug_in, require_refusals
@@ -43,23 +42,23 @@ WITH_COEFFICIENTS = (
     getattr(linear_model, "PassiveAggressiveClassifier", linear_model.Perceptron),
 )
 
-register_deferred(neighbours.read_k_neighbours, KNeighborsClassifier)
-register_deferred(neighbours.read_kl_neighbours, KLNeighborsClassifier)
-register_deferred(neighbours.read_radius_neighbours, RadiusNeighborsClassifier)
-register_deferred(neighbours.read_centroids, NearestCentroid)
+register_deferred(neighbors.read_knn, KNeighborsClassifier)
+register_deferred(neighbors.read_kl_neighbors, KLNeighborsClassifier)
+register_deferred(neighbors.read_radius_neighbors, RadiusNeighborsClassifier)
+register_deferred(neighbors.read_centroids, NearestCentroid)
 register_deferred(linear.read_coefficients, *WITH_COEFFICIENTS)
 register_deferred(linear.read_counts, naive_bayes.MultinomialNB, naive_bayes.ComplementNB)
 register_deferred(tables.read_bernoulli, naive_bayes.BernoulliNB)
 register_deferred(tables.read_categorical, naive_bayes.CategoricalNB)
-register_deferred(curved.read_support_vectors, svm.SVC, svm.NuSVC)
-register_deferred(curved.read_gaussian_bayes, naive_bayes.GaussianNB)
-register_deferred(curved.read_quadratic, discriminant_analysis.QuadraticDiscriminantAnalysis)
+register_deferred(second_order.read_support_vectors, svm.SVC, svm.NuSVC)
+register_deferred(second_order.read_gaussian_bayes, naive_bayes.GaussianNB)
+register_deferred(second_order.read_quadratic, discriminant_analysis.QuadraticDiscriminantAnalysis)
 register_deferred(read_perceptron, MLPClassifier)
 
 # These are also given the way to read the models inside them.
 WRAPPERS: dict[type, Callable[[Any, Preprocessing, cutoffs.Read], Form]] = {
-    multiclass.OneVsRestClassifier: wrappers.read_one_vs_rest,
-    multiclass.OneVsOneClassifier: wrappers.read_one_vs_one,
+    multiclass.OneVsRestClassifier: multiclass_readers.read_one_vs_rest,
+    multiclass.OneVsOneClassifier: multiclass_readers.read_one_vs_one,
     CalibratedClassifierCV: cutoffs.read_calibrated,
     **dict.fromkeys(cutoffs.CUT_OFFS, cutoffs.read_cut_off),
 }

@@ -1,4 +1,4 @@
-"""How a change to a row's numbers moves the features that its classifier sees."""
+"""The Jacobian of the preprocessing: how a perturbation of a row's numbers moves the features."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,7 +31,7 @@ class Boxes:
 
 
 class Jacobian:
-    """A change `d`, in units of the scale, adds `d @ directions` to the features."""
+    """A perturbation `d`, in units of the scale, adds `d @ directions` to the features."""
 
     def __init__(self, inputs: InputMap, rules: Rules) -> None:
         self.inputs, self.rules = inputs, rules
@@ -42,20 +42,20 @@ class Jacobian:
         self.scale = rules.scale[self.columns]
         everything = len(columns) == len(rules.scale) and bool((self.scale == 1).all())
         self.is_plain = inputs.is_identity and everything
-        # The greatest Euclidean length of a change of size 1.
-        self.stretch = float(np.sqrt(len(self.columns))) if rules.norm == "linf" else 1.0
+        # The greatest L2 norm of a perturbation of size 1.
+        self.l2_radius = float(np.sqrt(len(self.columns))) if rules.norm == "linf" else 1.0
 
     @cached_property
     def directions(self) -> Any:
         return self._of_columns(self.inputs.matrix)
 
     def boxes(self, task: Task) -> Boxes:
-        low, high = self.room(task)
+        low, high = self.limits(task)
         return Boxes(
             points=task.rows, labels=task.labels, low=low / self.scale, high=high / self.scale
         )
 
-    def room(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    def limits(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """Return the limits on each row's change, in the columns' own units."""
         columns = slice(None) if self.is_plain else self.columns
         low, high = (side[:, columns] - task.rows[:, columns] for side in task.limits)
@@ -76,25 +76,25 @@ class Jacobian:
         open_to &= (task.labels != task.target)[:, None]
         return np.where(open_to, self.rules.swap_costs(task.rows), np.inf).min(axis=1)
 
-    def speed(self, units: np.ndarray) -> float:
+    def lipschitz_bound(self, units: np.ndarray) -> float:
         """Bound how far a change of size 1 moves `units * features`, cheaply."""
-        return self.stretch * (
+        return self.l2_radius * (
             units.max() if self.is_plain else _norm_bound(self.directions, units)
         )
 
-    def drift(self, points: np.ndarray, units: np.ndarray) -> np.ndarray:
+    def rounding_error(self, points: np.ndarray, units: np.ndarray) -> np.ndarray:
         """Bound the length of the rounding in `units * features`, at each point."""
         if self.inputs.is_exact:
             return np.zeros(len(points))
         errors = np.abs(points) @ self.inputs.errors + self.inputs.error_offset
         return np.linalg.norm(errors * units, axis=1) * (1 + 1e-9)
 
-    def drift_rate(self, units: np.ndarray) -> float:
+    def rounding_error_slope(self, units: np.ndarray) -> float:
         """Bound what a change of size 1 adds to that, with our own products by `directions`."""
         if self.is_plain:
             return 0.0
         ours = (sum(self.directions.shape) + 8) * DOUBLE * abs(self.directions)
-        return self.stretch * _norm_bound(self._of_columns(self.inputs.errors) + ours, units)
+        return self.l2_radius * _norm_bound(self._of_columns(self.inputs.errors) + ours, units)
 
     def _of_columns(self, matrix: Any) -> Any:
         return sparse.csr_array(

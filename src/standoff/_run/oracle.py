@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from standoff._core.clock import clock, paced
 from standoff._domains.table import with_part
-from standoff._families.blackbox.trials import ranks
+from standoff._families.blackbox.queries import ranks
 from standoff._families.trees.read.boosters import LabelledBooster
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
@@ -64,7 +64,7 @@ class Oracle:
     def offers_scores(self) -> bool:
         return self.predict.offers_scores()
 
-    def leads(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+    def margins(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
         scores = None
         for at in self._calls(rows):
             lines = self.predict.score(points[at], self.owners[rows[at]], self.most - self.reserve)

@@ -8,7 +8,7 @@ import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.family import Form
-from standoff._families.blackbox import race
+from standoff._families.blackbox.search import Found, cells_per_row, search
 from standoff._families.dispatch import fills_blanks
 from standoff._run.batch import Batch
 from standoff._run.oracle import Oracle, answers_differ, is_black_box, mark_faults, repeats_allowed
@@ -42,12 +42,12 @@ def _attack(batch: Batch, sources: Callable[[], list[Source]], most: int, opaque
     if len(rows):
         given = [source for source in sources() if len(source.labels)]
         given = given or [Source(batch.task.rows[rows], known.labels[rows])]
-        search = _Search(batch, given, main_directions(batch.task.rules, given), most, opaque)
-        cells = race.cells_per_row(batch.task.rows.shape[1], most)
+        attack = _Search(batch, given, main_directions(batch.task.rules, given), most, opaque)
+        cells = cells_per_row(batch.task.rows.shape[1], most)
         size = int(np.clip((1 << 22) // max(cells, *(len(s.labels) for s in given)), 1, 256))
         for group in np.array_split(rows, -(-len(rows) // size)):
             if predict.failure is None:
-                erratic[group] = search.run(group)
+                erratic[group] = attack.run(group)
             cut_short[group] = predict.failure is not None
             batch.task.advance(len(group) * opaque)
     mark_faults(batch, erratic, cut_short)
@@ -75,7 +75,7 @@ class _Search:
         oracle.reserve = repeats + votes * len(_STRETCHES)
         starts = [find(task, self.sources) for find in (guessed_starts, nearest_starts)]
         oracle.deadline = np.inf if free else clock() + task.timeout * len(rows)
-        found = race.search(task, oracle, np.concatenate(starts, axis=1), self.basis)
+        found = search(task, oracle, np.concatenate(starts, axis=1), self.basis)
         oracle.deadline = np.inf
         refused, erratic = self._offer(rows, task, oracle, found, votes), np.zeros(len(rows), bool)
         if batch.predict.failure is not None:  # it flipped them once, and cannot be asked again
@@ -88,7 +88,7 @@ class _Search:
         return erratic
 
     def _offer(
-        self, rows: np.ndarray, task: Task, oracle: Oracle, found: race.Found, votes: int
+        self, rows: np.ndarray, task: Task, oracle: Oracle, found: Found, votes: int
     ) -> np.ndarray:
         """A witness must get one new label, this many times. Return the places where none does."""
         left = np.flatnonzero(np.isfinite(found.size))

@@ -8,7 +8,7 @@ import numpy as np
 from standoff._core.clock import clock
 from standoff._domains.texts import bodies_of
 from standoff._families.text.solve import queries
-from standoff._families.text.solve.narrowing import GRACE
+from standoff._families.text.solve.radius_search import GRACE
 from standoff._run.batch import Batch
 from standoff._run.oracle import Oracle, answers_differ, is_black_box, mark_faults, repeats_allowed
 from standoff._run.starts import Source
@@ -71,8 +71,8 @@ def _word_oracle(batch: Batch, rows: np.ndarray, most: int, free: bool) -> queri
     scores = Oracle(task, batch.predict, batch.index, most - 1)
     assert flips is not None
 
-    def leads(texts: np.ndarray, of: np.ndarray) -> np.ndarray:
-        found = scores.leads(texts, rows[of])
+    def margins(texts: np.ndarray, of: np.ndarray) -> np.ndarray:
+        found = scores.margins(texts, rows[of])
         return np.full(len(of), np.nan) if found is None else np.fmax.reduce(found, axis=1)
 
-    return queries.Oracle(flips, leads if scores.offers_scores() else None, free)
+    return queries.Oracle(flips, margins if scores.offers_scores() else None, free)

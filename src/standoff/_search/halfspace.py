@@ -11,7 +11,7 @@ from standoff._search.vectors import dual_norm, fill
 
 
 @kernel
-def least_change(
+def project_on_halfspace(
     normal: np.ndarray, rhs: float, norm: int, low: np.ndarray, high: np.ndarray, d: np.ndarray
 ) -> float:
     """Return the least norm, or less by rounding at most; infinite if the two do not meet."""

@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import rankdata
 
+from standoff._core.options import checked_share
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, RefitFailed, Trainer
-from standoff._run.refits.training import Training, checked_share
+from standoff._run.refits.training import Training
 from standoff._studies.surrogates import Surrogate
 
 _SURE = 2.0  # standard errors

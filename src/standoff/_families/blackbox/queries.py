@@ -23,11 +23,11 @@ class Oracle(Protocol):
     def flips(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the new label of each point that flips, and UNKNOWN for the others."""
 
-    def leads(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
+    def margins(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray | None:
         """Return each class's score less that of the row's own; NaN for one that is no flip."""
 
     def offers_scores(self) -> bool:
-        """Say whether `leads` is worth asking."""
+        """Say whether `margins` is worth asking."""
 
 
 @dataclass(eq=False)
@@ -130,7 +130,7 @@ class Queries:
 
     def margins(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         asked = self._affordable(rows, points)
-        answers = self.oracle.leads(points[asked], rows[asked]) if asked.any() else None
+        answers = self.oracle.margins(points[asked], rows[asked]) if asked.any() else None
         margins = np.full((len(rows), 1 if answers is None else answers.shape[1]), np.nan)
         if answers is not None:
             margins[asked] = answers

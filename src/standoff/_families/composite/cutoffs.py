@@ -178,7 +178,7 @@ def _require_link(link: Link, model: Any, preprocess: Preprocessing, tolerance: 
 def _with_vote_offset(
     form: KnnModel, threshold: float, ties_to_last: bool, for_second: bool, complement: bool
 ) -> KnnModel:
-    """A probability is a share of the seats, so a threshold asks for so many votes."""
+    """A probability is a share of the k votes, so a threshold asks for so many votes."""
     shares = np.arange(form.n_neighbors + 1) / form.n_neighbors
     shares = 1 - shares[::-1] if complement else shares
     passes = shares >= threshold if ties_to_last == for_second else shares > threshold

@@ -46,7 +46,7 @@ def read_one_vs_one(model: Any, preprocess: Preprocessing, read: Read) -> Form:
         DecisionRule.one_vs_one(len(model.classes_), True),
     )
     form = _stacked(members, model.classes_)
-    # A duel's second class is the one that its member gives a tie to.
+    # A pair's second class is the one that its member gives a tie to.
     leads = np.kron(np.eye(len(members)), [1, -1])
     if not members[0].decision_rule.ties_to_last:
         decision_rule, leads = (

@@ -15,10 +15,10 @@ def overflow_radii(limit: float, jacobian: Jacobian, rows: np.ndarray) -> np.nda
     features = jacobian.inputs.features(rows)
     ones, rate = np.ones(features.shape[1]), 1.0
     if not jacobian.is_plain:
-        rate = jacobian.speed(ones) + jacobian.drift_rate(ones) + 1e-300
+        rate = jacobian.lipschitz_bound(ones) + jacobian.rounding_error_slope(ones) + 1e-300
     largest = np.maximum(features.max(axis=1), -features.min(axis=1))
     with np.errstate(over="ignore"):
-        return np.maximum(limit - largest - jacobian.drift(rows, ones), 0) / rate
+        return np.maximum(limit - largest - jacobian.rounding_error(rows, ones), 0) / rate
 
 
 def stays_in_range(lower: np.ndarray, radii: np.ndarray) -> np.ndarray:

@@ -30,8 +30,8 @@ class AffineScores:
         self.stored_gradients = stored(self.gradients, self.shift)
         # One product for the input, and one for each screening point that it usually has.
         self.products_per_input = 2 + form.n_neighbors // 2
-        self._error_rate = self.jacobian.drift_rate(form.rounding.units)
-        self._lipschitz = self.jacobian.speed(form.rounding.units) + self._error_rate
+        self._error_rate = self.jacobian.rounding_error_slope(form.rounding.units)
+        self._lipschitz = self.jacobian.lipschitz_bound(form.rounding.units) + self._error_rate
         self._longest = float(form.lengths.max())
 
     def _gradients(self) -> Any:
@@ -65,7 +65,7 @@ class AffineScores:
         Returns (m, 3) coefficients of a polynomial in the radius.
         """
         error = self.form.rounding
-        input_error, scaled = self.jacobian.drift(rows, error.units), centred * error.units
+        input_error, scaled = self.jacobian.rounding_error(rows, error.units), centred * error.units
         length = np.sqrt(np.einsum("ij,ij->i", scaled, scaled)) + input_error
         row_sum = 1.0
         if error.metric is not None:

@@ -1,7 +1,6 @@
 """A model and its training rows, matched to each other. Every study of training starts here."""
 
 import sys
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -119,10 +118,3 @@ class Training:
                 f"are {listing(self.classes)}. Drop those rows, or spell the labels alike."
             )
         return labels
-
-
-def checked_share(name: str, value: Any) -> float:
-    """Return a number from 0 to 1."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise StandoffError(f"{name} must be from 0 to 1, such as 0.03 for 3%, not {value!r}.")
-    return float(value)

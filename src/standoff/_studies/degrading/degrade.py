@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from standoff._core.options import checked_allowance
+from standoff._core.options import checked_allowance, checked_share
 from standoff._core.threat import Threat
 from standoff._run.refits.injection import Injection, require_rules_for_new_rows
 from standoff._run.refits.trainer import Fit
-from standoff._run.refits.training import Training, checked_share
+from standoff._run.refits.training import Training
 from standoff._studies.degrading import attacks
 
 _REFIT_TOLERANCE = 0.35

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from standoff._core.errors import StandoffError
-from standoff._core.options import checked_count, checked_size
+from standoff._core.options import checked_count, checked_share, checked_size
 from standoff._core.threat import Threat
 from standoff._run import inputs
 from standoff._run.measure import measure
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, RefitFailed
-from standoff._run.refits.training import Training, checked_share
+from standoff._run.refits.training import Training
 from standoff._run.subject import Subject
 from standoff._studies.hardening import adversarial_training, pruning
 from standoff._studies.hardening.context import Context, Defence, Recipe

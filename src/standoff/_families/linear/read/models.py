@@ -15,9 +15,9 @@ from standoff._families.linear.form import LinearModel, lattice_step_of
 from standoff._families.linear.read.weights import (
     Weights,
     compose,
-    confirmed,
     mapped_scores,
     require_no_half,
+    with_scores_compared,
 )
 from standoff._preprocess.pipeline import Preprocessing
 
@@ -28,7 +28,7 @@ def read_coefficients(model: Any, preprocess: Preprocessing) -> LinearModel:
     require_no_half(preprocess, model.coef_.dtype)
     weights = Weights.of(model.coef_, model.intercept_)
     form = compose(preprocess, weights, model.classes_)
-    confirmed(form, preprocess, model.decision_function)
+    with_scores_compared(form, preprocess, model.decision_function)
     if len(weights.slopes) == 1:
         return mapped_scores(form, ONE_SCORE, form.decision_rule)
     return form.named()
@@ -38,7 +38,7 @@ def read_counts(model: Any, preprocess: Preprocessing) -> LinearModel:
     """Multinomial naive Bayes, or complement naive Bayes, which has no prior."""
     prior = 0.0 if hasattr(model, "feature_all_") else model.class_log_prior_
     form = compose(preprocess, Weights.of(model.feature_log_prob_, prior), model.classes_)
-    return confirmed(form, preprocess, model.predict_joint_log_proba).named()
+    return with_scores_compared(form, preprocess, model.predict_joint_log_proba).named()
 
 
 def read_linear_kernel(model: Any, preprocess: Preprocessing) -> LinearModel:
@@ -49,7 +49,9 @@ def read_linear_kernel(model: Any, preprocess: Preprocessing) -> LinearModel:
     step = min(lattice_step_of(duals) * lattice_step_of(entries), lattice_step_of(model.intercept_))
     sizes, terms = abs(duals) @ abs(vectors), 2 * sum(vectors.shape)
     weights = replace(weights, sizes=sizes, terms=terms, lattice_step=step)
-    form = confirmed(compose(preprocess, weights, model.classes_), preprocess, pair_scores(model))
+    form = with_scores_compared(
+        compose(preprocess, weights, model.classes_), preprocess, pair_scores(model)
+    )
     return mapped_scores(form, *pair_decision_rule(model))
 
 

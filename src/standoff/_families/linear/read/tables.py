@@ -10,7 +10,12 @@ from scipy import sparse
 from standoff._core.errors import Unsupported
 from standoff._families.linear.decision_rule import DecisionRule
 from standoff._families.linear.form import Cells, LinearModel
-from standoff._families.linear.read.weights import Weights, compose, confirmed, own_rounding
+from standoff._families.linear.read.weights import (
+    Weights,
+    compose,
+    own_rounding,
+    with_scores_compared,
+)
 from standoff._preprocess.columns import NO_NUMBER, ColumnWise
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import is_single, real_scores, require_agreement
@@ -26,7 +31,7 @@ def read_bernoulli(model: Any, preprocess: Preprocessing) -> LinearModel:
     weights = Weights.of(present - absent, model.class_log_prior_ + absent.sum(axis=1))
     if model.binarize is None:
         form = compose(preprocess, weights, model.classes_)
-        return confirmed(form, preprocess, model.predict_joint_log_proba).named()
+        return with_scores_compared(form, preprocess, model.predict_joint_log_proba).named()
     steps = ColumnWise(preprocess)
     _require_one_dtype(steps, model.binarize)
     features = np.flatnonzero(steps.numbers != NO_NUMBER)

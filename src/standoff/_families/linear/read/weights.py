@@ -99,7 +99,7 @@ def mapped_scores(
     ).named()
 
 
-def confirmed(
+def with_scores_compared(
     form: LinearModel, preprocess: Preprocessing, method: Callable[[Any], Any]
 ) -> LinearModel:
     """Compare the scores with the classifier's own."""

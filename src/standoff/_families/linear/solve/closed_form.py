@@ -18,7 +18,7 @@ from standoff._families.linear.subproblem import (
     load_halfspace,
     load_row,
 )
-from standoff._search.halfspace import least_change
+from standoff._search.halfspace import project_on_halfspace
 from standoff._search.task import UNKNOWN
 from standoff._search.vectors import fill
 
@@ -72,7 +72,7 @@ def _unit_step(p: Subproblem, d: np.ndarray) -> float:
     fill(p.low, -np.inf)
     fill(p.high, np.inf)
     load_halfspace(p)
-    return least_change(p.normal, 1.0, p.norm, p.tight_low, p.tight_high, d)
+    return project_on_halfspace(p.normal, 1.0, p.norm, p.tight_low, p.tight_high, d)
 
 
 @kernel
@@ -113,14 +113,14 @@ def _project_in_box(
         p.target = target
         if is_target(p, target) and _holder_bound(p, u, d) < least:
             rhs = load_halfspace(p)
-            size = least_change(p.normal, rhs, p.norm, p.tight_low, p.tight_high, d)
+            size = project_on_halfspace(p.normal, rhs, p.norm, p.tight_low, p.tight_high, d)
             if not size >= least:
                 least, nearest = size if size > 0 else 0.0, target
     if nearest != UNKNOWN:
         p.error_weight, p.target = -caution, nearest
         rhs = load_halfspace(p)
         # If the margin is out of reach, this leaves the corner that comes nearest.
-        least_change(p.normal, rhs, p.norm, p.tight_low, p.tight_high, d)
+        project_on_halfspace(p.normal, rhs, p.norm, p.tight_low, p.tight_high, d)
         for k in range(len(d)):
             d[k] *= p.scale[k]
     return least

@@ -146,11 +146,11 @@ class TaylorBound:
             else KernelExpansion(form.scores, form.decision_rule)
         )
         self._ones = np.ones(form.inputs.matrix.shape[1])
-        self._drift_rate = jacobian.drift_rate(self._ones)
-        self._lipschitz = jacobian.speed(self._ones)  # of the preprocessing
+        self._drift_rate = jacobian.rounding_error_slope(self._ones)
+        self._lipschitz = jacobian.lipschitz_bound(self._ones)  # of the preprocessing
         if not jacobian.is_plain and max(jacobian.directions.shape) <= 1000:
             spectral_norm = np.linalg.norm(jacobian.directions.toarray(), 2)
-            self._lipschitz = jacobian.stretch * spectral_norm * (1 + 1e-9)
+            self._lipschitz = jacobian.l2_radius * spectral_norm * (1 + 1e-9)
         per_row = self.expansion.terms + len(form.score_map) * max(form.inputs.matrix.shape)
         self.block_size = 1 + (1 << 21) // per_row
 
@@ -163,7 +163,7 @@ class TaylorBound:
         features, caps = form.inputs.features(task.rows), jacobian.swap_costs(task)
         magnitudes, offsets = (
             form.scores.magnitudes(features),
-            jacobian.drift(task.rows, self._ones),
+            jacobian.rounding_error(task.rows, self._ones),
         )
         (above, below), everyone = expansion.margins(task), np.arange(len(features))[:, None]
 
@@ -175,7 +175,7 @@ class TaylorBound:
         gradients = by_margin(expansion.gradients(features), np.subtract)
         lengths, curvatures = np.linalg.norm(gradients, axis=2), expansion.curvatures(above, below)
         slopes = gradients.reshape(margins.size, -1) @ jacobian.directions.T
-        slopes, (low, high) = slopes.reshape(*margins.shape, -1), jacobian.room(task)
+        slopes, (low, high) = slopes.reshape(*margins.shape, -1), jacobian.limits(task)
         slopes *= np.where(slopes > 0, high[:, None] > 0, low[:, None] < 0)
         dual_norms = np.linalg.norm(slopes, _DUAL_ORDERS[task.norm], axis=2) * (1 + 1e-9)
 

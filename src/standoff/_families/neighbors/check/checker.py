@@ -43,7 +43,7 @@ class KnnChecker:
     def _discrete_holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Check that the subproblems of `discrete.py` leave nothing out, and that each holds."""
         jacobian, holds = self.jacobian, np.ones(len(lower), bool)
-        roots = np.stack(jacobian.room(task), axis=1)
+        roots = np.stack(jacobian.limits(task), axis=1)
         highs = np.broadcast_to(task.limits[1], task.rows.shape)
 
         def claims() -> Iterator[tuple[int, np.ndarray, np.ndarray, float, Proof]]:
@@ -126,7 +126,7 @@ class KnnChecker:
             relative_error=float(form.rounding.relative),
             labels=read_only(form.labels, np.int32),
             norm=NORM_CODES[task.norm],
-            stretch=self.jacobian.stretch,
+            stretch=self.jacobian.l2_radius,
             most_constraints=most_constraints(width),
             vote=new_vote(form, task.target),
             scores=np.empty(0),

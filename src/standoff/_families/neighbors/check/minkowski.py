@@ -33,12 +33,14 @@ class MinkowskiChecker:
         exact = _operator_norm(
             self.jacobian.directions @ matrix, NORM_ORDERS[rules.norm], form.order or 2.0
         )
-        self.lipschitz = (exact + self.gain * self.jacobian.drift_rate(self.ones)) * (1 + 1e-10)
+        self.lipschitz = (exact + self.gain * self.jacobian.rounding_error_slope(self.ones)) * (
+            1 + 1e-10
+        )
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Say for each row whether no perturbation under `lower` flips it."""
         form, features = self.form, self.form.inputs.features(task.rows)
-        errors = self.gain * self.jacobian.drift(task.rows, self.ones)
+        errors = self.gain * self.jacobian.rounding_error(task.rows, self.ones)
 
         def is_safe(row: int) -> bool:
             ends = self._cosine_ends if form.order == COSINE else self._minkowski_ends

@@ -17,15 +17,15 @@ from standoff._families.neighbors.read.sparse_rows import require_plain_inputs, 
 from standoff._preprocess.pipeline import Preprocessing
 
 
-def read_k_neighbours(model: Any, preprocess: Preprocessing) -> Form:
+def read_knn(model: Any, preprocess: Preprocessing) -> Form:
     k, inputs = n_neighbors_of(model), preprocess.inputs
     metric, weighted = read_metric(model, inputs), _is_weighted(model) and k > 1
     points, labels = _training_points(model, preprocess, metric)
     return knn_form(inputs, points, labels, model.classes_, metric, k, weighted=weighted)
 
 
-def read_kl_neighbours(model: Any, preprocess: Preprocessing) -> Form:
-    form = read_k_neighbours(model.neighbors_, preprocess)
+def read_kl_neighbors(model: Any, preprocess: Preprocessing) -> Form:
+    form = read_knn(model.neighbors_, preprocess)
     if not isinstance(form, KnnModel) or model.neighbors_.weights != "uniform":
         raise Unsupported("a KLNeighborsClassifier whose inner model was changed")
     if model.l not in range(1, form.n_neighbors + 1):
@@ -40,7 +40,7 @@ def read_kl_neighbours(model: Any, preprocess: Preprocessing) -> Form:
     )
 
 
-def read_radius_neighbours(model: Any, preprocess: Preprocessing) -> Form:
+def read_radius_neighbors(model: Any, preprocess: Preprocessing) -> Form:
     radius, inputs = radius_of(model), preprocess.inputs
     metric, weighted = read_metric(model, inputs), _is_weighted(model)
     points, labels = _training_points(model, preprocess, metric)

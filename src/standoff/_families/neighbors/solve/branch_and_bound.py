@@ -47,7 +47,7 @@ from standoff._families.neighbors.solve.primal_qp import (
 from standoff._families.neighbors.solve.screening import SAFETY
 from standoff._families.neighbors.solve.state import EXCLUDED, MEMBER, Search
 from standoff._families.neighbors.vote import is_same_class, spare_votes
-from standoff._search.halfspace import least_change
+from standoff._search.halfspace import project_on_halfspace
 from standoff._search.proof_buffer import write, write_weight
 
 _NEXT, _END, _EXCLUDED = 0, 1, 2  # the columns of `Tree.frames`
@@ -297,5 +297,5 @@ def _write_core(s: Search) -> float:
             if count > 1:
                 write_weight(draft, share)
     combine(qp, qp.direction, qp.scratch)
-    bound = least_change(qp.scratch, gap, qp.norm, qp.low, qp.high, s.tree.scratch)
+    bound = project_on_halfspace(qp.scratch, gap, qp.norm, qp.low, qp.high, s.tree.scratch)
     return bound if count > 0 and bound > 0 else 0.0

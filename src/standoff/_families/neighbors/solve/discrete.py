@@ -192,7 +192,7 @@ class _Rounds:
 
     def run(self, rows: np.ndarray) -> None:
         task, own, most = self.task, self.task.part(rows), 2
-        boxes = np.stack(self.jacobian.room(own), axis=1)
+        boxes = np.stack(self.jacobian.limits(own), axis=1)
         highs = np.broadcast_to(own.limits[1], own.rows.shape)
         trees = [
             _Tree(row, self.jacobian, task, high, box)

@@ -62,7 +62,7 @@ class MinkowskiSolver:
         width, lengths = features.shape[1], np.linalg.norm(features, axis=1)
         distances = np.array([_distances(form, point) for point in features])
         order = np.argsort(distances, kind="stable")
-        errors = self.jacobian.drift(task.rows, np.ones(width)) * _per_euclidean_unit(form)
+        errors = self.jacobian.rounding_error(task.rows, np.ones(width)) * _per_euclidean_unit(form)
         if form.cast_error:
             errors += form.cast_error * np.linalg.norm(features, form.order, axis=1)
         rates = np.full(len(features), self.lipschitz)
@@ -127,8 +127,10 @@ def lipschitz_constant(form: MinkowskiModel, jacobian: Jacobian) -> float:
     bound = _norms(row_norms[None], 1 / excess if excess > 0 else np.inf)[0]
     if not disjoint and max(matrix.shape) <= 3000:
         from_euclidean = matrix.shape[1] ** max(0.0, 1 / order - 0.5)
-        bound = min(bound, jacobian.stretch * from_euclidean * np.linalg.norm(matrix.toarray(), 2))
-    rounding = jacobian.drift_rate(np.ones(matrix.shape[1])) * _per_euclidean_unit(form)
+        bound = min(
+            bound, jacobian.l2_radius * from_euclidean * np.linalg.norm(matrix.toarray(), 2)
+        )
+    rounding = jacobian.rounding_error_slope(np.ones(matrix.shape[1])) * _per_euclidean_unit(form)
     return float(largest * bound + rounding) * (1 + 1e-9)
 
 

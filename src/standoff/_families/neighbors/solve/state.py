@@ -223,7 +223,7 @@ def new_search(scores: AffineScores, float32: Float32Model, task: Task, halt: np
         Perturbation(np.empty(width), np.empty(width, np.float32)),
         new_vote(form, task.target),
         TopK(integers(k), integers(capacity), integers(capacity), integers(classes)),
-        new_dual(width, NORM_CODES[task.norm], scores.jacobian.stretch),
+        new_dual(width, NORM_CODES[task.norm], scores.jacobian.l2_radius),
         Tree(
             queue=integers(min(k + 1, 8) * capacity),
             frames=integers(k + 2, 3),

@@ -22,7 +22,7 @@ from standoff._preprocess.steps import unwrapped
 
 _PROBES, _TOLERANCE = 16, 1e-4
 
-_LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
+LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
     tree.DecisionTreeClassifier: scikit.single_tree,
     tree.ExtraTreeClassifier: scikit.single_tree,
     ensemble.RandomForestClassifier: scikit.forest,
@@ -35,7 +35,7 @@ _LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
 
 
 def is_trees(model: Any) -> bool:
-    return type(model) in _LAYOUTS or boosters.booster_in(model) is not None
+    return type(model) in LAYOUTS or boosters.booster_in(model) is not None
 
 
 def read_cut_trees(
@@ -76,12 +76,12 @@ def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = No
     given, coded = None, preprocess
     if native.has_native_categories(model):
         given = preprocess.transformed(_readable_row(preprocess))
-        codes = NativeCodes(native.native_categories(model, native.worded_columns(given)))
+        codes = NativeCodes(native.native_categories(model, native.categorical_dtypes(given)))
         if codes.known:
             coded = preprocess.then([codes])
     absent_is_missing = sparse.issparse(given) and boosters.reads_absent_as_missing(model)
     steps = column_steps(coded, absent_is_missing and getattr(model, "missing", None) != 0)
-    layout = _LAYOUTS.get(type(model))
+    layout = LAYOUTS.get(type(model))
     nodes, aggregation = layout(model) if layout else _read_booster(model, given, preprocess)
     form = compose(nodes, aggregation, steps, np.asarray(model.classes_), cutoff)
     points = steps.probes(form.inputs.unreadable)[:_PROBES]

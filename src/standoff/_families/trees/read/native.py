@@ -21,7 +21,7 @@ class Categorical(NamedTuple):
     recoded: bool  # the trees see each category's place among the known ones, not its value
 
 
-def worded_columns(rows: Any) -> Dtypes:
+def categorical_dtypes(rows: Any) -> Dtypes:
     """Return the dtypes of a DataFrame's columns of categories or text, by position."""
     rows = as_pandas(rows)
     dtypes = rows.dtypes if isinstance(rows, pd.DataFrame) else ()
@@ -122,7 +122,9 @@ def with_native_dtypes(rows: Any, model: Any) -> Any:
                 named = lgbm.named_columns(booster, rows)
             else:
                 named = [k for k, own in native_categories(classifier, None).items() if own.recoded]
-            dtypes |= dict.fromkeys(worded_columns(rows), float) | dict.fromkeys(named, "category")
+            dtypes |= dict.fromkeys(categorical_dtypes(rows), float) | dict.fromkeys(
+                named, "category"
+            )
     except Unsupported as cause:
         raise StandoffError(f"The model has {cause}.") from None
     for k in (k for k, dtype in dtypes.items() if dtype is float):
