@@ -18,7 +18,7 @@ from standoff._families.networks.bounds.region import new_region
 from standoff._families.networks.bounds.specification import new_specification
 from standoff._families.networks.bounds.state import new_bounds
 from standoff._families.networks.read.torch_module import TorchModule
-from standoff._families.networks.solve import radius_search
+from standoff._families.networks.solve import query
 from standoff._families.networks.solve.branch_and_bound import UNDECIDED
 from standoff._families.networks.solve.query import INTERVALS, run_query
 from tests.networks.test_modules import MODULES, assert_confirmed, ending, images, made
@@ -86,7 +86,7 @@ def by_envelopes_alone(module, X, threat):
         outcome, *others = run_query(search, spec, 0.0, INTERVALS, *rest)
         return UNDECIDED if radius else outcome, *others
 
-    with mock.patch.object(radius_search, "run_query", at_the_row_only):
+    with mock.patch.object(query, "run_query", at_the_row_only):
         return standoff.measure(module, X, threat=threat, timeout=None)
 
 

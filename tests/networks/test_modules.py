@@ -15,7 +15,7 @@ from torch.nn import functional
 
 import standoff
 from standoff import StandoffError, Threat
-from standoff._families.networks.solve import radius_search
+from standoff._families.networks.solve import query
 from standoff._families.networks.solve.query import TIGHTENING, run_query
 from standoff._families.networks.solve.radius_search import RadiusSearch
 from tests.oracles.networks import distance, steps_of_sequential
@@ -286,7 +286,7 @@ def test_threads_on_one_label_tighten_bounds_apart(monkeypatch):
     X, seen = images(1).repeat(4, axis=0), []
     module = made(MODULES["pooled"], X)
     monkeypatch.setattr(
-        radius_search, "run_query", lambda *given: seen.append(given[1]) or run_query(*given)
+        query, "run_query", lambda *given: seen.append(given[1]) or run_query(*given)
     )
     monkeypatch.setattr(RadiusSearch, "_effort", lambda self: TIGHTENING)
     result = standoff.measure(module, X, threat="l1", timeout=0.1, n_jobs=2)

@@ -14,7 +14,7 @@ from torch import nn
 
 import standoff
 from standoff._core.errors import Unsupported
-from standoff._families.networks.read import torch_kernels
+from standoff._families.networks.read import torch_operations
 from standoff._families.networks.read.torch_module import TorchModule
 from tests.networks.test_commands import property_text
 from tests.networks.test_modules import MODULES, Custom, ending, exported, images, made
@@ -96,17 +96,17 @@ def test_narrow_products_on_the_cpu_widen_the_allowance_wherever_they_are_set():
 
 def test_a_gpu_is_covered_only_without_tf32_and_compiled_kernels(monkeypatch):
     cuda = torch.device("cuda")
-    torch_kernels.require_known_device(cuda, False)
-    assert torch_kernels.product_error(cuda, torch.float32) == 0
+    torch_operations.require_known_device(cuda, False)
+    assert torch_operations.product_error(cuda, torch.float32) == 0
     for device, is_compiled in [(cuda, True), (torch.device("mps"), False)]:
         with pytest.raises(Unsupported, match="on the CPU"):
-            torch_kernels.require_known_device(device, is_compiled)
+            torch_operations.require_known_device(device, is_compiled)
     with precision("high"), pytest.raises(Unsupported, match="TF32"):
-        torch_kernels.product_error(cuda, torch.float32)
+        torch_operations.product_error(cuda, torch.float32)
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "1")
     with pytest.raises(Unsupported, match="TF32"):
-        torch_kernels.product_error(cuda, torch.float32)
-    assert torch_kernels.product_error(cuda, torch.float64) == 0
+        torch_operations.product_error(cuda, torch.float32)
+    assert torch_operations.product_error(cuda, torch.float64) == 0
 
 
 @pytest.mark.parametrize("kernel", ["Cudnn", "NnpackSpatial", "Winograd3x3Depthwise"])

@@ -9,11 +9,14 @@ relaxation. Every bound allows for the rounding of the model's own forward pass.
 
 Read in this order:
 
-    graph.py, form.py          the layers, and the decision rule on their outputs
-    read/                      from each library's model to a graph
-    bounds/                    bound propagation, which the solver and the checker share
-    solve/solver.py            attacks, then a radius search for each row
-    solve/query.py             one verification query
-    solve/properties.py        VNN-LIB properties, by the same queries
-    check/checker.py           replays a certificate
+    graph.py, form.py, read/             the layers, the decision rule, and each library's reader
+    bounds/flat_network.py, region.py, specification.py    the network, its inputs, what to avoid
+    bounds/state.py, crown.py            pre-activation bounds, and back-substitution
+    bounds/propagation.py, batched.py    the pass over all layers, and the max-pool relaxation
+    bounds/concave_envelope.py           a tighter relaxation for L0, L1, L2 and patches
+    solve/solver.py, attack.py, radius_search.py    attacks, then queries at growing radii
+    solve/query.py, branch_and_bound.py  one verification query, and the tree for one disjunct
+    solve/alpha_beta.py, linear_program.py    the two bounds on a subproblem
+    solve/properties.py                  VNN-LIB properties, by the same queries
+    bounds/certificate.py, check/        the format of a proof, and its replay
 """

@@ -10,11 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.fingerprint import fingerprint
-from standoff._families.networks.bounds.flat_network import (
-    FlatNetwork,
-    flatten,
-)
-from standoff._families.networks.bounds.gradients import FEW_NEURONS, run
+from standoff._families.networks.bounds.batched import FEW_NEURONS, run_network
+from standoff._families.networks.bounds.flat_network import FlatNetwork, flatten
 from standoff._families.networks.bounds.specification import Specification, new_specification
 from standoff._families.networks.graph import Affine, Convolution, Graph, Pullback
 from standoff._preprocess.inputs import InputMap
@@ -58,10 +55,8 @@ class Network:
         arrays: list[np.ndarray] = [np.array([self.cut])]
         for layer in self.graph.layers if self.graph else ():
             if isinstance(layer, Convolution | Affine):
-                arrays += [
-                    layer.bias,
-                    layer.weights if isinstance(layer, Convolution) else layer.matrix.data,
-                ]
+                weights = layer.weights if isinstance(layer, Convolution) else layer.matrix.data
+                arrays += [layer.bias, weights]
         settings = self.classes.tolist(), self.graph.sizes if self.graph else self.weights_name
         # Products may round another way on another machine, so they count as float32.
         with np.errstate(over="ignore"):
@@ -82,9 +77,8 @@ class Network:
     @cached_property
     def is_small(self) -> bool:
         """Say whether our own kernels give the gradients, on any thread."""
-        return (
-            not self.runs_itself and self.flat is not None and len(self.flat.kinds) <= FEW_NEURONS
-        )
+        flat = None if self.runs_itself else self.flat
+        return flat is not None and len(flat.kinds) <= FEW_NEURONS
 
     def sides(self, outputs: np.ndarray) -> np.ndarray:
         """Return 1 for each output that is at least the cut, and -1 for the others."""
@@ -93,7 +87,7 @@ class Network:
     def outputs(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
         """Return the network's outputs from before its head, and the backward pass."""
         if self.is_small:
-            return run(cast(FlatNetwork, self.flat), points)
+            return run_network(cast(FlatNetwork, self.flat), points)
         if self.differentiate is not None:
             return self.differentiate(points)
         return self._attacked_graph.run(points.astype("f" if self.single else "d"))

@@ -163,13 +163,11 @@ class _Flattener:
         if layer.errors is None and (np.diff(matrix.indptr) == 1).all():
             return given[matrix.indices]
         # One complex matrix keeps the weights and their errors on the same entries.
-        both = sparse.csr_array(
-            matrix + 1j * (0 * matrix if layer.errors is None else layer.errors)
-        )
+        errors = 0 * matrix if layer.errors is None else layer.errors
+        both = sparse.csr_array(matrix + 1j * errors)
         both.sort_indices()
-        return self._sums(
-            both.indptr, given[both.indices], both.data, layer.bias, layer.error_offset
-        )
+        sources = given[both.indices]
+        return self._sums(both.indptr, sources, both.data, layer.bias, layer.error_offset)
 
     def copy(self, given: np.ndarray) -> np.ndarray:
         return self._weighted_sums(given[:, None], [1 + 2j * self.graph.unit])
@@ -190,10 +188,8 @@ class _Flattener:
     def finished(self, outputs: np.ndarray) -> FlatNetwork:
         arrays: dict[str, Any] = {}
         for name, parts in self.parts.items():
-            is_index = "run" in name or name == "base"
-            arrays[name] = np.concatenate(
-                parts, dtype=np.uint32 if is_index else np.float64, casting="unsafe"
-            )
+            dtype = np.uint32 if "run" in name or name == "base" else np.float64
+            arrays[name] = np.concatenate(parts, dtype=dtype, casting="unsafe")
         kinds = np.full(self.count, IDENTITY, np.int8)
         for neurons, kind in self.activations:
             kinds[neurons] = kind

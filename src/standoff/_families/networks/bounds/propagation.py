@@ -12,7 +12,7 @@ and CROWN bounds that offset for each `j`. From below, any average of the candid
 import numpy as np
 
 from standoff._core.jit import add, kernel, now
-from standoff._families.networks.bounds.batched_crown import (
+from standoff._families.networks.bounds.batched import (
     POOL_OFFSET,
     add_term,
     end_function,
@@ -86,7 +86,8 @@ def _bound_layers(b: Bounds, at_root: bool, by_crown: bool, deadline: float) -> 
             if not (ok and _needs_bounds(b, i, at_root)):
                 continue
             ok = (net.kinds[i] == RELU and b.high[i] <= 0) or bound_by_intervals(b, i)
-            if ok and refines and (is_unstable(b, i) or (at_root and _feeds_relaxed_pool(b, i))):
+            feeds_pool = at_root and b.relaxes_pools and net.roles[i] == POOL_MEMBER and b.varies[i]
+            if ok and refines and (is_unstable(b, i) or feeds_pool):
                 for side in range(2):
                     add_term(b, i, 1.0 - 2 * side)
                     end_function(b, layer, i, side)
@@ -124,11 +125,6 @@ def _mark_stale(b: Bounds, start: int, end: int) -> None:
 @kernel
 def _needs_bounds(b: Bounds, i: int, at_root: bool) -> bool:
     return bool(b.stale_before[i + 1] > b.stale_before[i] if at_root else b.varies[i])
-
-
-@kernel
-def _feeds_relaxed_pool(b: Bounds, i: int) -> bool:
-    return bool(b.relaxes_pools and b.net.roles[i] == POOL_MEMBER and b.varies[i])
 
 
 @kernel

@@ -25,7 +25,7 @@ _MOST_TRAIL = 1 << 19
 
 @struct
 class Batch:
-    """Up to sixteen linear functions of the neurons, one in each lane, for `batched_crown.py`."""
+    """Up to sixteen linear functions of the neurons, one in each lane, for `batched.py`."""
 
     coefs: np.ndarray  # by neuron; all 0 between batches
     marks: np.ndarray

@@ -11,16 +11,7 @@ from standoff._core.jit import entry, kernel
 from standoff._core.structs import pointer_to, read_only, struct
 from standoff._core.workers import Workers
 from standoff._domains.rules import Rules
-from standoff._families.networks.bounds.certificate import (
-    BY_ENVELOPES,
-    DISJUNCT,
-    LEAF,
-    PROPAGATE,
-    SHRINK,
-    SPLIT,
-    TIGHTEN,
-    PatchCover,
-)
+from standoff._families.networks.bounds import certificate
 from standoff._families.networks.bounds.concave_envelope import (
     new_envelopes,
     safe_positions,
@@ -89,19 +80,15 @@ class NetworkChecker:
         low, high = centre_on(region, task, row)
         if task.norm != "patch":
             claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
-            if reader.steps[:1].tolist() == [BY_ENVELOPES] and len(reader.weights):
+            if reader.steps[:1].tolist() == [certificate.BY_ENVELOPES] and len(reader.weights):
                 radius = reader.weights[0]
-                return (
-                    task.norm != "linf"
-                    and not self.rules.groups
-                    and claim <= radius
-                    and claim <= safe_radius(new_envelopes(b), spec, radius, np.inf)
-                )
+                applies = task.norm != "linf" and not self.rules.groups and claim <= radius
+                return applies and claim <= safe_radius(new_envelopes(b), spec, radius, np.inf)
             return bool(_replay(b, spec, reader) >= claim)
-        cover = PatchCover(self.rules.image)
+        cover = certificate.PatchCover(self.rules.image)
         while len(window := reader.steps[reader.at[0] :][:3]) == 3 and window.min() >= 0:
             reader.at[0] += 3
-            if reader.steps[reader.at[0] :][:1].tolist() == [BY_ENVELOPES]:
+            if reader.steps[reader.at[0] :][:1].tolist() == [certificate.BY_ENVELOPES]:
                 reader.at[0], side = reader.at[0] + 1, int(window[2])
                 cover.free_window(region, low, high, 0, 0, cover.longest)
                 cover.add(safe_positions(new_envelopes(b), spec, cover.image, side, np.inf), side)
@@ -125,14 +112,18 @@ def _replay(bounds: Bounds, specification: Specification, reader: _Reader) -> fl
     left = len(r.done)
     while left:
         step, subject = _step(r), _step(r)
-        if step == TIGHTEN and b.net.inputs <= subject < len(b.low) and b.varies[subject]:
+        if (
+            step == certificate.TIGHTEN
+            and b.net.inputs <= subject < len(b.low)
+            and b.varies[subject]
+        ):
             side = _step(r) & 1
             spare = neuron_objective(spec, subject, side)
             value = _tree(b, spec, r, spare, spare + 1, True)
             if value == -np.inf:
                 return -1.0
             tighten(b, subject, side, value)
-        elif step == DISJUNCT and 0 <= subject < len(r.done) and not r.done[subject]:
+        elif step == certificate.DISJUNCT and 0 <= subject < len(r.done) and not r.done[subject]:
             first, last = spec.disjunct_starts[subject], spec.disjunct_starts[subject + 1]
             if not _tree(b, spec, r, first, last, False) > 0:
                 return -1.0
@@ -150,29 +141,26 @@ def _tree(
     depth, lowest, root = 0, np.inf, b.trail_length
     while True:
         step = _step(r)
-        if step == SPLIT:
+        if step == certificate.SPLIT:
             i, side, value = _step(r), _step(r) & 1, _weight(r)
             if not (0 <= i < len(b.low) and depth < MOST_DEPTH and b.varies[i]):
                 return -np.inf
             if not (b.low[i] <= value <= b.high[i] or (i < b.net.inputs and value == value)):
                 return -np.inf
-            r.pending[depth, 0], r.pending[depth, 1], r.pending[depth, 2] = (
-                i,
-                1 - side,
-                b.trail_length,
-            )
+            r.pending[depth, 0], r.pending[depth, 1] = i, 1 - side
+            r.pending[depth, 2] = b.trail_length
             r.values[depth], depth = value, depth + 1
             split(b, i, value, side)
-        elif step == PROPAGATE:
+        elif step == certificate.PROPAGATE:
             if not propagate_again(b):
                 return -np.inf
-        elif step == SHRINK:
+        elif step == certificate.SHRINK:
             radius = _weight(r)
             if not 0 <= radius <= b.region.radius:
                 return -np.inf
             b.region.radius = radius
             clip_to_radius(b.region, b.low, b.high)
-        elif step == LEAF:
+        elif step == certificate.LEAF:
             lowest = min(lowest, _leaf(b, spec, r, first, last, is_tightening))
             while depth > 0 and r.pending[depth - 1, 1] < 0:
                 depth -= 1

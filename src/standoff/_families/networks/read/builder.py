@@ -82,9 +82,8 @@ class Builder:
         before = self.layers[x.value - 1] if x.value and not x.head else None
         if isinstance(before, Activation) and before.kind == RELU:
             # The two commute, and this way round there are fewer ReLUs.
-            return self.activated(
-                self.max_pooled(x._replace(value=before.sources[0]), window), RELU
-            )
+            pooled = self.max_pooled(x._replace(value=before.sources[0]), window)
+            return self.activated(pooled, RELU)
         taps, sides = self._windows(x, window)
         if (taps.max(axis=1) < 0).any():
             raise Unsupported("a pooling window that holds only padding")
@@ -119,19 +118,16 @@ class Builder:
         is_bias = len(tensors) == 1 and np.all(factor == 1) and x.size == len(bias) and not x.head
         for layer in before if is_bias and len(constants) == 1 and not np.any(bias_size) else ():
             if isinstance(layer, Convolution) and layer.taps is None and not layer.bias.any():
-                return self._add(
-                    replace(layer, bias=bias[None].copy()), shape, layer.weights.shape[1]
-                )
+                biased = replace(layer, bias=bias[None].copy())
+                return self._add(biased, shape, layer.weights.shape[1])
         blocks = []
         for x, factor in tensors:
             places = np.broadcast_to(np.arange(x.size).reshape(x.shape), shape).ravel()
             entries = np.broadcast_to(np.asarray(factor, float), shape).flatten()
-            blocks.append(
-                sparse.csr_array((entries, places, np.arange(len(bias) + 1)), (len(bias), x.size))
-            )
-        sizes = np.broadcast_to(
-            sum(map(abs, constants), np.zeros(shape)) + bias_size, shape
-        ).ravel()
+            starts = np.arange(len(bias) + 1)
+            blocks.append(sparse.csr_array((entries, places, starts), (len(bias), x.size)))
+        sizes = sum(map(abs, constants), np.zeros(shape)) + bias_size
+        sizes = np.broadcast_to(sizes, shape).ravel()
         matrix = sparse.hstack(blocks, format="csr")
         return self._rounded([x for x, _ in tensors], matrix, bias, sizes, roundings, shape)
 
@@ -197,9 +193,8 @@ class Builder:
         if len(parts) == 1 and np.array_equal(places, np.arange(ends[-1])):
             return parts[0]._replace(shape=moved.shape)
         rows = np.flatnonzero(places >= 0)
-        matrix = sparse.csr_array(
-            (np.ones(len(rows)), (rows, places[rows])), (len(places), ends[-1])
-        )
+        entries = np.ones(len(rows)), (rows, places[rows])
+        matrix = sparse.csr_array(entries, (len(places), ends[-1]))
         layer = Affine(sources=self._sources(parts), matrix=matrix, bias=np.zeros(len(places)))
         return self._add(layer, moved.shape, max(self._terms[x.value] for x in parts))
 
@@ -281,9 +276,7 @@ class Builder:
         past = ((sides - 1) * w.strides + spans - lengths).clip(0)
         places = np.pad(places, [*kept, *((0, more) for more in past)], constant_values=-2)
         views: Any = sliding_window_view(places, tuple(spans), tuple(range(-count, 0)))
-        steps = [
-            slice(0, side * stride, stride) for side, stride in zip(sides, w.strides, strict=True)
-        ]
+        steps = [slice(0, n * stride, stride) for n, stride in zip(sides, w.strides, strict=True)]
         taps = views[..., *steps, *(slice(None, None, d) for d in w.dilations)]
         return taps.reshape(-1, prod(w.sizes)), tuple(sides.tolist())
 

@@ -297,6 +297,5 @@ def _window(
         total = total.clip(0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         after = total - before
-    return Window(
-        kernel_shape, strides, before.tolist(), after.tolist(), dilations, bool(ceil_mode)
-    )
+    padding = before.tolist(), after.tolist()
+    return Window(kernel_shape, strides, *padding, dilations, bool(ceil_mode))

@@ -68,11 +68,8 @@ class OnnxModel(Runtime):
             if kind in ("tensor(float)", "tensor(double)", "tensor(float16)")
             or self._nodes.maker(name, "ZipMap")
         ]
-        self._label_names = [
-            name
-            for name, kind in types.items()
-            if kind.startswith("tensor") and name not in self.score_names
-        ]
+        tensors = (name for name, kind in types.items() if kind.startswith("tensor"))
+        self._label_names = [name for name in tensors if name not in self.score_names]
         self._output = _evident(self._names, self._label_names) if output is None else output
         self.labels_itself = self._output in self._label_names
         self.is_logits = self._output == LOGITS

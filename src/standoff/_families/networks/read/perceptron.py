@@ -26,15 +26,14 @@ def read_perceptron(model: Any, preprocess: Preprocessing) -> Network:
     x = Tensor(0, (1, preprocess.space.width))
     if not inputs.is_identity:
         matrix, errors = (sparse.csr_array(part.T) for part in (inputs.matrix, inputs.errors))
-        x = builder.affine(
-            Affine(
-                sources=(0,),
-                matrix=matrix,
-                bias=inputs.offset,
-                errors=errors,
-                error_offset=inputs.error_offset,
-            )
+        layer = Affine(
+            sources=(0,),
+            matrix=matrix,
+            bias=inputs.offset,
+            errors=errors,
+            error_offset=inputs.error_offset,
         )
+        x = builder.affine(layer)
     for depth, (weights, bias) in enumerate(zip(model.coefs_, model.intercepts_, strict=True)):
         if depth and model.activation != "identity":
             x = builder.activated(x, _KINDS[model.activation])

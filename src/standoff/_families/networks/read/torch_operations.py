@@ -1,12 +1,32 @@
-"""The operations of PyTorch's dispatcher that standoff can bound, as layers."""
+"""The operations of PyTorch's dispatcher that can be bounded, and the kernels that they may run in.
 
+No setting is changed: a bound is about the user's own forward call, under the settings in force.
+"""
+
+import os
 from typing import Any
 
 import numpy as np
+import torch
 
 from standoff._core.errors import Unsupported
 from standoff._families.networks.graph import RELU, SIGMOID, TANH
 from standoff._families.networks.read.builder import Builder, Tensor, Window
+
+# These form each output as a sum of products. cuDNN, MIOpen and NNPACK may use Winograd or FFT.
+_DIRECT = {
+    *("CudaDepthwise2d", "CudaDepthwise3d", "Mkldnn", "Slow2d", "Slow3d", "SlowDilated2d"),
+    "SlowDilated3d",
+}
+_WAYS_OUT = {
+    "Cudnn": "set torch.backends.cudnn.enabled = False",
+    "Miopen": "set torch.backends.cudnn.enabled = False",
+    "NnpackSpatial": "call torch.backends.nnpack.set_flags(False)",
+}
+_BATCH_SIZES = (1, 64)  # the choice of a kernel depends on it
+_TF32_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+_ONEDNN_MODES = ("DNNL_DEFAULT_FPMATH_MODE", "ONEDNN_DEFAULT_FPMATH_MODE")
+_BFLOAT16_PRODUCT = 2.0**-6  # two factors, each cut to 8 bits; TF32 keeps more
 
 
 class Operations:
@@ -71,9 +91,8 @@ class Operations:
         ceiling: bool = False,
         counts_padding: bool = True,
     ) -> Tensor:
-        return self._builder.mean_pooled(
-            x, _window(2, sizes, strides, padding, 1, ceiling), counts_padding
-        )
+        window = _window(2, sizes, strides, padding, 1, ceiling)
+        return self._builder.mean_pooled(x, window, counts_padding)
 
     def adaptive_avg_pool2d(self, x: Tensor, sides: Any) -> Tensor:
         return self._builder.mean_pooled(x, _even_window(x, sides), True)
@@ -137,3 +156,44 @@ def _even_window(x: Tensor, sides: Any) -> Window:
     if rest.any():
         raise Unsupported("adaptive pooling to a size that does not divide the image")
     return _window(2, sizes.tolist())
+
+
+def require_known_device(device: Any, is_compiled: bool) -> None:
+    if device.type != "cpu" and (device.type != "cuda" or is_compiled):
+        kernels = "compiled kernels" if is_compiled else "kernels"
+        raise Unsupported(
+            f"the rounding of {kernels} on {device.type!r}; for bounds, run the module on the CPU"
+        )
+
+
+def product_error(device: Any, dtype: Any) -> float:
+    """Bound the further relative error of one product in a dense layer or a convolution."""
+    if dtype != torch.float32:
+        return 0.0
+    if device.type == "cuda":
+        # Tensor cores do not add as IEEE 754 says, so no allowance is known to cover them.
+        overridden = any(os.environ.get(name) == "1" for name in _TF32_OVERRIDES)
+        if overridden or _is_reduced(torch.backends.cuda.matmul):
+            raise Unsupported(
+                "products in TF32; for bounds, call torch.set_float32_matmul_precision('highest')"
+            )
+        return 0.0
+    parts = (getattr(torch.backends.mkldnn, name, None) for name in ("matmul", "conv"))
+    by_default = any(os.environ.get(name, "strict").lower() != "strict" for name in _ONEDNN_MODES)
+    return _BFLOAT16_PRODUCT * (by_default or any(map(_is_reduced, parts)))
+
+
+def require_direct_convolution(x: Any, *arguments: Any) -> None:
+    """Take the arguments of `aten.convolution`, and ask PyTorch which kernel it gives them to."""
+    for size in _BATCH_SIZES:
+        batch = x[:1].expand(size * len(x), *x.shape[1:])
+        kernel = torch._C._select_conv_backend(batch, *arguments).name
+        if kernel not in _DIRECT:
+            way_out = _WAYS_OUT.get(kernel, "use float64 on the CPU")
+            raise Unsupported(f"the rounding of {kernel} convolutions; for bounds, {way_out}")
+
+
+def _is_reduced(backend: Any) -> bool:
+    if hasattr(backend, "fp32_precision"):
+        return backend.fp32_precision not in ("none", "ieee")
+    return bool(torch.get_float32_matmul_precision() != "highest")  # before PyTorch 2.9

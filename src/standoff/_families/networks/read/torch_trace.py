@@ -15,9 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from standoff._core.errors import Unsupported
 from standoff._families.networks.bounds.flat_network import MOST_NEURONS
-from standoff._families.networks.read import torch_kernels
+from standoff._families.networks.read import torch_operations
 from standoff._families.networks.read.builder import Builder, Tensor
-from standoff._families.networks.read.torch_operations import Operations
 from standoff._families.networks.read.torch_outputs import scores_in
 
 _MOVES = {
@@ -141,29 +140,26 @@ class Trace(TorchDispatchMode):
         if sum(layer.size for layer in self.builder.layers) > 2 * MOST_NEURONS:
             raise Unsupported(f"a network of more than {MOST_NEURONS:,} neurons")
         for part in varying:
-            torch_kernels.require_known_device(part.device, self.builder.fuses)
+            torch_operations.require_known_device(part.device, self.builder.fuses)
         if name in _MOVES:
             return self.builder.rearranged(parts, _mover(func, name, varying, args, kwargs))  # type: ignore[arg-type]
-        operation = getattr(Operations(self.builder), name.strip("_"), None)
+        operation = getattr(torch_operations.Operations(self.builder), name.strip("_"), None)
         if operation is None:
             raise Unsupported(f"the PyTorch operation {name!r}")
         given, named = tree_map(self._operand, (args, kwargs))
         value = operation(*given, **named)
         if name == "convolution":
-            torch_kernels.require_direct_convolution(*args)
+            torch_operations.require_direct_convolution(*args)
         if name in _PRODUCTS:
-            error = torch_kernels.product_error(varying[0].device, self.dtype)
+            error = torch_operations.product_error(varying[0].device, self.dtype)
             self.builder.product_error = max(self.builder.product_error, error)
         return value
 
     def _operand(self, part: Any) -> Any:
         if id(part) in self.values:
             return self.values[id(part)][1]
-        return (
-            np.array(part.detach().cpu().double().numpy())
-            if isinstance(part, torch.Tensor)
-            else part
-        )
+        is_tensor = isinstance(part, torch.Tensor)
+        return np.array(part.detach().cpu().double().numpy()) if is_tensor else part
 
 
 class _Escapes(TorchFunctionMode):

@@ -19,6 +19,10 @@ from standoff._search.task import UNKNOWN, Task
 _ROUNDS = ((9, 2, 0.6), (3, 10, 0.5), (1, 40, 0.4))
 _SETTLING_STEPS = 3
 _CELLS_PER_CALL = 1 << 21  # of all the layers' values
+_Patch = tuple[int, int, int, np.ndarray]  # a target class, a top, a left and a content
+
+_PATCH_TARGETS = 9
+_PATCH_ROUNDS = ((24, 2), (6, 5), (2, 10))  # the trials that a row keeps, and their steps
 
 
 class AttackBatch:
@@ -66,8 +70,7 @@ class AttackBatch:
         margins, gradients = np.empty(len(points)), np.empty(points.shape)
         flips, started = np.empty(len(points), bool), clock()
         if self.task.rules.dtype != np.float64:
-            low, high = self.task.box(owners)
-            points = self.task.rules.allowed(points, low, high)
+            points = self.task.rules.allowed(points, *self.task.box(owners))
         for part in self._parts(len(points)):
             with np.errstate(all="ignore"):
                 scores, pullback = self._run(points[part], owners[part])
@@ -206,3 +209,99 @@ class _Trials:
         self.first_margins = self.first_margins[trials]
         if self.multipliers is not None:
             self.multipliers = self.multipliers[trials]
+
+
+def attack_with_patches(batch: AttackBatch, seconds: float, halted: Callable[[], bool]) -> None:
+    """Bisect on the side of the smallest square, at any position, that flips each row.
+
+    For a side, the linearised margins rank the positions. The best few get PGD steps with momentum.
+    """
+    image = batch.task.rules.image
+    assert image is not None
+    for row in range(len(batch.upper)):
+        deadline = clock() + seconds
+        patches, longest = _Patches(batch, row, seconds), max(image.height, image.width)
+        failed, side = 0, min(int(batch.task.budget or max(2, longest // 7)), longest)
+        while failed < side <= longest and not halted():
+            patches.try_side(side)
+            upper = batch.upper[row]
+            failed = failed if upper <= side else side
+            if not batch.unfinished()[row] or (clock() > deadline and upper < np.inf):
+                break
+            wider = min(longest, side + 1 + side // 2)
+            side = int(failed + upper) // 2 if upper < np.inf else wider
+
+
+class _Patches:
+    def __init__(self, batch: AttackBatch, row: int, seconds: float) -> None:
+        task = batch.task
+        assert task.rules.image is not None
+        self.batch, self.row, self.image = batch, row, task.rules.image
+        self.own, (self.low, self.high) = task.rows[row], task.box(slice(row, row + 1))
+        # A slow model gets fewer trials. About four sides are tried.
+        planned = 4 * sum(kept * steps for kept, steps in _PATCH_ROUNDS)
+        self.share = min(1.0, seconds / (batch.gradient_time * planned + 1e-300))
+        self.targets = batch.targets(max(1, round(_PATCH_TARGETS * self.share)))[row]
+        copies = np.tile(self.own, (len(self.targets), 1))
+        self.margins, self.gradients = self._evaluate(copies, self.targets)
+        self.spans = np.where(self.low < self.high, self.high - self.low, 0.0)
+        self.last: tuple[_Patch, int] | None = None  # the last side's best trial, and that side
+
+    def try_side(self, side: int) -> None:
+        height, width = min(side, self.image.height), min(side, self.image.width)
+        trials = self._starts(height, width, max(1, round(_PATCH_ROUNDS[0][0] * self.share)))
+        masks = np.zeros((len(trials), len(self.own)), bool)
+        for mask, (_, top, left, _) in zip(masks, trials, strict=True):
+            mask[self.image.places[:, top : top + height, left : left + width]] = True
+        points = np.where(masks, [start for *_, start in trials], self.own)
+        targets = np.array([target for target, *_ in trials])
+        places = np.array([place for _, *place, _ in trials])
+        momentum, best = np.zeros(points.shape), np.full(len(trials), np.inf)
+        for kept, steps in _PATCH_ROUNDS:
+            count = len(best) if np.isinf(best[0]) else max(1, round(kept * self.share))
+            order = np.argsort(best, kind="stable")[:count]
+            points, masks, momentum, targets, places, best = (
+                part[order] for part in (points, masks, momentum, targets, places, best)
+            )
+            for step in range(steps):
+                allowed = self.batch.task.rules.allowed(points, self.low, self.high)
+                margins, gradients = self._evaluate(np.where(masks, allowed, self.own), targets)
+                best, gradients = np.fmin(best, margins), gradients * masks
+                if self.batch.upper[self.row] <= side:
+                    break
+                norms = abs(gradients).sum(axis=1)[:, None] + 1e-300
+                momentum = 0.5 * momentum + gradients / norms
+                length = (0.9 - 0.75 * step / steps) * self.spans
+                points = (points - length * np.sign(momentum)).clip(self.low, self.high)
+            if self.batch.upper[self.row] <= side:
+                break
+        k = int(best.argmin())
+        self.last = (targets[k], places[k, 0], places[k, 1], points[k]), side
+
+    def _starts(self, height: int, width: int, count: int) -> list[_Patch]:
+        """Return trials at each corner of the last side's best patch, and `count` new ones."""
+        corners = np.where(self.gradients > 0, self.low, self.high)
+        gains = np.where(self.low < self.high, self.gradients * (self.own - corners), 0.0)
+        sums = gains[:, self.image.places].sum(axis=1).cumsum(1).cumsum(2)
+        sums = np.pad(sums, [(0, 0), (1, 0), (1, 0)])
+        below, above = sums[:, height:], sums[:, :-height]
+        sums = below[..., width:] - above[..., width:] - below[..., :-width] + above[..., :-width]
+        scores = sums / np.maximum(self.margins, 1e-300)[:, None, None]
+        trials: list[_Patch] = []
+        if self.last:
+            (target, top, left, content), side = self.last
+            for down in {0, side - height}:
+                for right in {0, side - width}:
+                    place = np.clip([top + down, left + right], 0, np.array(sums.shape[1:]) - 1)
+                    trials.append((target, int(place[0]), int(place[1]), content))
+        spacing, count = max(1, height // 3), count + len(trials)
+        while len(trials) < count and scores.max() > -np.inf:
+            k, top, left = np.unravel_index(scores.argmax(), scores.shape)
+            trials.append((int(self.targets[k]), int(top), int(left), corners[k]))
+            scores[k] *= np.where(scores[k] > 0, 0.9, 1.0)  # so that other classes get a turn
+            near = (slice(max(0, at - spacing), at + spacing + 1) for at in (top, left))
+            scores[k, *near] = -np.inf
+        return trials
+
+    def _evaluate(self, points: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.batch.margins(points, np.full(len(points), self.row), targets)

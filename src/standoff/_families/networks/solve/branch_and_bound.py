@@ -10,8 +10,9 @@ import numpy as np
 from standoff._core.jit import kernel, now
 from standoff._domains.rules import LINF
 from standoff._families.networks.bounds.certificate import LEAF, PROPAGATE, SHRINK, SPLIT
+from standoff._families.networks.bounds.flat_network import pre_activation
 from standoff._families.networks.bounds.propagation import propagate_again
-from standoff._families.networks.bounds.region import clip_to_radius
+from standoff._families.networks.bounds.region import clip_to_radius, size_of
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import (
     DEFAULT,
@@ -23,9 +24,8 @@ from standoff._families.networks.bounds.state import (
 )
 from standoff._families.networks.graph import RELU
 from standoff._families.networks.solve.alpha_beta import ascend, initialise, warm_start
-from standoff._families.networks.solve.incumbent import finds_counterexample
 from standoff._families.networks.solve.linear_program import build_lp, solve_lp, suits_lp
-from standoff._families.networks.solve.state import Search
+from standoff._families.networks.solve.state import Search, constraint_at
 from standoff._search.proof_buffer import write, write_weight
 
 PROVEN, FALSIFIED, UNDECIDED, TIMED_OUT, OVERFLOW = range(5)
@@ -76,13 +76,8 @@ def branch_and_bound(
             s.pseudocosts[i, 1] += path.predicted[depth - 1]
         is_repeat = False
 
-        if value <= cutoff:
-            if not is_tightening and finds_counterexample(s, spec):
-                if s.gap == 0 or most_depth == 0:
-                    return FALSIFIED, value
-                _shrink_radius(s, s.incumbent.size)
-                is_repeat = True
-                continue
+        is_falsified = value <= cutoff and not is_tightening and _finds_counterexample(s, spec)
+        if value <= cutoff and not is_falsified:
             i, where, side, predicted = _choose_split(s, by_inputs, by_lp)
             if i >= 0 and depth < most_depth:
                 path.neuron[depth], path.value[depth], path.other_side[depth] = i, where, 1 - side
@@ -96,23 +91,22 @@ def branch_and_bound(
                 split(b, i, where, side)
                 depth += 1
                 continue
-            if not is_tightening:
-                if not by_lp and most_depth > 0:
-                    value, is_falsified = _converge(s, spec, cutoff)
-                    if is_falsified and s.gap == 0:
-                        return FALSIFIED, value
-                    if is_falsified:
-                        _shrink_radius(s, s.incumbent.size)
-                        is_repeat = True
-                        continue
-                # Where only the verdict counts, a counterexample may still lie in another node.
-                if value <= cutoff and not (len(s.shared.disjuncts) and most_depth > 0):
-                    # Rounding or a tie keeps this node open, so claim a little less.
-                    if not 0 < s.gap < 0.1 or most_depth == 0:
-                        return UNDECIDED, value
-                    _shrink_radius(s, b.region.radius)
-                    s.gap, is_repeat = 2 * s.gap, True
-                    continue
+            if not is_tightening and not by_lp and most_depth > 0:
+                value, is_falsified = _converge(s, spec, cutoff)
+        if is_falsified:
+            if s.gap == 0 or most_depth == 0:
+                return FALSIFIED, value
+            _shrink_radius(s, s.incumbent.size)
+            is_repeat = True
+            continue
+        # Where only the verdict counts, a counterexample may still lie in another node.
+        if value <= cutoff and not (is_tightening or (len(s.shared.disjuncts) and most_depth > 0)):
+            # Rounding or a tie keeps this node open, so claim a little less.
+            if not 0 < s.gap < 0.1 or most_depth == 0:
+                return UNDECIDED, value
+            _shrink_radius(s, b.region.radius)
+            s.gap, is_repeat = 2 * s.gap, True
+            continue
 
         write_leaf(s)
         lowest = min(lowest, value)
@@ -197,7 +191,7 @@ def _converge(s: Search, spec: Specification, cutoff: float) -> tuple[float, boo
     rate = 0.05
     value = ascend(s, spec, cutoff, 200, rate)
     while s.last - s.first > 1 and value <= 0 and rate > 1e-5 and now() < s.deadline:
-        if finds_counterexample(s, spec):
+        if _finds_counterexample(s, spec):
             return value, True
         value, rate = ascend(s, spec, 0.0, 40, rate), 0.8 * rate
     return value, False
@@ -238,3 +232,80 @@ def _collect_unstable(s: Search, spec: Specification, top: int) -> None:
         s.unstable[s.unstable_count] = i
         s.unstable_count += is_unstable(s.bounds, i)
     initialise(s, spec)
+
+
+@kernel
+def _finds_counterexample(s: Search, spec: Specification) -> bool:
+    """The primal heuristic: try the relaxation's minimiser. If it works, bisect toward the row."""
+    b, r, best, trial = s.bounds, s.bounds.region, s.incumbent, s.incumbent.trial
+    for k in range(len(trial)):
+        value = r.point[k]
+        if r.integer[k]:
+            value = r.row[k] + np.trunc((value - r.row[k]) * (1 + 1e-9))
+        trial[k] = min(max(value, b.low[k]), b.high[k])
+    for group in range(len(r.group_starts) - 1):
+        members = r.members[r.group_starts[group] : r.group_starts[group + 1]]
+        hottest = members[0]
+        for k in members:
+            hottest = k if r.point[k] > r.point[hottest] else hottest
+        for k in members:
+            trial[k] = 1.0 * (k == hottest)
+    size = size_of(r, trial)
+    if not (size <= r.radius * (1 + 1e-8) and _margin(s, spec, trial) <= -best.margin):
+        return False
+    best.size, near, far = size, 0.0, 1.0
+    for k in range(len(trial)):
+        best.point[k] = r.point[k] = trial[k]
+    while s.gap > 0 and far - near > 0.02 * s.gap:
+        share = (near + far) / 2
+        for k in range(len(trial)):
+            delta = r.point[k] - r.row[k]
+            if r.norm == LINF:
+                extent = share * size * r.scale[k]
+                delta = min(max(delta, -extent), extent)
+            else:
+                delta *= share
+            delta = np.trunc(delta) if r.integer[k] else delta
+            trial[k] = r.point[k] if r.grouped[k] else r.row[k] + delta
+        if _margin(s, spec, trial) > -best.margin:
+            near = share
+            continue
+        far, best.size = share, size_of(r, trial)
+        for k in range(len(trial)):
+            best.point[k] = trial[k]
+    return True
+
+
+@kernel
+def most_violated(s: Search, spec: Specification, point: np.ndarray) -> int:
+    """Return the constraint of the current disjunct that a point is farthest from meeting."""
+    _forward(s, point)
+    highest, most = s.first, -np.inf
+    for c in range(s.first, s.last):
+        value = constraint_at(s.bounds.net, spec, c, s.incumbent.h)
+        if value > most:
+            highest, most = c, value
+    return highest
+
+
+@kernel
+def _margin(s: Search, spec: Specification, point: np.ndarray) -> float:
+    """Return how far a point is from meeting all the constraints of some disjunct."""
+    _forward(s, point)
+    least = np.inf
+    for disjunct in range(len(spec.disjunct_starts) - 1):
+        most = -np.inf
+        for c in range(spec.disjunct_starts[disjunct], spec.disjunct_starts[disjunct + 1]):
+            most = max(most, constraint_at(s.bounds.net, spec, c, s.incumbent.h))
+        least = min(least, most)
+    return least
+
+
+@kernel
+def _forward(s: Search, point: np.ndarray) -> None:
+    """Run the network on a point of the region."""
+    b, net, h = s.bounds, s.bounds.net, s.incumbent.h
+    for k in range(net.inputs):
+        h[k] = point[k]
+    for i in range(net.inputs, len(h)):
+        h[i] = activated(net.kinds[i], pre_activation(net, i, h)) if b.varies[i] else b.h_mid[i]

@@ -23,16 +23,7 @@ from standoff._families.networks.bounds.crown import (
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import GIVEN
 from standoff._families.networks.graph import RELU
-from standoff._families.networks.solve.simplex import (
-    ABOVE,
-    MOST_CELLS,
-    MOST_ROWS,
-    OPTIMAL,
-    UNFINISHED,
-    apply_bounds,
-    iterate,
-    start,
-)
+from standoff._families.networks.solve import simplex
 from standoff._families.networks.solve.state import Search
 
 
@@ -46,7 +37,8 @@ def suits_lp(s: Search) -> bool:
     rows = 2 * s.unstable_count + s.last - s.first + len(r.group_starts)
     columns = 1 + s.unstable_count + b.varying_before[b.net.inputs] * (2 if r.norm == L1 else 1)
     is_linear = r.norm in (L1, LINF) or r.budget == np.inf
-    return is_linear and not b.relaxes_pools and rows <= MOST_ROWS and rows * columns <= MOST_CELLS
+    is_small = rows <= simplex.MOST_ROWS and rows * columns <= simplex.MOST_CELLS
+    return is_linear and is_small and not b.relaxes_pools
 
 
 @kernel
@@ -108,7 +100,7 @@ def build_lp(s: Search, spec: Specification) -> None:
         cost = (1 - r.row[k]) * r.swap_costs[k] if r.grouped[k] else span / r.scale[k]
         matrix[(p.rows - 1) * columns + 1 + j] = cost / r.radius
     lp.row_scale[-1] = r.radius
-    start(p)
+    simplex.start(p)
 
 
 @kernel
@@ -149,7 +141,7 @@ def _apply_splits(s: Search) -> None:
     if has_budget:
         slack = p.columns + p.rows - 1
         p.low[slack], p.high[slack] = -1.0, r.radius / lp.row_scale[-1]
-    apply_bounds(p)
+    simplex.apply_bounds(p)
 
 
 @kernel
@@ -158,22 +150,22 @@ def solve_lp(s: Search, spec: Specification, cutoff: float, is_tightening: bool)
     b, lp, p, unstable = s.bounds, s.lp, s.lp.simplex, s.unstable[: s.unstable_count]
     scale, wanted = lp.row_scale[2 * len(unstable)], cutoff + 1.1 * lp.rounding
     _apply_splits(s)
-    value, status = -np.inf, UNFINISHED
+    value, status = -np.inf, simplex.UNFINISHED
     for _ in range(200):
-        status = iterate(p, wanted / scale + 1e-12, 100)
-        if status == UNFINISHED:
+        status = simplex.iterate(p, wanted / scale + 1e-12, 100)
+        if status == simplex.UNFINISHED:
             if now() > s.deadline:
                 break
             continue
         value = p.x[0] * scale
-        if status != ABOVE and value <= cutoff and not is_tightening:
+        if status != simplex.ABOVE and value <= cutoff and not is_tightening:
             break
         proven = _dual_bound(s, spec, is_tightening)
         lp.rounding = b.rounding if value > wanted else lp.rounding  # a dual ray's is far larger
         if proven > cutoff + 0.02 * b.rounding:
             return proven
         reached, value = value, proven
-        if status != ABOVE or reached <= wanted:
+        if status != simplex.ABOVE or reached <= wanted:
             break
         wanted = reached + 2 * (cutoff - proven + 0.02 * b.rounding)
     for k in range(b.net.inputs):
@@ -185,7 +177,7 @@ def solve_lp(s: Search, spec: Specification, cutoff: float, is_tightening: bool)
         s.h[i] = p.x[column] * span
         s.z[i] = s.h[i] - (p.x[p.columns + row] - p.low[p.columns + row]) * span
         b.h_coef[i] = (p.reduced[column] + p.duals[row] + p.duals[row + 1]) * scale / span
-        if status != OPTIMAL:
+        if status != simplex.OPTIMAL:
             # Rounding spoilt the duals. With no optimum to go by, any split may help.
             s.h[i] = max(s.z[i], 0.0) + span / 4
     return min(value, cutoff)

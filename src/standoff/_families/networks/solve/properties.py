@@ -105,10 +105,8 @@ class _Verifier:
         low, high, constraints, constants, sizes = self._on_scores(box)
         search = new_search(self.net, None, len(constants), self.workers.halt)
         search = search._replace(shared=shared or search.shared)  # type: ignore[attr-defined]
-        spec, r = (
-            new_specification(self.net.outputs, constraints, constants, sizes),
-            search.bounds.region,
-        )
+        spec = new_specification(self.net.outputs, constraints, constants, sizes)
+        r = search.bounds.region
         r.floor[:], r.ceiling[:], r.row[:] = low, high, low / 2 + high / 2
         until = min(clock() + seconds, self.deadline)
         # The model may round a counterexample away. Then look for one with a wider margin.

@@ -9,13 +9,7 @@ import numpy as np
 
 from standoff._core.jit import entry, kernel, now
 from standoff._core.structs import pointer_to
-from standoff._families.networks.bounds.certificate import (
-    BY_CROWN,
-    BY_INTERVALS,
-    BY_POOL_RELAXATION,
-    DISJUNCT,
-    TIGHTEN,
-)
+from standoff._families.networks.bounds import certificate
 from standoff._families.networks.bounds.crown import lower_bound, neuron_objective
 from standoff._families.networks.bounds.propagation import propagate
 from standoff._families.networks.bounds.specification import Specification
@@ -28,9 +22,9 @@ from standoff._families.networks.solve.branch_and_bound import (
     UNDECIDED,
     branch_and_bound,
     clear_unstable,
+    most_violated,
     write_leaf,
 )
-from standoff._families.networks.solve.incumbent import most_violated
 from standoff._families.networks.solve.state import FREE, RULED_OUT, TAKEN, Search
 from standoff._search.proof_buffer import write, write_weight
 
@@ -60,8 +54,8 @@ def run_query(
     s, spec = pointer_to(search), pointer_to(specification)
     b, draft = s.bounds, s.draft
     s.deadline, s.incumbent.margin, s.gap = now() + seconds, margin, gap
-    opening = BY_POOL_RELAXATION if relaxes_pools else BY_CROWN
-    opening = BY_INTERVALS if effort == INTERVALS else opening
+    opening = certificate.BY_POOL_RELAXATION if relaxes_pools else certificate.BY_CROWN
+    opening = certificate.BY_INTERVALS if effort == INTERVALS else opening
     write(draft, opening)
     write_weight(draft, radius)
     outcome, lowest = OVERFLOW, -np.inf
@@ -84,7 +78,7 @@ def _rule_out_disjuncts(s: Search, spec: Specification, effort: int) -> tuple[in
         if (bounds[d] > 0 or effort < ALPHA_CROWN) and bounds[d] < lowest:
             lowest, s.rounding[0] = bounds[d], s.bounds.rounding
         if bounds[d] > 0:
-            write(s.draft, DISJUNCT)
+            write(s.draft, certificate.DISJUNCT)
             write(s.draft, d)
             write_leaf(s)
     if effort < ALPHA_CROWN:
@@ -103,7 +97,7 @@ def _rule_out_disjuncts(s: Search, spec: Specification, effort: int) -> tuple[in
         if effort > TIGHTENING:
             return UNDECIDED, bounds[d]
         must_tighten, s.first, s.last = False, starts[d], starts[d + 1]
-        write(s.draft, DISJUNCT)
+        write(s.draft, certificate.DISJUNCT)
         write(s.draft, d)
         if len(shared):
             shared[d] = TAKEN
@@ -169,7 +163,7 @@ def _tighten_bounds(s: Search, spec: Specification, depth: int) -> bool:
                     shared.depths[i, side] = depth
                 if not is_unstable(b, i):
                     continue
-                for step in (TIGHTEN, i, side):
+                for step in (certificate.TIGHTEN, i, side):
                     write(s.draft, step)
                 s.first = neuron_objective(spec, i, side)
                 s.last = s.first + 1

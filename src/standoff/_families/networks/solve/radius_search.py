@@ -17,20 +17,13 @@ from standoff._families.networks.bounds.concave_envelope import (
 )
 from standoff._families.networks.bounds.region import centre_on
 from standoff._families.networks.bounds.specification import Specification
+from standoff._families.networks.solve import query
 from standoff._families.networks.solve.branch_and_bound import (
     FALSIFIED,
     OVERFLOW,
     PROVEN,
     TIMED_OUT,
     UNDECIDED,
-)
-from standoff._families.networks.solve.query import (
-    ALPHA_CROWN,
-    BRANCHING,
-    CROWN,
-    INTERVALS,
-    TIGHTENING,
-    run_query,
 )
 from standoff._families.networks.solve.state import Search
 from standoff._search.certificates import NO_PROOF, Proof
@@ -78,7 +71,7 @@ class RadiusSearch:
         if self.task.norm != "patch" and self.envelopes and not self._is_done():
             self._try_envelopes(self._past_budget())
         if self.task.norm != "patch" and not self._is_done():
-            self._try(self._past_budget(), ALPHA_CROWN, self._left())
+            self._try(self._past_budget(), query.ALPHA_CROWN, self._left())
 
     def run(self) -> None:
         if self.task.norm == "patch":
@@ -90,21 +83,21 @@ class RadiusSearch:
 
     def _search_radii(self) -> None:
         # The proven margin of the row itself, and its rounding, tell how close a proof can get.
-        self._try(0.0, INTERVALS, np.inf)
+        self._try(0.0, query.INTERVALS, np.inf)
         at_row, rounding = self.last_bound, float(self.search.rounding[0])
         self.gap = _LEAST_GAP + min(0.05, (rounding + 2 * self.margin) / max(at_row, 1e-300))
         if at_row <= 0:
             return
         if self.neurons > _MANY_NEURONS:
-            self._search_without_branching(at_row, INTERVALS)
+            self._search_without_branching(at_row, query.INTERVALS)
         self._search_by_envelopes()
         if self.task.budget is not None and not self._is_done():
             self._try(self._past_budget(), self._effort(), 0.85 * self._left())
         if self.task.budget is not None and self._is_done():
             return
-        self._search_without_branching(at_row, CROWN)
+        self._search_without_branching(at_row, query.CROWN)
         if self.lower == 0:
-            self._search_without_branching(at_row, INTERVALS)
+            self._search_without_branching(at_row, query.INTERVALS)
         self.crown_time = self.took
         self._deepen()
 
@@ -145,7 +138,7 @@ class RadiusSearch:
     def _search_without_branching(self, at_row: float, effort: int) -> None:
         """Find about the radius at which plain bound propagation uses up the row's margin."""
         near, far, tried = self.lower, self._top(), []
-        until, by_intervals = clock() + 0.4 * self._left(), effort == INTERVALS
+        until, by_intervals = clock() + 0.4 * self._left(), effort == query.INTERVALS
         # A large network may have time for only one bound, which had better hold.
         radius = far / (32 if by_intervals else 8 if self.neurons > _MANY_NEURONS // 4 else 2)
         if self.proof and self.proof[0][:1].tolist() == [BY_ENVELOPES]:
@@ -191,7 +184,7 @@ class RadiusSearch:
             at_budget = self.task.budget and self.stop != Stop.TIME
             radius = self._past_budget() if at_budget else self.lower
             seconds = self._left() * (0.7 if radius > self.lower else 1)
-            if self._try(radius, BRANCHING, seconds) not in (PROVEN, FALSIFIED):
+            if self._try(radius, query.BRANCHING, seconds) not in (PROVEN, FALSIFIED):
                 if radius <= self.lower:
                     break
                 self.stop = Stop.TIME
@@ -212,7 +205,8 @@ class RadiusSearch:
                 # A larger window covers several positions at once, and saves work on later sides.
                 window = top, left, min(side + extra, cover.longest)
                 cover.free_window(self.region, self.low, self.high, *window)
-                outcome, proof = self._query(np.inf, CROWN if extra else BRANCHING, self._left())
+                effort = query.CROWN if extra else query.BRANCHING
+                outcome, proof = self._query(np.inf, effort, self._left())
                 if outcome == PROVEN:
                     cover.proven.append(window)
                     cover.unmark(positions, side, *window)
@@ -257,9 +251,9 @@ class RadiusSearch:
         """Run a query, and keep any counterexample that is nearer than the witness."""
         s, started = self.search, clock()
         is_count = self.task.norm in ("l0", "patch")
-        relaxes_pools = self.relaxes_pools if effort >= BRANCHING else self.has_pools
+        relaxes_pools = self.relaxes_pools if effort >= query.BRANCHING else self.has_pools
         gap = 0.0 if is_count or relaxes_pools or self.task.budget else self.gap
-        outcome, self.last_radius, self.last_bound, size, steps, weights = run_query(
+        outcome, self.last_radius, self.last_bound, size, steps, weights = query.run_query(
             s, self.spec, float(radius), effort, relaxes_pools, seconds, self.margin, gap
         )
         self.took = clock() - started
@@ -267,7 +261,7 @@ class RadiusSearch:
             size = self.task.rules.sizes(self.region.row[None], s.incumbent.point[None])[0]
             if size < self.upper:
                 self.upper, self.witness = size, s.incumbent.point.copy()
-        if outcome == UNDECIDED and is_count and relaxes_pools and effort >= BRANCHING:
+        if outcome == UNDECIDED and is_count and relaxes_pools and effort >= query.BRANCHING:
             self.relaxes_pools = False
             return self._query(radius, effort, seconds - self.took)
         if outcome in (TIMED_OUT, OVERFLOW) and is_count:
@@ -278,8 +272,8 @@ class RadiusSearch:
 
     def _effort(self) -> int:
         """Bound tightening costs about twenty passes of CROWN, and pays in a far longer search."""
-        is_small = self.neurons <= _MANY_NEURONS // 4
-        return TIGHTENING if is_small and self.took > 40 * self.crown_time > 0 else BRANCHING
+        pays = self.neurons <= _MANY_NEURONS // 4 and self.took > 40 * self.crown_time > 0
+        return query.TIGHTENING if pays else query.BRANCHING
 
     def _top(self) -> float:
         """Return the radius to aim for: just short of the witness, if there is one."""

@@ -12,8 +12,7 @@ from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
 from standoff._families.networks.bounds.concave_envelope import Envelopes, new_envelopes
 from standoff._families.networks.form import Network
-from standoff._families.networks.solve.attack import AttackBatch, attack
-from standoff._families.networks.solve.patch_attack import attack_with_patches
+from standoff._families.networks.solve.attack import AttackBatch, attack, attack_with_patches
 from standoff._families.networks.solve.radius_search import RadiusSearch
 from standoff._families.networks.solve.state import Search, new_search
 from standoff._search.certificates import ProofRoom
@@ -104,8 +103,7 @@ class NetworkSolver:
                 return
             points = proposed[doubted] + overshoot * (proposed - task.rows)[doubted]
             points = found.witness[doubted] = task.rules.allowed(points, *task.box(doubted))
-            alone = [
-                task.flips(points[k : k + 1], doubted[k : k + 1])[0] for k in range(len(points))
-            ]
+            each = zip(points[:, None], doubted[:, None], strict=True)
+            alone = [task.flips(point, row)[0] for point, row in each]
             doubted = doubted[~(task.flips(points, doubted) & alone)]
         found.found[doubted] = False

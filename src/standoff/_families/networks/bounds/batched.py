@@ -1,14 +1,22 @@
-"""The back-substitution of `crown.py` for sixteen linear functions at once, with CROWN's slopes.
+"""Passes over the network in sixteen SIMD lanes, so that each weight that is read serves them all.
 
-Neighbouring neurons depend on nearly the same earlier ones. So a batch of their bounds takes one
-backward pass, and each weight that is read serves all of them.
+`run_batch` is the back-substitution of `crown.py` with CROWN's slopes, for the bounds of
+neighbouring neurons, which depend on nearly the same earlier ones. `run_network` is the plain
+forward and backward pass, for attacks on a network so small that a library's set-up would dominate.
 """
 
 import numpy as np
 
-from standoff._core.jit import kernel
+from standoff._core.jit import entry, kernel
+from standoff._core.structs import pointer_to, read_only
 from standoff._families.networks.bounds.crown import clear, crown_slope, intercept
-from standoff._families.networks.bounds.flat_network import FlatNetwork, shares_runs
+from standoff._families.networks.bounds.flat_network import (
+    PAIR_MAX,
+    PAIR_RELU,
+    FlatNetwork,
+    is_pool,
+    shares_runs,
+)
 from standoff._families.networks.bounds.region import BLOCK, is_box, minimise_linear
 from standoff._families.networks.bounds.simd import (
     LANES,
@@ -18,21 +26,26 @@ from standoff._families.networks.bounds.simd import (
     is_zero,
     lesser,
     load,
+    new_table,
     plus_product,
     store,
     times,
+    where_at_least,
 )
 from standoff._families.networks.bounds.state import (
     CHANNELS,
     Batch,
     Bounds,
+    activated,
     is_relaxed_pool,
     is_unstable,
+    new_batch,
     tighten,
 )
-from standoff._families.networks.graph import IDENTITY, RELU
+from standoff._families.networks.graph import IDENTITY, RELU, SIGMOID, Pullback
 
 POOL_OFFSET = 2  # in place of a neuron's side: the function bounds minus a pool's upper offset
+FEW_NEURONS = 1 << 16  # past them, the tables leave the cache and the libraries win
 
 
 @kernel
@@ -118,9 +131,9 @@ def _substitute_layer(b: Bounds, start: int, end: int, is_top: bool) -> None:
                     continue
             total = plus_product(total, coef, net.bias[i])
             total = plus_product(total, greater(times(coef, -1.0), coef), -b.z_error[i])
-            enqueue(batch, net, i, coef)
+            _enqueue(batch, net, i, coef)
         batch.marks[block] = block * BLOCK < start
-    flush(batch, net)
+    _flush(batch, net)
     store(batch.constants, 0, total)
 
 
@@ -136,17 +149,17 @@ def _substitute_pool(b: Bounds, i: int, positive: Lanes, negative: Lanes) -> Non
 
 
 @kernel
-def enqueue(batch: Batch, net: FlatNetwork, i: int, z_coef: Lanes) -> None:
+def _enqueue(batch: Batch, net: FlatNetwork, i: int, z_coef: Lanes) -> None:
     """Substitute `z_coef * z[i]`, by `flush` at the latest. Channels share one trip to memory."""
     if batch.queued == CHANNELS or not shares_runs(net, i, batch.last_queued):
-        flush(batch, net)
+        _flush(batch, net)
     at = batch.queued
     store(batch.queued_coefs, at, z_coef)
     batch.queued_bases[at], batch.queued, batch.last_queued = net.base[i], at + 1, i
 
 
 @kernel
-def flush(batch: Batch, net: FlatNetwork) -> None:
+def _flush(batch: Batch, net: FlatNetwork) -> None:
     """Add the queued coefficients times their neurons' weights."""
     coefs, weights, i = batch.coefs, net.weights, batch.last_queued
     queue, bases, queued, batch.queued = batch.queued_coefs, batch.queued_bases, batch.queued, 0
@@ -192,3 +205,124 @@ def _minimise_over_inputs(b: Bounds) -> None:
             for k in range(block * BLOCK, min(width, (block + 1) * BLOCK) * batch.marks[block]):
                 b.coefs[np.uint64(k)] = batch.coefs[np.uint64(k * LANES + lane)]
         batch.constants[lane] += minimise_linear(b.region, b.low, b.high, b.coefs, b.marks, False)
+
+
+def run_network(net: FlatNetwork, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
+    """As `Graph.run`."""
+    count, parts = len(net.kinds), -(-len(points) // LANES)
+    tables = new_table(parts * count, np.empty).reshape(parts, count * LANES)
+    outputs = np.empty((len(points), len(net.outputs)))
+    _forward(net, read_only(points), tables, outputs)
+
+    def pullback(weights: np.ndarray) -> np.ndarray:
+        gradients = np.empty(points.shape)
+        _backward(net, new_batch(count), tables, read_only(weights), gradients)
+        return gradients
+
+    return outputs, pullback
+
+
+@entry
+def _forward(flat: FlatNetwork, points: np.ndarray, tables: np.ndarray, out: np.ndarray) -> None:
+    net = pointer_to(flat)
+    for part in range(len(tables)):
+        h, first = tables[part], part * LANES
+        for lane in range(LANES):
+            point = points[min(first + lane, len(points) - 1)]
+            for k in range(net.inputs):
+                h[np.uint64(k * LANES + lane)] = point[k]
+        i = net.inputs
+        while i < len(net.kinds):
+            if not net.roles[i] & (PAIR_RELU | PAIR_MAX):
+                i += _forward_neurons(net, h, i)
+                continue
+            if is_pool(net, i):
+                largest = filled(-np.inf)
+                for at in range(net.member_starts[i], net.member_starts[i + 1]):
+                    largest = greater(largest, load(h, net.members[at]))
+                _activate(net, h, i, largest)
+            i += 1
+        for lane in range(min(LANES, len(points) - first)):
+            for k in range(len(net.outputs)):
+                out[first + lane, k] = h[net.outputs[k] * LANES + lane]
+
+
+@kernel
+def _forward_neurons(net: FlatNetwork, h: np.ndarray, i: int) -> int:
+    """Compute this neuron, and the next three if they have the same sources. Return how many."""
+    last, weights = i + CHANNELS - 1, net.weights
+    step = 1 if last < len(net.kinds) and shares_runs(net, i, last) else 0
+    i1, i2, i3 = i + step, i + 2 * step, i + 3 * step
+    z0, z1 = filled(net.bias[i]), filled(net.bias[i1])
+    z2, z3 = filled(net.bias[i2]), filled(net.bias[i3])
+    b0, b1 = np.uint64(net.base[i]), np.uint64(net.base[i1])
+    b2, b3 = np.uint64(net.base[i2]), np.uint64(net.base[i3])
+    for run in range(np.uint64(net.first_run[i]), np.uint64(net.last_run[i])):
+        source, offset = np.uint64(net.run_source[run]), np.uint64(net.run_weight[run])
+        for k in range(np.uint64(net.run_length[run])):
+            x, at = load(h, source + k), offset + k
+            z0, z1 = plus_product(z0, x, weights[b0 + at]), plus_product(z1, x, weights[b1 + at])
+            z2, z3 = plus_product(z2, x, weights[b2 + at]), plus_product(z3, x, weights[b3 + at])
+    _activate(net, h, i, z0)
+    if step:
+        _activate(net, h, i1, z1)
+        _activate(net, h, i2, z2)
+        _activate(net, h, i3, z3)
+    return 1 + 3 * step
+
+
+@kernel
+def _activate(net: FlatNetwork, h: np.ndarray, i: int, z: Lanes) -> None:
+    kind = net.kinds[i]
+    store(h, i, greater(0.0, z) if kind == RELU else z)
+    for at in range(i * LANES, (i + 1) * LANES if kind > RELU else 0):
+        h[at] = activated(kind, h[at])
+
+
+@entry
+def _backward(
+    flat: FlatNetwork,
+    room: Batch,
+    tables: np.ndarray,
+    weights: np.ndarray,
+    gradients: np.ndarray,
+) -> None:
+    net, batch = pointer_to(flat), pointer_to(room)
+    for part in range(len(tables)):
+        h, first, coefs = tables[part], part * LANES, batch.coefs
+        used = min(LANES, len(weights) - first)
+        for lane in range(used):
+            for k in range(len(net.outputs)):
+                coefs[net.outputs[k] * LANES + lane] += weights[first + lane, k]
+        for layer in range(len(net.layer_starts) - 2, 0, -1):
+            for i in range(net.layer_starts[layer], net.layer_starts[layer + 1]):
+                if is_pool(net, i) or not net.roles[i] & (PAIR_RELU | PAIR_MAX):
+                    _backward_neuron(net, batch, h, i)
+            _flush(batch, net)
+        for lane in range(used):
+            gradient = gradients[first + lane]
+            for k in range(net.inputs):
+                gradient[k] = coefs[np.uint64(k * LANES + lane)]
+        for k in range(net.inputs):
+            store(coefs, k, filled(0.0))
+
+
+@kernel
+def _backward_neuron(net: FlatNetwork, batch: Batch, h: np.ndarray, i: int) -> None:
+    grad, y, kind = load(batch.coefs, i), load(h, i), net.kinds[i]
+    store(batch.coefs, i, filled(0.0))
+    if kind == RELU:
+        grad = where_at_least(y, 1e-300, grad)
+    elif kind != IDENTITY:
+        # A saturated unit keeps a trace of slope, so that an attack still has a direction.
+        slope = plus_product(y if kind == SIGMOID else filled(1.0), y, times(y, -1.0))
+        grad = times(grad, greater(1e-12, slope))
+    if is_zero(grad):
+        return
+    if not net.roles[i] & PAIR_MAX:
+        _enqueue(batch, net, i, grad)
+    for at in range(net.member_starts[i], net.member_starts[i + 1]):
+        j = net.members[at]
+        won = where_at_least(load(h, j), y, grad)
+        store(batch.coefs, j, plus_product(load(batch.coefs, j), won, 1.0))
+        grad = plus_product(grad, won, -1.0)
