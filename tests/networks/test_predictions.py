@@ -15,12 +15,7 @@ from torch import nn
 import standoff
 from standoff import StandoffError, Threat
 from standoff._cli import main
-from standoff._core.workers import Workers
-from standoff._families.networks.check.checker import NetworkChecker
 from standoff._families.networks.read.models import runnable
-from standoff._families.networks.solve.solver import NetworkSolver
-from standoff._run.job import subject_of
-from standoff._search.task import UNKNOWN, Task
 from tests.networks.test_commands import property_text
 from tests.networks.test_modules import Custom, exported
 
@@ -198,26 +193,33 @@ EACH_CUT = graph(
 )
 def test_a_change_of_any_of_several_labels_is_bounded(model, threshold):
     X = np.float32([[4, 0.25], [-0.5, 3], [-2, -1]])
-    model = runnable(model, X, None, threshold)
-    labels = model.predict(X)
-    assert model.multilabel_
-    assert labels[:, :2].tolist() == (X > 0).tolist()
-    subject = subject_of(model, X, BOX, threshold)
-    task = Task(
-        rows=X.astype(float),
-        labels=np.zeros(3, int),
-        rules=subject.rules,
-        target=UNKNOWN,
-        flips=lambda points, rows: (model.predict(points) != labels[rows]).any(axis=1),
+    result = assert_bracket(model, X, abs(X).min(axis=1), threshold=threshold)
+    assert result.label[:, :2].tolist() == (X > 0).tolist()
+
+
+class Cautious(nn.Module):
+    def forward(self, x):
+        return by_sign(x)
+
+    def predict(self, x):
+        return (self(x).softmax(1)[:, 1] > 0.6).long()
+
+
+def test_a_module_with_its_own_predict_is_asked_about():
+    with pytest.raises(StandoffError, match=r"predict method.*Sequential\(model\)"):
+        standoff.measure(Cautious(), ROW, threat=BOX)
+    assert_bracket(nn.Sequential(Cautious()), ROW, 0.25)
+
+
+def test_floats_named_label_beside_logits_are_asked_about():
+    model = graph(
+        "float[n, 1] label, float[n, 1] logits",
+        "logits = MatMul(x, w)  on = Greater(logits, cut)  label = Cast<to = 1>(on)",
+        "float[2, 1] w = {0, 1}, float cut = {0.2}",
     )
-    with Workers(1) as workers:
-        found = NetworkSolver(form := subject.read(), subject.rules, workers).solve(task)
-        checker, proofs = NetworkChecker(form, subject.rules, workers), found.proofs
-        assert checker.holds(task, found.lower, [proofs[row] for row in range(3)]).all()
-    nearest = abs(X).min(axis=1)
-    assert found.found.all()
-    assert (found.lower <= nearest).all()
-    np.testing.assert_allclose([found.lower, abs(found.witness - X).max(1)], [nearest] * 2, 0.01)
+    with pytest.raises(StandoffError, match=r"'label'.*'logits'.*output="):
+        standoff.measure(model, ROW, threat=BOX)
+    assert_bracket(model, ROW, 0.25, output="logits")
 
 
 SECOND = "float[2, 1] w = {0, 1}, float cut = {0.2}, float one = {1}"

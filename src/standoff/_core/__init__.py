@@ -1,1 +1,1 @@
-"""What every layer shares: threats, results, errors, threads and compiled loops."""
+"""What every layer shares: threats, errors, protocols, threads and compiled loops."""

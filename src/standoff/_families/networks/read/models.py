@@ -43,6 +43,12 @@ def runnable(model: Any, X: Any, output: str | int | None, threshold: float | No
     else:
         from standoff._families.networks.read.torch_module import TorchModule
 
+        if output is None and threshold is None and callable(getattr(model, "predict", None)):
+            raise StandoffError(
+                "The module has a predict method, which may decide otherwise than the largest "
+                "output of forward. To measure forward, pass torch.nn.Sequential(model), or give "
+                "threshold=. To attack predict itself, pass a function that calls it."
+            )
         model = TorchModule(model, shape, output)
         model.require_same_call(rows)
     if threshold is not None:

@@ -258,8 +258,11 @@ class OnnxModel(Runtime):
 
 def _evident(names: list[str], label_names: list[str]) -> str | None:
     """Return the output that is the prediction beyond doubt, if one is."""
-    labels = [k for k in names if k in label_names and k.lower().endswith(("label", "labels"))]
-    candidates = labels or [name for name in names if name == LOGITS] or names
+    labels = [name for name in names if name.lower().endswith(("label", "labels"))]
+    if len(names) > 1 and labels and not set(labels) & set(label_names):
+        return None  # floats of that name may be labels or scores
+    candidates = [name for name in labels if name in label_names]
+    candidates = candidates or [name for name in names if name == LOGITS] or names
     return candidates[0] if len(candidates) == 1 else None
 
 

@@ -134,7 +134,8 @@ def read_runtime(model: Runtime, preprocess: Preprocessing, threshold: float | N
         differentiate=model.differentiate or (graph.run if graph and unproven else None),
         runs_itself=model.runs_itself,
         single=model.single or preprocess.inputs.dtype == np.float32,
-        classes=model.classes_,
+        # Lines of labels are too many to list, so they are numbered as they come.
+        classes=np.empty(0, object) if model.multilabel_ else model.classes_,
         multilabel=model.multilabel_,
         **rule,
     ).named()

@@ -119,8 +119,13 @@ class TorchModule(Runtime):
                 f"The module returns a {getattr(scores, 'dtype', type(scores).__name__)}. It must "
                 "return a tensor of class scores; or pass a function that gives labels."
             )
-        if scores.shape[:1] != (2,) or scores[0].numel() != max(scores.shape[1:], default=1):
+        if scores.shape[:1] != (2,):
             raise self._refusal(f"for 2 rows it returned the shape {tuple(scores.shape)}")
+        if scores[0].numel() != max(scores.shape[1:], default=1):
+            raise StandoffError(
+                f"The module returns scores of the shape {tuple(scores.shape[1:])} for each row. "
+                "It must return one line of class scores; check the shape of X, too."
+            )
         return scores[0].numel()
 
     def _refusal(self, cause: str) -> StandoffError:

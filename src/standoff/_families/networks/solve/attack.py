@@ -18,6 +18,7 @@ from standoff._search.task import UNKNOWN, Task
 # The trials that each row keeps, their steps, and the rate at which they turn at first.
 _ROUNDS = ((9, 2, 0.6), (3, 10, 0.5), (1, 40, 0.4))
 _SETTLING_STEPS = 3
+_TICK = 1e-9  # seconds; the clock stands still while another thread compiles
 _CELLS_PER_CALL = 1 << 21  # of all the layers' values
 _Patch = tuple[int, int, int, np.ndarray]  # a target class, a top, a left and a content
 
@@ -40,7 +41,7 @@ class AttackBatch:
             self.task = replace(task, labels=np.zeros(count, np.int64), target=UNKNOWN)
         started = clock()
         self.scores = np.concatenate([self._run(task.rows[k], k)[0] for k in self._parts(count)])
-        self.gradient_time = 2.5 * (clock() - started) / count
+        self.gradient_time = 2.5 * max(clock() - started, _TICK) / count
         # A witness must win by more than another order of summation could take back.
         share = (1e-5 if form.single else 1e-9) * (30 if task.cautious else 1)
         sizes = np.nan_to_num(abs(self.scores).max(axis=1), posinf=0.0) + abs(form.cut)
@@ -89,7 +90,7 @@ class AttackBatch:
                     multipliers[part] = weights
                 weights[at, targets[part]] = -1
                 gradients[part] = pullback(weights)
-        self.gradient_time = (clock() - started) / len(points)
+        self.gradient_time = max(clock() - started, _TICK) / len(points)
         if flips.any():
             self.offer(points[flips], owners[flips])
         gradients[~np.isfinite(gradients)] = 0.0
