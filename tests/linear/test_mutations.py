@@ -81,7 +81,7 @@ def test_no_rounding_error_for_float32_gaussians(blobs, monkeypatch):
 def test_no_rounding_error_for_a_float32_scaler(classifier, blobs, monkeypatch):
     X, rows = (blobs[0] + 100).astype(np.float32), (blobs[2] + 100).astype(np.float32)
     model = make_pipeline(StandardScaler(), classifier).fit(X, blobs[1])
-    assert_caught(model, rows, "l2", lambda: scale(monkeypatch, Jacobian, "drift", 0.0))
+    assert_caught(model, rows, "l2", lambda: scale(monkeypatch, Jacobian, "rounding_error", 0.0))
 
 
 @pytest.mark.parametrize("threat", ["l2", "linf", Threat("l1", target=2), Threat(target=2)])
