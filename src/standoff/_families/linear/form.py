@@ -105,8 +105,12 @@ class GaussianScores:
 
     def values(self, points: np.ndarray) -> np.ndarray:
         pairs = zip(self.means, self.whitenings, strict=True)
-        squares = [np.square((points - m) @ w).sum(axis=1) for m, w in pairs]
-        return self.intercepts - np.column_stack(squares) / 2
+        # A sparse product costs far more to set up than a diagonal takes to apply.
+        whitened = (
+            (points - m) * w.diagonal() if isinstance(w, sparse.csr_array) else (points - m) @ w
+            for m, w in pairs
+        )
+        return self.intercepts - np.column_stack([np.square(z).sum(axis=1) for z in whitened]) / 2
 
     def magnitudes(self, points: np.ndarray) -> np.ndarray:
         pairs = zip(self.means, self.whitenings, strict=True)
