@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import SimpleImputer
@@ -19,8 +20,11 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import standoff
+from standoff._cli import main
 
 FOLDER = Path(__file__).with_name("version-1")
+FITTED = FOLDER / "fitted"  # by `standoff fit`, on made-up rows, each with a result of `measure`
+MODEL_FILES = [*sorted(FITTED.glob("*.skops")), FITTED / "cnn.onnx"]
 PATH = FOLDER / "neighbours.standoff"
 TRAIN = pd.DataFrame({"x": [0.0, 4.0, 0.0], "z": [0.0, 0.0, 6.0]})
 MODEL = KNeighborsClassifier(1).fit(TRAIN, ["home", "east", "north"])
@@ -103,3 +107,21 @@ def test_a_poisoning_still_holds():
     result = standoff.load(FOLDER / "poison.standoff")
     assert (result.upper.tolist(), result.witness[0][1].tolist()) == ([2], [1, 1])
     assert standoff.check(result, VOTERS, train=(COUNTS, KINDS), strict=True) == (1, 0)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("model", MODEL_FILES, ids=lambda path: path.stem)
+def test_a_model_file_from_fit_opens_and_its_result_holds(model):
+    words = ["check", str(model.with_suffix(".standoff")), str(model), "--strict"]
+    done = CliRunner().invoke(main, words)
+    assert done.exit_code == 0, done.output
+    assert "Check passed" in done.output
+
+
+def test_a_threat_file_gives_the_same_brackets(tmp_path):
+    stored, again = standoff.load(FITTED / "logistic.standoff"), tmp_path / "again.standoff"
+    stored.X.to_csv(rows := tmp_path / "rows.csv", index=False)
+    words = ["measure", FITTED / "logistic.skops", rows, "--threat", FITTED / "rules.toml"]
+    done = CliRunner().invoke(main, [*map(str, words), "-o", str(again)])
+    assert done.exit_code == 0, done.output
+    assert_allclose(standoff.load(again).lower, stored.lower, rtol=1e-4)
