@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import prod
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,18 @@ _ALPHA, _EPSILON = float(np.float32(0.01)), float(np.float32(1e-5))
 
 
 def read_graph(
-    model: Any, name: str, shape: tuple[int, ...], output: str, single: bool
+    model: Any, shapes: dict[str, tuple[int, ...]], output: str, single: bool
 ) -> tuple[Builder, Tensor]:
-    """Follow the input `name`, of this shape, to the output."""
+    """Follow the inputs, of these shapes, to the output. A row holds them end to end."""
     from onnx import numpy_helper
 
-    reader = _Reader(Builder(prod(shape), 2.0**-24 if single else 2.0**-53, fuses=True))
+    width = sum(map(prod, shapes.values()))
+    reader = _Reader(Builder(width, 2.0**-24 if single else 2.0**-53, fuses=True))
     values: dict[str, Any] = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
-    values |= {name: Tensor(0, shape), "": None}
+    values[""], start = None, 0
+    for name, shape in shapes.items():
+        places = np.arange(start, start := start + prod(shape)).reshape(shape)
+        values[name] = reader.builder.rearranged([Tensor(0, (width,))], itemgetter(places))
     for place, node in _needed(model.graph.node, output):
         where = f"{describe(node)} (node {node.name or place})"
         domains = ("ai.onnx.ml",) if node.op_type == "Scaler" else ("", "ai.onnx")

@@ -148,7 +148,7 @@ class OnnxModel(Runtime):
             raise Unsupported(self._unread)
         shape = (1, *self.shape) if self._batched else self.shape
         scores = self._nodes.source(self._scores, "ZipMap")
-        builder, output = read_graph(self.proto, self._input, shape, scores, self.single)
+        builder, output = read_graph(self.proto, {self._input: shape}, scores, self.single)
         if self._axis is not None and output.shape[self._axis] != output.size:
             raise Unsupported("an ArgMax that is not over all the scores of a row")
         return builder, output
