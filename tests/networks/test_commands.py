@@ -159,11 +159,16 @@ def test_several_boxes_sums_and_a_timeout():
         ("(<= X_1 1))", "(<= X_1 1)", "Line 9: this bracket is never closed"),
         ("(<= X_1 1)", "(<= X_1 one)", "Line 9: 'one' is neither"),
         ("(<= X_1 1)", "(<= X_1 1e999)", "Line 9: a number is too large"),
-        ("(<= X_1 1)", "(< X_1 1)", "Line 9: expected"),
+        ("(<= X_1 1)", "(xor X_1 1)", "Line 9: expected"),
+        ("(<= X_1 1)", "(<= X_2 1)", "Line 9: 'X_2' is neither"),
+        ("(<= X_1 1)", "(<= X_1 1e-999999999)", "Line 9: a number is too large or too long"),
+        ("(<= X_1 1)", "(<= X_1 (*" + " 1e-300" * 99 + "))", "Line 9: a number is too large"),
+        ("(<= Y_0 0)", "(<= (* 1e-330 Y_0) 0)", "Line 10: a number is too small"),
+        ("(>= X_1 0))", "(>= X_1 0)", "Line 8: this bracket is never closed"),
         ("(<= X_1 1)", "(<= X_1 (/ 1 0))", "Line 9: a division by 0"),
         ("(<= X_1 1)", "(<= X_1 |1)", "Line 9: this | is never closed"),
         ("(assert (<= Y", "(check-sat)(assert (<= Y", "Line 10: an assert after (check-sat)"),
-        ("(<= X_1 1)", "(<= X_1 Y_0)", "Line 9: an input can only"),
+        ("(<= X_1 1)", "(<= (* X_1 Y_0) 1)", "Line 9: expected a number, a name, or a linear"),
         ("(<= X_1 1)", "(" * 100, "Line 9: more than 64 levels"),
         ("(assert (<= X_1 1))", "", "X_1 has no upper bound"),
         ("Y_1 Real", "Y_7 Real", "Line 5: Y_7 is declared, but the network has 2 outputs"),
@@ -185,6 +190,9 @@ def test_a_malformed_property_is_refused_with_its_line(old, new, message):
         ("; a property", "(set-info :source |) (assert (<= Y_1 0)) ; (|)"),
         ("; a property", '(set-info :note "a ; b ""(c"" |")'),
         ("X_1", "|X_1|"),
+        ("(<= X_1 1)", "(not (> (* X_1 0.1 3) 0.3))"),
+        ("(<= X_1 1)", "(and (< X_1 2) (<= (+ X_1 X_0) (+ X_0 1)) (< 0 1))"),
+        ("(<= Y_0 0)", "(not (and (> Y_0 0) (= 1 1)))"),
         ("(<= X_1 1)", "(<= X_1 (/ 6 2 3))"),
         ("(<= Y_0 0)", "(<= (/ (* 2 Y_0) 2) 0)"),
         ("(assert (>= X_0 0))\n(assert (<= X_0 1))", "(assert (>= 1 X_0 0))"),
@@ -206,8 +214,7 @@ def test_a_bad_network_is_refused_with_its_place():
         return " ".join(done.stderr.split())
 
     Path("p").write_text(property_text([0, 0], [1, 1], 2, "(assert (<= Y_0 0))"))
-    write_network([2, 3, 2], activation="Softplus")
-    assert "the ONNX operator Softplus (node 2)" in refusal()
+    write_network([2, 3, 2])
     model = onnx.load("net.onnx")
     Path("net.onnx").write_bytes(model.SerializeToString()[:90])
     assert "damaged, cut short or not an ONNX model" in refusal()

@@ -16,8 +16,9 @@ from standoff._core.errors import StandoffError
 def verify(network_path: str, property_path: str, timeout: float, jobs: int) -> None:
     """Decide a VNN-LIB property of an ONNX network. Either file may be gzipped.
 
-    The first line is unsat (the property holds), sat (it does not) or timeout. After sat comes a
-    counterexample, with the outputs that onnxruntime gives for it. All three exit 0.
+    The first line is unsat (the property holds), sat (it does not), timeout, or unknown (the
+    network could only be attacked). After sat comes a counterexample, with the outputs that
+    onnxruntime gives for it. All four exit 0.
     """
     if not timeout >= 0:
         raise StandoffError(f"--timeout is {timeout:g}, but must be a number of seconds, or inf.")
@@ -41,11 +42,11 @@ def verify(network_path: str, property_path: str, timeout: float, jobs: int) -> 
     model = model.predicting(None, by_scores=True).for_rows(model.shape)
     boxes = read_property(property_path, math.prod(model.shape), model.output_count)
     verdict = verify(model, boxes, timeout - (clock() - started), jobs)
+    if verdict.unproven:
+        note = f"standoff cannot reason about {verdict.unproven}, so it only attacked the network."
+        click.echo(note, err=True)
     click.echo(verdict.word)
     if verdict.inputs is not None and verdict.outputs is not None:
-        lines = [
-            f"({letter}_{k} {value!r})"
-            for letter, values in (("X", verdict.inputs), ("Y", verdict.outputs))
-            for k, value in enumerate(values.tolist())
-        ]
+        lines = [f"(X_{k} {value:f})" for k, value in enumerate(verdict.inputs)]
+        lines += [f"(Y_{k} {value!r})" for k, value in enumerate(verdict.outputs.tolist())]
         click.echo("(" + "\n ".join(lines) + ")")

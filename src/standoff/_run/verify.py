@@ -7,30 +7,28 @@ import numpy as np
 
 from standoff._core.box_property import BoxProperty, Verdict
 from standoff._core.clock import clock
-from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.workers import Workers
 from standoff._families.networks.read.onnx_model import OnnxModel
 from standoff._families.networks.solve.properties import decide
 
+_DIGITS = (12, 7, 6, 5, 4, 3, 2, 1, 0)
+
 
 def verify(model: OnnxModel, boxes: list[BoxProperty], seconds: float, n_jobs: int = -1) -> Verdict:
     with Workers(n_jobs) as workers:
-        deadline = clock() + seconds
+        deadline, graph, head, unproven = clock() + seconds, None, "", ""
         try:
             builder, output = model.traced()
-            graph = builder.graph(output)
+            if output.size != model.output_count:
+                raise Unsupported(MISREAD)
+            graph, head = builder.graph(output), output.head
             if boxes:
-                model.require_same_outputs(graph, output.head, _samples(boxes))
+                model.require_same_outputs(graph, head, _samples(boxes))
         except Unsupported as cause:
-            raise StandoffError(
-                f"standoff cannot reason about {cause}. Replace that layer."
-            ) from None
-        if output.head and not all(map(_only_compares_outputs, boxes)):
-            raise StandoffError(
-                "The network ends in a softmax, so the property can only compare one output "
-                "with another. Export the network without its softmax."
-            )
-        return decide(graph, output.head, boxes, partial(_confirm, model), deadline, workers)
+            unproven = str(cause)
+        confirm, outputs = partial(_confirm, model), model.decision_function
+        return decide(graph, head, boxes, confirm, deadline, workers, outputs, unproven)
 
 
 def _samples(boxes: list[BoxProperty]) -> np.ndarray:
@@ -40,16 +38,15 @@ def _samples(boxes: list[BoxProperty]) -> np.ndarray:
     return low + (high - low) * np.random.default_rng(0).random(low.shape)
 
 
-def _only_compares_outputs(box: BoxProperty) -> bool:
-    are_pairs = (np.diff(box.constraints.indptr) == 2).all()
-    return bool(are_pairs and not box.constraints.sum(axis=1).any() and not box.constants.any())
-
-
 def _confirm(model: OnnxModel, box: BoxProperty, point: np.ndarray) -> Verdict | None:
-    """Round a point into the box, and return "sat" if onnxruntime's outputs there are unsafe."""
-    point = point.astype(model.dtype)
-    point = np.where(point < box.low, np.nextafter(point, point + np.inf), point)
-    point = np.where(point > box.high, np.nextafter(point, point - np.inf), point)
-    inputs = point.astype(float).clip(box.low, box.high)  # where no float32 lies inside
-    outputs = model.decision_function(inputs[None])
-    return Verdict("sat", inputs, outputs[0]) if box.margins(outputs)[0].min() <= 0 else None
+    """Return "sat" if a rounding of the point, with onnxruntime's outputs, meets the property."""
+    with np.errstate(all="ignore"):
+        roundings = [point.astype(model.dtype)]
+        if any(constraint.relation == "=" for constraint in box.written):
+            # A search ends only near an equality. Short decimals often meet it.
+            roundings += [point.astype(float).round(digits) for digits in _DIGITS]
+        for inputs in filter(None, map(box.decimals, roundings)):
+            outputs = model.decision_function(np.array([inputs], float))[0]
+            if box.is_met(inputs, outputs):
+                return Verdict("sat", inputs, outputs)
+    return None

@@ -1,10 +1,12 @@
 """Deciding a specification over boxes of inputs, as VNN-COMP poses it.
 
-It takes turns at PGD (Madry et al. 2018), at bound tightening by ever deeper searches, and at
-branch and bound. The threads share what they prove, so no certificate is written.
+It takes turns at the attacks of `falsify.py`, at bound tightening by ever deeper searches, and at
+branch and bound. The threads share what they prove, so no certificate is written. For linear
+constraints on the inputs, a copy of those joins the outputs, so each gets a Lagrange multiplier.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -14,10 +16,11 @@ from scipy import sparse
 from standoff._core.box_property import BoxProperty, Verdict
 from standoff._core.clock import clock
 from standoff._core.workers import Workers
-from standoff._families.networks.bounds.flat_network import flatten
+from standoff._families.networks.bounds.flat_network import MOST_NEURONS, flatten
 from standoff._families.networks.bounds.specification import new_specification
-from standoff._families.networks.graph import Graph
+from standoff._families.networks.graph import Affine, Graph
 from standoff._families.networks.solve.branch_and_bound import FALSIFIED, PROVEN
+from standoff._families.networks.solve.falsify import Outputs, pgd, random_search
 from standoff._families.networks.solve.query import BRANCHING, CROWN, TIGHTENING, run_query
 from standoff._families.networks.solve.state import Shared, new_search, new_shared
 
@@ -27,22 +30,33 @@ Confirm = Callable[[BoxProperty, np.ndarray], Verdict | None]
 _FIRST_STEPS = 80  # of the attack, before any proof
 _FEW_NEURONS = 4000  # up to which each neuron can afford a search of its own
 _MOST_DEPTH = 200  # of such a search
-_PGD_CELLS = 1 << 18  # of all the layers' values, for all the restarts of one round
-_PGD_STEPS = 40
+_LONGEST_ATTACK = 60.0  # seconds, where there is neither a proof to try nor a deadline
 # Further behind the largest score, a probability may underflow, and its logarithm loses digits.
 _FAR_BEHIND = {"softmax": 80.0, "log_softmax": 1000.0}
 
 
 def decide(
-    graph: Graph,
+    graph: Graph | None,
     head: str,
     boxes: list[BoxProperty],
     confirm: Confirm,
     deadline: float,
     workers: Workers,
+    outputs: Outputs,
+    unproven: str,
 ) -> Verdict:
-    """Say whether any box holds a counterexample. `head` names any softmax after the graph."""
-    verifier = _Verifier(graph, head, confirm, deadline, workers)
+    """Say whether any box holds a counterexample. `head` names any softmax after the graph.
+
+    `outputs` runs the real model. `unproven` names any part of it that the graph leaves out.
+    """
+    if head and not all(map(_only_compares_outputs, boxes)):
+        unproven = unproven or "a final softmax whose outputs are not just compared in pairs"
+    with_inputs = any(box.constrains_inputs for box in boxes)
+    verifier = _Verifier(graph, head, confirm, deadline, workers, unproven, with_inputs)
+    if boxes and verifier.unproven:
+        if not any(verifier.attack(box, _FIRST_STEPS) for box in boxes):
+            verifier.only_attack(boxes, outputs)
+        return (verifier.found or Verdict("unknown"))._replace(unproven=verifier.unproven)
     # Cheap work on every box comes before dear work on any.
     boxes = [b for b in boxes if not (verifier.attack(b, _FIRST_STEPS) or verifier.prove(b, CROWN))]
     is_safe = all(not verifier.found and verifier.settle(box) for box in boxes)
@@ -53,18 +67,43 @@ class _Verifier:
     """Each method returns whether it decided the box, by a proof or by a counterexample."""
 
     def __init__(
-        self, graph: Graph, head: str, confirm: Confirm, deadline: float, workers: Workers
+        self,
+        graph: Graph | None,
+        head: str,
+        confirm: Confirm,
+        deadline: float,
+        workers: Workers,
+        unproven: str = "",
+        with_inputs: bool = False,
     ) -> None:
-        self.graph, self.head, self.confirm = graph, head, confirm
-        self.deadline, self.workers = deadline, workers
-        self.net, self.attacked = flatten(graph), graph.as_single()
+        self.head, self.confirm, self.deadline, self.workers = head, confirm, deadline, workers
+        self.attacked = graph and graph.as_single()
+        self.graph = _with_inputs(graph) if graph and with_inputs else graph
+        self.net = flatten(self.graph) if self.graph and not unproven else None
+        if self.net is None:
+            unproven = unproven or f"a network of more than {MOST_NEURONS:,} neurons"
+        self.unproven = unproven  # why `prove` can prove nothing, if so
         self.random = np.random.default_rng(0)
         self.found: Verdict | None = None
 
+    def only_attack(self, boxes: list[BoxProperty], outputs: Outputs) -> None:
+        """Give every box ever longer turns. The graph may be wrong, so the real model gets some."""
+        self.deadline = clock() + _LONGEST_ATTACK if self.deadline == np.inf else self.deadline
+        seconds = 0.1
+        while self._left() > 0:
+            seconds = min(2 * seconds, 0.01 + self._left() / len(boxes))
+            for box in boxes:
+                share = 0.25 if self.attacked else 1.0
+                blind = partial(self.attack, box, None, share * seconds, outputs)
+                guided = partial(self.attack, box, None, (1 - share) * seconds)
+                if self._on_every_thread(blind) or self._on_every_thread(guided):
+                    return
+                if self._left() <= 0:
+                    return
+
     def settle(self, box: BoxProperty) -> bool:
         """Take ever longer turns. Each starts from what the earlier ones proved."""
-        if self.net is None:
-            return self.attack(box, None)
+        assert self.net is not None
         shared = new_shared(len(self.net.kinds), len(self._on_scores(box).disjunct_sizes))
         is_small, seconds = len(self.net.kinds) <= _FEW_NEURONS, 0.5
         if self._on_every_thread(partial(self.prove, box, BRANCHING, seconds, shared)):
@@ -87,10 +126,25 @@ class _Verifier:
                 return True
         return False
 
-    def attack(self, box: BoxProperty, steps: int | None, seconds: float = np.inf) -> bool:
+    def attack(
+        self,
+        box: BoxProperty,
+        steps: int | None,
+        seconds: float = np.inf,
+        outputs: Outputs | None = None,
+    ) -> bool:
+        """Follow the graph's gradients or, given the real model's `outputs`, search at random."""
+        if outputs:
+            search = random_search(outputs, box, self.random)
+        elif self.attacked is None:
+            return False
+        elif self.head and _only_compares_outputs(box):
+            search = pgd(self.attacked, "", self._on_scores(box), self.random)
+        else:
+            search = pgd(self.attacked, self.head, box, self.random)
         until = min(clock() + seconds, self.deadline)
         with np.errstate(all="ignore"):
-            for points in islice(_pgd(self.attacked, self._on_scores(box), self.random), steps):
+            for points in islice(search, steps):
                 if self.found or any(self._confirms(box, point) for point in points):
                     return True
                 if clock() > until or self.workers.halt[0]:
@@ -102,7 +156,7 @@ class _Verifier:
     ) -> bool:
         if self.net is None:
             return False
-        low, high, constraints, constants, sizes = self._on_scores(box)
+        low, high, constraints, constants, sizes, *_ = self._on_scores(box)
         search = new_search(self.net, None, len(constants), self.workers.halt)
         search = search._replace(shared=shared or search.shared)  # type: ignore[attr-defined]
         spec = new_specification(self.net.outputs, constraints, constants, sizes)
@@ -131,6 +185,7 @@ class _Verifier:
         return decided
 
     def _on_scores(self, box: BoxProperty) -> BoxProperty:
+        assert self.graph is not None
         return _before_softmax(box, self.head, self.graph.unit) if self.head else box
 
     def _confirms(self, box: BoxProperty, point: np.ndarray) -> bool:
@@ -142,47 +197,37 @@ class _Verifier:
         return self.deadline - clock()
 
 
-def _pgd(graph: Graph, box: BoxProperty, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """Take signed gradient steps with momentum from random restarts, without end.
+def _with_inputs(graph: Graph) -> Graph:
+    """Return the graph with a copy of its inputs after its outputs."""
+    size = graph.sizes[-1] + graph.width
+    matrix = sparse.eye_array(size, format="csr")
+    copy = Affine(sources=(len(graph.layers), 0), matrix=matrix, bias=np.zeros(size))
+    return replace(graph, layers=(*graph.layers, copy))
 
-    After each step, yield the few points that look like counterexamples; most often none.
-    """
-    low, high = box.low.astype(np.float32), box.high.astype(np.float32)
-    count = int(np.clip(_PGD_CELLS // sum(graph.sizes), 8, 512))
-    order = np.arange(len(box.disjunct_sizes))
-    disjunct_of = order.repeat(box.disjunct_sizes)
-    while True:
-        # Half of the restarts aim at the disjuncts that came nearest in the last round.
-        aims = np.append(np.resize(order[:2], count // 2), random.choice(order, count - count // 2))
-        points = low + (high - low) * random.random((count, len(low)), np.float32)
-        momentum, nearest = np.zeros_like(points), np.full(len(order), np.inf)
-        for step in range(_PGD_STEPS):
-            outputs, pullback = graph.run(points)
-            margins, values = box.margins(outputs)
-            nearest = np.fmin(nearest, margins.min(axis=0))
-            deepest = np.argsort(margins.min(axis=1))[:4]
-            yield points[deepest[margins[deepest].min(axis=1) <= 0]]
-            most_violated = np.where(disjunct_of == aims[:, None], values, -np.inf).argmax(axis=1)
-            gradients = pullback(box.constraints[most_violated].toarray())
-            momentum = 0.6 * momentum + gradients / (abs(gradients).sum(axis=1)[:, None] + 1e-30)
-            length = 0.5 * 0.01 ** (step / _PGD_STEPS) * (high - low)
-            points = (points - length * np.sign(momentum)).clip(low, high)
-        order = np.argsort(nearest)
+
+def _only_compares_outputs(box: BoxProperty) -> bool:
+    """Say whether each constraint that has an output is that one output is at most another."""
+    marked = box.on_outputs()
+    rows = box.constraints[marked]
+    are_pairs = (np.diff(rows.indptr) == 2).all() and (rows.indices < box.outputs).all()
+    return bool(are_pairs and not rows.sum(axis=1).any() and not box.constants[marked].any())
 
 
 def _before_softmax(box: BoxProperty, head: str, unit: float) -> BoxProperty:
     """Return disjuncts on the scores that take in every input whose rounded outputs are unsafe.
 
-    Each constraint says that one output is at most another. Rounding keeps the order of the scores,
-    but can tie two that are close, or that are both far behind the largest.
+    Each constraint on outputs says that one is at most another. Rounding keeps the order of the
+    scores, but can tie two that are close, or that are both far behind the largest.
     """
-    signs, count = box.constraints.sign(), box.constraints.shape[1]
-    lesser, greater = signs.indices[signs.data > 0], signs.indices[signs.data < 0]
-    pairs, sizes = list(zip(lesser.tolist(), greater.tolist(), strict=True)), box.disjunct_sizes
-    disjuncts = [set(pairs[end - n : end]) for end, n in zip(np.cumsum(sizes), sizes, strict=True)]
+    marked, count, sizes = box.on_outputs(), box.outputs, box.disjunct_sizes
+    signs = box.constraints[marked].sign()
+    pairs = np.full((len(marked), 2), -1)
+    pairs[marked] = np.column_stack([signs.indices[signs.data > 0], signs.indices[signs.data < 0]])
+    disjuncts = [set(map(tuple, part.tolist())) for part in np.split(pairs, np.cumsum(sizes)[:-1])]
     alone = {pair for disjunct in disjuncts if len(disjunct) == 1 for pair in disjunct}
     doubted = set[int]()
     for disjunct in disjuncts:
+        disjunct.discard((-1, -1))  # the constraints on inputs
         # A disjunct that makes one output the largest has no tie far behind.
         if not (len(disjunct) == count - 1 and len({b for _, b in disjunct}) == 1):
             doubted.update(a for a, _ in disjunct)
@@ -190,10 +235,11 @@ def _before_softmax(box: BoxProperty, head: str, unit: float) -> BoxProperty:
     doubted = {a for a in doubted if any((a, k) not in alone for k in range(count) if k != a)}
     far = [(a, k) for a in sorted(doubted) for k in range(count) if k != a]
     behind, ahead = np.array(far, int).reshape(-1, 2).T
-    scores, lag = sparse.eye_array(count, format="csr"), _FAR_BEHIND[head]
-    slack = (64 + 4 * lag * bool(far)) * unit
+    scores, lag = sparse.eye_array(count, box.constraints.shape[1], format="csr"), _FAR_BEHIND[head]
+    slack, near = (64 + 4 * lag * bool(far)) * unit, box.constraints.copy()
+    near.data = np.where(near.indices < count, np.sign(near.data), near.data)
     return box._replace(
-        constraints=sparse.vstack([signs, scores[behind] - scores[ahead]], format="csr"),
-        constants=np.repeat([-slack, lag], [len(pairs), len(far)]),
+        constraints=sparse.vstack([near, scores[behind] - scores[ahead]], format="csr"),
+        constants=np.append(np.where(marked, -slack, box.constants), [lag] * len(far)),
         disjunct_sizes=[*sizes, *[1] * len(far)],
     )
