@@ -357,3 +357,17 @@ def test_a_module_that_rescales_only_whole_pixels_is_not_given_floats_in_their_p
     with pytest.raises(StandoffError, match="X as uint8"):
         standoff.measure(module, X)
     assert_bracket(Custom(lambda p, x: by_sign(x.float() - 0.5)), X % 9, 2.5)
+
+
+def test_a_probability_is_no_threshold_for_logits():
+    with pytest.raises(StandoffError, match="looks like a probability"):
+        standoff.measure(Custom(lambda p, x: by_sign(x) - 3), ROW, threat=BOX, threshold=0.5)
+
+
+def test_a_clock_that_stands_still_breaks_no_search(monkeypatch):
+    for module in ("attack", "radius_search"):
+        monkeypatch.setattr(f"standoff._families.networks.solve.{module}.clock", lambda: 0.0)
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(3, 6), nn.ReLU(), nn.Linear(6, 3))
+    result = standoff.measure(module, torch.randn(8, 3))
+    assert (result.lower > 0.9 * result.upper).all()

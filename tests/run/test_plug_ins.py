@@ -220,3 +220,22 @@ def test_an_entry_point_carries_a_reader_to_the_command_line(tmp_path):
         text=True,
     )
     assert "2 exact, 2 with a certificate" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("cut", [2.0, 0.0, 0.3])
+def test_a_strict_split_that_is_read_as_at_most_is_caught(cut):
+    class Rule:
+        def predict(self, X):
+            return (X[:, 0] >= cut) * 1
+
+    def stump(threshold):
+        return Trees(
+            [Tree([0] * 3, [threshold, 0, 0], [1, -1, -1], [2, -1, -1], [0, -1, 1])], [0, 1]
+        )
+
+    rows = np.array([[1.0, 0], [-1, 1], [4, 0]])
+    standoff.register(Rule)(lambda model: stump(cut))
+    with pytest.raises(AssertionError, match="it gives 1, not 0, for the features"):
+        check_reader(Rule(), rows)
+    standoff.register(Rule)(lambda model: stump(np.nextafter(cut, -np.inf)))
+    assert standoff.measure(Rule(), rows).exact.all()

@@ -4,20 +4,20 @@ Such a reader gives only numbers. They are trusted as far as they label probe ro
 does: rows near and far, and pairs on either side of the decision boundary.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.errors import StandoffError, Unsupported, listing
 from standoff._core.family import Form
 from standoff._core.registry import Reader, plug_ins
 from standoff._domains.table import dense, sampled
 from standoff._families.trees.plain import Trees
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import real_scores
-from standoff._preprocess.steps import branches, classifiers, flattened
+from standoff._preprocess.steps import classifiers, nested
 
 _SPREADS = (0.1, 1, 1, 4, 30)  # of the probes around the rows, in their usual spread
 _PAIRS, _HALVINGS = 64, 12
@@ -42,16 +42,10 @@ def plug_ins_in(model: Any) -> dict[type, Reader]:
     if not (readers := plug_ins()):
         return {}
     try:
-        parts = [part for steps, last in classifiers(model) for part in (*_parts(steps), last)]
+        parts = [part for steps, last in classifiers(model) for part in (*nested(steps), last)]
     except Unsupported:
         return {}
     return {type(part): readers[type(part)] for part in parts if type(part) in readers}
-
-
-def _parts(steps: list[Any]) -> Iterator[Any]:
-    for step in flattened(steps):
-        yield step
-        yield from _parts([part for part, _, _ in branches(step) or ()])
 
 
 def read_plug_in(plain: Any, model: Any, preprocess: Preprocessing) -> Form:
@@ -77,8 +71,12 @@ def read_plug_in(plain: Any, model: Any, preprocess: Preprocessing) -> Form:
     real = real_scores(preprocess.transformed(points), model.predict)[:, 0]
     own = np.where(real[:, None] == form.classes, ours, -np.inf).max(axis=1)
     # A near tie may go either way, and the bound counts it against the model.
-    if (own < ours.max(axis=1) - 1e-6 * abs(ours).max(axis=1)).any():
-        raise Unsupported(f"a {name} that does not predict as its reader says")
+    for k in np.flatnonzero(own < ours.max(axis=1) - 1e-6 * abs(ours).max(axis=1))[:1]:
+        features = dense(preprocess.real_features(points[[k]]))[0].tolist()
+        raise Unsupported(
+            f"a {name} that does not predict as its reader says: it gives {listing(real[[k]])}, "
+            f"not {listing(form.classes[[ours[k].argmax()]])}, for the features {listing(features)}"
+        )
     return form
 
 
@@ -97,10 +95,11 @@ def _across_boundary(
     scores: Callable[[np.ndarray], np.ndarray],
     preprocess: Preprocessing,
     is_sharp: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Bisect between probes that the reader labels differently. Return the two ends of each.
+) -> list[np.ndarray]:
+    """Bisect between probes that the reader labels differently. Return points at the boundary.
 
-    A threshold `is_sharp`: neighbouring floats show whether the model casts before it compares.
+    One that `is_sharp` is a threshold, which no rounding blurs. The floats and the integers at it
+    show whether the model casts before it compares, and to which side it sends the threshold itself.
     """
     space, random = preprocess.space, np.random.default_rng(1)
     near = points[random.integers(len(points), size=_PAIRS)]
@@ -113,7 +112,7 @@ def _across_boundary(
         same = (scores(middle).argmax(axis=1) == labels)[:, None]
         near, far = np.where(same, middle, near), np.where(same, far, middle)
     # A step back on each side clears the model's own rounding.
-    return near + (near - far), far + (far - near)
+    return [near + (near - far), far + (far - near), *[near, far, np.rint(near)] * is_sharp]
 
 
 def require_refusals(model: Any, form: Form, preprocess: Preprocessing) -> None:

@@ -22,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from sklearn.semi_supervised import SelfTrainingClassifier
 
 from standoff._core.errors import Unsupported
+from standoff._core.registry import is_plug_in
 
 ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
 _SEARCHES = (GridSearchCV, RandomizedSearchCV, HalvingGridSearchCV, HalvingRandomSearchCV)
@@ -87,6 +88,23 @@ def flattened(steps: list[Any]) -> Iterator[Any]:
             yield from flattened([step.estimator])
         elif not (step in (None, "passthrough") or _is_identity(step)):
             yield step
+
+
+def nested(steps: list[Any]) -> Iterator[Any]:
+    """Yield the steps that do something, and those in their branches."""
+    for step in flattened(steps):
+        yield step
+        yield from nested([part for part, _, _ in branches(step) or ()])
+
+
+def require_input_kept(model: Any) -> None:
+    """A wrapper gives the same array to each member, so one that writes to it changes the next."""
+    for step in (step for steps, _ in classifiers(model) for step in nested(steps)):
+        if not getattr(step, "copy", True) or is_plug_in(step):
+            raise Unsupported(
+                f"a {type(step).__name__} that may write to its input, within a "
+                f"{type(model).__name__} (put it in front, or set copy=True)"
+            )
 
 
 def branches(step: Any) -> list[tuple[Any, Any, float]] | None:

@@ -62,7 +62,8 @@ class Ledger:
             if np.shape(given) != np.shape(self.y[0]):
                 raise StandoffError(
                     f"y has the shape {self.y.shape}, but the model gives each row "
-                    f"{counted(np.size(given), 'label')}. Give y as predict returns it."
+                    f"{counted(np.size(given), 'label')}. Give y as predict returns it. For a "
+                    "network with several labels, give threshold= too."
                 )
 
     def require_a_label(self) -> None:

@@ -79,21 +79,24 @@ class Measurer:
 
     def _measured(self, points: np.ndarray, index: np.ndarray) -> Brackets:
         try:
-            batch = self._bounded(points, index)
+            known = self._attacked(self._bounded(points, index))
         except Unsupported as cause:
             # From here on rows are only attacked, and no label is taken from a proof.
             self.job.unsupported, self._labels[:] = str(cause), UNKNOWN
             vars(self).pop("_peers", None)
-            batch = self._bounded(points, index)
-        known, given = batch.known, [] if self.job.starts is None else [self.job.starts]
-        self._labels[index] = known.labels
-        self.job.subject.attack(batch, lambda: [self._peers, *given], self.job.form)
+            known = self._attacked(self._bounded(points, index))
         for place in np.flatnonzero(known.labels == UNKNOWN).tolist():
             if place not in known.faults:
                 raised = self.predict.refusals.get(index[place])
                 known.fault(place, REFUSED + (raised or "it returned no label"))
                 known.stop[place] = Stop.FAULT if raised is None else Stop.REFUSED
         return known
+
+    def _attacked(self, batch: Batch) -> Brackets:
+        given = [] if self.job.starts is None else [self.job.starts]
+        self._labels[batch.index] = batch.known.labels
+        self.job.subject.attack(batch, lambda: [self._peers, *given], self.job.form)
+        return batch.known
 
     def _bounded(self, points: np.ndarray, index: np.ndarray) -> Batch:
         task = replace(self.settings, rows=points, labels=self._labels[index])

@@ -15,10 +15,11 @@ from standoff._families.linear.decision_rule import DecisionRule
 from standoff._families.linear.form import LinearModel
 from standoff._families.linear.read.weights import mapped_scores
 from standoff._preprocess.pipeline import Preprocessing
-from standoff._preprocess.steps import innermost
+from standoff._preprocess.steps import innermost, require_input_kept
 
 
 def read_one_vs_rest(model: Any, preprocess: Preprocessing, read: Read) -> Form:
+    require_input_kept(model)
     if len(model.estimators_) == 1:
         member = model.estimators_[0]
         scored = hasattr(member, "decision_function")
@@ -33,6 +34,7 @@ def read_one_vs_rest(model: Any, preprocess: Preprocessing, read: Read) -> Form:
 
 
 def read_one_vs_one(model: Any, preprocess: Preprocessing, read: Read) -> Form:
+    require_input_kept(model)
     if getattr(model, "pairwise_indices_", None) is not None:
         raise Unsupported("a precomputed kernel")
     if len(model.estimators_) == 1:

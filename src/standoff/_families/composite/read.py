@@ -15,7 +15,7 @@ from standoff._core.errors import Unsupported
 from standoff._families.composite.cutoffs import Read, at_threshold
 from standoff._families.composite.form import MultiLabel
 from standoff._preprocess.pipeline import Preprocessing
-from standoff._preprocess.steps import innermost, unwrapped
+from standoff._preprocess.steps import innermost, require_input_kept, unwrapped
 
 
 def is_multilabel(model: Any) -> bool:
@@ -29,6 +29,7 @@ def is_multilabel(model: Any) -> bool:
 
 def read_multilabel(model: Any, preprocess: Preprocessing, read: Read) -> MultiLabel:
     steps, model = unwrapped(model)
+    require_input_kept(model)
     preprocess, members = preprocess.then(steps), {}
     if type(model) is OneVsRestClassifier:
         # The library takes the cut that suits the first member for all of them.

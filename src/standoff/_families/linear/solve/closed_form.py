@@ -51,7 +51,11 @@ def project_rows(
     lower: np.ndarray,
     perturbations: np.ndarray,
 ) -> None:
-    """Fill in each row's bound and, where that is finite, a step just past the boundary."""
+    """Fill in each row's bound and, where that is finite, a step just past the boundary.
+
+    The bound gives the attacker `safety` times the model's rounding error. The step must clear
+    `caution` times that error.
+    """
     p, u = pointer_to(subproblem), pointer_to(unit_steps)
     for row in range(len(lower)):
         load_row(p, row)

@@ -3,9 +3,11 @@
     minimise  ||d||   subject to   a_ij @ d >= b_ij,   low <= d <= high
     a_ij = gradient_j - gradient_i,   b_ij = score_i - score_j
 
-There is one halfspace constraint for each member `j` of the top k and each point `i` that must stay
-behind it. For Euclidean 1-NN at the input `z` that is the paper's QP for the target point `x_j`:
-`a_ij = x_j - x_i` and `b_ij = (|z - x_j|^2 - |z - x_i|^2) / 2`, for each same-class `x_i`.
+A training point's *score* is affine in `d`, with that gradient, and is largest for the nearest
+point (`scores.py`). There is one halfspace constraint for each member `j` of the top k and each
+point `i` that must stay behind it. For Euclidean 1-NN at the input `z` that is the paper's QP for
+the target point `x_j`: `a_ij = x_j - x_i` and `b_ij = (|z - x_j|^2 - |z - x_i|^2) / 2`, for each
+same-class `x_i`.
 
 Few constraints ever bind. So the QP is solved in its dual (`dual.py`), and a constraint gets a dual
 variable only once it is the most violated, which is the greedy choice of `coordinate_ascent.py`.

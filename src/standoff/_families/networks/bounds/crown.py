@@ -39,7 +39,7 @@ def crown_slope(kind: int, h_coef: float, low: float, high: float) -> float:
         return (activated(kind, high) - activated(kind, low)) / max(high - low, 1e-300)
     if low >= 0 or high <= 0:
         return 1.0 * (low >= 0)
-    # The odd factor keeps ranges that are symmetric away from the jump.
+    # Ranges with `high == -low` are common. The factor keeps rounding from deciding their slope.
     return high / (high - low) if h_coef < 0 else 1.0 * (high > -1.0000123 * low)
 
 

@@ -98,6 +98,12 @@ def _note_threshold(model: Runtime, rows: np.ndarray, threshold: float) -> None:
         return
     if _always(model, rows, _sum_to_one) or _always(model, rows, lambda y: _sum_to_one(np.exp(y))):
         return
+    if 0 < threshold < 1 and not _are_separate_probabilities(model, rows):
+        raise StandoffError(
+            f"threshold={threshold:g} looks like a probability, but the network's "
+            f"{model.output_count} outputs are scores. End it in a softmax for exclusive classes, "
+            "or in a sigmoid for several labels at once."
+        )
     model.note_multilabel(threshold)
 
 

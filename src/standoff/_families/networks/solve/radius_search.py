@@ -256,7 +256,7 @@ class RadiusSearch:
         outcome, self.last_radius, self.last_bound, size, steps, weights = query.run_query(
             s, self.spec, float(radius), effort, relaxes_pools, seconds, self.margin, gap
         )
-        self.took = clock() - started
+        self.took = max(clock() - started, 1e-6)  # it stands still while another thread compiles
         if size < np.inf:
             size = self.task.rules.sizes(self.region.row[None], s.incumbent.point[None])[0]
             if size < self.upper:
