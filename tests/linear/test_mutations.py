@@ -87,7 +87,10 @@ def test_no_rounding_error_for_a_float32_scaler(classifier, blobs, monkeypatch):
 @pytest.mark.parametrize("threat", ["l2", "linf", Threat("l1", target=2), Threat(target=2)])
 def test_too_little_rounding_error_in_a_linear_proof(threat, blobs, monkeypatch):
     X, rows = (blobs[0] + 10).astype(np.float32), (blobs[2] + 10).astype(np.float32)
-    model, solve = LogisticRegression(C=100).fit(X, blobs[1]), solver.ProgramSolver.solve
+    model, solve = (
+        LogisticRegression(C=100, max_iter=1000).fit(X, blobs[1]),
+        solver.ProgramSolver.solve,
+    )
     model.coef_, model.intercept_ = np.float32(model.coef_), np.float32(model.intercept_)
 
     def careless(self, task, pose, safety, caution):

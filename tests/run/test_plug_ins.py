@@ -75,8 +75,9 @@ READERS = {
 
 @pytest.fixture(autouse=True)
 def registrations():
+    others = registry.plug_ins()
     yield
-    for kind in registry.plug_ins():
+    for kind in registry.plug_ins().keys() - others.keys():
         del registry._READERS[kind]
 
 

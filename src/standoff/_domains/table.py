@@ -60,7 +60,9 @@ class Table:
         self.has_narrow = any(dtype.itemsize < 8 for dtype in dtypes)
         # An array of whole numbers that a cast to float32 may change.
         whole = self.frame is None and not self.is_sparse and self.data.dtype.kind in "iu"
-        self.outgrows_single = whole and bool(((self.data > 2**24) | (self.data < -(2**24))).any())
+        self.outgrows_single = whole and (
+            max(int(self.data.max(initial=0)), -int(self.data.min(initial=0))) > 2**24
+        )
         if len(self) == 0 or len(self.all_columns) == 0:
             lacking = "rows" if len(self) == 0 else "columns"
             raise StandoffError(f"{name} has no {lacking}, so there is nothing to measure.")

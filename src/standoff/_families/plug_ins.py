@@ -99,7 +99,7 @@ def _across_boundary(
     """Bisect between probes that the reader labels differently. Return points at the boundary.
 
     One that `is_sharp` is a threshold, which no rounding blurs. The floats and the integers at it
-    show whether the model casts before it compares, and to which side it sends the threshold itself.
+    show whether the model casts before it compares, and which way the threshold itself goes.
     """
     space, random = preprocess.space, np.random.default_rng(1)
     near = points[random.integers(len(points), size=_PAIRS)]

@@ -71,7 +71,7 @@ def classifiers(model: Any) -> Iterator[tuple[list[Any], Any]]:
         members = [getattr(model, "estimator_", model.estimator)]
     elif isinstance(model, CalibratedClassifierCV):
         members = [member.estimator for member in model.calibrated_classifiers_]
-    elif not isinstance(members, list) or hasattr(model, "estimators_features_"):
+    elif not isinstance(members, list | tuple) or hasattr(model, "estimators_features_"):
         yield steps, model
         return
     for member in members:
