@@ -1,6 +1,7 @@
 """Witnesses for a pretrained ResNet-18 (timm/resnet18.a1_in1k), on two sample photographs."""
 
 import resource
+from itertools import product
 
 import numpy as np
 import torch
@@ -67,6 +68,15 @@ def main():
                     for name in ("lower", "upper", "label", "witness_label", "seconds")
                 ),
             )
+    levels = np.rint(X * 255)
+    heading("norm", "on the grid", "upper", "flips as an 8-bit image", "seconds a row")
+    for norm, step in product(("linf", "l2"), (None, 1 / 255)):
+        threat = standoff.Threat(norm, bounds=(0, 1), step=step)
+        result = standoff.measure(module, levels / 255, threat=threat, timeout=5)
+        standoff.check(result, module)
+        saved = module(torch.tensor(np.rint(result.witness * 255) / 255)).argmax(1).numpy()
+        for row, flips in enumerate(saved != result.label):
+            line(norm, str(bool(step)), result.upper[row], str(flips), result.seconds[row])
     print(
         f"\n{result.note[0]} Peak: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB"
     )

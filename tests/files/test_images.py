@@ -161,4 +161,7 @@ def test_fit_and_measure():
         done = CliRunner().invoke(main, f"{command} --pixels 0 1", catch_exceptions=False)
         assert done.exit_code == 0, done.stderr
     rows = json.loads(done.stdout)["rows"]
+    assert [row["upper"] for row in rows] == pytest.approx([128 / 255] * 2, rel=1e-12)
+    free = CliRunner().invoke(main, "measure m pics --norm linf --json --pixels 0 1 --no-grid")
+    rows = json.loads(free.stdout)["rows"]
     assert [row["upper"] for row in rows] == pytest.approx([0.5, 0.5], rel=1e-4)

@@ -10,7 +10,7 @@ import click
 
 import standoff
 from standoff._cli.gate import Outcome
-from standoff._cli.options import gathered, option, output_option
+from standoff._cli.options import Number, gathered, option, output_option
 from standoff._cli.terminal import show, tell, verdict_line
 from standoff._core.errors import StandoffError, plain
 
@@ -35,7 +35,7 @@ file_options = gathered(
     "--budget",
     "B",
     "The size of change that the finding is about (default: the run's own, if it had one).",
-    type=float,
+    type=Number(),
 )
 def report(run: str, output: str, compare: str | None, budget: float | None) -> None:
     """Write a saved result as one HTML page.

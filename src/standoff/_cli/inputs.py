@@ -1,15 +1,18 @@
 """The data files and the threat of a command, read as its model needs them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
+
+import numpy as np
 
 from standoff._cli.options import spelled
 from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError, plain
 from standoff._core.mail import MailText
 from standoff._core.threat import WORDS, Threat
+from standoff._domains.resolve import ColumnRules
 from standoff._families.text.read.tokens import first_steps
 from standoff._io.data import Data, read_data
 from standoff._io.labels import matched_label
@@ -69,16 +72,47 @@ class Inputs:
 
     def threat(self, **options: Any) -> Threat:
         """Return the file's threat, with the options that were given in place of its keys."""
-        X, path = self.data.X, self._threat_path
+        path = self._threat_path
         if self._is_text:
             threat = Threat(WORDS) if path is None else read_threat(path, None)
             threat = replace(threat, mail=True) if self._decodes_mail() else threat
         else:
-            columns = list(X.columns) if hasattr(X, "columns") else range(prod(X.shape[1:]))
-            threat = Threat() if path is None else read_threat(path, columns)
+            threat = Threat() if path is None else read_threat(path, self._columns())
         options["norm"] = self._norm
         threat = replace(threat, **{k: v for k, v in options.items() if v is not None})
         return replace(threat, target=self.model_class(threat.target))
+
+    def threat_on_grid(
+        self, integer: bool, no_grid: bool, step: float | None = None, **options: Any
+    ) -> Threat:
+        """Return the threat. Unless it has a grid, image files bring their own."""
+        threat, pixels = self.threat(**options), self.data.pixels
+        if integer or step is not None:
+            kept = () if threat.integer is True else threat.integer
+            threat = replace(threat, integer=integer or kept, step=step)
+        has_grid = threat.integer is True or threat.step is not None
+        if no_grid and (has_grid or pixels is None):
+            raise StandoffError(
+                "--no-grid would do nothing, since "
+                f"{'the threat has a grid' if has_grid else 'DATA is no image files'}. Drop it."
+            )
+        if no_grid or has_grid or pixels is None:
+            return threat
+        # A threat's grid starts at its lower bound, so that must be a value of a pixel.
+        rules = ColumnRules(threat, self._columns())
+        ends = np.clip([rules.low, rules.high], pixels.low, pixels.high)
+        first = np.ceil((ends[0] - pixels.low) / pixels.step - 1e-9)
+        low = pixels.low + first * pixels.step
+        if ((rules.low > pixels.high) | (low - rules.high > 1e-9 * pixels.step)).any():
+            raise StandoffError(
+                "The bounds hold no value that a pixel can have. Widen them, or give --no-grid."
+            )
+        sides = (side[0] if np.ptp(side) == 0 else side for side in (low, np.fmax(low, ends[1])))
+        return replace(threat, bounds=tuple(sides), step=pixels.step)
+
+    def _columns(self) -> Sequence[Any]:
+        X = self.data.X
+        return list(X.columns) if hasattr(X, "columns") else range(prod(X.shape[1:]))
 
     def _takes_texts(self, path: str) -> bool:
         """Go by the model, the threat or, for a program, the data."""

@@ -23,6 +23,7 @@ from standoff._core.figures import counted
 @options.threat_option
 @options.norm_option
 @options.bounds_option
+@options.grid_options
 @options.target_option
 @options.threshold_option
 @click.option(
@@ -32,7 +33,7 @@ from standoff._core.figures import counted
 )
 @click.option(
     "--budget",
-    type=float,
+    type=options.Number(),
     metavar="B",
     help="Only decide whether a change of this size flips each row, and count the verdicts.",
 )
@@ -84,6 +85,7 @@ def measure(
     threat_path: str | None,
     norm: str | None,
     bounds: tuple[float, float] | None,
+    grid: dict[str, Any],
     target: str | None,
     threshold: float | None,
     output: str | None,
@@ -121,7 +123,7 @@ def measure(
     inputs = Inputs(
         predicting(model, output, threshold), data_path, labels, reading, threat_path, norm
     )
-    data, threat = inputs.data, inputs.threat(bounds=bounds, target=target)
+    data, threat = inputs.data, inputs.threat_on_grid(**grid, bounds=bounds, target=target)
     more_rows = None if starts is None else inputs.read(starts).X
     inputs.finish()
     outputs.check_room(data)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import click
@@ -42,6 +43,18 @@ def gathered(name: str, *options: Decorator) -> Decorator:
         return declare(gathering)
 
     return decorate
+
+
+class Number(click.ParamType):
+    """A float, or a fraction such as 8/255, whose decimals would fall short of the last step."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> float:
+        try:
+            return float(Fraction(value) if "/" in str(value) else value)
+        except (ValueError, ArithmeticError):
+            self.fail(f"{value!r} is not a valid float, or a fraction such as 8/255.", param, ctx)
 
 
 def spelled(name: str) -> str:
@@ -108,6 +121,18 @@ threat_option = option(
 )
 norm_option = option("--norm", "NORM", "l2 (the default), l1, linf, l0, patch or words.")
 bounds_option = option("--bounds", "LOW HIGH", "Keep every column inside.", type=(float, float))
+grid_options = gathered(
+    "grid",
+    flag("--integer", "Keep every number whole."),
+    option(
+        "--step",
+        "STEP",
+        "Keep every number on a grid from its lower bound, such as 1/255. Image files have "
+        "their own by default.",
+        type=Number(),
+    ),
+    flag("--no-grid", "Let the pixels of image files take any value, not only those of a file."),
+)
 target_option = option("--target", "LABEL", "Count only flips to this label.")
 threshold_option = option(
     "--threshold",

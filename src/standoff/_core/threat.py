@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
 from numbers import Real
 from typing import Any
 
@@ -30,7 +31,11 @@ class Threat:
     bounds: `(low, high)`, each a number or one number per column, or a dict from column to a pair
         of numbers. `None` leaves a side open.
     frozen: columns that cannot change.
-    integer: columns that hold whole numbers. No dtype makes a column whole.
+    integer: columns that hold whole numbers, or True for every numeric one. No dtype makes a
+        column whole.
+    step: each numeric column lies on a grid with this step, from its lower bound or else from 0:
+        1/255 for 8-bit pixels from 0 to 1. One number, one per column, or a dict from column to
+        number. A column that is listed as integer stays that.
     increase_only, decrease_only: columns that can move one way.
     one_hot: groups of columns that hold exactly one 1. Categories that the model's own pipeline
         encodes need no listing.
@@ -56,6 +61,7 @@ class Threat:
     bounds: Any = None
     frozen: Any = ()
     integer: Any = ()
+    step: Any = None
     increase_only: Any = ()
     decrease_only: Any = ()
     one_hot: Any = ()
@@ -81,6 +87,7 @@ class Threat:
             "bounds": _plain_bounds(self.bounds),
             "one_hot": _plain_groups(self.one_hot),
             "scale": _plain_scale(self.scale),
+            "step": None if self.step is None else _plain_step(self.step),
             **{name: _plain_costs(getattr(self, name), name) for name in COSTS},
             **{name: _plain_columns(getattr(self, name), name) for name in COLUMN_RULES},
             **{name: _switch(getattr(self, name), name) for name in ("delete", "repeat", "mail")},
@@ -89,11 +96,13 @@ class Threat:
         for name, value in fields.items():
             object.__setattr__(self, name, value)
         _refuse_foreign_rules(self)
+        if self.integer is True and self.step is not None:
+            raise StandoffError("integer=True is a step of 1 for every column. Drop it, or step.")
 
 
 def _refuse_foreign_rules(threat: Threat) -> None:
     if threat.norm == WORDS:
-        for name in ("bounds", "scale", "one_hot", *COLUMN_RULES, *COSTS):
+        for name in ("bounds", "scale", "step", "one_hot", *COLUMN_RULES, *COSTS):
             if getattr(threat, name) not in (None, (), 1.0 if name in COSTS else None):
                 raise StandoffError(f'{name} is for columns, not for the norm "words". Drop it.')
         return
@@ -125,12 +134,26 @@ def _describe_numbers(threat: Threat) -> str:
         words += " within [{:g}, {:g}]".format(*threat.bounds)
     elif threat.bounds is not None:
         words += " within per-column bounds"
-    counts = {name: len(getattr(threat, name)) for name in (*COLUMN_RULES, "one_hot")}
-    rules = [f"{count} {name.replace('_', '-')}" for name, count in counts.items() if count]
+    if threat.step is not None:
+        is_shared = isinstance(threat.step, float)
+        words += f", in steps of {step_in_words(threat.step)}" if is_shared else ", on a grid"
+    listed = {name: getattr(threat, name) for name in (*COLUMN_RULES, "one_hot")}
+    rules = [
+        f"{'all' if columns is True else len(columns)} {name.replace('_', '-')}"
+        for name, columns in listed.items()
+        if columns
+    ]
     for name in COSTS:
         if (given := getattr(threat, name)) != 1:
             rules.append(f"{name} by column" if isinstance(given, dict) else f"{name}={given:g}")
     return f"{words} ({', '.join(rules)})" if rules else words
+
+
+def step_in_words(step: float) -> str:
+    """Spell a step as a fraction, such as 1/255, where no short decimal is exact."""
+    fraction = Fraction(step).limit_denominator(65535)
+    is_fraction = float(f"{step:g}") != step and float(fraction) == step
+    return str(fraction) if is_fraction else f"{step:g}"
 
 
 def _switch(value: Any, name: str) -> bool:
@@ -153,9 +176,11 @@ def _plain_words(words: Any) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(word.strip() for word in listed))
 
 
-def _plain_columns(columns: Any, name: str) -> tuple[Hashable, ...]:
+def _plain_columns(columns: Any, name: str) -> tuple[Hashable, ...] | bool:
     if columns is None:
         return ()
+    if name == "integer" and isinstance(columns, bool | np.bool_):
+        return bool(columns) or ()
     lone = isinstance(columns, str) or not isinstance(columns, Iterable)
     listed = [plain(column) for column in ([columns] if lone else columns)]
     if any(isinstance(column, bool) or not isinstance(column, Hashable) for column in listed):
@@ -166,7 +191,7 @@ def _plain_columns(columns: Any, name: str) -> tuple[Hashable, ...]:
     return tuple(dict.fromkeys(listed))
 
 
-def _plain_groups(groups: Any) -> tuple[tuple[Hashable, ...], ...]:
+def _plain_groups(groups: Any) -> tuple[Any, ...]:
     if groups is None:
         return ()
     listed = list(groups) if isinstance(groups, Iterable) else [groups]
@@ -182,17 +207,27 @@ def _plain_scale(scale: Any) -> Any:
         if scale.lower() not in SPREADS:
             raise StandoffError(f"There is no scale {scale!r}. {suggestion(scale, SPREADS)}")
         return scale.lower()
-    named = _as_dict(scale)
+    kinds = f"numbers, a dict from column to number, or one of {listing(SPREADS)}"
+    return _plain_sizes(scale, "scale", kinds)
+
+
+def _plain_step(step: Any) -> Any:
+    kinds = "a number such as 1/255, one for each column, or a dict from column to number"
+    if isinstance(step, bool | np.bool_ | str) or _as_dict(step) == {}:
+        raise StandoffError(f"step must be {kinds}, not {step!r}.")
+    return _plain_sizes(step, "step", kinds)
+
+
+def _plain_sizes(given: Any, name: str, kinds: str) -> Any:
+    named = _as_dict(given)
     try:
-        sizes = np.asarray(scale if named is None else list(named.values()), np.float64)
+        sizes = np.asarray(given if named is None else list(named.values()), np.float64)
     except (TypeError, ValueError):
-        raise StandoffError(
-            f"scale must be numbers, a dict from column to number, or one of {listing(SPREADS)}."
-        ) from None
+        raise StandoffError(f"{name} must be {kinds}.") from None
     if not (usable := (sizes > 1e-100) & (sizes < 1e100)).all():
         place = int(usable.argmin())
         raise StandoffError(
-            f"scale is {sizes.flat[place]:g} for the column "
+            f"{name} is {sizes.flat[place]:g} for the column "
             f"{place if named is None else list(named)[place]!r}, but must be a positive, finite "
             "number. To keep a column from changing, list it in frozen."
         )

@@ -24,13 +24,22 @@ def require_effect(threat: Threat, space: Space) -> None:
         blanks[choice.position] = choice.missing.any()
     named = {
         rule: np.isin(everyone, columns.named(getattr(threat, rule), rule))
-        for rule in ("bounds", *COSTS)
+        for rule in ("bounds", "step", *COSTS)
     }
     columns.refuse(
         named["bounds"] & worded & np.isfinite([columns.low, columns.high]).any(axis=0),
         "holds text, so bounds would do nothing. To keep it from changing, list it in frozen.",
     )
     _require_scale_on_numbers(threat, columns, numbers, table.is_bool)
+    stepping = numbers & ~table.is_bool & moves & ~columns.listed["integer"]
+    columns.refuse(
+        named["step"] & ~stepping, "is frozen, integer or no number, so step would do nothing."
+    )
+    if (threat.integer is True or threat.step is not None) and not stepping.any():
+        raise StandoffError(
+            f"{'integer' if threat.step is None else 'step'} would do nothing, since every column "
+            "is frozen, a category, or whole already. Drop it."
+        )
     swaps = choices | (columns.uses > 0) | (numbers & table.is_bool)
     columns.refuse(
         named["cost"] & numbers & ~swaps,

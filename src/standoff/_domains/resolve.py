@@ -10,6 +10,7 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.threat import COLUMN_RULES, COSTS, Threat
+from standoff._domains.grid import Grid
 from standoff._domains.image import patch_image
 from standoff._domains.rules import Costs, Group, Rules
 from standoff._domains.space import Choice, Space
@@ -23,7 +24,8 @@ class ColumnRules:
         self.names, self._positions = names, {name: k for k, name in enumerate(names)}
         self.listed = {rule: np.zeros(len(names), bool) for rule in COLUMN_RULES}
         for rule, mask in self.listed.items():
-            mask[[self._find(column, rule) for column in getattr(threat, rule)]] = True
+            if (given := getattr(threat, rule)) is not True:  # which only the table can resolve
+                mask[[self._find(column, rule) for column in given]] = True
         self.groups = [[self._find(column, "one_hot") for column in g] for g in threat.one_hot]
         bounds = threat.bounds or (-np.inf, np.inf)
         if isinstance(bounds, dict):
@@ -33,6 +35,7 @@ class ColumnRules:
         self.scale = self._spread(
             None if isinstance(threat.scale, str) else threat.scale, 1, "scale"
         )
+        self.step = self._spread(threat.step, 0, "step")
         self.cost, self.missing = (self._spread(getattr(threat, name), 1, name) for name in COSTS)
         self.uses = np.bincount([k for group in self.groups for k in group], minlength=len(names))
 
@@ -74,12 +77,15 @@ def renamed(threat: Threat, names: Sequence[Hashable], new: Sequence[Hashable]) 
     """Return the same threat, with every column called by its entry in `new`."""
     columns, labels = ColumnRules(threat, names), np.fromiter(new, object, len(new))
     fields: dict[str, Any] = {rule: labels[mask] for rule, mask in columns.listed.items()}
+    fields["integer"] = threat.integer is True or fields["integer"]
     fields["one_hot"] = [labels[group] for group in columns.groups]
     if isinstance(threat.bounds, dict) or any(map(np.ndim, threat.bounds or ())):
         pairs = zip(labels, zip(columns.low, columns.high, strict=True), strict=True)
         fields["bounds"] = {label: pair for label, pair in pairs if np.isfinite(pair).any()}
     if isinstance(threat.scale, dict | tuple):
         fields["scale"] = dict(zip(labels, columns.scale, strict=True))
+    if isinstance(threat.step, dict | tuple):
+        fields["step"] = dict(zip(labels[on := columns.step > 0], columns.step[on], strict=True))
     for name in COSTS:
         if isinstance(given := getattr(threat, name), dict):
             places = columns.named(given, name)
@@ -121,15 +127,29 @@ def with_numeric_scale(threat: Threat, table: Table) -> Threat:
 
 
 def resolve(threat: Threat, space: Space) -> Rules:
-    """Return the rules over the space's coordinates, and tell it which numbers keep their dtype."""
+    """Return the rules over the space's coordinates, and tell it how its numbers are held."""
     table, columns = space.table, ColumnRules(threat, space.table.all_columns)
     frozen, uses = columns.listed["frozen"], columns.uses
     _refuse_contradictions(columns, space)
     binary = (uses > 0) | (table.is_bool & ~frozen)
-    whole = (columns.listed["integer"] & ~frozen) | binary
+    free = np.isin(np.arange(len(uses)), table.numeric) & ~frozen & ~binary
+    # Steps of 1 from an integer need no grid, and then no allowance for its rounding.
+    by_ones = (threat.integer is True) | (columns.step == 1) & (columns.low == np.rint(columns.low))
+    whole = (columns.listed["integer"] & ~frozen) | binary | (by_ones & free)
+    space.kept = (frozen | whole)[table.numeric]
     # A frozen value is taken as it is: rules on where it may go have nothing to say about it.
     low, high = np.where(frozen, -np.inf, columns.low), np.where(frozen, np.inf, columns.high)
     low, high = np.where(binary, low.clip(0), low), np.where(binary, high.clip(max=1), high)
+    # A switch between yes and no is a step of 1. Only a scale given for that column changes it.
+    own_scale = columns.scale if isinstance(threat.scale, dict | tuple) else 1.0
+    scale = np.where(table.is_bool, own_scale / columns.cost, columns.scale)
+    if (steps := (columns.step * (free & ~whole))[at := table.numeric]).any():
+        space.grid = grid = Grid(table, steps, low[at])
+        low[at], high[at], scale[at] = (
+            *grid.levels(np.stack([low, high])[:, at]),
+            grid.scale(scale[at]),
+        )
+        whole[at] |= grid.on
     low, high = np.where(whole, np.ceil(low), low), np.where(whole, np.floor(high), high)
     columns.refuse(low > high, "must be whole, but its bounds hold no such value. Widen them.")
     rises = ~frozen & ~columns.listed["decrease_only"]
@@ -144,10 +164,6 @@ def resolve(threat: Threat, space: Space) -> Rules:
     may_rise, may_fall = coordinates(rises, False), coordinates(falls, False)
     for choice in space.choices:
         groups.append(_choice_rules(choice, columns, may_rise, may_fall))
-    space.kept = (frozen | whole)[table.numeric]
-    # A switch between yes and no is a step of 1. Only a scale given for that column changes it.
-    own_scale = columns.scale if isinstance(threat.scale, dict | tuple) else 1.0
-    scale = np.where(table.is_bool, own_scale / columns.cost, columns.scale)
     return Rules(
         norm=threat.norm,
         dtype=table.dtype,
@@ -184,7 +200,7 @@ def _costs(
     # A one_hot group holds exactly one 1, and no blank.
     for gap, k in zip(space.nullable.tolist(), table.numeric[space.nullable].tolist(), strict=True):
         if missing[k] < np.inf and not columns.uses[k]:
-            values = table.numbers(k)
+            values = space.numbers(gap)
             present = values[np.isfinite(values)]
             typical = np.quantile(present, 0.5, method="lower") if len(present) else 0.0
             typical = np.clip(np.rint(typical) if whole[k] else typical, low[k], high[k])

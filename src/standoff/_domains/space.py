@@ -3,16 +3,18 @@
 First come the table's numbers. Then, for each of those columns that can have a missing value, a
 flag: it is 1 where the value is missing, and the number is then 0. Last, for each categorical
 column, one coordinate per category, of which exactly one is 1. Scalers, imputers and encoders are
-all affine in these coordinates.
+all affine in these coordinates. A number on a `Grid` is held as its level.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from standoff._domains.grid import Grid
 from standoff._domains.table import Table
 
 _AS_IT_IS = object()
@@ -102,6 +104,7 @@ class Space:
             self.choices.append(Choice(position, self.width, column, known, *settings))
             self.width += len(self.choices[-1].values)
         self.kept = np.zeros(self.table.width, bool)  # numbers whose witnesses keep their dtype
+        self.grid: Grid | None = None
 
     def __len__(self) -> int:
         return len(self.table)
@@ -113,6 +116,17 @@ class Space:
     @property
     def dtype(self) -> np.dtype:
         return self.table.dtype
+
+    def without_grid(self) -> "Space":
+        """Return the space in which every number is held as its value."""
+        space = copy(self)
+        space.grid = None
+        return space
+
+    def numbers(self, place: int) -> np.ndarray:
+        """Return one of the first coordinates for every row, with NaN for a blank."""
+        values = self.table.numbers(int(self.table.numeric[place]))
+        return values if self.grid is None else self.grid.levels(values, place)
 
     def alike(self, table: Table) -> Table:
         """Return other rows with these columns, in the view that `values` needs."""
@@ -129,6 +143,7 @@ class Space:
         """Return the coordinates of these rows. Do not write to them."""
         table = self.table if table is None else table
         numbers = table.values(index)
+        numbers = numbers if self.grid is None else self.grid.levels(numbers)
         if self.width == table.width:
             return numbers
         points = np.zeros((len(index), self.width))
@@ -145,6 +160,13 @@ class Space:
     def rebuild(self, points: np.ndarray, index: np.ndarray) -> Any:
         """Return versions of the rows `index` in the table's container. It may share `points`."""
         numbers = points[:, : self.table.width]
+        if self.grid is not None:
+            # A number that has not moved keeps its own float, be it on the grid or not.
+            rows, places = np.unique(index, return_inverse=True)
+            own, dtype = self.table.values(rows), self.dtype
+            with np.errstate(over="ignore"):
+                same = numbers.astype(dtype) == self.grid.levels(own).astype(dtype)[places]
+            numbers = np.where(same, own[places], self.grid.values(numbers))
         if len(self.nullable):
             numbers = numbers.copy()
             numbers[:, self.nullable] = np.where(

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from sklearn import discriminant_analysis, linear_model, multiclass, naive_bayes, svm
@@ -24,6 +25,7 @@ from standoff._families.linear.read import second_order, tables
 from standoff._families.neighbors.read import models as neighbors
 from standoff._families.networks.read.perceptron import read_perceptron
 from standoff._families.networks.read.runtime import Runtime, read_runtime
+from standoff._families.on_grid import on_grid
 from standoff._families.plug_ins import plug_ins_in, read_plug_in, require_refusals
 from standoff._families.trees.read.ensembles import is_trees, read_trees
 from standoff._preprocess.pipeline import Preprocessing
@@ -66,6 +68,10 @@ WRAPPERS: dict[type, Callable[[Any, Preprocessing, cutoffs.Read], Form]] = {
 
 def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: float | None) -> Form:
     """Return the model's decision rule, as it rounds for rows of this dtype and container."""
+    if space.grid is not None:
+        values = space.without_grid()
+        own = read(model, values, partial(as_given, space=values), threshold)
+        return cast(Form, on_grid(own, space, space.grid))
     preprocess = Preprocessing([], space, as_given)
     if isinstance(model, Runtime):
         return read_runtime(model, preprocess, threshold)

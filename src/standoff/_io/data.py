@@ -9,7 +9,7 @@ import numpy as np
 from standoff._core.errors import StandoffError
 from standoff._io.arrays import is_array, parse_array, parse_npz
 from standoff._io.delimited import lines_of, number_grid
-from standoff._io.images import holds_images, read_images
+from standoff._io.images import Pixels, holds_images, read_images
 from standoff._io.introspection import Expected, expected_by
 from standoff._io.labels import matched_labels, natural_labels
 from standoff._io.libsvm import is_libsvm, parse_libsvm
@@ -34,6 +34,7 @@ class Data:
     shape: tuple[int, ...] | None = None  # of one row, as the file has it
     mail: bool = False  # X is a list of raw messages
     names: list[str] | None = None  # of the files, where each holds one row
+    pixels: Pixels | None = None  # of image files
     account: Account = field(default_factory=Account)
 
 
@@ -71,8 +72,8 @@ def _read(path: FilePath, options: ReadOptions, expected: Expected) -> Data:
     if os.path.isdir(path) or holds_images(path):
         if options.columns:
             raise StandoffError("Images have no columns. Drop --label and --text.")
-        X, y, names = read_images(path, options)
-        return Data(X, y, names=names)
+        X, y, names, pixels = read_images(path, options)
+        return Data(X, y, names=names, pixels=pixels)
     if options.pixels is not None:
         raise StandoffError("It is no folder of images, and is not rescaled. Drop --pixels.")
     content = read_bytes(path)

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -35,10 +35,18 @@ def holds_images(path: FilePath) -> bool:
     return any(_is_image(file) for pattern in ("*", "*/*") for file in Path(path).glob(pattern))
 
 
+class Pixels(NamedTuple):
+    """The values that a pixel of the files can have."""
+
+    low: float
+    high: float
+    step: float
+
+
 def read_images(
     path: FilePath, options: ReadOptions
-) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
-    """Return the images as the model lays them out, the labels if any, and the files' names."""
+) -> tuple[np.ndarray, np.ndarray | None, list[str], Pixels]:
+    """Return the images as the model lays them out, any labels, the files' names and their grid."""
     model, (black, white) = options.model, options.pixels or (0, 255)
     if not (math.isfinite(white - black) and black != white):
         raise StandoffError("--pixels takes the values of black and white, such as 0 1.")
@@ -79,7 +87,9 @@ def read_images(
         X = X.transpose(0, 3, 1, 2)
     elif channels == 1 and len(getattr(model, "shape", ())) != 3:
         X = X[..., 0]
-    return X, y, [file.as_posix() for file in files]
+    step = abs(white - black) / max(np.iinfo(image.dtype).max for image in images)
+    pixels = Pixels(min(black, white), max(black, white), step)
+    return X, y, [file.as_posix() for file in files], pixels
 
 
 def _is_image(file: Path) -> bool:

@@ -3,7 +3,9 @@
 import re
 import tomllib
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import fields
+from fractions import Fraction
 from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
@@ -68,6 +70,8 @@ def _setting(key: str, value: Any, columns: Sequence[Hashable]) -> Any:
         raise StandoffError(f"A threat has no key {key!r}. {suggestion(key, _KEYS)}")
     if key in WORD_RULES:
         return value
+    if key == "integer" and isinstance(value, bool):
+        return value
     if key in COLUMN_RULES:
         listed = value if isinstance(value, list) else [value]
         return [_column(name, key, columns) for name in listed]
@@ -75,7 +79,7 @@ def _setting(key: str, value: Any, columns: Sequence[Hashable]) -> Any:
         if not (isinstance(value, list) and all(isinstance(group, list) for group in value)):
             raise StandoffError('one_hot must be a list of groups, such as [["red", "blue"]].')
         return [[_column(name, key, columns) for name in group] for group in value]
-    if key in ("bounds", "scale", *COSTS):
+    if key in ("bounds", "scale", "step", *COSTS):
         if isinstance(value, dict):
             return _per_column(key, value, columns)
         return value if key == "scale" and isinstance(value, str) else _numbers(value, key)
@@ -104,6 +108,9 @@ def _numbers(value: Any, name: str) -> Any:
     """Refuse the text and truth values that NumPy would turn into numbers."""
     if isinstance(value, list):
         return [_numbers(part, name) for part in value]
+    if name.startswith("step") and isinstance(value, str) and "/" in value:
+        with suppress(ValueError, ArithmeticError):  # TOML has no fractions
+            return float(Fraction(value))
     if type(value) not in (int, float):
         raise StandoffError(
             f"{name} holds {value!r}. Write numbers with no quotation marks, and inf for no limit."

@@ -12,6 +12,7 @@ from standoff._core import figures
 from standoff._core.errors import StandoffError
 from standoff._core.inert import inert
 from standoff._core.options import checked_size
+from standoff._core.threat import step_in_words
 from standoff._io.reading import FilePath
 from standoff._io.writing import check_output, replacing
 from standoff._report import pictures
@@ -98,6 +99,7 @@ def _templates() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     templates.filters |= {"name": name} | {how: getattr(figures, how) for how in _SPELLINGS}
+    templates.filters["step_in_words"] = step_in_words
     templates.globals["inf"] = np.inf
     return templates
 

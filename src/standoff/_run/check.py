@@ -128,6 +128,7 @@ class _Audit:
         if not subject.matches(witnesses):
             raise CheckFailed(
                 "The witnesses differ from X in their columns, or in one that is text."
+                + " Or they are not the floats of its grid." * (subject.threat.step is not None)
             )
 
     def batch(self, index: np.ndarray) -> None:

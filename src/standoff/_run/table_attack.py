@@ -127,8 +127,7 @@ def _attack_blanks(batch: Batch) -> None:
 
 
 def _fills(batch: Batch, number: int) -> np.ndarray:
-    table, rules = batch.subject.space.table, batch.task.rules
-    values = table.numbers(table.numeric[number])
+    values, rules = batch.subject.space.numbers(number), batch.task.rules
     values = values[np.isfinite(values)]
     spread = (np.ptp(values) if len(values) else 0.0) or rules.scale[number]
     fills = (rules.costs.typical[number] + spread * _FILLS).clip(

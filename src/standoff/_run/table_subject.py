@@ -10,12 +10,12 @@ import numpy as np
 from standoff._core.errors import StandoffError
 from standoff._core.family import Form
 from standoff._core.roundoff import LARGEST
-from standoff._core.threat import Threat
+from standoff._core.threat import Threat, step_in_words
 from standoff._domains.idle_options import require_effect
 from standoff._domains.resolve import ColumnRules, blankable, resolve, with_numeric_scale
 from standoff._domains.rules import Rules, all_within
 from standoff._domains.space import Space
-from standoff._domains.table import Table, like_given, part
+from standoff._domains.table import Table, batches, like_given, part
 from standoff._families.categories import categories_of, missing_marker, seen_categories
 from standoff._families.plug_ins import plug_ins_in
 from standoff._families.reading import read
@@ -63,15 +63,16 @@ class TableSubject(Subject[Space, Rules]):
         """A marker moves as a number. To the user it is a blank too, and can be filled as one."""
         known, task, numbers = batch.known, batch.task, self.rules.fillable[0]
         if task.norm != "l0" and not np.isnan(self._marker):
-            is_marked = task.rows[:, numbers] == self._marker
+            marker, grid = np.full(len(numbers), self._marker), self.space.grid
+            is_marked = task.rows[:, numbers] == (grid.levels(marker, numbers) if grid else marker)
             cap = np.where(is_marked, self.rules.costs.blank[numbers], np.inf).min(
                 axis=1, initial=np.inf
             )
             capped = (known.lower > cap) & (known.labels != task.target)
             known.lower[capped], known.stop[capped] = cap[capped], Stop.BLANKS
 
-    def as_given(self, points: np.ndarray, owners: np.ndarray) -> Any:
-        space, convert = self.space, self._handover.convert
+    def as_given(self, points: np.ndarray, owners: np.ndarray, space: Space | None = None) -> Any:
+        space, convert = space or self.space, self._handover.convert
         if points.shape[1] == 0 or space.needs_own_dtypes(points, owners):
             return convert(space.table.own_rows(owners))
         return convert(like_given(space.rebuild(points, owners), space.given))
@@ -100,8 +101,8 @@ class TableSubject(Subject[Space, Rules]):
         return rows, np.where((task.rules.sizes(own, points) < lower)[:, None], points, own)
 
     def rounding(self, rows: np.ndarray) -> np.ndarray:
-        table = self.space.table
-        return rounding_of(table.values(rows), self.rules.scale[: table.width], table.dtype)
+        table, step = self.space.table, self.space.grid.step if self.space.grid else 1.0
+        return rounding_of(table.values(rows), self.rules.scale[: table.width] * step, table.dtype)
 
     def categories(self) -> list[object]:
         return [(c.position, c.known, c.values.tolist()) for c in self.space.choices]
@@ -158,6 +159,13 @@ class TableSubject(Subject[Space, Rules]):
         alike = alike and np.array_equal(table.numeric, witnesses.numeric)
         read = [*table.numeric, *(choice.position for choice in space.choices)]
         unread = np.setdiff1d(np.arange(len(table.all_columns)), read).tolist()
+        if alike and space.grid is not None:
+            # The model is asked about the floats of the witnesses' levels, so they must be those.
+            for index in batches(np.arange(len(table)), space.width):
+                rebuilt = space.alike(Table(space.rebuild(space.values(index, witnesses), index)))
+                alike &= np.array_equal(
+                    rebuilt.values(np.arange(len(index))), witnesses.values(index), equal_nan=True
+                )
         return alike and all(table.column(k).equals(witnesses.column(k)) for k in unread)
 
     def faults(self, points: np.ndarray, form: Form | None) -> Faults:
@@ -187,7 +195,8 @@ class TableSubject(Subject[Space, Rules]):
         return faults
 
     def _enormous(self, k: int, value: float) -> str:
-        return f"is {value:.17g}, but only numbers under {LARGEST:g} can be measured. Replace it"
+        own = self._value(k, value)
+        return f"is {own}, but only numbers under {LARGEST:g} can be measured. Replace it"
 
     def _unreadable(self, k: int, value: float) -> str:
         for choice in self.space.choices:
@@ -197,10 +206,22 @@ class TableSubject(Subject[Space, Rules]):
         return "is nan, but the model takes no missing value there. Replace it"
 
     def _outside(self, k: int, value: float) -> str:
-        bounds = f"[{self.rules.low[k]:.17g}, {self.rules.high[k]:.17g}]"
-        return f"is {value:.17g}, outside the bounds {bounds}. Widen them, or clip it"
+        own, low, high = (self._value(k, v) for v in (value, self.rules.low[k], self.rules.high[k]))
+        return f"is {own}, outside the bounds [{low}, {high}]. Widen them, or clip it"
 
     def _misfit(self, k: int, value: float) -> str:
         if self.rules.grouped[k]:
             return "is in a one_hot group that does not hold exactly one 1. Mend the row"
+        if (grid := self.space.grid) is not None and grid.on[k]:
+            return (
+                f"is {self._value(k, value)}, which is off the grid from {grid.origin[k]:g} in "
+                f"steps of {step_in_words(grid.step[k])}. Round it, or mend step and bounds"
+            )
+        if self.threat.integer is True or self.threat.step is not None:
+            return f"is {value:.17g}, but the threat keeps it whole. Round it, or change the threat"
         return f"is {value:.17g}, but is listed as integer. Round it, or take it off the list"
+
+    def _value(self, k: int, coordinate: float) -> str:
+        if (grid := self.space.grid) is None or k >= len(grid.on) or not grid.on[k]:
+            return f"{coordinate:.17g}"
+        return f"{grid.origin[k] + coordinate * grid.step[k]:.12g}"

@@ -34,6 +34,15 @@ def require_rules_for_new_rows(threat: Threat | str | None) -> None:
                 f"{name} compares a row with its original, but added rows have none. Drop it from "
                 "the threat. To limit what added rows hold, use bounds."
             )
+    require_no_step(threat)
+
+
+def require_no_step(threat: Threat | str | None) -> None:
+    if getattr(threat, "step", None) is not None:
+        raise StandoffError(
+            "step is for measure and harden. Drop it; or scale the rows so that a step is 1, and "
+            "give integer=True."
+        )
 
 
 class Injection:

@@ -23,6 +23,7 @@ from standoff._families.categories import seen_categories
 from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.measure import measure
+from standoff._run.refits.injection import require_no_step
 from standoff._search.task import UNKNOWN, is_flip
 from standoff._studies.extraction import linear
 from standoff._studies.extraction.samplers import Rows, Sampler, Words
@@ -101,6 +102,7 @@ def extract(
             "student must be a scikit-learn classifier, such as DecisionTreeClassifier(), "
             f"not {student!r:.80}."
         )
+    require_no_step(threat)
     threat = threat or (WORDS if holds_texts(X_seed) else "l2")
     classes = np.asarray(predict.classes_) if hasattr(predict, "classes_") else None
     subject = subject_of(

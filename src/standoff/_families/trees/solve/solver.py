@@ -70,7 +70,8 @@ class TreesSolver:
         found.stop[batch.ended == OUT_OF_TIME] = Stop.TIME
         found.stop[batch.ended == OUT_OF_MEMORY] = Stop.MEMORY
         found.found, found.seconds = batch.found, batch.seconds
-        found.witness = self._witnesses(task, batch.cells)
+        found.witness, possible = self._witnesses(task, batch.cells)
+        found.found &= possible
         return found
 
     def _batch(self, task: Task) -> Batch:
@@ -93,10 +94,15 @@ class TreesSolver:
             seconds=np.zeros(count),
         )
 
-    def _witnesses(self, task: Task, cells: np.ndarray) -> np.ndarray:
-        """Project each row onto its cells."""
+    def _witnesses(self, task: Task, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Project each row onto its cells. Also mark the rows whose cells all hold a point."""
         grid, points, numeric = self.grid, task.rows.copy(), self.grid.numeric
-        low, high = grid.low, grid.high
+        least, most = grid.low.copy(), grid.high.copy()
+        if task.cautious:  # keep off a level of a `step` that rounding may put in either cell
+            shared = np.flatnonzero((np.diff(grid.coordinate) == 0) & (most[:-1] == least[1:]))
+            least[shared + 1] += 1
+            most[shared] -= 1
+        low, high = least, most
         if task.cautious and grid.cut_error.any():
             error = 2 * np.repeat(grid.cut_error, np.diff(grid.cell_starts))
             error *= ~task.rules.integer[grid.coordinate]
@@ -107,11 +113,11 @@ class TreesSolver:
         points[:, flags] = cells[:, fillable] == grid.cell_starts[fillable + 1] - 1
         own, values = cells[:, :numeric], points[:, :numeric]
         low, high = inward(low, high, task.rules.dtype)
-        stays = (values >= grid.low[own]) & (values <= grid.high[own])
+        stays = (values >= least[own]) & (values <= most[own])
         points[:, :numeric] = np.where(stays, values, np.clip(values, low[own], high[own]))
         points[:, grid.coordinate[grid.cell_starts[numeric] :]] = 0
         np.put_along_axis(points, grid.coordinate[cells[:, numeric:]], 1, axis=1)
-        return points
+        return points, (least <= most)[own].all(axis=1)
 
 
 @entry
