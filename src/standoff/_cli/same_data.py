@@ -26,7 +26,7 @@ def require_same_data(result: Result, data: Data, path: str, model: Any) -> str:
             where = f"{counted(int((~same).sum()), 'row')}, such as row {same.argmin()}"
             raise failure(f"the {what} differ in {where}")
 
-    own, given = _as_table(result.X), _as_table(data.X)
+    own, given = _as_table(result._flat().X), _as_table(data.X)
     if own.shape != given.shape:
         sizes = (f"{counted(X.shape[0], 'row')} of {X.shape[1]:,}" for X in (own, given))
         raise failure("it has {} columns, and the file {}".format(*sizes))

@@ -24,5 +24,7 @@ def _name(classifier: Any) -> str:
     if isinstance(classifier, LabelledBooster):
         return {"xgboost": "XGBoost", "lightgbm": "LightGBM"}[classifier.library] + " booster"
     if type(classifier).__name__ == "TorchModule":  # importing it would load PyTorch
-        return f"PyTorch {type(classifier.module).__name__}"
+        module = classifier.module
+        module = module.module if type(module).__name__ == "SeveralInputs" else module
+        return f"PyTorch {type(module).__name__}"
     return type(classifier).__name__ if hasattr(classifier, "predict") else "black box"

@@ -65,7 +65,7 @@ def export(result: Result, path: FilePath) -> None:
     if isinstance(result, Poisoning):
         lines, cells = _with_added_rows(lines, result)
     else:
-        cells = _scattered(_cells(result.witness)[found], found)
+        cells = _scattered(_cells(result._flat().witness)[found], found)
     write_table(_side_by_side(lines, cells), path)
 
 

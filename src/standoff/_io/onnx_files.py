@@ -26,7 +26,7 @@ def is_onnx(path: FilePath) -> bool:
 
 def load_onnx(path: FilePath) -> "OnnxModel":
     """Read a model, with gzip or without, and any weights that it keeps in files beside it."""
-    from standoff._families.networks.read.onnx_model import OnnxModel
+    from standoff._families.networks.read.onnx_model import OnnxModel, inputs_of
 
     onnx = extra("onnx", "onnx")
     with reading(path, "an ONNX model"):
@@ -38,7 +38,8 @@ def load_onnx(path: FilePath) -> "OnnxModel":
         # The library refuses locations outside the model's own folder.
         onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))
         model = OnnxModel(proto)
-        return model.for_rows(model.shape) if model.is_sized else model
+        is_settled = model.is_sized or len(inputs_of(proto.graph)) > 1  # no data file has several
+        return model.for_rows(model.shape) if is_settled else model
 
 
 def _check_graph(graph: Any) -> None:

@@ -74,9 +74,9 @@ def load(path: FilePath) -> Result:
             )
         kind = Poisoning if "planted_label" in manifest["result"] else Result
         result: Result = _record(kind, manifest["result"], archive)
-        _check_rows(result)
+        _check_rows(flat := result._flat())
         _check_certificates(result._certificates, len(result))
-        _check_origin(result._origin, result.X)
+        _check_origin(result._origin, flat.X)
         return from_format_1(result) if manifest["version"] == 1 else result
 
 

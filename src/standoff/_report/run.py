@@ -46,7 +46,7 @@ class Stop(NamedTuple):
 
 class Run:
     def __init__(self, result: Result, title: str) -> None:
-        if result.label.ndim > 1:
+        if (result := result._flat()).label.ndim > 1:
             truth = None if result.y is None else as_words(result.y)
             own, flipped = as_words(result.label), as_words(result.witness_label)
             result = replace(result, label=own, witness_label=flipped, y=truth)

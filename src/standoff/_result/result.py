@@ -1,8 +1,8 @@
 """The answer: one bracket per row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from standoff._core.inert import inert
 from standoff._core.labels import as_words
 from standoff._core.options import checked_size
 from standoff._core.threat import WORDS, Threat, describe
+from standoff._domains.layout import Layout, has_parts
 from standoff._domains.resolve import ColumnRules
 from standoff._domains.table import Table
 from standoff._result.changes import Changes
@@ -81,7 +82,7 @@ class Result:
         """
 
         def rounding(rows: np.ndarray) -> np.ndarray:
-            table = Table(self.X)
+            table = Table(self._flat().X)
             scale = ColumnRules(self.threat, table.all_columns).scale[table.numeric]
             return rounding_of(table.values(rows), scale, table.dtype)
 
@@ -162,6 +163,17 @@ class Result:
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
         return "\n".join(map(inert, lines))
 
+    def _layout(self) -> Layout | None:
+        return Layout.of(self.X) if has_parts(self.X) else None
+
+    def _flat(self) -> Self:
+        """Return the result with each row's several inputs, if it has such, laid end to end."""
+        if (layout := self._layout()) is None:
+            return self
+        return replace(
+            self, X=layout.joined(self.X), witness=layout.joined(self.witness, "witness")
+        )
+
     def _heading(self) -> str:
         return describe(self.threat)
 
@@ -175,11 +187,11 @@ class Result:
         return (self.evidence == "certificate") & (self.lower > 0)
 
     def _limits(self) -> Limits:
-        return Limits(self.X, self.threat, self._origin)
+        return Limits(self._flat().X, self.threat, self._origin)
 
     def _changes(self) -> Changes | WordChanges:
         kind = WordChanges if self.threat.norm == WORDS else Changes
-        return kind(self.X, self.witness, self.upper, self.threat)
+        return kind((flat := self._flat()).X, flat.witness, self.upper, self.threat)
 
     def _misclassified(self) -> np.ndarray:
         if self.y is None:

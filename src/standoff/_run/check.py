@@ -42,7 +42,8 @@ def check(
         )
     if isinstance(result, Poisoning):
         return Checked(check_poisoning(result, model, train, fit, _require), 0)
-    model = inputs.classifier(model, result.X, result.output, result.threshold)
+    layout, result = result._layout(), result._flat()
+    model = inputs.classifier(model, result.X, result.output, result.threshold, layout)
     try:
         threshold = inputs.checked_threshold(result.threshold, model, inputs.classes_of(model))
         X, threat = question_of(result)

@@ -90,7 +90,7 @@ class Checkpoint:
                 self._stored = stored = self._confirmed_part(stored)
             else:
                 self._require_same_labels(stored)
-            witnesses = job.subject.witnesses(stored.witness)
+            witnesses = job.subject.witnesses(stored._flat().witness)
             for index in batches(np.arange(len(stored)), job.subject.space.width):
                 ledger.enter(index, self._stored_rows(stored, witnesses, index))
             ledger.waiting |= self._worth_another_try(stored)
@@ -136,7 +136,7 @@ class Checkpoint:
         subject = self.job.subject
         if isinstance(stored, Poisoning):
             raise self._refusal("a study of poisoning")
-        if not _same(stored.X, subject.space.given):
+        if stored._layout() != self.job.layout or not _same(stored._flat().X, subject.space.given):
             raise self._refusal("a run on other data")
         if not _same_labels(stored.y, y):
             raise self._refusal("a run on data with other true labels")

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.threat import Threat
 from standoff._domains.frames import is_foreign_frame
+from standoff._domains.layout import Layout
 from standoff._domains.resolve import renamed
 from standoff._domains.table import Table, dense, from_tensor, is_tensor, sampled
 from standoff._families.composite.read import is_multilabel
@@ -23,9 +24,9 @@ from standoff._families.networks.read.models import runnable
 from standoff._families.trees.read.boosters import as_classifier, column_names
 
 
-def classifier(model: Any, X: Any, output: Any = None, threshold: Any = None) -> Any:
+def classifier(model: Any, X: Any, output: Any, threshold: Any, layout: Layout | None) -> Any:
     """Return what labels rows like these: the model, or a wrapper of a network or booster."""
-    model = runnable(as_classifier(model), X, output, threshold)
+    model = runnable(as_classifier(model), X, output, threshold, layout)
     require_classifier(model)
     return model
 

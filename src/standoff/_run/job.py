@@ -8,9 +8,10 @@ import numpy as np
 from standoff._core.errors import TOO_LARGE, StandoffError, Unsupported
 from standoff._core.family import AnyForm
 from standoff._core.options import checked_allowance, checked_count, checked_size
-from standoff._core.threat import Threat
+from standoff._core.threat import WORDS, Threat
 from standoff._families.composite.read import is_multilabel
 from standoff._families.names import model_in_words
+from standoff._families.networks.read.models import layout_of
 from standoff._result.origin import Origin
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
@@ -18,6 +19,8 @@ from standoff._run.subject import AnySubject
 from standoff._run.table_subject import TableSubject
 from standoff._run.text_subject import TextSubject, is_about_texts
 from standoff._search.task import UNKNOWN, Task
+
+_OF_ONE = ("patch", WORDS)
 
 
 def subject_of(
@@ -49,7 +52,15 @@ class Request:
 class Job:
     def __init__(self, request: Request) -> None:
         self.request = request
-        model = inputs.classifier(request.model, request.X, request.output, request.threshold)
+        self.layout = layout = layout_of(request.model, request.X)
+        if layout is not None:
+            if (norm := str(getattr(request.threat, "norm", request.threat)).lower()) in _OF_ONE:
+                raise StandoffError(f"The norm {norm!r} is for one input, but X has several.")
+            starts = None if request.starts is None else layout.joined(request.starts, "starts")
+            request = replace(request, X=layout.joined(request.X), starts=starts)
+        model = inputs.classifier(
+            request.model, request.X, request.output, request.threshold, layout
+        )
         self.classes = inputs.classes_of(model)
         threshold = inputs.checked_threshold(request.threshold, model, self.classes)
         self.subject = subject = subject_of(model, request.X, request.threat, threshold)

@@ -80,16 +80,21 @@ class Ledger:
         witness_labels = np.where(np.isfinite(known.upper), known.witness_labels, known.labels)
         status, note = statuses_of(known, job, job.subject.target(self.predict))
         waiting, cut_short = map(np.flatnonzero, (self.waiting, known.stop == Stop.CUT_SHORT))
+        X, witness = job.subject.space.given, self._witnesses.all()
+        if job.layout is not None:
+            X, witness = job.layout.split(X), job.layout.split(witness, job.request.X)
+        else:
+            witness = like_given(witness, job.request.X)
         return Result(
             lower=known.lower,
             upper=known.upper,
-            witness=like_given(self._witnesses.all(), job.request.X),
+            witness=witness,
             label=self.predict.spelled(known.labels),
             witness_label=self.predict.spelled(witness_labels),
             evidence=evidence_of(known),
             status=status,
             note=note,
-            X=job.subject.space.given,
+            X=X,
             y=self.y,
             threat=job.subject.threat,
             threshold=job.subject.threshold,

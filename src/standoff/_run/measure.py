@@ -45,7 +45,8 @@ def measure(
 
     model: a fitted classifier, or a function from a batch of rows to labels or class scores.
     X: an array, tensor, sparse matrix, DataFrame (pandas, polars or Arrow) or `DataLoader`, in the
-        units that the model is given; or, for the norm "words", a list of texts.
+        units that the model is given; or, for the norm "words", a list of texts. For a network
+        with several inputs, a tuple or a dict with an array or a tensor for each.
     y: true labels. They only mark wrong rows as broken; brackets are about the model's own label.
     threat: a `Threat`, or the name of a norm.
     budget: stop work on a row once it is known to be safe or broken at this size.

@@ -6,7 +6,7 @@ also in a module that cannot be traced.
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -14,8 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.errors import StandoffError
-from standoff._domains.table import Table
-from standoff._families.networks.read.onnx_model import OnnxModel, proto_of
+from standoff._domains.layout import Layout, has_parts
+from standoff._domains.table import Table, from_tensor
+from standoff._families.networks.read.onnx_model import OnnxModel, inputs_of, proto_of
 from standoff._families.networks.read.runtime import Runtime
 
 _PROBES, _PROBED_CELLS = 32, 1 << 17
@@ -23,8 +24,44 @@ _FACTORS = (1.0, -1.0, 30.0, -30.0, 1000.0, -1000.0)
 _ROUNDING = 0.01  # by which a probability, even in half precision, may leave its range
 
 
-def runnable(model: Any, X: Any, output: str | int | None, threshold: float | None) -> Any:
-    """Return a module or an ONNX model as a classifier of rows like these; any other as it is."""
+def layout_of(model: Any, X: Any) -> Layout | None:
+    """Return how `X` holds several inputs, if it does.
+
+    A tuple of arrays of one shape is a tuple of rows, unless the model needs more than one input.
+    """
+    if not has_parts(X):
+        return None
+    is_module = _is_a(model, "torch.nn", "Module")
+    is_session = _is_a(model, "onnxruntime", "InferenceSession")
+    if not (is_module or is_session or _is_a(model, "onnx", "ModelProto")):
+        if isinstance(X, Mapping):
+            raise StandoffError(
+                "X is a dict, which is for the inputs of a PyTorch module or an ONNX model, but "
+                f"model is a {type(model).__name__}. Pass an array or a DataFrame."
+            )
+        return None
+    if isinstance(X, Mapping) or len({tuple(part.shape) for part in X}) > 1:
+        return Layout.of(X)
+    if is_module:
+        from standoff._families.networks.read.torch_module import lacks_arguments
+
+        needs_several = lacks_arguments(model, from_tensor(X[0])[None])
+    else:
+        needs_several = len(model.get_inputs() if is_session else inputs_of(model.graph)) > 1
+    return Layout.of(X) if needs_several else None
+
+
+def runnable(
+    model: Any,
+    X: Any,
+    output: str | int | None,
+    threshold: float | None,
+    layout: Layout | None = None,
+) -> Any:
+    """Return a module or an ONNX model as a classifier of rows like these; any other as it is.
+
+    With a `layout`, the rows are flat.
+    """
     if _is_a(model, "onnx", "ModelProto"):
         model = OnnxModel(model)
     elif _is_a(model, "onnxruntime", "InferenceSession"):
@@ -39,9 +76,9 @@ def runnable(model: Any, X: Any, output: str | int | None, threshold: float | No
     data = Table(X).data
     shape, rows = data.shape[1:], _some_rows(data)
     if isinstance(model, OnnxModel):
-        model = model.predicting(output, threshold is not None).for_rows(shape)
+        model = model.predicting(output, threshold is not None).for_rows(shape, layout)
     else:
-        from standoff._families.networks.read.torch_module import TorchModule
+        from standoff._families.networks.read.torch_module import SeveralInputs, TorchModule
 
         if output is None and threshold is None and callable(getattr(model, "predict", None)):
             raise StandoffError(
@@ -49,7 +86,7 @@ def runnable(model: Any, X: Any, output: str | int | None, threshold: float | No
                 "output of forward. To measure forward, pass torch.nn.Sequential(model), or give "
                 "threshold=. To attack predict itself, pass a function that calls it."
             )
-        model = TorchModule(model, shape, output)
+        model = TorchModule(SeveralInputs(model, layout) if layout else model, shape, output)
         model.require_same_call(rows)
     if threshold is not None:
         _note_threshold(model, rows, threshold)

@@ -11,6 +11,7 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported, listing
 from standoff._core.extras import extra
+from standoff._domains.layout import Layout
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.onnx_graph import read_graph
 from standoff._families.networks.read.onnx_labels import LabelRule, Nodes, class_names
@@ -45,17 +46,21 @@ class OnnxModel(Runtime):
 
     def __init__(self, proto: Any, session: Any = None, output: str | None = None) -> None:
         self.proto, graph = proto, proto.graph
-        stored = {tensor.name for tensor in graph.initializer}
-        inputs = [value for value in graph.input if value.name not in stored]
-        if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in _DTYPES:
+        inputs = inputs_of(graph)
+        kinds = {value.type.tensor_type.elem_type for value in inputs}
+        if len(kinds) != 1 or not kinds <= _DTYPES.keys():
             raise StandoffError(
                 f"The ONNX model has the inputs {listing(value.name for value in inputs)}. "
-                "Export it with one input, a float32 or float64 tensor."
+                "Export it with inputs that are all float32 tensors, or all float64."
             )
-        self._input, self._nodes = inputs[0].name, Nodes(graph)
-        self.dtype = _DTYPES[inputs[0].type.tensor_type.elem_type]
+        self._inputs = {
+            value.name: [max(side.dim_value, 0) for side in value.type.tensor_type.shape.dim]
+            for value in inputs
+        }
+        self._layout: Layout | None = None  # by the inputs' names, if a row holds them end to end
+        self.dtype, self._nodes = _DTYPES[kinds.pop()], Nodes(graph)
         self.single = self.dtype == np.float32
-        sides = [max(side.dim_value, 0) for side in inputs[0].type.tensor_type.shape.dim]
+        self._input, sides = next(iter(self._inputs.items()))
         self._batched = len(sides) != 1
         self._batch, self._sides = (sides[0], sides[1:]) if len(sides) > 1 else (1, sides)
         self.shape = tuple(self._sides)
@@ -107,10 +112,14 @@ class OnnxModel(Runtime):
             )
         return OnnxModel(self.proto, self._session, str(name))
 
-    def for_rows(self, shape: tuple[int, ...]) -> "OnnxModel":
+    def for_rows(self, shape: tuple[int, ...], layout: Layout | None = None) -> "OnnxModel":
         """Take rows of this shape: the model's own, or flat, or with more or fewer axes of 1."""
         sides, given = self._sides, [side for side in shape if side != 1]
-        if self.is_sized:
+        if layout is not None or len(self._inputs) > 1:
+            self._layout, self.shape, fits = self._matched(layout), shape, True
+            self._batch = max(own[0] if own else 0 for own in self._inputs.values())
+            self._batched = True
+        elif self.is_sized:
             fits = given in ([side for side in sides if side != 1], [prod(sides)])
         else:
             pairs = zip(sides, shape, strict=False)
@@ -123,6 +132,33 @@ class OnnxModel(Runtime):
         elif self._scores:
             self._read_scores()
         return self
+
+    def _matched(self, layout: Layout | None) -> Layout:
+        """Return the layout by the inputs' names. A tuple has them in the graph's order."""
+        names = tuple(self._inputs)
+        if layout is None:
+            raise StandoffError(
+                f"The ONNX model has the inputs {listing(names)}. Measure it in Python, with X as "
+                "a tuple or a dict that holds an array for each."
+            )
+        keys = layout.keys if layout.is_named else names
+        if len(layout.keys) != len(names) or set(keys) != set(names):
+            raise StandoffError(
+                f"X holds the inputs {listing(layout.keys)}, but the ONNX model has "
+                f"{listing(names)}. Give an array for each, by name or in that order."
+            )
+        for key, shape in zip(keys, layout.shapes, strict=True):
+            sides = self._inputs[str(key)]
+            pairs = zip(sides[1:], shape, strict=False)
+            if sides and (len(sides) != 1 + len(shape) or any(a not in (0, b) for a, b in pairs)):
+                expected = str(tuple(side or "any" for side in sides[1:])).replace("'", "")
+                raise wrong_shape(shape, f"{expected} as its input {key!r}")
+        return Layout(keys, layout.shapes)
+
+    def _feeds(self, rows: np.ndarray) -> dict[Any, np.ndarray]:
+        if self._layout is not None:
+            return dict(self._layout.split(rows))
+        return {self._input: rows if self._batched else rows[0]}
 
     def shaped(self, X: Any, shape: tuple[int, ...]) -> Any:
         """Give flattened rows the model's shape, if the shape that they had fits it."""
@@ -146,9 +182,11 @@ class OnnxModel(Runtime):
     def traced(self) -> tuple[Builder, Tensor]:
         if self._unread:
             raise Unsupported(self._unread)
-        shape = (1, *self.shape) if self._batched else self.shape
+        shapes = {
+            name: part.shape for name, part in self._feeds(np.zeros((1, *self.shape))).items()
+        }
         scores = self._nodes.source(self._scores, "ZipMap")
-        builder, output = read_graph(self.proto, {self._input: shape}, scores, self.single)
+        builder, output = read_graph(self.proto, shapes, scores, self.single)
         if self._axis is not None and output.shape[self._axis] != output.size:
             raise Unsupported("an ArgMax that is not over all the scores of a row")
         return builder, output
@@ -244,7 +282,7 @@ class OnnxModel(Runtime):
 
     def _call(self, name: str, given: np.ndarray) -> np.ndarray:
         session = self._session if name in self._names else self._session_with_scores
-        (answer,) = session.run([name], {self._input: given if self._batched else given[0]})
+        (answer,) = session.run([name], self._feeds(given))
         if zipped := self._nodes.maker(name, "ZipMap"):
             keys = class_names(zipped).tolist()
             return np.array([[line[key] for key in keys] for line in answer], np.float32)
@@ -254,6 +292,11 @@ class OnnxModel(Runtime):
     def _session_with_scores(self) -> Any:
         """Scores that are no output only check the reading, and guide a search."""
         return _new_session(self.proto, self._scores)
+
+
+def inputs_of(graph: Any) -> list[Any]:
+    stored = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in stored]
 
 
 def _evident(names: list[str], label_names: list[str]) -> str | None:

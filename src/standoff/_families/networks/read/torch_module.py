@@ -1,5 +1,6 @@
 """A `torch.nn.Module`, run as in evaluation, on its own device and in its own dtype."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -13,6 +14,7 @@ import torch
 
 from standoff._core.errors import StandoffError
 from standoff._core.fingerprint import fingerprint
+from standoff._domains.layout import Layout
 from standoff._families.networks.graph import Pullback
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.runtime import LOGITS, Runtime, wrong_shape
@@ -20,6 +22,33 @@ from standoff._families.networks.read.torch_outputs import key_of_scores, scores
 from standoff._families.networks.read.torch_trace import Trace
 
 _CELLS_PER_CALL = 1 << 18
+_MISSING_ARGUMENT = re.compile(r"missing (\d+ required [\w-]+|value for) argument")
+
+
+class SeveralInputs(torch.nn.Module):
+    """Calls a module with the parts of flat rows, as positional or keyword arguments."""
+
+    def __init__(self, module: torch.nn.Module, layout: Layout) -> None:
+        super().__init__()
+        self.module, self.layout = module, layout
+
+    def forward(self, rows: torch.Tensor) -> Any:
+        # Copies, since the module may write to one input, or view it in another shape.
+        parts = [p.clone(memory_format=torch.contiguous_format) for p in self.layout.cut(rows)]
+        if self.layout.is_named:
+            return self.module(**dict(zip(map(str, self.layout.keys), parts, strict=True)))
+        return self.module(*parts)
+
+
+def lacks_arguments(module: torch.nn.Module, rows: np.ndarray) -> bool:
+    """Say whether one argument is too few. Wrappers and scripts hide that from a signature."""
+    like = next(_stored_floats(module), torch.zeros(0))
+    try:
+        with _evaluating(module), torch.no_grad():
+            module(torch.tensor(np.ascontiguousarray(rows)).to(like))
+    except Exception as error:
+        return bool(_MISSING_ARGUMENT.search(str(error)))
+    return False
 
 
 class TorchModule(Runtime):
@@ -110,7 +139,12 @@ class TorchModule(Runtime):
         try:
             with _evaluating(self.module), torch.no_grad():
                 answer = self.module(self._tensor(np.zeros((2, *self.shape))))
-        except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+        except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
+            if _MISSING_ARGUMENT.search(str(error)):
+                raise StandoffError(
+                    f"The module takes more inputs than X holds ({str(error)[:200]}). Pass X as a "
+                    "tuple or a dict, with an array or a tensor for each."
+                ) from None
             raise self._refusal(str(error).strip().splitlines()[-1][:200]) from None
         scores = scores_in(answer, self.output)
         self.is_logits = key_of_scores(answer, self.output) == LOGITS
@@ -130,6 +164,11 @@ class TorchModule(Runtime):
 
     def _refusal(self, cause: str) -> StandoffError:
         """Work out the shape that the module takes, from its first layer and by trying sides."""
+        if isinstance(self.module, SeveralInputs):
+            return StandoffError(
+                f"X holds the inputs {self.module.layout}, which the module does not take "
+                f"({cause}). Match them to the arguments of its forward."
+            )
         kinds = torch.nn.Linear | torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d
         first = next((part for part in self.module.modules() if isinstance(part, kinds)), None)
         expected = "another shape"
