@@ -181,7 +181,7 @@ def test_verify_compares_its_reading_with_the_runtime(tmp_path, monkeypatch):
     monkeypatch.setitem(onnx_graph._OPERATORS, "Neg", onnx_graph._OPERATORS["Relu"])
     model = network([helper.make_node("Neg", ["x"], ["y"])], (1,))
     done = verdict(tmp_path, model, ([1], [2]), 1, "(assert (<= Y_0 -1))")
-    assert (done.exit_code, done.stdout) == (2, "")
+    assert (done.exit_code, done.stdout.split()[0]) == (0, "sat")  # the reading would prove unsat
     assert "does not predict as" in " ".join(done.stderr.split())
 
 

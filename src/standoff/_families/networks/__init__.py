@@ -17,6 +17,6 @@ Read in this order:
     solve/solver.py, attack.py, radius_search.py    attacks, then queries at growing radii
     solve/query.py, branch_and_bound.py  one verification query, and the tree for one disjunct
     solve/alpha_beta.py, linear_program.py    the two bounds on a subproblem
-    solve/properties.py                  VNN-LIB properties, by the same queries
+    solve/properties.py, falsify.py      VNN-LIB properties, by the same queries; their attacks
     bounds/certificate.py, check/        the format of a proof, and its replay
 """
