@@ -2,22 +2,32 @@
 
 Each row starts with a *trial* for each of its likeliest target classes. After each round only the
 nearest trials go on, for more steps. `attack_step.py` has the step.
+
+Those trials all start at the row, and end in a local minimum. So a small share of the time goes to
+*restarts*: trials from random points, at a fixed size and toward several classes, as in the
+MultiTargeted attack (Gowal et al. 2019). The size is the budget, or else just short of the witness.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from standoff._core.clock import clock
 from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Pullback
-from standoff._families.networks.solve.attack_step import advance, new_iterates
+from standoff._families.networks.solve.attack_step import SIZE_TOLERANCE, advance, new_iterates
 from standoff._search.task import UNKNOWN, Task
 
 # The trials that each row keeps, their steps, and the rate at which they turn at first.
 _ROUNDS = ((9, 2, 0.6), (3, 10, 0.5), (1, 40, 0.4))
 _SETTLING_STEPS = 3
+_RESTART_ROUNDS = ((16, 6), (3, 40))  # the trials that a row keeps, and their steps
+_RESTART_RATE = 0.7
+_RESTART_SHARE = 0.05  # of the attack's time
+_MOST_RESTARTS = 8
+_FEW_CELLS = 1000  # of the layers' values, up to which branch and bound is the better use of time
 _TICK = 1e-9  # seconds; the clock stands still while another thread compiles
 _CELLS_PER_CALL = 1 << 21  # of all the layers' values
 _Patch = tuple[int, int, int, np.ndarray]  # a target class, a top, a left and a content
@@ -31,8 +41,8 @@ class AttackBatch:
 
     def __init__(self, form: Network, task: Task) -> None:
         self.form, self.task, count = form, task, len(task.rows)
-        cells = sum(form.graph.sizes) if form.graph else 64 * task.rows.shape[1]
-        self._per_call = max(1, _CELLS_PER_CALL // cells)
+        self.cells = sum(form.graph.sizes) if form.graph else 64 * task.rows.shape[1]
+        self._per_call = max(1, _CELLS_PER_CALL // self.cells)
         self.witness, self.upper = task.rows.copy(), np.full(count, np.inf)
         self._sides = None
         if form.multilabel:
@@ -116,6 +126,12 @@ class AttackBatch:
 
 def attack(batch: AttackBatch, seconds: float, halted: Callable[[], bool]) -> None:
     """Look for each row's nearest witness, for about this long a row."""
+    _descend(batch, seconds, halted)
+    if batch.cells - batch.task.rows.shape[1] > _FEW_CELLS:
+        _restart(batch, _RESTART_SHARE * seconds, halted)
+
+
+def _descend(batch: AttackBatch, seconds: float, halted: Callable[[], bool]) -> None:
     targets = batch.targets(_ROUNDS[0][0])
     planned = sum(min(kept, targets.shape[1]) * steps for kept, steps, _ in _ROUNDS)
     trials, spent = None, 0
@@ -124,12 +140,13 @@ def attack(batch: AttackBatch, seconds: float, halted: Callable[[], bool]) -> No
         share = np.sqrt(min(1.0, seconds / (batch.gradient_time * planned + 1e-300)))
         kept, steps = max(1, round(kept * share)), int(steps * share)
         if trials is None:
-            trials, steps = _Trials(batch, targets[:, :kept]), max(steps, 2)
+            trials = _Trials(batch, np.arange(len(targets)), targets[:, :kept], batch.task.seed)
+            steps = max(steps, 2)
         else:
             trials.keep_nearest(kept)
         steps = int(min(steps, max(2, seconds / batch.gradient_time - spent - _SETTLING_STEPS)))
         for step in range(steps):
-            if halted() or not trials.step(rate * (1 + np.cos(np.pi * step / steps)) / 2 + 0.005):
+            if halted() or not trials.step(_annealed(rate, step, steps)):
                 return
         spent += steps * min(kept, targets.shape[1])
     assert trials is not None
@@ -141,12 +158,52 @@ def attack(batch: AttackBatch, seconds: float, halted: Callable[[], bool]) -> No
             trials.step(rate)
 
 
+def _restart(batch: AttackBatch, seconds: float, halted: Callable[[], bool]) -> None:
+    """Restart the rows that it may help, the nearest to the budget first.
+
+    Local minima differ by a few percent under L2 and L-infinity, but by up to half under L1 and L0.
+    So with a budget, a row gets restarts if its witness is that near, or if it has none. With no
+    budget, only a sparse witness gets one.
+    """
+    task, is_sparse = batch.task, batch.task.norm in ("l1", "l0")
+    cost = sum(kept * steps for kept, steps in _RESTART_ROUNDS) * batch.gradient_time
+    affordable, reach = seconds * len(batch.upper) / cost, 1.0 if is_sparse else 0.2
+    # The likeliest classes get the most trials.
+    targets = np.hstack([batch.targets(most) for most in (_ROUNDS[0][0], 4, 2, 1)])
+    targets = targets[:, np.arange(_RESTART_ROUNDS[0][0]) % targets.shape[1]]
+    for restart in range(_MOST_RESTARTS if task.budget else is_sparse):
+        farthest = task.budget * (1 + reach / np.sqrt(1 + restart)) if task.budget else np.inf
+        is_near = np.where(np.isinf(batch.upper), bool(task.budget), batch.upper < farthest)
+        rows = np.flatnonzero(batch.unfinished() & is_near)
+        rows = rows[np.argsort(batch.upper[rows])][: int(min(affordable, len(rows)))]
+        if len(rows) == 0:
+            return
+        affordable -= len(rows)
+        trials = _Trials(batch, rows, targets[rows], [task.seed, restart])
+        trials.scatter()
+        step, count = 0, sum(steps for _, steps in _RESTART_ROUNDS)
+        for kept, steps in _RESTART_ROUNDS:
+            trials.keep_nearest(kept)
+            for _ in range(steps):
+                if halted():
+                    return
+                trials.step_at_size(_annealed(_RESTART_RATE, step, count))
+                step += 1
+
+
+def _annealed(rate: float, step: int, steps: int) -> float:
+    return float(rate * (1 + np.cos(np.pi * step / steps)) / 2 + 0.005)
+
+
 class _Trials:
-    def __init__(self, batch: AttackBatch, targets: np.ndarray) -> None:
-        task, owners = batch.task, np.arange(len(targets)).repeat(targets.shape[1])
+    def __init__(
+        self, batch: AttackBatch, rows: np.ndarray, targets: np.ndarray, seed: Any
+    ) -> None:
+        task, owners = batch.task, rows.repeat(targets.shape[1])
         self.batch, self.targets, self.steps = batch, targets.ravel(), 0
-        self.estimates = np.full(len(owners), np.inf)
-        self.random = np.random.default_rng(task.seed)
+        self.estimates = np.full(len(owners), np.inf)  # the lower, the nearer
+        self.first_margins = np.zeros(len(owners))
+        self.random = np.random.default_rng(seed)
         self.iterates = new_iterates(task, owners)
         self.multipliers: np.ndarray | None = None
         if task.target != UNKNOWN:
@@ -160,14 +217,9 @@ class _Trials:
 
     def step(self, rate: float) -> bool:
         """Return False once no trial is left."""
-        batch, s = self.batch, self.iterates
-        if not (wanted := batch.unfinished()[s.owners]).all():
-            self._keep(np.flatnonzero(wanted))
-            s = self.iterates
-        if len(s.owners) == 0:
+        if not self._drop_finished():
             return False
-        margins, gradients = batch.margins(s.points, s.owners, self.targets, self.multipliers)
-        self._randomise(~gradients.any(axis=1) & (margins > 0), gradients)
+        batch, s, (margins, gradients) = self.batch, self.iterates, self._margins()
         upper, confidence = batch.upper[s.owners], batch.confidence[s.owners]
         # Step past the boundary, and ever further until there is a witness.
         overshoot = np.where(np.isinf(upper), min(0.05 * 1.5 ** min(self.steps, 20), 1.0), 0.1)
@@ -184,6 +236,42 @@ class _Trials:
         advance(s, gradients, needs, rate, self.steps == 0)
         self.steps += 1
         return True
+
+    def scatter(self) -> None:
+        """Move each trial to a random point."""
+        noise = self.random.standard_normal(self.iterates.points.shape) / self.iterates.scale
+        self._advance_at_size(noise, np.ones(len(noise)), 1.0)
+
+    def step_at_size(self, rate: float) -> None:
+        if self._drop_finished():
+            margins, gradients = self._margins()
+            self.estimates = np.fmin(self.estimates, margins)
+            self._advance_at_size(gradients, margins, rate)
+
+    def _advance_at_size(self, gradients: np.ndarray, margins: np.ndarray, rate: float) -> None:
+        s, task = self.iterates, self.batch.task
+        if task.budget:
+            # Leave room for the line search, and for rounding to float32.
+            is_discrete = s.any_integer or task.norm == "l0"
+            s.most[:] = task.budget * (1 if is_discrete else 1 - 2 * SIZE_TOLERANCE)
+        else:
+            upper = self.batch.upper[s.owners]
+            s.most[:] = upper - 0.5 if task.norm == "l0" else 0.99 * upper
+        s.least[:] = s.most
+        advance(s, gradients, margins, rate, self.steps == 0)
+        self.steps += 1
+
+    def _drop_finished(self) -> bool:
+        """Return whether any trial is left."""
+        if not (wanted := self.batch.unfinished()[self.iterates.owners]).all():
+            self._keep(np.flatnonzero(wanted))
+        return bool(wanted.any())
+
+    def _margins(self) -> tuple[np.ndarray, np.ndarray]:
+        s = self.iterates
+        margins, gradients = self.batch.margins(s.points, s.owners, self.targets, self.multipliers)
+        self._randomise(~gradients.any(axis=1) & (margins > 0), gradients)
+        return margins, gradients
 
     def _note_estimates(self, margins: np.ndarray) -> None:
         """Guess each trial's distance from how much of its first margin its point has used up."""

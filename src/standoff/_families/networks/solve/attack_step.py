@@ -17,6 +17,8 @@ from standoff._core.structs import pointer_to, read_only, struct
 from standoff._domains.rules import L0, L1, L2, LINF, NORM_CODES
 from standoff._search.task import Task
 
+SIZE_TOLERANCE = 5e-5  # the share by which a step may pass a size that is fixed
+
 
 @struct
 class Iterates:
@@ -119,13 +121,15 @@ def _update_direction(s: Iterates, trial: int, need: float, rate: float, is_firs
     if not 0 < square < np.inf:
         return not is_first and square == 0
     if s.norm == LINF:
-        speed = (1e6 if is_first or rate >= 1 else 2 * rate) * count / total
+        speed, mean = 1e6 if is_first or rate >= 1 else 2 * rate, total / count
         inverse, per_peak = 1e100 if is_first else 1.1 / max(s.lengths[trial], 1e-100), 1 / peak
         for k in range(len(gain)):
             # A column at its limit keeps no more momentum than it takes to stay there.
             lowest = larger(down[k] * inverse - 1e-3, -1.0)
             highest = smaller(up[k] * inverse + 1e-3, 1.0)
-            moved = smaller(larger(direction[k] + speed * gain[k], lowest), highest)
+            # Nearly the gradient's sign: a column that gains little costs no more to move.
+            push = speed * gain[k] / (abs(gain[k]) + 0.03 * mean)
+            moved = smaller(larger(direction[k] + push, lowest), highest)
             turned = direction[k] + rate * (gain[k] * per_peak - direction[k])
             direction[k] = moved if is_number[k] > 0 else turned
         return True
@@ -220,7 +224,8 @@ def _line_search(s: Iterates, trial: int, need: float, width: float, shortfall: 
             far, above, below, side = length, excess, below / (1 + (side > 0)), 1
         else:
             near, below, above, side = length, excess, above / (1 + (side < 0)), -1
-        if 0 <= excess * unit < 0.05 * shortfall * (not jumps) or near > far * (1 - tolerance):
+        close = SIZE_TOLERANCE if least == most else 0.05 * shortfall / unit
+        if 0 <= excess < close * (not jumps) or near > far * (1 - tolerance):
             break
         if far == np.inf or near == 0:
             if attempt > 7:
