@@ -1,10 +1,9 @@
 """A neural network's decision rule, and the specification of a flip that follows from it."""
 
-from collections.abc import Callable
-from copy import deepcopy
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from scipy import sparse
@@ -12,8 +11,7 @@ from scipy import sparse
 from standoff._core.fingerprint import fingerprint
 from standoff._families.networks.bounds.batched import FEW_NEURONS, run_network
 from standoff._families.networks.bounds.flat_network import FlatNetwork, flatten
-from standoff._families.networks.bounds.specification import Specification, new_specification
-from standoff._families.networks.graph import Affine, Convolution, Graph, Pullback
+from standoff._families.networks.graph import Affine, Convolution, Graph, Pullback, Unsafe
 from standoff._preprocess.inputs import InputMap
 from standoff._search.task import UNKNOWN, Task
 
@@ -40,6 +38,7 @@ class Network:
     # The model's own forward and backward pass, if it has one.
     differentiate: Callable[[np.ndarray], tuple[np.ndarray, Pullback]] | None = None
     runs_itself: bool = False  # take the gradients from `differentiate`, however small it is
+    device: Any = None  # PyTorch's, if the module is not on the CPU
     contrast: np.ndarray | None = None
     multilabel: bool = False
     cut: float = 0.0
@@ -71,7 +70,7 @@ class Network:
 
     @cached_property
     def flat(self) -> FlatNetwork | None:
-        """The neurons, unless there are too many to bound."""
+        """The neurons, if the compiled search takes this graph."""
         return None if self.graph is None else flatten(self.graph)
 
     @cached_property
@@ -105,26 +104,31 @@ class Network:
         scores = np.column_stack([np.zeros(len(points)), outputs @ contrast - self.cut])
         return scores, lambda weights: pullback(weights[:, 1:] * contrast)
 
-    def specification(self, task: Task, row: int) -> Specification:
-        """Return the outputs that flip a row, as a copy: a search writes to it."""
+    def unsafe(self, task: Task, row: int) -> Unsafe:
+        """Return the outputs that flip a row. Rows with the same label get the same object."""
         if self.multilabel:
             # A proof covers the row itself, so it also proves that these sides are its own.
-            assert self.flat is not None
             sides = self.sides(self._attacked_graph.run(task.rows[[row]])[0][0])
-            constraints, constants = sparse.diags_array(sides), -sides * self.cut - self.slack
-            return new_specification(self.flat.outputs, constraints, constants, [1] * len(sides))
+            constraints, sizes = sparse.diags_array(sides).tocsr(), np.ones(len(sides), int)
+            return Unsafe(constraints, -sides * self.cut - self.slack, sizes)
         label, target = task.labels[row], task.target
-        if (label, target) not in self._specifications:
-            self._specifications[label, target] = self._new_specification(label, target)
-        return deepcopy(self._specifications[label, target])
+        if (label, target) not in self._unsafe:
+            self._unsafe[label, target] = self._flips(label, target)
+        return self._unsafe[label, target]
+
+    def grouped(self, task: Task, rows: np.ndarray) -> Iterator[tuple[Unsafe, np.ndarray]]:
+        """Yield each specification of these rows, with the places of the rows that have it."""
+        keys = np.arange(len(rows)) if self.multilabel else task.labels[rows]
+        for key in np.unique(keys):
+            places = np.flatnonzero(keys == key)
+            yield self.unsafe(task, rows[places[0]]), places
 
     @cached_property
-    def _specifications(self) -> dict[tuple[int, int], Specification]:
+    def _unsafe(self) -> dict[tuple[int, int], Unsafe]:
         return {}
 
-    def _new_specification(self, label: int, target: int) -> Specification:
+    def _flips(self, label: int, target: int) -> Unsafe:
         """Untargeted, each other class is a disjunct. A target must beat them all, in one."""
-        assert self.flat is not None
         classes = np.arange(len(self.classes))
         if target == UNKNOWN:
             winners = np.delete(classes, label)
@@ -136,9 +140,9 @@ class Network:
             scores = sparse.eye_array(len(classes), format="csr")
             constraints, constants = scores[losers] - scores[winners], np.zeros(len(winners))
         else:
-            constraints = np.outer(losers - winners, self.contrast)
+            constraints = sparse.csr_array(np.outer(losers - winners, self.contrast))
             constants = (winners - losers) * self.cut
-        return new_specification(self.flat.outputs, constraints, constants - self.slack, sizes)
+        return Unsafe(constraints, constants - self.slack, sizes)
 
     @cached_property
     def _attacked_graph(self) -> Graph:

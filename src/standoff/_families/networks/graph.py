@@ -1,18 +1,22 @@
 """A network as a list of layers, each a function from flat rows to flat rows.
 
 Value 0 is the input, and value `k + 1` is the output of layer `k`. The last value holds the scores.
+A layer is given its sources end to end. It is linear, or else each of its outputs is a sum of `terms`
+values `combine(z)`, where `z` holds the operands at `taps`. Those are (operands, terms * outputs).
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
 
-IDENTITY, RELU, SIGMOID, TANH = range(4)
+from standoff._core.roundoff import DOUBLE
+from standoff._families.networks.functions import Function
+
+MOST_VALUES = 1 << 22  # of all the layers, for one row, in a network that gets a bound
 
 # A vector-Jacobian product: from a weight for each score of each row, to the input gradients.
 Pullback = Callable[[np.ndarray], np.ndarray]
@@ -74,6 +78,14 @@ class Affine:
 class MaxPool:
     sources: tuple[int, ...]
     windows: np.ndarray  # (size, k) places in the source
+    terms: ClassVar = 1
+
+    @property
+    def taps(self) -> np.ndarray:
+        return self.windows.T
+
+    def combine(self, z: np.ndarray) -> np.ndarray:
+        return z.max(axis=0)
 
     @property
     def size(self) -> int:
@@ -91,22 +103,78 @@ class MaxPool:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Activation:
     sources: tuple[int, ...]
-    kind: int
+    function: Function
     size: int
+    places: np.ndarray | None = None  # in the source, unless it takes all in order
+    terms: ClassVar = 1
+
+    @cached_property
+    def taps(self) -> np.ndarray:
+        return (np.arange(self.size) if self.places is None else self.places)[None]
+
+    def combine(self, z: np.ndarray) -> np.ndarray:
+        return self.function.value(z[0])
 
     def forward(self, x: np.ndarray) -> np.ndarray:
-        if self.kind == RELU:
-            return np.maximum(x, 0)
-        return expit(x) if self.kind == SIGMOID else np.tanh(x)
+        return self.function.value(x if self.places is None else x.take(self.places, axis=1))
 
     def backward(self, grad: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        if self.kind == RELU:
-            return grad * (y > 0)
-        # A saturated unit keeps a trace of slope, so that an attack still has a direction.
-        return grad * np.maximum(y * (1 - y) if self.kind == SIGMOID else 1 - y * y, 1e-12)
+        slope = self.function.attack_slope or self.function.slope
+        if self.places is None:
+            return grad * slope(x)
+        return _scattered(self.places, grad * slope(x.take(self.places, axis=1)), x)
 
 
-Layer = Convolution | Affine | MaxPool | Activation
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product:
+    """Sums of products of two values, as in attention or a gate."""
+
+    sources: tuple[int, ...]
+    taps: np.ndarray
+    terms: int
+
+    @property
+    def size(self) -> int:
+        return self.taps.shape[1] // self.terms
+
+    def combine(self, z: np.ndarray) -> np.ndarray:
+        return z[0] * z[1]
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return x.take(self.taps, axis=1).prod(axis=1).reshape(len(x), self.terms, -1).sum(axis=1)
+
+    def backward(self, grad: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        shares = x.take(self.taps[::-1], axis=1) * np.tile(grad, self.terms)[:, None]
+        return _scattered(self.taps.ravel(), shares, x)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogSumExp:
+    """A part of a softmax. It is exact: the softmax's own rounding is allowed for after it."""
+
+    sources: tuple[int, ...]
+    taps: np.ndarray
+    terms: ClassVar = 1
+
+    @property
+    def size(self) -> int:
+        return self.taps.shape[1]
+
+    def combine(self, z: np.ndarray) -> np.ndarray:
+        largest = z.max(axis=0)
+        return largest + np.log(np.exp(z - largest).sum(axis=0))
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return self.combine(x.take(self.taps, axis=1).swapaxes(0, 1))
+
+    def backward(self, grad: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        shares = np.exp(x.take(self.taps, axis=1) - y[:, None]) * grad[:, None]
+        return _scattered(self.taps.ravel(), shares, x)
+
+
+Linear = Convolution | Affine
+Nonlinear = MaxPool | Activation | Product | LogSumExp
+Layer = Linear | Nonlinear
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -120,9 +188,30 @@ class Graph:
     def sizes(self) -> list[int]:
         return [self.width, *(layer.size for layer in self.layers)]
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each value starts, in the list of all their entries."""
+        return np.cumsum([0, *self.sizes])
+
     @property
     def single(self) -> bool:
-        return self.unit > 2.0**-53
+        return self.unit > DOUBLE
+
+    def entries(self, layer: Layer) -> np.ndarray:
+        """Return the places of a layer's sources in the list of all entries."""
+        return np.concatenate([np.arange(*self.starts[v : v + 2]) for v in layer.sources])
+
+    def without_rounding(self) -> "Graph":
+        """Return the same weights in real arithmetic, up to our own float64 in reading them."""
+        share = DOUBLE / self.unit
+
+        def finer(layer: Layer) -> Layer:
+            if not isinstance(layer, Affine) or layer.errors is None:
+                return layer
+            errors, offset = layer.errors * share, layer.error_offset * share
+            return replace(layer, errors=errors, error_offset=offset)
+
+        return replace(self, layers=tuple(map(finer, self.layers)), unit=DOUBLE, product_error=0.0)
 
     def as_single(self) -> "Graph":
         """Return a copy that computes in float32, for the attacks."""
@@ -152,6 +241,18 @@ class Graph:
             return grads[0]
 
         return values[-1], pullback
+
+
+class Unsafe(NamedTuple):
+    """The outputs `y` to rule out: those with all of `constraints @ y + constants <= 0` in a disjunct."""
+
+    constraints: sparse.csr_array  # disjunct after disjunct
+    constants: np.ndarray
+    sizes: np.ndarray  # of the disjuncts
+
+    def best_of_each(self, values: np.ndarray) -> np.ndarray:
+        """Given a value for each constraint, return the greatest of each disjunct."""
+        return np.maximum.reduceat(values, np.cumsum(self.sizes) - self.sizes)
 
 
 def _scattered(places: np.ndarray, shares: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -11,8 +11,11 @@ from standoff._core.jit import entry, kernel
 from standoff._core.structs import pointer_to, read_only
 from standoff._families.networks.bounds.crown import clear, crown_slope, intercept
 from standoff._families.networks.bounds.flat_network import (
+    IDENTITY,
     PAIR_MAX,
     PAIR_RELU,
+    RELU,
+    SIGMOID,
     FlatNetwork,
     is_pool,
     shares_runs,
@@ -42,7 +45,7 @@ from standoff._families.networks.bounds.state import (
     new_batch,
     tighten,
 )
-from standoff._families.networks.graph import IDENTITY, RELU, SIGMOID, Pullback
+from standoff._families.networks.graph import Pullback
 
 POOL_OFFSET = 2  # in place of a neuron's side: the function bounds minus a pool's upper offset
 FEW_NEURONS = 1 << 16  # past them, the tables leave the cache and the libraries win

@@ -28,7 +28,12 @@ from standoff._families.networks.bounds.crown import (
     load_constraints,
     substitute,
 )
-from standoff._families.networks.bounds.flat_network import PAIR_RELU, pre_activation
+from standoff._families.networks.bounds.flat_network import (
+    IDENTITY,
+    PAIR_RELU,
+    RELU,
+    pre_activation,
+)
 from standoff._families.networks.bounds.propagation import (
     bound_by_intervals,
     bound_output,
@@ -43,7 +48,6 @@ from standoff._families.networks.bounds.region import (
 )
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import Bounds, activated, is_unstable, tighten
-from standoff._families.networks.graph import IDENTITY, RELU
 
 _MOST_ENTRIES = 1 << 21  # past them, a neuron makes do with the triangle relaxation
 _MOST_LOSSES = 1 << 22

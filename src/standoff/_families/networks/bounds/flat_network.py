@@ -17,16 +17,11 @@ from scipy import sparse
 from standoff._core.jit import add, kernel
 from standoff._core.roundoff import DOUBLE
 from standoff._core.structs import struct
-from standoff._families.networks.graph import (
-    IDENTITY,
-    RELU,
-    Activation,
-    Affine,
-    Convolution,
-    Graph,
-    MaxPool,
-)
+from standoff._families.networks import functions
+from standoff._families.networks.graph import Activation, Affine, Convolution, Graph, Layer, MaxPool
 
+IDENTITY, RELU, SIGMOID, TANH = range(4)
+_KINDS = {functions.RELU: RELU, functions.SIGMOID: SIGMOID, functions.TANH: TANH}
 MOST_NEURONS = 1 << 20
 
 # Flags: in the window of a max pool; one of the pool's `relu(a - b)`; one of its `max(a, b)`.
@@ -93,10 +88,16 @@ def shares_runs(net: FlatNetwork, i: int, j: int) -> bool:
     return bool(first < last and first == net.first_run[j] and last == net.last_run[j])
 
 
+def _is_neuron(layer: Layer) -> bool:
+    if isinstance(layer, Activation):
+        return layer.function in _KINDS and layer.places is None
+    return isinstance(layer, Convolution | Affine | MaxPool)
+
+
 def flatten(graph: Graph) -> FlatNetwork | None:
-    """Return the graph's neurons, or None if there are too many to bound."""
+    """Return the graph's neurons, or None if there are too many, or it has other layers."""
     pools = (2 * layer.windows.size for layer in graph.layers if isinstance(layer, MaxPool))
-    if sum(graph.sizes) + sum(pools) > MOST_NEURONS:
+    if sum(graph.sizes) + sum(pools) > MOST_NEURONS or not all(map(_is_neuron, graph.layers)):
         return None
     flat = _Flattener(graph)
     readers = Counter(source for layer in graph.layers for source in layer.sources)
@@ -108,13 +109,14 @@ def flatten(graph: Graph) -> FlatNetwork | None:
             alone = fresh[layer.sources[0]] and readers[layer.sources[0]] == 1
             # The max-pool relaxation takes in a ReLU, but no sigmoid or tanh.
             pooled = alone and isinstance(graph.layers[layer.sources[0] - 1], MaxPool)
-            made = given if alone and (layer.kind == RELU or not pooled) else flat.copy(given)
-            flat.activations.append((made, layer.kind))
+            kind = _KINDS[layer.function]
+            made = given if alone and (kind == RELU or not pooled) else flat.copy(given)
+            flat.activations.append((made, kind))
         elif isinstance(layer, Convolution):
             made = flat.convolution(layer, given)
         elif isinstance(layer, MaxPool):
             made = flat.max_pool(given[layer.windows])
-        else:
+        elif isinstance(layer, Affine):
             made = flat.affine(layer, given)
         places.append(made)
         fresh.append(not isinstance(layer, Activation) and flat.count > before)

@@ -28,7 +28,9 @@ def new_specification(
     outputs: np.ndarray, constraints: ArrayLike, constants: np.ndarray, disjunct_sizes: ArrayLike
 ) -> Specification:
     """Restate a matrix of constraints over the outputs in terms of the neurons that hold those."""
-    matrix = sparse.csr_array(constraints)
+    matrix = (
+        constraints if isinstance(constraints, sparse.csr_array) else sparse.csr_array(constraints)
+    )
     return Specification(
         disjunct_starts=np.append(0, disjunct_sizes).cumsum(dtype=np.int64),
         constraint_starts=np.append(matrix.indptr, matrix.nnz + 1).astype(np.int64),

@@ -5,14 +5,16 @@ import numpy as np
 from standoff._core.jit import kernel
 from standoff._core.structs import struct
 from standoff._families.networks.bounds.flat_network import (
+    IDENTITY,
     PAIR_MAX,
     PAIR_RELU,
+    RELU,
+    SIGMOID,
     FlatNetwork,
     is_pool,
 )
 from standoff._families.networks.bounds.region import BLOCK, Region, clip_to_radius
 from standoff._families.networks.bounds.simd import LANES, new_table
-from standoff._families.networks.graph import IDENTITY, RELU, SIGMOID
 
 # How back-substitution chooses a neuron's `z_coef`: as CROWN does, from alpha and beta, or not at
 # all, since it is given.

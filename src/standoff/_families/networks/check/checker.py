@@ -1,50 +1,40 @@
-"""Replaying a network's certificate, whose format is in `bounds/certificate.py`.
+"""Checking a network's bounds: which query each claim needs, and which replay proves that query.
 
-It propagates the bounds again, follows each tree's splits so that the leaves cover the region, and
-bounds each leaf by back-substitution with the stored multipliers. Any multipliers give a valid
-bound, so no optimiser or search is trusted. The arithmetic of `bounds/` is shared with the solver.
+A query's first step says which engine wrote it. The graph engine's are replayed by code of the
+checker's own (`graph_replay.py`). Those of the compiled search share its arithmetic (`flat_replay.py`).
 """
+
+from functools import cached_property
 
 import numpy as np
 
-from standoff._core.jit import entry, kernel
-from standoff._core.structs import pointer_to, read_only, struct
 from standoff._core.workers import Workers
 from standoff._domains.rules import Rules
-from standoff._families.networks.bounds import certificate
+from standoff._families.networks.bounds.certificate import BY_ENVELOPES, PatchCover
 from standoff._families.networks.bounds.concave_envelope import (
     new_envelopes,
     safe_positions,
     safe_radius,
 )
-from standoff._families.networks.bounds.crown import lower_bound, neuron_objective
-from standoff._families.networks.bounds.propagation import propagate, propagate_again
-from standoff._families.networks.bounds.region import centre_on, clip_to_radius, new_region
-from standoff._families.networks.bounds.specification import Specification
-from standoff._families.networks.bounds.state import (
-    DEFAULT,
-    GIVEN,
-    MOST_DEPTH,
-    Bounds,
-    new_bounds,
-    split,
-    tighten,
-    undo,
+from standoff._families.networks.bounds.region import centre_on, new_region
+from standoff._families.networks.bounds.specification import new_specification
+from standoff._families.networks.bounds.state import new_bounds
+from standoff._families.networks.check.flat_replay import proven_radius
+from standoff._families.networks.check.graph_bounds import Arithmetic
+from standoff._families.networks.check.graph_inputs import Ball
+from standoff._families.networks.check.graph_replay import (
+    Malformed,
+    Reader,
+    Replay,
+    safe_by_intervals,
 )
 from standoff._families.networks.form import Network
-from standoff._families.networks.graph import IDENTITY
+from standoff._families.networks.graph import MOST_VALUES, Unsafe
+from standoff._families.networks.graph_certificate import BY_GRAPH, BY_INTERVALS
 from standoff._search.certificates import Proof
 from standoff._search.task import Task
 
-
-@struct
-class _Reader:
-    steps: np.ndarray
-    weights: np.ndarray
-    at: np.ndarray  # how many of each have been read
-    pending: np.ndarray  # by depth: the neuron, the side still to prove or -1, the trail's length
-    values: np.ndarray
-    done: np.ndarray  # by disjunct
+_CELLS = 1 << 19  # of all the values of the rows that intervals take together
 
 
 class NetworkChecker:
@@ -55,156 +45,101 @@ class NetworkChecker:
         # Any perturbation at all is one column, or one pixel.
         holds = (lower <= 1) & (task.norm in ("l0", "patch"))
         holds |= task.labels == task.target
-        if (net := self.form.flat) is None:
+        if self.form.graph is None or self.form.graph.starts[-1] > MOST_VALUES:
             return holds
+        is_batched = np.array([_opening(proof) == BY_INTERVALS for proof in proofs], bool)
+        is_batched &= task.norm == "linf"
 
-        def replay(rows: slice) -> None:
-            b = new_bounds(net, new_region(net.inputs, self.rules))
-            for row in np.arange(len(lower))[rows][~holds[rows]].tolist():
+        def by_intervals(rows: np.ndarray) -> None:
+            ball = Ball.within(lower[rows].max(), task.rows[rows], *task.box(rows), self.rules)
+            with np.errstate(all="ignore"):
+                holds[rows] = safe_by_intervals(
+                    self.arithmetic, ball, self.form.grouped(task, rows)
+                )
+
+        def one_by_one(rows: np.ndarray) -> None:
+            replayer = _Replayer(self)
+            for row in rows.tolist():
                 if not self.workers.halt[0]:
-                    holds[row] = self._row_holds(b, task, row, lower[row], proofs[row])
+                    holds[row] = replayer.row_holds(task, row, lower[row], proofs[row])
 
-        self.workers.map(replay, self.workers.slices(len(lower), 16))
+        batches, most = [], max(4, _CELLS // int(self.form.graph.starts[-1]))
+        for radius in np.unique(lower[is_batched & ~holds]):
+            rows = np.flatnonzero(is_batched & ~holds & (lower == radius))
+            batches += [rows[part] for part in self.workers.slices(len(rows), most)]
+        rows = np.flatnonzero(~is_batched & ~holds)
+        self.workers.map(by_intervals, batches)
+        self.workers.map(one_by_one, [rows[part] for part in self.workers.slices(len(rows), 16)])
         return holds
 
-    def _row_holds(self, b: Bounds, task: Task, row: int, lower: float, proof: Proof) -> bool:
-        spec, region = self.form.specification(task, row), b.region
-        reader = _Reader(
-            steps=read_only(proof[0], np.int64),
-            weights=read_only(proof[1]),
-            at=np.zeros(2, np.int64),
-            pending=np.empty((MOST_DEPTH, 3), np.int64),
-            values=np.empty(MOST_DEPTH),
-            done=np.empty(len(spec.disjunct_starts) - 1, bool),
-        )
-        low, high = centre_on(region, task, row)
-        if task.norm != "patch":
-            claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
-            if reader.steps[:1].tolist() == [certificate.BY_ENVELOPES] and len(reader.weights):
-                radius = reader.weights[0]
-                applies = task.norm != "linf" and not self.rules.groups and claim <= radius
-                return applies and claim <= safe_radius(new_envelopes(b), spec, radius, np.inf)
-            return bool(_replay(b, spec, reader) >= claim)
-        cover = certificate.PatchCover(self.rules.image)
-        while len(window := reader.steps[reader.at[0] :][:3]) == 3 and window.min() >= 0:
-            reader.at[0] += 3
-            if reader.steps[reader.at[0] :][:1].tolist() == [certificate.BY_ENVELOPES]:
-                reader.at[0], side = reader.at[0] + 1, int(window[2])
-                cover.free_window(region, low, high, 0, 0, cover.longest)
-                cover.add(safe_positions(new_envelopes(b), spec, cover.image, side, np.inf), side)
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        assert self.form.graph is not None
+        return Arithmetic(self.form.graph)
+
+
+class _Replayer:
+    """The working memory of one thread."""
+
+    def __init__(self, checker: NetworkChecker) -> None:
+        self.checker, self.rules, self.net = checker, checker.rules, checker.form.flat
+        self.region = new_region(len(self.rules.low), self.rules)
+        self.bounds = None if self.net is None else new_bounds(self.net, self.region)
+
+    def row_holds(self, task: Task, row: int, lower: float, proof: Proof) -> bool:
+        unsafe, limits = self.checker.form.unsafe(task, row), centre_on(self.region, task, row)
+        if task.norm == "patch":
+            return self._covers(unsafe, limits, lower, proof)
+        claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
+        if _opening(proof) == BY_ENVELOPES and len(proof[1]) and self.bounds:
+            spec, radius = new_specification(self.bounds.net.outputs, *unsafe), proof[1][0]
+            applies = task.norm != "linf" and not self.rules.groups and claim <= radius
+            return applies and claim <= safe_radius(
+                new_envelopes(self.bounds), spec, radius, np.inf
+            )
+        return bool(self._query(unsafe, proof)[0] >= claim)
+
+    def _covers(
+        self, unsafe: Unsafe, limits: tuple[np.ndarray, np.ndarray], lower: float, proof: Proof
+    ) -> bool:
+        """Say whether the windows that are proven hold every patch that is smaller than claimed."""
+        cover = PatchCover(self.rules.image)
+        while len(window := proof[0][:3].tolist()) == 3 and min(window) >= 0:
+            proof = proof[0][3:], proof[1]
+            if _opening(proof) == BY_ENVELOPES and self.bounds:
+                proof, side = (proof[0][1:], proof[1]), window[2]
+                cover.free_window(self.region, *limits, 0, 0, cover.longest)
+                spec, envelopes = (
+                    new_specification(self.bounds.net.outputs, *unsafe),
+                    new_envelopes(self.bounds),
+                )
+                cover.add(safe_positions(envelopes, spec, cover.image, side, np.inf), side)
                 continue
-            cover.free_window(region, low, high, *window)
-            if _replay(b, spec, reader) < np.inf:
+            cover.free_window(self.region, *limits, *window)
+            radius, proof = self._query(unsafe, proof)
+            if radius < np.inf:
                 return False
             cover.proven.append(tuple(window))
         return not cover.uncovered(int(min(np.ceil(lower) - 1, cover.longest))).any()
 
-
-@entry
-def _replay(bounds: Bounds, specification: Specification, reader: _Reader) -> float:
-    """Return the radius within which the next query's proof rules out every disjunct, or -1."""
-    b, spec, r = pointer_to(bounds), pointer_to(specification), pointer_to(reader)
-    opening, radius = _step(r), _weight(r)
-    if not (radius >= 0 and propagate(b, radius, opening, np.inf)):
-        return -1.0
-    for disjunct in range(len(r.done)):
-        r.done[disjunct] = False
-    left = len(r.done)
-    while left:
-        step, subject = _step(r), _step(r)
-        if (
-            step == certificate.TIGHTEN
-            and b.net.inputs <= subject < len(b.low)
-            and b.varies[subject]
-        ):
-            side = _step(r) & 1
-            spare = neuron_objective(spec, subject, side)
-            value = _tree(b, spec, r, spare, spare + 1, True)
-            if value == -np.inf:
-                return -1.0
-            tighten(b, subject, side, value)
-        elif step == certificate.DISJUNCT and 0 <= subject < len(r.done) and not r.done[subject]:
-            first, last = spec.disjunct_starts[subject], spec.disjunct_starts[subject + 1]
-            if not _tree(b, spec, r, first, last, False) > 0:
-                return -1.0
-            r.done[subject], left = True, left - 1
-        else:
-            return -1.0
-    return b.region.radius
+    def _query(self, unsafe: Unsafe, proof: Proof) -> tuple[float, Proof]:
+        """Return the radius that the next query proves, or -1; and the rest of the proof."""
+        if _opening(proof) != BY_GRAPH:
+            if self.bounds is None:
+                return -1.0, proof
+            return proven_radius(
+                self.bounds, new_specification(self.bounds.net.outputs, *unsafe), proof
+            )
+        reader, r = Reader(proof[0][1:], proof[1]), self.region
+        try:
+            radius = float(reader.numbers(1, most=np.inf)[0])
+            with np.errstate(all="ignore"):
+                ball = Ball.within(radius, r.row, r.floor, r.ceiling, self.rules)
+                holds = Replay(self.checker.arithmetic, ball, unsafe, reader).holds()
+        except Malformed:
+            return -1.0, proof
+        return radius if holds else -1.0, (reader.steps, reader.weights)
 
 
-@kernel
-def _tree(
-    b: Bounds, spec: Specification, r: _Reader, first: int, last: int, is_tightening: bool
-) -> float:
-    """Return the least bound among a tree's leaves; minus infinity if the tree is malformed."""
-    depth, lowest, root = 0, np.inf, b.trail_length
-    while True:
-        step = _step(r)
-        if step == certificate.SPLIT:
-            i, side, value = _step(r), _step(r) & 1, _weight(r)
-            if not (0 <= i < len(b.low) and depth < MOST_DEPTH and b.varies[i]):
-                return -np.inf
-            if not (b.low[i] <= value <= b.high[i] or (i < b.net.inputs and value == value)):
-                return -np.inf
-            r.pending[depth, 0], r.pending[depth, 1] = i, 1 - side
-            r.pending[depth, 2] = b.trail_length
-            r.values[depth], depth = value, depth + 1
-            split(b, i, value, side)
-        elif step == certificate.PROPAGATE:
-            if not propagate_again(b):
-                return -np.inf
-        elif step == certificate.SHRINK:
-            radius = _weight(r)
-            if not 0 <= radius <= b.region.radius:
-                return -np.inf
-            b.region.radius = radius
-            clip_to_radius(b.region, b.low, b.high)
-        elif step == certificate.LEAF:
-            lowest = min(lowest, _leaf(b, spec, r, first, last, is_tightening))
-            while depth > 0 and r.pending[depth - 1, 1] < 0:
-                depth -= 1
-            if depth == 0 or lowest == -np.inf:
-                undo(b, root)
-                return lowest
-            undo(b, r.pending[depth - 1, 2])
-            split(b, r.pending[depth - 1, 0], r.values[depth - 1], r.pending[depth - 1, 1])
-            r.pending[depth - 1, 1] = -1
-        else:
-            return -np.inf
-
-
-@kernel
-def _leaf(
-    b: Bounds, spec: Specification, r: _Reader, first: int, last: int, is_tightening: bool
-) -> float:
-    count, valid = _step(r), True
-    if not 0 <= count <= len(r.steps) - r.at[0]:
-        return -np.inf
-    neurons = r.steps[r.at[0] : r.at[0] + count]
-    r.at[0] += count
-    for i in neurons:
-        if not (b.net.inputs <= i < len(b.low) and b.net.kinds[i] != IDENTITY):
-            return -np.inf
-    for c in range(first, last):
-        spec.weights[c] = weight = _weight(r)
-        valid &= weight == 1 if is_tightening else 0 <= weight < 1e100
-    for i in neurons:
-        b.rule[i], b.z_coef[i] = GIVEN, _weight(r)
-        valid &= abs(b.z_coef[i]) < 1e150
-    value = lower_bound(b, spec, first, last, neurons) if valid else -np.inf
-    for i in neurons:
-        b.rule[i] = DEFAULT
-    return value
-
-
-@kernel
-def _step(r: _Reader) -> int:
-    r.at[0] += 1
-    return r.steps[r.at[0] - 1] if r.at[0] <= len(r.steps) else -1
-
-
-@kernel
-def _weight(r: _Reader) -> float:
-    r.at[1] += 1
-    return r.weights[r.at[1] - 1] if r.at[1] <= len(r.weights) else np.nan
+def _opening(proof: Proof) -> int:
+    return int(proof[0][0]) if len(proof[0]) else -1

@@ -10,18 +10,21 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 
 from standoff._core.errors import Unsupported
+from standoff._families.networks import functions
+from standoff._families.networks.functions import RELU, SIGMOID, Function
 from standoff._families.networks.graph import (
-    RELU,
-    SIGMOID,
     Activation,
     Affine,
     Convolution,
     Graph,
     Layer,
+    LogSumExp,
     MaxPool,
+    Product,
 )
 
 MOST_CELLS = 1 << 27  # of all the values and windows of one row
+_MASKED = "minus infinity, other than as the mask of a softmax"
 
 _Shape = tuple[int, ...]
 
@@ -31,11 +34,15 @@ class Tensor(NamedTuple):
 
     value: int
     shape: tuple[int, ...]
-    head: str = ""  # "softmax" or "log_softmax" if that is still to be applied
+    head: str = ""  # "softmax" or "log_softmax" if that is still to be applied; or "mask"
 
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(self.size).reshape(self.shape)
 
 
 class Window(NamedTuple):
@@ -56,7 +63,9 @@ class Builder:
         self.width, self.unit, self.product_error = width, unit, 0.0
         self.fuses = fuses  # the runtime may fold a step into the convolution before it
         self.layers: list[Layer] = []
-        self._terms, self._cells = [0], 0
+        self._terms, self._cells, self.values = [0], 0, width
+        self._masks: dict[int, np.ndarray] = {}  # by value: the entries that are allowed
+        self._softmaxes: dict[tuple[int, str], int] = {}  # those that waited, and were not last
 
     def dense(self, x: Tensor, weights: np.ndarray, bias: Any = 0.0) -> Tensor:
         """Return `x @ weights + bias`."""
@@ -80,7 +89,7 @@ class Builder:
 
     def max_pooled(self, x: Tensor, window: Window) -> Tensor:
         before = self.layers[x.value - 1] if x.value and not x.head else None
-        if isinstance(before, Activation) and before.kind == RELU:
+        if isinstance(before, Activation) and before.function is RELU and before.places is None:
             # The two commute, and this way round there are fewer ReLUs.
             pooled = self.max_pooled(x._replace(value=before.sources[0]), window)
             return self.activated(pooled, RELU)
@@ -88,7 +97,7 @@ class Builder:
         if (taps.max(axis=1) < 0).any():
             raise Unsupported("a pooling window that holds only padding")
         taps = np.where(taps < 0, taps.max(axis=1, keepdims=True), taps)
-        layer = MaxPool(sources=self._sources([x]), windows=taps)
+        layer = MaxPool(sources=self.sources([x]), windows=taps)
         return self._add(layer, (*x.shape[: -len(sides)], *sides))
 
     def mean_pooled(self, x: Tensor, window: Window, counts_padding: bool) -> Tensor:
@@ -96,11 +105,10 @@ class Builder:
         counts = (taps >= (-1 if counts_padding else 0)).sum(axis=1)
         return self.averaged(x, taps, counts, (*x.shape[: -len(sides)], *sides))
 
-    def mean(self, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
-        places = np.arange(x.size).reshape(x.shape)
-        shape = places.sum(axis=tuple(axes), keepdims=keep).shape
-        taps = np.moveaxis(places, axes, range(-len(axes), 0)).reshape(prod(shape), -1)
-        return self.averaged(x, taps, np.full(len(taps), taps.shape[1]), shape)
+    def mean(self, x: Tensor, axes: Sequence[int], keep: bool, divides: bool = True) -> Tensor:
+        shape = x.places.sum(axis=tuple(axes), keepdims=keep).shape
+        taps = np.moveaxis(x.places, axes, range(-len(axes), 0)).reshape(prod(shape), -1)
+        return self.averaged(x, taps, np.full(len(taps), taps.shape[1] if divides else 1), shape)
 
     def averaged(self, x: Tensor, taps: np.ndarray, counts: np.ndarray, shape: _Shape) -> Tensor:
         rows, _ = at = np.nonzero(taps >= 0)
@@ -122,7 +130,7 @@ class Builder:
                 return self._add(biased, shape, layer.weights.shape[1])
         blocks = []
         for x, factor in tensors:
-            places = np.broadcast_to(np.arange(x.size).reshape(x.shape), shape).ravel()
+            places = np.broadcast_to(x.places, shape).ravel()
             entries = np.broadcast_to(np.asarray(factor, float), shape).flatten()
             starts = np.arange(len(bias) + 1)
             blocks.append(sparse.csr_array((entries, places, starts), (len(bias), x.size)))
@@ -132,15 +140,38 @@ class Builder:
         return self._rounded([x for x, _ in tensors], matrix, bias, sizes, roundings, shape)
 
     def multiplied(self, x: Any, y: Any) -> Tensor:
-        if isinstance(x, Tensor) and isinstance(y, Tensor):
-            raise Unsupported("a product of two values that both depend on the input")
-        return self.summed((x, y) if isinstance(x, Tensor) else (y, x))
+        if not (isinstance(x, Tensor) and isinstance(y, Tensor)):
+            return self.summed((x, y) if isinstance(x, Tensor) else (y, x))
+        if x == y:
+            return self.activated(x, functions.SQUARE)
+        return self._products(x, y, lambda a, b: (a[..., None], b[..., None]))
+
+    def matrix_product(self, x: Any, y: Any) -> Tensor:
+        """Return `x @ y`, as NumPy would."""
+        if isinstance(x, Tensor) and not isinstance(y, Tensor) and y.ndim <= 2:
+            product = self.dense(x, y.reshape(len(y), -1))
+            return product._replace(shape=product.shape[:-1]) if y.ndim == 1 else product
+        if not isinstance(x, Tensor) and x.ndim <= 2 and len(y.shape) == 1:
+            return self.matrix_product(y, x.T)
+        if not isinstance(x, Tensor) and x.ndim == 2:
+            turned = self.dense(self.rearranged([y], np.matrix_transpose), x.T)
+            return self.rearranged([turned], np.matrix_transpose)
+        return self._products(
+            self.tensor(x), self.tensor(y), lambda a, b: (a[..., None, :], b.mT[..., None, :, :])
+        )
 
     def divided(self, x: Any, y: Any) -> Tensor:
         if isinstance(y, Tensor):
-            raise Unsupported("a division by a value that depends on the input")
+            return self.multiplied(x, self.activated(y, functions.RECIPROCAL))
         with np.errstate(divide="ignore"):
             return self.summed((x, 1 / np.asarray(y, float)))
+
+    def power(self, x: Tensor, exponent: float) -> Tensor:
+        if exponent == 3:
+            return self.multiplied(self.power(x, 2), x)
+        if exponent not in functions.POWERS:
+            raise Unsupported(f"a power of {exponent}")
+        return self.activated(x, functions.POWERS[exponent])
 
     def normalised(
         self, x: Tensor, scale: Any, shift: Any, mean: Any, variance: Any, epsilon: float
@@ -153,8 +184,12 @@ class Builder:
         factor = scale / np.sqrt(variance + epsilon)
         return self.summed((x, factor), (mean, -factor), (shift, 1.0), roundings=12)
 
-    def activated(self, x: Tensor, kind: int) -> Tensor:
-        return self._add(Activation(sources=self._sources([x]), kind=kind, size=x.size), x.shape)
+    def activated(self, x: Tensor, function: Function, places: np.ndarray | None = None) -> Tensor:
+        """Apply a function to every entry, or to those at some places."""
+        shape, taken = (x.shape, None) if places is None else (places.shape, places.ravel())
+        sources, size = self.sources([x]), prod(shape)
+        layer = Activation(sources=sources, function=function, size=size, places=taken)
+        return self._add(layer, shape)
 
     def leaky(self, x: Tensor, slope: Any) -> Tensor:
         slope = np.asarray(slope, float)
@@ -175,27 +210,71 @@ class Builder:
             x = self.summed((x, 1), (self.activated(excess, RELU), -1))
         return x
 
-    def softmax(self, x: Tensor, axis: int, head: str) -> Tensor:
-        if x.head or x.shape[axis] != x.size:
-            raise Unsupported("a softmax that is not over the final scores")
-        return x._replace(head=head)
+    def added(self, x: Any, y: Any) -> Tensor:
+        """Return the sum. A constant with minus infinity is a mask, which only a softmax takes."""
+        x, y = (x, y) if isinstance(x, Tensor) else (y, x)
+        if isinstance(y, Tensor) or not (hidden := np.isneginf(y)).any():
+            return self.summed((x, 1), (y, 1))
+        total = self.summed((x, 1), (np.where(hidden, 0.0, y), 1))
+        self._masks[total.value] = np.broadcast_to(~hidden, total.shape)
+        return total._replace(head="mask")
 
-    def rearranged(self, parts: Sequence[Tensor], move: Callable[..., np.ndarray]) -> Tensor:
+    def softmax(self, x: Tensor, axis: int, head: str) -> Tensor:
+        """Return a softmax or its logarithm. One of all the entries waits, as it may be the last."""
+        if x.head == "mask" and head == "softmax":
+            allowed = self._masks[x.value].reshape(x.shape)
+            return self._softmax(x._replace(head=""), axis, head, allowed)
+        if not x.head and x.shape[axis] == x.size:
+            return x._replace(head=head)
+        return self._softmax(x, axis, head)
+
+    def tensor(self, operand: Any) -> Tensor:
+        """Return a constant as a layer with no weights."""
+        if isinstance(operand, Tensor):
+            return operand
+        bias = _finite(np.array(operand, float).ravel())
+        nothing = sparse.csr_array((len(bias), self.width))
+        return self._add(Affine(sources=(0,), matrix=nothing, bias=bias), np.shape(operand))
+
+    def with_error(self, x: Tensor, roundings: float, by: Tensor | None = None) -> Tensor:
+        """Allow the model this many more unit roundoffs of error; or of `|by|`, with broadcasting."""
+        parts, error = [x] if by is None else [x, by], roundings * self.unit
+        matrix = sparse.eye_array(x.size, sum(part.size for part in parts), format="csr")
+        errors = 0 * matrix
+        if by is not None:
+            places = x.size + np.broadcast_to(by.places, x.shape).ravel()
+            entries = np.full(x.size, error), places, np.arange(x.size + 1)
+            errors = sparse.csr_array(entries, matrix.shape)
+        layer = Affine(
+            sources=self.sources(parts),
+            matrix=matrix,
+            bias=np.zeros(x.size),
+            errors=errors,
+            error_offset=error * (by is None),
+        )
+        return self._add(layer, x.shape)
+
+    def rearranged(self, parts: Sequence[Any], move: Callable[..., np.ndarray]) -> Tensor:
         """Apply a function that only moves, copies or drops entries, or pads with zeros."""
-        ends = np.cumsum([0, *(x.size for x in parts)])
-        numbered = [
-            np.arange(1 + s, 1 + s + x.size).reshape(x.shape)
-            for x, s in zip(parts, ends, strict=False)
-        ]
-        moved = np.asarray(move(*numbered))
+        parts = [self.tensor(part) for part in parts]
+        return self.gathered(parts, np.asarray(move(*self.numbered(parts))))
+
+    def numbered(self, parts: Sequence[Tensor]) -> list[np.ndarray]:
+        """Number the entries of these tensors from 1, so that 0 can stand for padding."""
+        starts = np.cumsum([1, *(x.size for x in parts)])
+        return [start + x.places for x, start in zip(parts, starts, strict=False)]
+
+    def gathered(self, parts: Sequence[Tensor], moved: np.ndarray) -> Tensor:
+        """Return the entries that have these numbers."""
+        width = sum(x.size for x in parts)
         self._count(moved.size)
         places = moved.ravel() - 1
-        if len(parts) == 1 and np.array_equal(places, np.arange(ends[-1])):
+        if len(parts) == 1 and np.array_equal(places, np.arange(width)):
             return parts[0]._replace(shape=moved.shape)
         rows = np.flatnonzero(places >= 0)
         entries = np.ones(len(rows)), (rows, places[rows])
-        matrix = sparse.csr_array(entries, (len(places), ends[-1]))
-        layer = Affine(sources=self._sources(parts), matrix=matrix, bias=np.zeros(len(places)))
+        matrix = sparse.csr_array(entries, (len(places), width))
+        layer = Affine(sources=self.sources(parts), matrix=matrix, bias=np.zeros(len(places)))
         return self._add(layer, moved.shape, max(self._terms[x.value] for x in parts))
 
     def affine(self, layer: Affine) -> Tensor:
@@ -204,12 +283,19 @@ class Builder:
     def without_sigmoid(self, x: Tensor) -> Tensor:
         """Take a final sigmoid off the outputs, as a head."""
         layer = self.layers[x.value - 1] if x.value else None
-        if not x.head and isinstance(layer, Activation) and layer.kind == SIGMOID:
+        if (
+            not x.head
+            and isinstance(layer, Activation)
+            and layer.function is SIGMOID
+            and layer.places is None
+        ):
             return Tensor(layer.sources[0], x.shape, "sigmoid")
         return x
 
     def graph(self, output: Tensor) -> Graph:
         """Return the layers that this value needs."""
+        if output.head == "mask":
+            raise Unsupported(_MASKED)
         needed = {output.value}
         for value in range(output.value, 0, -1):
             needed |= set(self.layers[value - 1].sources if value in needed else ())
@@ -222,15 +308,63 @@ class Builder:
             width=self.width, layers=tuple(layers), unit=self.unit, product_error=self.product_error
         )
 
+    def _products(self, x: Tensor, y: Tensor, pair: Callable[..., Any]) -> Tensor:
+        """Given the places of both, `pair` lines up the factors. The last axis is summed."""
+        (first, left), (second, right) = self._uncopied(x), self._uncopied(y)
+        sources = tuple(dict.fromkeys((first, second)))
+        right = right + (self.layers[first - 1].size if first else self.width) * (first != second)
+        factors = np.broadcast_arrays(*pair(left, right))
+        self._count(2 * factors[0].size)
+        *shape, terms = factors[0].shape
+        _require_few(terms, self.unit)
+        taps = np.stack([np.moveaxis(places, -1, 0).ravel() for places in factors])
+        return self._add(Product(sources=sources, taps=taps, terms=terms), tuple(shape), terms)
+
+    def _uncopied(self, x: Tensor) -> tuple[int, np.ndarray]:
+        """Return the value that a tensor is a copy of, and its places there."""
+        (value,), places = self.sources([x]), x.places
+        while value and isinstance(layer := self.layers[value - 1], Affine):
+            is_copy = layer.errors is None and (np.diff(layer.matrix.indptr) == 1).all()
+            if not is_copy or len(layer.sources) > 1:
+                break
+            (value,), places = layer.sources, layer.matrix.indices[places]
+        return value, places
+
+    def _softmax(self, x: Tensor, axis: int, head: str, allowed: Any = True) -> Tensor:
+        """Return `exp(c - logsumexp(c))`, or 0 where it is not allowed; or else its logarithm.
+
+        `c` is `x` less its mean, which has narrower bounds. The libraries subtract the maximum and
+        divide, which is off by a few roundings a term.
+        """
+        lines = np.moveaxis(x.places, axis, -1)
+        kept = np.moveaxis(np.broadcast_to(allowed, x.shape), axis, -1).reshape(-1, lines.shape[-1])
+        owners, counts = np.nonzero(kept)[0], kept.sum(axis=1)
+        if not counts.all():
+            raise Unsupported("a mask that hides all that a softmax is given")
+        taps = np.where(kept, np.cumsum(kept).reshape(kept.shape) - 1, -1)
+
+        def less(values: Tensor, by_line: Tensor) -> Tensor:
+            return self.summed((values, 1), (self.rearranged([by_line], lambda p: p[owners]), -1))
+
+        scores = self.rearranged([x], lambda p: p.ravel()[lines.reshape(kept.shape)[kept]])
+        centred = less(scores, self.averaged(scores, taps, counts, counts.shape))
+        # A place that is not allowed reads a last entry, which is too low to add anything.
+        parts = [centred] if kept.all() else [centred, self.tensor([-1000.0])]
+        total = LogSumExp(sources=self.sources(parts), taps=taps.T % (centred.size + 1))
+        y = less(centred, self._add(total, counts.shape))
+        y = self.activated(y, functions.EXP) if head == "softmax" else self.with_error(y, 16, y)
+        y = self.with_error(y, 2 * kept.shape[1] + 256)
+        places = np.moveaxis(taps.reshape(lines.shape), -1, axis)
+        return self.rearranged([y], lambda p: np.append(p, 0)[places])
+
     def _convolution(
         self, x: Tensor, taps: np.ndarray | None, weights: np.ndarray, bias: Any, shape: _Shape
     ) -> Tensor:
         groups, terms, channels = weights.shape
-        if (terms + 4) * self.unit > 0.1:
-            raise Unsupported(f"a float32 sum of {terms:,} terms")
+        _require_few(terms, self.unit)
         bias = np.broadcast_to(np.asarray(bias, float).ravel(), groups * channels)
         layer = Convolution(
-            sources=self._sources([x]),
+            sources=self.sources([x]),
             taps=taps,
             weights=np.array(_finite(weights), float, order="C"),
             bias=_finite(bias).reshape(groups, channels).copy(),
@@ -251,7 +385,7 @@ class Builder:
         error = (roundings + folded) * self.unit / (1 - (roundings + folded) * self.unit)
         _finite(matrix.data), _finite(bias)
         layer = Affine(
-            sources=self._sources(parts),
+            sources=self.sources(parts),
             matrix=matrix,
             bias=bias.copy(),
             errors=abs(matrix) * error,
@@ -280,10 +414,14 @@ class Builder:
         taps = views[..., *steps, *(slice(None, None, d) for d in w.dilations)]
         return taps.reshape(-1, prod(w.sizes)), tuple(sides.tolist())
 
-    def _sources(self, parts: Sequence[Tensor]) -> tuple[int, ...]:
-        if any(x.head for x in parts):
-            raise Unsupported("a softmax that is not the last step")
-        return tuple(x.value for x in parts)
+    def sources(self, parts: Sequence[Tensor]) -> tuple[int, ...]:
+        for x in parts:
+            if x.head == "mask":
+                raise Unsupported(_MASKED)
+            if x.head and (x.value, x.head) not in self._softmaxes:
+                scores = Tensor(x.value, (x.size,))
+                self._softmaxes[x.value, x.head] = self._softmax(scores, 0, x.head).value
+        return tuple(self._softmaxes.get((x.value, x.head), x.value) for x in parts)
 
     def _count(self, cells: int) -> None:
         self._cells += cells
@@ -292,9 +430,15 @@ class Builder:
 
     def _add(self, layer: Layer, shape: _Shape, terms: int = 0) -> Tensor:
         self._count(layer.size)
+        self.values += layer.size
         self.layers.append(layer)
         self._terms.append(terms)
         return Tensor(len(self.layers), tuple(shape))
+
+
+def _require_few(terms: int, unit: float) -> None:
+    if (terms + 4) * unit > 0.1:
+        raise Unsupported(f"a float32 sum of {terms:,} terms")
 
 
 def _shape(operand: Any) -> _Shape:

@@ -8,7 +8,8 @@ from scipy.special import expit, softmax
 
 from standoff._core.errors import Unsupported
 from standoff._families.networks.form import Network
-from standoff._families.networks.graph import RELU, SIGMOID, TANH, Affine
+from standoff._families.networks.functions import RELU, SIGMOID, TANH
+from standoff._families.networks.graph import Affine
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import is_single, real_scores, require_agreement

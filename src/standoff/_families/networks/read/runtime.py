@@ -133,6 +133,7 @@ def read_runtime(model: Runtime, preprocess: Preprocessing, threshold: float | N
         weights_name=model.weights_name() if unproven else "",
         differentiate=model.differentiate or (graph.run if graph and unproven else None),
         runs_itself=model.runs_itself,
+        device=getattr(model, "device", None) if model.runs_itself else None,
         single=model.single or preprocess.inputs.dtype == np.float32,
         # Lines of labels are too many to list, so they are numbered as they come.
         classes=np.empty(0, object) if model.multilabel_ else model.classes_,

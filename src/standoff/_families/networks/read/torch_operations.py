@@ -4,19 +4,22 @@ No setting is changed: a bound is about the user's own forward call, under the s
 """
 
 import os
+from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
 import torch
 
 from standoff._core.errors import Unsupported
-from standoff._families.networks.graph import RELU, SIGMOID, TANH
+from standoff._families.networks import functions
+from standoff._families.networks.read import blocks
 from standoff._families.networks.read.builder import Builder, Tensor, Window
 
 # These form each output as a sum of products. cuDNN, MIOpen and NNPACK may use Winograd or FFT.
 _DIRECT = {
     *("CudaDepthwise2d", "CudaDepthwise3d", "Mkldnn", "Slow2d", "Slow3d", "SlowDilated2d"),
-    "SlowDilated3d",
+    *("SlowDilated3d", "SlowTranspose2d", "SlowTranspose3d"),
 }
 _WAYS_OUT = {
     "Cudnn": "set torch.backends.cudnn.enabled = False",
@@ -29,6 +32,10 @@ _ONEDNN_MODES = ("DNNL_DEFAULT_FPMATH_MODE", "ONEDNN_DEFAULT_FPMATH_MODE")
 _BFLOAT16_PRODUCT = 2.0**-6  # two factors, each cut to 8 bits; TF32 keeps more
 
 
+def _applying(function: functions.Function) -> Callable[["Operations", Tensor], Tensor]:
+    return lambda self, x: self._builder.activated(x, function)
+
+
 class Operations:
     """One method for each of the dispatcher's operations, less its underscores."""
 
@@ -39,7 +46,10 @@ class Operations:
         return x
 
     def add(self, x: Any, y: Any, alpha: float = 1) -> Tensor:
-        return self._builder.summed((x, 1), (y, alpha))
+        return self._builder.added(x, y) if alpha == 1 else self.sub(x, y, -alpha)
+
+    def masked_fill(self, x: Tensor, mask: np.ndarray, value: float) -> Tensor:
+        return self._builder.added(self.mul(x, 1 - mask), np.where(mask, value, 0.0))
 
     def sub(self, x: Any, y: Any, alpha: float = 1) -> Tensor:
         return self._builder.summed((x, 1), (y, -alpha))
@@ -56,25 +66,38 @@ class Operations:
     def div(self, x: Any, y: Any) -> Tensor:
         return self._builder.divided(x, y)
 
-    def mm(self, x: Tensor, weights: np.ndarray) -> Tensor:
-        return self._builder.dense(x, weights)
+    def mm(self, x: Any, y: Any) -> Tensor:
+        return self._builder.matrix_product(x, y)
 
-    def mv(self, x: Tensor, weights: np.ndarray) -> Tensor:
-        return self._builder.dense(x, weights[:, None])
+    mv = bmm = mm
 
-    def addmm(self, bias: np.ndarray, x: Tensor, weights: np.ndarray) -> Tensor:
-        if bias.ndim == 2 and len(bias) > 1:
-            # The bias is a term of the same sum, so it takes all of that sum's roundings.
-            product = self._builder.dense(x, weights)
-            return self._builder.summed((product, 1), (bias, 1), roundings=len(weights) + 4)
-        return self._builder.dense(x, weights, bias.astype(float))
+    def addmm(self, bias: Any, x: Any, y: Any) -> Tensor:
+        is_layer = isinstance(x, Tensor) and not isinstance(y, Tensor) and y.ndim == 2
+        if is_layer and not isinstance(bias, Tensor) and prod(bias.shape[:-1]) == 1:
+            return self._builder.dense(x, y, bias.astype(float))
+        # The bias is a term of the same sum, so it takes all of that sum's roundings.
+        return self._builder.summed((self.mm(x, y), 1), (bias, 1), roundings=x.shape[-1] + 4)
+
+    baddbmm = addmm
 
     def convolution(self, x: Tensor, weights: np.ndarray, bias: Any, *settings: Any) -> Tensor:
-        strides, padding, dilations, transposed, _, groups = settings[:6]
-        if transposed:
-            raise Unsupported("a transposed convolution")
+        strides, padding, dilations, transposed, more, groups = settings[:6]
         window = _window(weights.ndim - 2, weights.shape[2:], strides, padding, dilations)
-        return self._builder.convolved(x, weights, 0.0 if bias is None else bias, window, groups)
+        bias = 0.0 if bias is None else bias
+        if not transposed:
+            return self._builder.convolved(x, weights, bias, window, groups)
+        window = window._replace(after=np.subtract(window.after, more).tolist())
+        return blocks.transposed_convolution(self._builder, x, weights, bias, window, groups)
+
+    def upsample_bilinear2d(self, x: Tensor, sides: Any, aligned: bool, *scales: Any) -> Tensor:
+        for k, side in enumerate(sides):
+            places, before = np.arange(side), x.shape[2 + k]
+            step = 1 / scales[k] if k < len(scales) and scales[k] else before / side
+            places = np.linspace(0, before - 1, side) if aligned else (places + 0.5) * step - 0.5
+            x = blocks.interpolated(self._builder, x, 2 + k, places)
+        return x
+
+    upsample_linear1d = upsample_trilinear3d = upsample_bilinear2d
 
     def max_pool2d_with_indices(self, x: Tensor, *window: Any) -> Tensor:
         return self._builder.max_pooled(x, _window(2, *window))
@@ -100,8 +123,11 @@ class Operations:
     def adaptive_max_pool2d(self, x: Tensor, sides: Any) -> Tensor:
         return self._builder.max_pooled(x, _even_window(x, sides))
 
-    def mean(self, x: Tensor, axes: Any, keep: bool = False) -> Tensor:
-        return self._builder.mean(x, axes, keep)
+    def mean(self, x: Tensor, axes: Any = None, keep: bool = False) -> Tensor:
+        return self._builder.mean(x, axes or range(len(x.shape)), keep)
+
+    def sum(self, x: Tensor, axes: Any = None, keep: bool = False) -> Tensor:
+        return self._builder.mean(x, axes or range(len(x.shape)), keep, divides=False)
 
     def native_batch_norm(self, x: Tensor, scale: Any, shift: Any, *settings: Any) -> Tensor:
         mean, variance, training, _, epsilon = settings
@@ -112,17 +138,68 @@ class Operations:
 
     cudnn_batch_norm = miopen_batch_norm = native_batch_norm
 
-    def relu(self, x: Tensor) -> Tensor:
-        return self._builder.activated(x, RELU)
+    def native_layer_norm(
+        self, x: Tensor, sides: Any, scale: Any, shift: Any, eps: float
+    ) -> Tensor:
+        return blocks.standardised(self._builder, x, prod(sides), eps, scale, shift)
 
-    def sigmoid(self, x: Tensor) -> Tensor:
-        return self._builder.activated(x, SIGMOID)
+    def native_group_norm(self, x: Tensor, scale: Any, shift: Any, *settings: Any) -> Tensor:
+        _, channels, positions, groups, eps = settings
+        shape = (channels, *[1] * (len(x.shape) - 2))
+        scale, shift = (None if part is None else part.reshape(shape) for part in (scale, shift))
+        count = channels // groups * positions
+        return blocks.standardised(self._builder, x, count, eps, scale, shift)
 
-    def tanh(self, x: Tensor) -> Tensor:
-        return self._builder.activated(x, TANH)
+    def scaled_dot_product_flash_attention_for_cpu(
+        self,
+        query: Any,
+        key: Any,
+        value: Any,
+        dropout: float = 0.0,
+        is_causal: bool = False,
+        attn_mask: Any = None,
+        scale: float | None = None,
+    ) -> Tensor:
+        mask = np.zeros((query.shape[-2], key.shape[-2])) + (0 if attn_mask is None else attn_mask)
+        if is_causal:
+            mask = np.where(np.tri(*mask.shape[-2:]), mask, -np.inf)
+        scale = query.shape[-1] ** -0.5 if scale is None else scale
+        return blocks.attention(self._builder, query, key, value, scale, mask)
+
+    relu, sigmoid = _applying(functions.RELU), _applying(functions.SIGMOID)
+    tanh, erf = _applying(functions.TANH), _applying(functions.ERF)
+    silu, mish = _applying(functions.SILU), _applying(functions.MISH)
+    hardswish, sign = _applying(functions.HARD_SWISH), _applying(functions.SIGN)
+    exp, log = _applying(functions.EXP), _applying(functions.LOG)
+    sqrt, rsqrt = _applying(functions.SQRT), _applying(functions.RSQRT)
+    reciprocal, sgn = _applying(functions.RECIPROCAL), sign
+
+    def gelu(self, x: Tensor, approximate: str = "none") -> Tensor:
+        function = {"none": functions.GELU, "tanh": functions.TANH_GELU}[approximate]
+        return self._builder.activated(x, function)
+
+    def elu(self, x: Tensor, alpha: float = 1, scale: float = 1, rate: float = 1) -> Tensor:
+        return self._builder.activated(x, functions.elu(scale, alpha * scale, rate))
+
+    def celu(self, x: Tensor, alpha: float = 1) -> Tensor:
+        return self.elu(x, alpha, 1, 1 / alpha)
+
+    def softplus(self, x: Tensor, rate: float = 1, linear_from: float = 20) -> Tensor:
+        return self._builder.activated(x, functions.softplus(rate, linear_from))
+
+    def pow(self, x: Tensor, exponent: float) -> Tensor:
+        return self._builder.power(x, exponent)
+
+    def abs(self, x: Tensor) -> Tensor:
+        return self._builder.leaky(x, -1.0)
+
+    def hardsigmoid(self, x: Tensor) -> Tensor:
+        return self._builder.clipped(self._builder.summed((x, 1 / 6), (0.5, 1), roundings=5), 0, 1)
 
     def leaky_relu(self, x: Tensor, slope: float = 0.01) -> Tensor:
         return self._builder.leaky(x, slope)
+
+    prelu_kernel = leaky_relu
 
     def hardtanh(self, x: Tensor, low: float = -1.0, high: float = 1.0) -> Tensor:
         return self._builder.clipped(x, low, high)
@@ -132,11 +209,35 @@ class Operations:
 
     clamp_min = clamp
 
-    def softmax(self, x: Tensor, axis: int, widens: bool) -> Tensor:
+    def softmax(self, x: Tensor, axis: int, widens: bool = False) -> Tensor:
         return self._builder.softmax(x, axis, "softmax")
+
+    safe_softmax = softmax
 
     def log_softmax(self, x: Tensor, axis: int, widens: bool) -> Tensor:
         return self._builder.softmax(x, axis, "log_softmax")
+
+
+def recurrent(builder: Builder, name: str, x: Any, first: Any, *rest: Any) -> list[Tensor]:
+    """Take the arguments of `torch.lstm`, `torch.gru_cell` and their like, and return as they do."""
+    kind, first = name.removesuffix("_cell"), first if name.startswith("lstm") else [first]
+    if kind != name:
+        weights = (part for part in rest if part is not None)
+        return blocks.Cell(kind, *weights).step(builder, x, first)
+    weights, has_biases, depth, dropout, training, is_bidirectional, batch_first = rest
+    directions, each = 1 + is_bidirectional, 2 + 2 * has_biases
+    if len(weights) != depth * directions * each or (dropout and training):
+        raise Unsupported("a recurrent layer with projections, or dropout that is switched on")
+    cells = [blocks.Cell(kind, *weights[k : k + each]) for k in range(0, len(weights), each)]
+    x, last = builder.rearranged([x], lambda p: p.swapaxes(0, int(batch_first))), []
+    for start in range(0, len(cells), directions):
+        own = range(start, start + directions)
+        states = [[blocks.taken(builder, part, k) for part in first] for k in own]
+        x, states = blocks.recurrent(builder, x, [cells[k] for k in own], states)
+        x = builder.rearranged([x], lambda p: p.swapaxes(1, 2).reshape(len(p), p.shape[2], -1))
+        last += states
+    x = builder.rearranged([x], lambda p: p.swapaxes(0, int(batch_first)))
+    return [x, *(blocks.stacked(builder, part) for part in zip(*last, strict=True))]
 
 
 def _window(
@@ -178,7 +279,7 @@ def product_error(device: Any, dtype: Any) -> float:
                 "products in TF32; for bounds, call torch.set_float32_matmul_precision('highest')"
             )
         return 0.0
-    parts = (getattr(torch.backends.mkldnn, name, None) for name in ("matmul", "conv"))
+    parts = (getattr(torch.backends.mkldnn, name, None) for name in ("matmul", "conv", "rnn"))
     by_default = any(os.environ.get(name, "strict").lower() != "strict" for name in _ONEDNN_MODES)
     return _BFLOAT16_PRODUCT * (by_default or any(map(_is_reduced, parts)))
 
@@ -187,7 +288,9 @@ def require_direct_convolution(x: Any, *arguments: Any) -> None:
     """Take the arguments of `aten.convolution`, and ask PyTorch which kernel it gives them to."""
     for size in _BATCH_SIZES:
         batch = x[:1].expand(size * len(x), *x.shape[1:])
-        kernel = torch._C._select_conv_backend(batch, *arguments).name
+        backend = torch._C._select_conv_backend(batch, *arguments)
+        # oneDNN's transposed convolution has no name in Python.
+        kernel = "Mkldnn" if backend.value == type(backend).Mkldnn.value + 1 else backend.name
         if kernel not in _DIRECT:
             way_out = _WAYS_OUT.get(kernel, "use float64 on the CPU")
             raise Unsupported(f"the rounding of {kernel} convolutions; for bounds, {way_out}")

@@ -4,7 +4,10 @@ That sees through functional calls, hooks, loops and subclasses. Any operation o
 depends on the input must be one that we know, so a branch on such a value is refused too.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from standoff._core.errors import Unsupported
-from standoff._families.networks.bounds.flat_network import MOST_NEURONS
+from standoff._families.networks.graph import MOST_VALUES
 from standoff._families.networks.read import torch_operations
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.torch_outputs import scores_in
@@ -22,8 +25,14 @@ from standoff._families.networks.read.torch_outputs import scores_in
 _MOVES = {
     *("_reshape_alias", "_unsafe_view", "alias", "cat", "clone", "constant_pad_nd", "detach"),
     *("expand", "flip", "index", "index_select", "permute", "repeat", "select", "slice"),
-    *("squeeze", "stack", "t", "transpose", "unsqueeze", "view"),
+    *("squeeze", "stack", "t", "transpose", "unsqueeze", "view", "pixel_shuffle", "roll"),
+    *("reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d"),
+    *("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d"),
+    *("split", "split_with_sizes", "unbind", "unsafe_split"),
 }
+_RECURRENT = {f"{k}{end}" for k in ("lstm", "gru", "rnn_tanh", "rnn_relu") for end in ("", "_cell")}
+# On a GPU, the module's own call gives these to kernels whose rounding we do not know.
+_ON_CPU_ONLY = {*_RECURRENT, "bmm", "baddbmm"}
 _SHAPE_ONLY = {"empty_like", "full_like", "new_ones", "new_zeros", "ones_like", "zeros_like"}
 # These read a tensor's values behind the dispatcher's back; the builders, if it is in a list.
 _ESCAPES = {
@@ -31,10 +40,12 @@ _ESCAPES = {
     *("storage", "tolist", "untyped_storage"),
 }
 _BUILDERS = {"as_tensor", "asarray", "new", "new_tensor", "tensor"}
-_PRODUCTS = ("addmm", "convolution", "mm", "mv")
+_ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"  # random only if it has dropout
+_DENSE = ("addmm", "convolution", "mm", "mv")
+_PRODUCTS = {*_DENSE, *_ON_CPU_ONLY, _ATTENTION}
 _HEADS = {
     **{"softmax": "softmax", "log_softmax": "log_softmax", "sigmoid": "sigmoid"},
-    **dict.fromkeys(_PRODUCTS, "dense"),
+    **dict.fromkeys(_DENSE, "dense"),
 }
 # A probability is still one after these.
 _KEEP_HEADS = {*_MOVES, "_to_copy", "clamp", "clamp_max", "clamp_min", "hardtanh"}
@@ -56,7 +67,9 @@ class Trace(TorchDispatchMode):
         self.values: dict[int, tuple[torch.Tensor, Tensor | None]] = {}
         self.values[id(row)] = row, Tensor(0, tuple(row.shape))
         self._memory = {id(row): row.detach()}  # where each value lay when it was made
-        with _Escapes(self), self:
+        self._layer: list[str] = []  # the submodules that are running
+        self._is_paused = False
+        with _Escapes(self), self, self._following_layers(module):
             answer = scores_in(module(row), output)
         self._notice_rebinding([answer])
         if self.fault:
@@ -71,6 +84,8 @@ class Trace(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self._is_paused:
+            return func(*args, **kwargs)
         if _is_composite(func):
             # In inference mode, operations such as `linear` come whole.
             with self:
@@ -81,27 +96,65 @@ class Trace(TorchDispatchMode):
         head = _HEADS.get(name.strip("_"), "")
         if len(varying) == 1 and name.rstrip("_") in _KEEP_HEADS:
             head = self._heads.get(id(varying[0]), "")
-        if torch.Tag.nondeterministic_seeded in func.tags:
+        if torch.Tag.nondeterministic_seeded in func.tags and not (name == _ATTENTION and not any(args[3:4])):
             self.fault = self.fault or f"the PyTorch operation {name!r}, which is random"
         if not varying or name in _SHAPE_ONLY:
             if func._schema.is_mutable and self._sharing(args[0]):
                 self.fault = self.fault or f"the PyTorch operation {name!r} on part of a value"
             return func(*args, **kwargs)
-        value = None
-        try:
-            value = None if self.fault else self._read(func, name, varying, args, kwargs)
-        except Unsupported as cause:
-            self.fault = str(cause)
-        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):
-            self.fault = f"this use of the PyTorch operation {name!r}"
+        values = self._tried(func, name, varying, args, kwargs)
         answer = func(*args, **kwargs)
         if func._schema.is_mutable:
             if id(args[0]) not in self.values or "out" in kwargs:
                 self.fault = self.fault or f"the PyTorch operation {name!r} into a buffer"
             self.values |= {id(other): (other, None) for other in self._sharing(args[0])}
-        for place, part in enumerate(tree_leaves(answer)):
+        return self._recorded(answer, values, head)
+
+    def read_whole(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Read a call as one block, and do not watch the operations that it is made of."""
+        self._is_paused, leaves = True, tree_leaves((args, kwargs))
+        try:
+            self._notice_rebinding(leaves)
+            if not (varying := [part for part in leaves if id(part) in self.values]):
+                return func(*args, **kwargs)
+            values = self._tried(func, func.__name__, varying, args, kwargs)
+            return self._recorded(func(*args, **kwargs), values, "")
+        finally:
+            self._is_paused = False
+
+    @contextmanager
+    def _following_layers(self, module: torch.nn.Module) -> Iterator[None]:
+        """Keep track of the running layer, so that a fault can name it."""
+
+        def enter(name: str, part: torch.nn.Module, given: Any) -> None:
+            self._layer.append(f", in the layer {name!r} ({type(part).__name__})")
+
+        def leave(*_: Any) -> None:
+            self._layer.pop()
+
+        with ExitStack() as hooks:
+            for name, part in module.named_modules():
+                if name and not self.builder.fuses:
+                    hooks.enter_context(part.register_forward_pre_hook(partial(enter, name)))
+                    hooks.enter_context(part.register_forward_hook(leave, always_call=True))
+            yield
+
+    def _tried(self, func: Any, name: str, *given: Any) -> list[Tensor]:
+        """Return the values that an operation makes, or keep the reason that it cannot be read."""
+        try:
+            return [] if self.fault else self._read(func, name, *given)
+        except Unsupported as cause:
+            self.fault = str(cause)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+            self.fault = f"this use of the PyTorch operation {name!r}"
+        if self._layer and ";" not in self.fault:  # advice follows one
+            self.fault += self._layer[-1]
+        return []
+
+    def _recorded(self, answer: Any, values: list[Tensor], head: str) -> Any:
+        for part, value in zip_longest(tree_leaves(answer), values):
             if isinstance(part, torch.Tensor):
-                known = value if place == 0 and value and value.size == part.numel() else None
+                known = value if value and value.size == part.numel() else None
                 self.values[id(part)] = part, known and known._replace(shape=tuple(part.shape))
                 self._heads[id(part)] = head
                 if known and part.dtype != self.dtype:
@@ -130,30 +183,55 @@ class Trace(TorchDispatchMode):
 
     def _read(
         self, func: Any, name: str, varying: list[Any], args: Any, kwargs: Any
-    ) -> Tensor | None:
-        parts = [self.values[id(part)][1] for part in varying]
-        if None in parts and name in _MOVES:
-            return None
-        if None in parts:
+    ) -> list[Tensor]:
+        if any(self.values[id(part)][1] is None for part in varying):
+            if name in _MOVES:
+                return []
             raise Unsupported(f"the PyTorch operation {name!r} on indices, or on a changed view")
         # A module has its own gradients, so layers that will get no bound are not worth reading.
-        if sum(layer.size for layer in self.builder.layers) > 2 * MOST_NEURONS:
-            raise Unsupported(f"a network of more than {MOST_NEURONS:,} neurons")
+        if self.builder.values > MOST_VALUES:
+            raise Unsupported(f"a network whose layers hold more than {MOST_VALUES:,} values")
         for part in varying:
             torch_operations.require_known_device(part.device, self.builder.fuses)
+            if name in _ON_CPU_ONLY and part.device.type != "cpu":
+                raise Unsupported(f"the rounding of {name!r} on a GPU; for bounds, use the CPU")
         if name in _MOVES:
-            return self.builder.rearranged(parts, _mover(func, name, varying, args, kwargs))  # type: ignore[arg-type]
-        operation = getattr(torch_operations.Operations(self.builder), name.strip("_"), None)
-        if operation is None:
-            raise Unsupported(f"the PyTorch operation {name!r}")
-        given, named = tree_map(self._operand, (args, kwargs))
-        value = operation(*given, **named)
-        if name == "convolution":
-            torch_operations.require_direct_convolution(*args)
+            return self._moved(func, name, varying, args, kwargs)
         if name in _PRODUCTS:
             error = torch_operations.product_error(varying[0].device, self.dtype)
             self.builder.product_error = max(self.builder.product_error, error)
-        return value
+        given, named = tree_map(self._operand, (args, kwargs))
+        if name in _RECURRENT:
+            return torch_operations.recurrent(self.builder, name, *given, **named)
+        operation = getattr(torch_operations.Operations(self.builder), name.strip("_"), None)
+        if operation is None:
+            raise Unsupported(f"the PyTorch operation {name!r}")
+        value = operation(*given, **named)
+        if name == "convolution":
+            torch_operations.require_direct_convolution(*args)
+        return [value]
+
+    def _moved(
+        self, func: Any, name: str, parts: list[Any], args: Any, kwargs: Any
+    ) -> list[Tensor]:
+        """Run the operation on the places of its inputs' entries."""
+        if name == "constant_pad_nd" and any(args[2:]):
+            raise Unsupported("padding with a value other than 0")
+        parts = list(args[0]) if name in ("cat", "stack") else parts
+        operands = [self.builder.tensor(self._operand(part)) for part in parts]
+        if name in ("view", "_unsafe_view", "_reshape_alias"):
+            return [self.builder.rearranged(operands, lambda places: places.reshape(args[1]))]
+        # Upsampling takes only floats, and rounds its indices by their dtype.
+        dtype = self.dtype if name.startswith("upsample") else torch.int64
+        places = self.builder.numbered(operands)
+        numbered = {
+            id(v): torch.from_numpy(p).to(dtype) for v, p in zip(parts, places, strict=True)
+        }
+        given = tree_map(
+            lambda a: numbered.get(id(a), a.cpu() if isinstance(a, torch.Tensor) else a), args
+        )
+        moved = tree_leaves(func(*given, **kwargs))
+        return [self.builder.gathered(operands, part.long().numpy()) for part in moved]
 
     def _operand(self, part: Any) -> Any:
         if id(part) in self.values:
@@ -168,6 +246,8 @@ class _Escapes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, given = getattr(func, "__name__", ""), [*args, *(kwargs or {}).values()]
+        if name in _RECURRENT:
+            return self.trace.read_whole(func, args, kwargs or {})
         if name in _BUILDERS:
             given = [part for part in given if not isinstance(part, torch.Tensor)]
         read = tree_leaves(given) if name in _ESCAPES or name in _BUILDERS else ()
@@ -191,24 +271,3 @@ def _is_compiled(module: torch.nn.Module) -> bool:
     """Say whether the module's own call may fuse the steps that a trace sees one by one."""
     by_dynamo = hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None)
     return isinstance(module, torch.jit.ScriptModule) or bool(by_dynamo)
-
-
-def _mover(
-    func: Any, name: str, varying: list[Any], args: Any, kwargs: Any
-) -> Callable[..., np.ndarray]:
-    """Return the operation as a function of the places of its inputs' entries."""
-    if name == "constant_pad_nd" and any(args[2:]):
-        raise Unsupported("padding with a value other than 0")
-    if name in ("cat", "stack") and len(varying) < len(args[0]):
-        raise Unsupported("constants joined to a value")
-    if name in ("view", "_unsafe_view", "_reshape_alias"):
-        return lambda places: places.reshape(args[1])
-
-    def move(*places: np.ndarray) -> np.ndarray:
-        numbered = {id(v): torch.from_numpy(p) for v, p in zip(varying, places, strict=True)}
-        given = tree_map(
-            lambda a: numbered.get(id(a), a.cpu() if isinstance(a, torch.Tensor) else a), args
-        )
-        return func(*given, **kwargs).numpy()
-
-    return move

@@ -16,13 +16,15 @@ from scipy import sparse
 from standoff._core.box_property import BoxProperty, Verdict
 from standoff._core.clock import clock
 from standoff._core.workers import Workers
-from standoff._families.networks.bounds.flat_network import MOST_NEURONS, flatten
-from standoff._families.networks.bounds.specification import new_specification
-from standoff._families.networks.graph import Affine, Graph
+from standoff._families.networks.bounds.flat_network import flatten
+from standoff._families.networks.engine.device import Device
+from standoff._families.networks.engine.maps import Model
+from standoff._families.networks.graph import MOST_VALUES, Affine, Graph, Unsafe
 from standoff._families.networks.solve.branch_and_bound import FALSIFIED, PROVEN
 from standoff._families.networks.solve.falsify import Outputs, pgd, random_search
-from standoff._families.networks.solve.query import BRANCHING, CROWN, TIGHTENING, run_query
-from standoff._families.networks.solve.state import Shared, new_search, new_shared
+from standoff._families.networks.solve.query import BRANCHING, CROWN, TIGHTENING
+from standoff._families.networks.solve.state import Shared, new_shared
+from standoff._families.networks.solve.verifiers import FlatVerifier, GraphVerifier, Verifier
 
 # Runs the real model on a point of a box. Returns "sat" if that is a counterexample, or else None.
 Confirm = Callable[[BoxProperty, np.ndarray], Verdict | None]
@@ -80,8 +82,8 @@ class _Verifier:
         self.attacked = graph and graph.as_single()
         self.graph = _with_inputs(graph) if graph and with_inputs else graph
         self.net = flatten(self.graph) if self.graph and not unproven else None
-        if self.net is None:
-            unproven = unproven or f"a network of more than {MOST_NEURONS:,} neurons"
+        if self.graph and self.graph.starts[-1] > MOST_VALUES:
+            unproven = unproven or f"a network whose layers hold more than {MOST_VALUES:,} values"
         self.unproven = unproven  # why `prove` can prove nothing, if so
         self.random = np.random.default_rng(0)
         self.found: Verdict | None = None
@@ -103,7 +105,8 @@ class _Verifier:
 
     def settle(self, box: BoxProperty) -> bool:
         """Take ever longer turns. Each starts from what the earlier ones proved."""
-        assert self.net is not None
+        if self.net is None:
+            return self._settle_on_graph(box)
         shared = new_shared(len(self.net.kinds), len(self._on_scores(box).disjunct_sizes))
         is_small, seconds = len(self.net.kinds) <= _FEW_NEURONS, 0.5
         if self._on_every_thread(partial(self.prove, box, BRANCHING, seconds, shared)):
@@ -125,6 +128,17 @@ class _Verifier:
             if self._on_every_thread(partial(self.prove, box, TIGHTENING, seconds, shared)):
                 return True
         return False
+
+    def _settle_on_graph(self, box: BoxProperty) -> bool:
+        """One thread proves, and any others attack. Those go on alone if the proof gives up."""
+        if self._on_every_thread(partial(self.attack, box, None, min(self._left() / 20, 10))):
+            return True
+        provers = iter([partial(self.prove, box, BRANCHING)])
+        attack = partial(self.attack, box, None, _LONGEST_ATTACK)
+        if self._on_every_thread(lambda: next(provers, attack)()):
+            return True
+        seconds = _LONGEST_ATTACK if self.deadline == np.inf else np.inf
+        return self._on_every_thread(partial(self.attack, box, None, seconds))
 
     def attack(
         self,
@@ -154,22 +168,24 @@ class _Verifier:
     def prove(
         self, box: BoxProperty, effort: int, seconds: float = np.inf, shared: Shared | None = None
     ) -> bool:
-        if self.net is None:
-            return False
+        assert self.graph is not None
         low, high, constraints, constants, sizes, *_ = self._on_scores(box)
-        search = new_search(self.net, None, len(constants), self.workers.halt)
-        search = search._replace(shared=shared or search.shared)  # type: ignore[attr-defined]
-        spec = new_specification(self.net.outputs, constraints, constants, sizes)
-        r = search.bounds.region
+        verifier: Verifier
+        if self.net is None:
+            verifier = GraphVerifier(Model(self.graph, Device()), None, self.workers.halt)
+        else:
+            verifier = FlatVerifier(self.net, None, len(constants), self.workers.halt, shared)
+        verifier.start(Unsafe(constraints, constants, np.array(sizes)))
+        r = verifier.region
         r.floor[:], r.ceiling[:], r.row[:] = low, high, low / 2 + high / 2
         until = min(clock() + seconds, self.deadline)
         # The model may round a counterexample away. Then look for one with a wider margin.
         for margin in (0.0, 1e-6, 1e-4):
             if (left := until - clock()) <= 0:
                 break
-            outcome = run_query(search, spec, np.inf, effort, effort == CROWN, left, margin, 0.0)[0]
-            if outcome != FALSIFIED or self._confirms(box, search.incumbent.point):
-                return outcome in (PROVEN, FALSIFIED)
+            answer = verifier.query(np.inf, effort, effort == CROWN, left, margin, 0.0)
+            if answer.outcome != FALSIFIED or self._confirms(box, answer.point):
+                return answer.outcome in (PROVEN, FALSIFIED)
         return False
 
     def _on_every_thread(self, job: Callable[[], bool]) -> bool:
@@ -188,8 +204,8 @@ class _Verifier:
         assert self.graph is not None
         return _before_softmax(box, self.head, self.graph.unit) if self.head else box
 
-    def _confirms(self, box: BoxProperty, point: np.ndarray) -> bool:
-        if verdict := self.confirm(box, point):
+    def _confirms(self, box: BoxProperty, point: np.ndarray | None) -> bool:
+        if point is not None and (verdict := self.confirm(box, point)):
             self.found = verdict
         return self.found is not None
 

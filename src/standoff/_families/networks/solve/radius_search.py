@@ -10,13 +10,9 @@ import numpy as np
 
 from standoff._core.clock import clock
 from standoff._families.networks.bounds.certificate import BY_ENVELOPES, PatchCover
-from standoff._families.networks.bounds.concave_envelope import (
-    Envelopes,
-    safe_positions,
-    safe_radius,
-)
+from standoff._families.networks.bounds.concave_envelope import safe_positions, safe_radius
 from standoff._families.networks.bounds.region import centre_on
-from standoff._families.networks.bounds.specification import Specification
+from standoff._families.networks.graph import Unsafe
 from standoff._families.networks.solve import query
 from standoff._families.networks.solve.branch_and_bound import (
     FALSIFIED,
@@ -25,7 +21,7 @@ from standoff._families.networks.solve.branch_and_bound import (
     TIMED_OUT,
     UNDECIDED,
 )
-from standoff._families.networks.solve.state import Search
+from standoff._families.networks.solve.verifiers import Verifier
 from standoff._search.certificates import NO_PROOF, Proof
 from standoff._search.radius import next_radius, next_step
 from standoff._search.task import Stop, Task
@@ -42,26 +38,27 @@ class RadiusSearch:
 
     def __init__(
         self,
-        search: Search,
-        envelopes: Envelopes | None,
-        spec: Specification,
+        verifier: Verifier,
+        unsafe: Unsafe,
         task: Task,
         row: int,
         margin: float,
         seconds: float,
     ) -> None:
-        self.search, self.envelopes, self.spec, self.task = search, envelopes, spec, task
+        self.verifier, self.envelopes, self.task = verifier, verifier.envelopes, task
+        verifier.start(unsafe)
         self.margin, self.gap = margin, _LEAST_GAP
         self.deadline, self.stop = clock() + float(seconds), Stop.FINISHED
         self.lower = 1.0 if task.norm in ("l0", "patch") else 0.0
         self.proof: Proof | None = NO_PROOF
         self.upper, self.witness = np.inf, task.rows[row]
-        self.region, self.neurons = search.bounds.region, len(search.z)
+        self.region, self.neurons = verifier.region, verifier.neurons
         self.low, self.high = centre_on(self.region, task, row)
-        search.pseudocosts[:] = 0
-        self.last_radius = self.last_bound = self.took = 0.0  # of the last query
+        self.last_radius = self.last_bound = self.last_rounding = self.took = (
+            0.0  # of the last query
+        )
         self.crown_time = 0.0
-        self.has_pools = len(search.bounds.net.members) > 0
+        self.has_pools = verifier.has_pools
         # The max-pool relaxation proves more in a given time, but cannot close the bracket.
         self.relaxes_pools = self.has_pools and self.neurons > _FEW_NEURONS and seconds < np.inf
 
@@ -83,8 +80,9 @@ class RadiusSearch:
 
     def _search_radii(self) -> None:
         # The proven margin of the row itself, and its rounding, tell how close a proof can get.
-        self._try(0.0, query.INTERVALS, np.inf)
-        at_row, rounding = self.last_bound, float(self.search.rounding[0])
+        if self._try(0.0, query.INTERVALS, np.inf) != PROVEN:
+            self._try(0.0, query.CROWN, self._left() / 2)  # intervals inflate rounding errors
+        at_row, rounding = self.last_bound, self.last_rounding
         self.gap = _LEAST_GAP + min(0.05, (rounding + 2 * self.margin) / max(at_row, 1e-300))
         if at_row <= 0:
             return
@@ -196,7 +194,9 @@ class RadiusSearch:
             side, extra = int(self.lower), 1
             if self.envelopes and cover.uncovered(side).any():
                 cover.free_window(self.region, self.low, self.high, 0, 0, cover.longest)
-                safe = safe_positions(self.envelopes, self.spec, cover.image, side, self._left())
+                safe = safe_positions(
+                    self.envelopes, self.verifier.spec, cover.image, side, self._left()
+                )
                 cover.add(safe, side)
                 proofs.append((np.array([0, 0, side, BY_ENVELOPES], np.int32), np.empty(0)))
             positions = cover.uncovered(side)
@@ -240,7 +240,7 @@ class RadiusSearch:
         """Raise `lower` by the envelopes for this radius. Return where their bounds reach 0."""
         assert self.envelopes is not None
         started = clock()
-        safe = safe_radius(self.envelopes, self.spec, radius, self._left())
+        safe = safe_radius(self.envelopes, self.verifier.spec, radius, self._left())
         self.took = clock() - started
         lower = min(radius, safe * _REPEATABLE)
         if (lower := np.floor(lower) + 1 if self.task.norm == "l0" else lower) > self.lower:
@@ -249,26 +249,25 @@ class RadiusSearch:
 
     def _query(self, radius: float, effort: int, seconds: float) -> tuple[int, Proof | None]:
         """Run a query, and keep any counterexample that is nearer than the witness."""
-        s, started = self.search, clock()
+        started = clock()
         is_count = self.task.norm in ("l0", "patch")
         relaxes_pools = self.relaxes_pools if effort >= query.BRANCHING else self.has_pools
         gap = 0.0 if is_count or relaxes_pools or self.task.budget else self.gap
-        outcome, self.last_radius, self.last_bound, size, steps, weights = query.run_query(
-            s, self.spec, float(radius), effort, relaxes_pools, seconds, self.margin, gap
+        answer = self.verifier.query(
+            float(radius), effort, relaxes_pools, seconds, self.margin, gap
         )
+        outcome, self.last_radius, self.last_bound, self.last_rounding, point, proof = answer
         self.took = max(clock() - started, 1e-6)  # it stands still while another thread compiles
-        if size < np.inf:
-            size = self.task.rules.sizes(self.region.row[None], s.incumbent.point[None])[0]
+        if point is not None:
+            size = self.task.rules.sizes(self.region.row[None], point[None])[0]
             if size < self.upper:
-                self.upper, self.witness = size, s.incumbent.point.copy()
+                self.upper, self.witness = size, point
         if outcome == UNDECIDED and is_count and relaxes_pools and effort >= query.BRANCHING:
             self.relaxes_pools = False
             return self._query(radius, effort, seconds - self.took)
         if outcome in (TIMED_OUT, OVERFLOW) and is_count:
             self.stop = Stop.TIME if outcome == TIMED_OUT else Stop.FINISHED
-        if outcome != PROVEN or steps > len(s.draft.steps) or weights > len(s.draft.weights):
-            return outcome, None
-        return outcome, (s.draft.steps[:steps].copy(), s.draft.weights[:weights].copy())
+        return outcome, proof
 
     def _effort(self) -> int:
         """Bound tightening costs about twenty passes of CROWN, and pays in a far longer search."""
@@ -302,7 +301,7 @@ class RadiusSearch:
         budget = np.nan if self.task.budget is None else self.task.budget
         if self.lower >= self.upper * (1 - self.gap) or self.lower > budget or self.upper <= budget:
             return True
-        return bool(self.search.halt[0])
+        return bool(self.verifier.halt[0])
 
 
 def _secant_root(tried: list[tuple[float, float]], usual_power: float) -> float:

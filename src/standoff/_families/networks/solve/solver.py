@@ -1,33 +1,38 @@
 """Brackets for a network: gradient attacks on the batch, then a radius search for each row.
 
-With a budget, a quick query at that radius first screens out the rows that need no attack.
+With a budget, intervals and then a quick query at that radius screen out rows that need no attack.
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from standoff._core.clock import clock
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
-from standoff._families.networks.bounds.concave_envelope import Envelopes, new_envelopes
+from standoff._families.networks.engine.device import Device, TorchDevice
+from standoff._families.networks.engine.inputs import Inputs
+from standoff._families.networks.engine.intervals import propagated
+from standoff._families.networks.engine.maps import Model
 from standoff._families.networks.form import Network
+from standoff._families.networks.graph import MOST_VALUES
+from standoff._families.networks.graph_certificate import BY_INTERVALS
 from standoff._families.networks.solve.attack import AttackBatch, attack, attack_with_patches
 from standoff._families.networks.solve.radius_search import RadiusSearch
-from standoff._families.networks.solve.state import Search, new_search
+from standoff._families.networks.solve.verifiers import FlatVerifier, GraphVerifier, Verifier
 from standoff._search.certificates import ProofRoom
 from standoff._search.task import Brackets, Stop, Task
 
 _ATTACKED_CELLS = 1 << 16  # of the rows that are attacked together
+_TRIED_BY_INTERVALS = 16  # rows, before intervals are given up on
 _OVERSHOOTS = (0.0, 1e-5, 1e-4, 1e-3, 1e-2)
 
 
 class NetworkSolver:
-    batch_cells = 1 << 20
-
     def __init__(self, form: Network, rules: Rules, workers: Workers) -> None:
         self.form, self.rules, self.workers, self.room = form, rules, workers, ProofRoom()
-        self._workspaces: PerThread[tuple[Search, Envelopes | None]] = PerThread()
+        self._verifiers: PerThread[Verifier] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
         found, count = task.no_brackets(), len(task.rows)
@@ -37,10 +42,10 @@ class NetworkSolver:
         upper, margins = np.full(count, np.inf), np.zeros(count)
 
         def prove(row: int, share: float, screening: bool) -> None:
-            started, spec = clock(), self.form.specification(task, row)
+            started, unsafe = clock(), self.form.unsafe(task, row)
             seconds = share * max(task.timeout - found.seconds[row], 0.3 * task.timeout)
-            workspace = self._workspaces.get(self._new_workspace)
-            search = RadiusSearch(*workspace, spec, task, row, margins[row], seconds)
+            verifier = self._verifiers.get(self._new_verifier)
+            search = RadiusSearch(verifier, unsafe, task, row, margins[row], seconds)
             search.upper = upper[row]
             search.screen() if screening else search.run()
             if search.upper < upper[row] and not screening:
@@ -62,8 +67,9 @@ class NetworkSolver:
             margins[some] = batch.confidence
             found.seconds[some] += (clock() - started) / len(some)
 
-        bounded = self.form.flat is not None
+        bounded = self.form.graph is not None and self.form.graph.starts[-1] <= MOST_VALUES
         if bounded and task.budget is not None:
+            rows = self._screen_by_intervals(task, rows, found)
             self.workers.map(lambda row: prove(row, 0.25, True), rows.tolist())
             rows = rows[found.lower[rows] <= task.budget]
         most = min(256, _ATTACKED_CELLS // task.rows.shape[1])
@@ -87,12 +93,50 @@ class NetworkSolver:
             self._confirm(task, found)
         return found
 
-    def _new_workspace(self) -> tuple[Search, Envelopes | None]:
-        assert self.form.flat is not None
-        constraints = max(len(self.form.classes), len(self.form.flat.outputs))
-        search = new_search(self.form.flat, self.rules, constraints, self.workers.halt)
-        has_budget = self.rules.norm != "linf" and not self.rules.groups
-        return search, new_envelopes(search.bounds) if has_budget else None
+    def _screen_by_intervals(self, task: Task, rows: np.ndarray, found: Brackets) -> np.ndarray:
+        """Prove rows safe at the budget in batches, while that pays. Return the others."""
+        if task.norm != "linf" or len(rows) < _TRIED_BY_INTERVALS:
+            return rows
+        model, radius = self._model, (task.budget or 0.0) * (1 + 1e-9) + 1e-300
+        proof = np.array([BY_INTERVALS], np.int32), np.array([radius])
+
+        def screen(some: np.ndarray) -> None:
+            started, box = (
+                clock(),
+                Inputs.around(task.rows[some], *task.box(some), task.rules, radius),
+            )
+            with np.errstate(all="ignore"):
+                intervals = propagated(model, box.low.T.copy(), box.high.T.copy())
+                for unsafe, places in self.form.grouped(task, some):
+                    safe = unsafe.best_of_each(intervals.margins(unsafe, places)).min(axis=0) > 0
+                    found.lower[some[places[safe]]] = radius
+            found.seconds[some] += (clock() - started) / len(some)
+
+        def screen_all(some: np.ndarray) -> None:
+            width = max(*model.widths, int(model.graph.starts[-1])) * 2
+            model.in_batches(len(some), width, lambda part: screen(some[part]))
+
+        first, rest = np.split(rows, [_TRIED_BY_INTERVALS])
+        self.workers.map(screen_all, [first])
+        if found.lower[first].any():
+            self.workers.map(
+                lambda part: screen_all(rest[part]), self.workers.slices(len(rest), 256)
+            )
+        for row in rows[found.lower[rows] > 0].tolist():
+            found.keep_proof(row, proof, self.room)
+        return rows[found.lower[rows] == 0]
+
+    @cached_property
+    def _model(self) -> Model:
+        assert self.form.graph is not None
+        place = self.form.device
+        return Model(self.form.graph, Device() if place is None else TorchDevice(place))
+
+    def _new_verifier(self) -> Verifier:
+        if (net := self.form.flat) is None:
+            return GraphVerifier(self._model, self.rules, self.workers.halt)
+        constraints = max(len(self.form.classes), len(net.outputs))
+        return FlatVerifier(net, self.rules, constraints, self.workers.halt)
 
     def _confirm(self, task: Task, found: Brackets) -> None:
         """Push each witness out until it flips alone and in a batch, which round differently."""

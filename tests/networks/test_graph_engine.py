@@ -1,0 +1,242 @@
+"""The graph engine, against sampling, a mixed-integer program, and the model's own rounding."""
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+import standoff
+from standoff import Threat
+from standoff._families.networks import form
+from standoff._families.networks.engine import ascent, intervals
+from standoff._families.networks.engine.crown import Bounds
+from standoff._families.networks.engine.device import Device, TorchDevice
+from standoff._families.networks.engine.inputs import Inputs
+from standoff._families.networks.engine.maps import Model
+from standoff._families.networks.read.models import runnable
+from standoff._families.networks.solve import solver
+from tests.networks.layers import LAYERS, applying, dense, made
+from tests.networks.test_modules import Custom, assert_confirmed, exported, labels
+from tests.oracles.networks import distance, steps_of_mlp, steps_of_sequential
+from tests.oracles.promises import assert_certified
+from tests.oracles.seeds import SEEDS
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture
+def on_the_graph_engine(monkeypatch):
+    monkeypatch.setattr(form, "flatten", lambda graph: None)
+
+
+def graph_of(model, X):
+    builder, output = (runtime := runnable(model, X, None, None)).traced()
+    return builder.graph(output), runtime
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_each_layer_is_bounded_alike_in_pytorch_and_onnx(name):
+    module, X = made(name, rows=1)
+    results = []
+    for model in (module, exported(module, X := X.numpy())):
+        results.append(result := standoff.measure(model, X, threat="linf", timeout=0.2))
+        assert_confirmed(result, model, module)
+        assert result.lower[0] > 0, result.note
+        corners = X + result.lower[0] * RANDOM.choice([-0.999, 0.999], (500, *X.shape[1:]))
+        assert (labels(module, corners) == result.label).all()
+    assert max(result.lower for result in results) <= min(result.upper for result in results)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("radius", [0, 0.003, 0.1])
+def test_the_bounds_hold_every_value(name, radius):
+    """Even a box of one point holds what each library computes, in a batch and alone."""
+    module, X = made(name, seed=1, rows=1)
+    points = np.float32(X.numpy() + radius * RANDOM.uniform(-2, 2, (200, *X.shape[1:])).clip(-1, 1))
+    rows = points.reshape(200, -1).astype(float)
+    for model in (module, exported(module, points, dynamic_axes=None)):
+        graph, runtime = graph_of(model, points)
+        bounds = Bounds(Model(graph, Device()), Inputs(rows.min(0), rows.max(0), rows[0]))
+        with np.errstate(all="ignore"):
+            assert bounds.propagate(np.inf, lambda: False) or radius == 0.1
+        if bounds.is_valid[0]:
+            outputs = np.concatenate([runtime.outputs(points), runtime.outputs(points[:1])])
+            last = bounds.span(len(graph.layers))
+            assert ((bounds.low[last].T <= outputs) & (outputs <= bounds.high[last].T)).all()
+
+
+@pytest.mark.parametrize("name", ["layer norm", "written-out norm"])
+def test_a_normalisation_far_from_zero_is_allowed_its_cancellation(name):
+    module, X = made(name, rows=40)
+    module[0].bias.data += 30
+    for model in (module, exported(module, X := X.numpy())):
+        graph, runtime = graph_of(model, X)
+        boxes = intervals.propagated(Model(graph, Device()), *[X.T.astype(float)] * 2)
+        last, outputs = boxes.span(len(graph.layers)), runtime.outputs(X).T
+        assert boxes.is_valid.any()
+        assert not ((outputs < boxes.low[last]) | (outputs > boxes.high[last])).any()
+
+
+@pytest.mark.usefixtures("on_the_graph_engine")
+@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("threat", [Threat("linf"), Threat("l1"), Threat("linf", target=2)])
+def test_relus_meet_the_mixed_integer_optimum(seed, threat, fit_mlp):
+    X = np.random.default_rng(seed).normal(size=(40, 3))
+    model = fit_mlp(X, hidden=(5, 4), seed=seed)
+    x = X[model.predict(X) != 2][:1]
+    result = standoff.measure(model, x, threat=threat, timeout=2)
+    assert_certified(result, model)
+    steps, reach = steps_of_mlp(model), min(1.01 * result.upper[0], 50)
+    oracle = distance(steps, x[0], result.label[0], threat.norm, -99, 99, reach, threat.target)
+    assert 0.7 * min(oracle, reach) < result.lower[0] <= oracle + 1e-7
+
+
+@pytest.mark.usefixtures("on_the_graph_engine")
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_a_max_pool_stays_under_the_mixed_integer_optimum(seed):
+    torch.manual_seed(seed)
+    module = nn.Sequential(
+        nn.Conv2d(1, 2, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(4, 3, bias=False)
+    ).double()
+    X = np.random.default_rng(seed).random((1, 1, 3, 5))
+    result = standoff.measure(module, X, threat=Threat("linf", bounds=(0, 1)), timeout=0.5)
+    assert_certified(result, module)
+    steps = steps_of_sequential(module, X.shape[1:])
+    oracle = distance(steps, X.ravel(), result.label[0], "linf", 0, 1, min(1, 1.01 * result.upper[0]))
+    assert 0 < result.lower[0] <= oracle + 1e-7
+
+
+THREATS = [
+    Threat("l2", scale=[0.01, 3], bounds=(-2, 2)),
+    Threat("l1", increase_only=[0], bounds=(-2, 2)),
+    Threat("l0", bounds=(-2, 2)),
+    Threat("linf", integer=[1], scale=[1, 4], bounds=(-2, 2)),
+    Threat("l2", frozen=[0], target=1, bounds=(-2, 2)),
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("threat", THREATS)
+def test_no_point_of_a_fine_grid_flips_within_a_bound(seed, threat):
+    torch.manual_seed(seed)
+    gated = applying(lambda x: x[:, :4].sigmoid() * x[:, 4:])
+    module = nn.Sequential(nn.Linear(2, 8), gated, nn.GELU(), nn.Linear(4, 3, bias=False)).double()
+    X = np.array([[0.5, 1], [-1, 0], [2, -2]])
+    result = standoff.measure(module, X, threat=threat, timeout=0.15)
+    assert_certified(result, module)
+    assert (result.lower > 0).all()
+    grid = np.stack(np.meshgrid(*[np.arange(-200, 201) / 100] * 2), -1).reshape(-1, 2)
+    found = labels(module, grid)
+    for x, label, lower in zip(X, result.label, result.lower, strict=True):
+        changes = grid - x
+        allowed = (found != label) & (found == (found if threat.target is None else threat.target))
+        allowed &= (changes[:, list(threat.frozen)] == 0).all(axis=1)
+        allowed &= (changes[:, list(threat.increase_only)] >= 0).all(axis=1)
+        allowed &= (changes[:, list(threat.integer)] % 1 == 0).all(axis=1)
+        order = {"l2": 2, "l1": 1, "l0": 0, "linf": np.inf}[threat.norm]
+        sizes = np.linalg.norm(changes / (threat.scale or 1), order, axis=1)
+        assert lower <= sizes[allowed].min(initial=np.inf) or label == threat.target
+
+
+def test_a_patch_and_a_category_are_bounded():
+    module, X = made("pooled", dtype=torch.float64)
+    X = X.numpy().clip(-0.05, 0.05)
+    module[-1].bias.data[0] += 0.05
+    result = standoff.measure(module, X, threat=Threat("patch", bounds=(-0.05, 0.05)))
+    assert_certified(result, module)
+    assert (result.lower > 1).any()
+    module, rows = made("gelu", dtype=torch.float64)[0], np.array([[1, 0, 0, 0.3], [0, 0, 1, -1]])
+    threat = Threat("l1", one_hot=[[0, 1, 2]], cost=0.1, frozen=[3])
+    result = standoff.measure(module, rows, threat=threat, timeout=0.2)
+    assert_certified(result, module)
+    for row, label, lower in zip(rows, result.label, result.lower, strict=True):
+        can_flip = (labels(module, np.column_stack([np.eye(3), [row[3]] * 3])) != label).any()
+        assert 0.05 < lower <= (0.1 if can_flip else np.inf)
+
+
+def test_a_division_that_may_be_by_zero_ends_the_bound():
+    module = Custom(lambda p, x: torch.cat([1 / x, 0 * x], 1))
+    result = standoff.measure(module, np.array([[0.5]]), threat="linf", timeout=0.2)
+    assert 0.4 < result.lower[0] <= 0.5
+
+
+def test_intervals_prove_rows_in_batches_and_their_claims_are_checked():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(4, 9), nn.ReLU(), nn.Linear(9, 3, bias=False))
+    X = torch.randn(300, 4).numpy()
+    result = standoff.measure(module, X, threat="linf", budget=0.02)
+    exact = standoff.measure(module, X, threat="linf")
+    assert (result.lower <= exact.upper).all()
+    assert np.mean(np.diff(result._certificates.step_starts) == 1) > 0.5
+    assert_certified(result, module)
+    result.lower[np.isinf(result.upper)] = 2.0
+    with pytest.raises(standoff.StandoffError, match="does not prove"):
+        standoff.check(result, module)
+
+
+class OnlyTensors(TorchFunctionMode):
+    """On the CPU, PyTorch takes an array beside a tensor. On a GPU it does not."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        is_put = func is torch.tensor
+        assert is_put or not any(isinstance(a, np.ndarray) for a in tree_leaves((args, kwargs)))
+        assert func.__name__ not in ("__array__", "__array_wrap__")
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", ["pooled", "attention", "silu"])
+@pytest.mark.parametrize("place", ["cpu", *["cuda"] * torch.cuda.is_available()])
+def test_pytorch_gives_the_bounds_of_numpy(name, place):
+    from scipy import sparse
+
+    from standoff._families.networks.engine.search import Query
+    from standoff._families.networks.graph import Unsafe
+
+    module, X = made(name, rows=1)
+    graph, x = graph_of(module, X.numpy())[0], X.numpy().ravel().astype(float)
+    unsafe = Unsafe(sparse.csr_array([[1.0, -1, 0], [1, 0, -1]]), np.array([-9.0, -9]), np.array([2]))
+    lowest = []
+    for device in (Device(), TorchDevice(place)):
+        with OnlyTensors(), np.errstate(all="ignore"):
+            inputs = Inputs(x - 0.1, x + 0.1, x)
+            query, rounds = Query(Model(graph, device), inputs, unsafe, 99, [False]), iter(range(9))
+            assert query.propagate(np.inf)
+            query.search(True, lambda points, rounds=rounds: next(rounds) == 2)
+        lowest.append([child.bound for child in query._trees[0].children])
+    assert np.isfinite(lowest).all()
+    assert_allclose(*lowest, rtol=1e-4)
+
+
+def test_a_batch_shrinks_when_memory_runs_out(monkeypatch):
+    run, refused = ascent.Ascent.run, []
+
+    def short_of_memory(self, *given):
+        if len(self.batch) > 1:
+            refused.append(len(self.batch))
+            raise MemoryError
+        return run(self, *given)
+
+    monkeypatch.setattr(ascent.Ascent, "run", short_of_memory)
+    module, X = made("gelu")
+    result = standoff.measure(module, X, threat="linf", timeout=0.5, n_jobs=1)
+    assert 0 < len(refused) < 8
+    assert (result.lower > 0).all()
+    assert_certified(result, module)
+
+
+def test_a_network_past_the_cap_is_only_attacked(monkeypatch):
+    monkeypatch.setattr(solver, "MOST_VALUES", 10)
+    result = standoff.measure(*made("gelu"))
+    assert not result.lower.any()
+    assert "cap on memory" in result.note[0]
+
+
+def test_an_operation_that_is_not_read_is_named_with_its_layer():
+    module = dense(nn.Sequential(nn.Tanhshrink(), nn.Softshrink()))[0]
+    module(X := torch.randn(2, 4))
+    note = standoff.measure(module, X).note[0]
+    assert "'softshrink', in the layer '1.1' (Softshrink)" in note
+    assert not module[1][1]._forward_pre_hooks
