@@ -109,7 +109,8 @@ def test_each_search_alone_finds_both_verdicts(depths, seed):
         Path("p").write_text(
             property_text(x - radius, x + radius, 2, f"(assert (<= Y_{label} Y_{1 - label}))")
         )
-        verifier, boxes = new_verifier(), read_property("p", 14, 2)
+        boxes = read_property("p", 14, 2)
+        verifier = new_verifier(boxes[0])
         shared = new_shared(len(verifier.net.kinds), 1)
         for depth in depths or ():
             verifier.prove(boxes[0], TIGHTENING + depth, np.inf, shared)
@@ -121,7 +122,8 @@ def test_each_search_alone_finds_both_verdicts(depths, seed):
 def test_tightened_bounds_hold_over_a_fine_grid_and_meet_it(seed):
     steps = write_network([2, 8, 8, 8, 2], seed)
     Path("p").write_text(property_text([-2, -2], [2, 2], 2, "(assert (<= Y_0 1e6))"))
-    verifier, boxes = new_verifier(), read_property("p", 2, 2)
+    boxes = read_property("p", 2, 2)
+    verifier = new_verifier(boxes[0])
     shared = new_shared(len(verifier.net.kinds), 1)
     for depth in (1, 4, 40):
         verifier.prove(boxes[0], TIGHTENING + depth, np.inf, shared)
@@ -136,9 +138,11 @@ def test_tightened_bounds_hold_over_a_fine_grid_and_meet_it(seed):
     np.testing.assert_allclose(proven[unstable], least[unstable], atol=0.3)
 
 
-def new_verifier():
+def new_verifier(box):
     builder, output = (model := load_onnx("net.onnx")).traced()
-    return _Verifier(builder.graph(output), "", partial(_confirm, model), np.inf, Workers(1))
+    return _Verifier(
+        builder.graph(output), "", [box], partial(_confirm, model), np.inf, Workers(1), ""
+    )
 
 
 def test_several_boxes_sums_and_a_timeout():

@@ -28,7 +28,7 @@ IN_PYTORCH = {
     f.RSQRT: torch.rsqrt,
     f.RECIPROCAL: torch.reciprocal,
     f.elu(1, 2.5, 1): lambda z: functional.elu(z, 2.5),
-    f.elu(1, 0.3, 1 / 0.3): lambda z: functional.celu(z, 0.3),
+    f.elu(1, 0.25, 4): lambda z: functional.celu(z, 0.25),
     f.softplus(2, 3): lambda z: functional.softplus(z, 2, 3),
     f.softplus(1, 20): functional.softplus,
 }
@@ -55,7 +55,9 @@ def test_the_value_and_the_slope(function):
 @each_function
 def test_the_slope_is_monotone_on_each_piece(function):
     z, poles = points(function), (0,) * (function.domain == "nonzero")
-    for start, end in pairwise([-np.inf, *sorted(function.kinks + function.inflections + poles), np.inf]):
+    for start, end in pairwise(
+        [-np.inf, *sorted(function.kinks + function.inflections + poles), np.inf]
+    ):
         changes = np.diff(function.slope(z[(start < z) & (z < end)]))
         assert (changes >= -1e-14).all() or (changes <= 1e-14).all()
 
@@ -65,4 +67,6 @@ def test_the_slope_is_monotone_on_each_piece(function):
 def test_pytorch_stays_within_half_of_the_allowance(function, dtype, unit):
     z, (constant, per_z, per_h) = points(function), function.errors
     exact, computed = function.value(z), IN_PYTORCH[function](torch.tensor(z, dtype=dtype)).numpy()
-    assert (abs(computed - exact) <= unit / 2 * (constant + per_z * abs(z) + per_h * abs(exact))).all()
+    assert (
+        abs(computed - exact) <= unit / 2 * (constant + per_z * abs(z) + per_h * abs(exact))
+    ).all()

@@ -1,9 +1,13 @@
 """The graph engine, against sampling, a mixed-integer program, and the model's own rounding."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
@@ -16,6 +20,8 @@ from standoff._families.networks.engine.crown import Bounds
 from standoff._families.networks.engine.device import Device, TorchDevice
 from standoff._families.networks.engine.inputs import Inputs
 from standoff._families.networks.engine.maps import Model
+from standoff._families.networks.engine.search import Query
+from standoff._families.networks.graph import Unsafe
 from standoff._families.networks.read.models import runnable
 from standoff._families.networks.solve import solver
 from tests.networks.layers import LAYERS, applying, dense, made
@@ -65,7 +71,7 @@ def test_the_bounds_hold_every_value(name, radius):
         if bounds.is_valid[0]:
             outputs = np.concatenate([runtime.outputs(points), runtime.outputs(points[:1])])
             last = bounds.span(len(graph.layers))
-            assert ((bounds.low[last].T <= outputs) & (outputs <= bounds.high[last].T)).all()
+            assert ((outputs >= bounds.low[last].T) & (outputs <= bounds.high[last].T)).all()
 
 
 @pytest.mark.parametrize("name", ["layer norm", "written-out norm"])
@@ -90,7 +96,9 @@ def test_relus_meet_the_mixed_integer_optimum(seed, threat, fit_mlp):
     result = standoff.measure(model, x, threat=threat, timeout=2)
     assert_certified(result, model)
     steps, reach = steps_of_mlp(model), min(1.01 * result.upper[0], 50)
-    oracle = distance(steps, x[0], result.label[0], threat.norm, -99, 99, reach, threat.target)
+    oracle = distance(
+        steps, x[0], result.label[0], threat.norm, -99, 99, reach, target=threat.target
+    )
     assert 0.7 * min(oracle, reach) < result.lower[0] <= oracle + 1e-7
 
 
@@ -105,7 +113,9 @@ def test_a_max_pool_stays_under_the_mixed_integer_optimum(seed):
     result = standoff.measure(module, X, threat=Threat("linf", bounds=(0, 1)), timeout=0.5)
     assert_certified(result, module)
     steps = steps_of_sequential(module, X.shape[1:])
-    oracle = distance(steps, X.ravel(), result.label[0], "linf", 0, 1, min(1, 1.01 * result.upper[0]))
+    oracle = distance(
+        steps, X.ravel(), result.label[0], "linf", 0, 1, min(1, 1.01 * result.upper[0])
+    )
     assert 0 < result.lower[0] <= oracle + 1e-7
 
 
@@ -190,14 +200,11 @@ class OnlyTensors(TorchFunctionMode):
 @pytest.mark.parametrize("name", ["pooled", "attention", "silu"])
 @pytest.mark.parametrize("place", ["cpu", *["cuda"] * torch.cuda.is_available()])
 def test_pytorch_gives_the_bounds_of_numpy(name, place):
-    from scipy import sparse
-
-    from standoff._families.networks.engine.search import Query
-    from standoff._families.networks.graph import Unsafe
-
     module, X = made(name, rows=1)
     graph, x = graph_of(module, X.numpy())[0], X.numpy().ravel().astype(float)
-    unsafe = Unsafe(sparse.csr_array([[1.0, -1, 0], [1, 0, -1]]), np.array([-9.0, -9]), np.array([2]))
+    unsafe = Unsafe(
+        sparse.csr_array([[1.0, -1, 0], [1, 0, -1]]), np.array([-9.0, -9]), np.array([2])
+    )
     lowest = []
     for device in (Device(), TorchDevice(place)):
         with OnlyTensors(), np.errstate(all="ignore"):
@@ -240,3 +247,30 @@ def test_an_operation_that_is_not_read_is_named_with_its_layer():
     note = standoff.measure(module, X).note[0]
     assert "'softshrink', in the layer '1.1' (Softshrink)" in note
     assert not module[1][1]._forward_pre_hooks
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU(), nn.GELU()])
+def test_real_arithmetic_leaves_out_the_rounding_and_is_recorded(activation, tmp_path):
+    module = nn.Sequential(nn.Linear(1, 1), activation, nn.Linear(1, 2))
+    module[0].weight.data[:], module[0].bias.data[:] = 1, 1000
+    module[2].weight.data, module[2].bias.data = torch.eye(2, 1), torch.tensor([-1000.0, 0])
+    X, path = np.float32([[0.125]]), tmp_path / "run.standoff"
+    own = standoff.measure(module, X, threat="linf")
+    real = standoff.measure(module, X, threat="linf", arithmetic="real", checkpoint=path)
+    assert 0.1 < own.lower[0] < 0.1245 < real.lower[0] <= 0.125
+    loaded = standoff.load(path)
+    assert "real arithmetic" in repr(loaded)
+    assert (own.arithmetic, loaded.arithmetic) == ("model", "real")
+    assert standoff.check(loaded, module).proved == 1
+    with pytest.raises(standoff.StandoffError, match="does not prove"):
+        standoff.check(replace(loaded, arithmetic="model"), module)
+    with pytest.raises(standoff.StandoffError, match="another arithmetic"):
+        standoff.measure(module, X, threat="linf", checkpoint=path)
+
+
+def test_real_arithmetic_is_refused_where_it_would_do_nothing():
+    X = np.eye(2)
+    with pytest.raises(standoff.StandoffError, match="is for networks"):
+        standoff.measure(LogisticRegression().fit(X, [0, 1]), X, arithmetic="real")
+    with pytest.raises(standoff.StandoffError, match="no arithmetic 'exact'"):
+        standoff.measure(*made("gelu"), arithmetic="exact")

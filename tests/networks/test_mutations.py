@@ -11,6 +11,7 @@ import standoff
 from standoff import StandoffError
 from standoff._families.networks.engine import inputs, maps, planes
 from standoff._families.networks.graph_certificate import LEAF
+from standoff._families.networks.solve.verifiers import GraphVerifier
 from tests.networks.layers import applying, made
 
 
@@ -29,6 +30,7 @@ def no_attack(monkeypatch):
     """A witness inside a wrong bound would void it before the checker is asked."""
     monkeypatch.setattr("standoff._families.networks.solve.solver.attack", lambda *given: None)
     monkeypatch.setattr("standoff._run.table_subject.attack_table", lambda *given: None)
+    monkeypatch.setattr(GraphVerifier, "_margins", lambda self, points: np.ones(len(points)))
     monkeypatch.setattr("standoff._run.batch.Batch._require", lambda *given: None)
 
 
@@ -45,13 +47,15 @@ def test_a_relaxation_that_tries_only_the_ends(monkeypatch):
     def at_the_ends(f, a, b, slope, side):
         return np.minimum(*(side * (f.value(z) - slope * z) for z in (a, b)))
 
-    assert_caught(*made("powers"), lambda: monkeypatch.setattr(planes, "_least_on_piece", at_the_ends))
+    assert_caught(
+        *made("powers"), lambda: monkeypatch.setattr(planes, "_least_on_piece", at_the_ends)
+    )
 
 
 @pytest.mark.parametrize("norm", ["l2", "l1"])
 def test_a_ball_that_is_too_small(norm, monkeypatch):
     def smaller(ball, budget, *given, right=inputs._knapsacks):
-        right(ball, budget / 2, *given)
+        right(ball, budget * 0.7, *given)
 
     assert_caught(*made("gelu"), lambda: monkeypatch.setattr(inputs, "_knapsacks", smaller), norm)
 
@@ -69,10 +73,14 @@ def test_no_rounding_error_for_a_dense_layer(monkeypatch):
         right(self, layer, model)
         self._rate = 0.0
 
-    assert_caught(*near_a_flip(nn.GELU()), lambda: monkeypatch.setattr(maps.ConvolutionMap, "__init__", exact))
+    assert_caught(
+        *near_a_flip(nn.GELU()), lambda: monkeypatch.setattr(maps.ConvolutionMap, "__init__", exact)
+    )
 
 
-@pytest.mark.parametrize("layer", [nn.GELU(), applying(lambda x: x * x.sign())])
+@pytest.mark.parametrize(
+    "layer", [nn.GELU(), applying(lambda x: x * (y := x.sign()) * y * y * y * y * y * y * y)]
+)
 def test_no_rounding_error_for_a_function_or_a_product(layer, monkeypatch):
     def exact(model, layer, low, high):
         return 0 * low[0]
@@ -100,5 +108,6 @@ def test_a_forged_certificate_is_refused_and_never_crashes():
         weights[random.integers(len(weights))] = random.choice([-1, 0, 1e99, np.nan, np.inf])
         weights[0] = 3 * result.lower[0]
         forged = replace(proof, steps=steps, weights=weights)
+        claim = {"lower": weights[:1], "upper": np.array([np.inf]), "_certificates": forged}
         with pytest.raises(StandoffError, match="does not prove"):
-            standoff.check(replace(result, lower=weights[:1], _certificates=forged), module)
+            standoff.check(replace(result, **claim), module)

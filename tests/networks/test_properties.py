@@ -114,9 +114,10 @@ def test_verdicts_over_a_polytope_change_at_the_mixed_integer_optimum(seed):
         assert verdict(condition, width)[0] == expected
     # The attack found that counterexample first, and would hide a wrong proof.
     builder, output = (model := load_onnx("net.onnx")).traced()
-    given = builder.graph(output), "", partial(_confirm, model), np.inf, Workers(1)
-    verifier = properties._Verifier(*given, with_inputs=True)
-    assert not verifier.prove(read_property("p", width, 2)[0], BRANCHING, 0.2) or verifier.found
+    boxes = read_property("p", width, 2)
+    given = builder.graph(output), "", boxes, partial(_confirm, model), np.inf, Workers(1), ""
+    verifier = properties._Verifier(*given)
+    assert not verifier.prove(boxes[0], BRANCHING, 0.2) or verifier.found
 
 
 @pytest.mark.parametrize("kind", ["float", "double"])
@@ -174,5 +175,5 @@ def test_a_network_that_cannot_be_read_is_attacked_through_its_runtime(width, mo
 def test_every_box_of_a_network_too_large_to_bound_is_attacked(monkeypatch):
     monkeypatch.setattr(properties, "_FIRST_STEPS", 0)
     write_graph("y = Sigmoid(x)")
-    monkeypatch.setattr(properties, "flatten", lambda graph: None)
+    monkeypatch.setattr("standoff._families.networks.box_specification.MOST_VALUES", 1)
     assert verdict("(and (or (<= X_0 0) (>= X_0 0.5)) (> Y_0 0.7))")[0] == "sat"

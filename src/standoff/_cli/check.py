@@ -37,13 +37,17 @@ def check(
 
     RUN is a file from `standoff measure -o`, and MODEL is the file or program that was measured.
     Exits 1 if a claim does not hold for that model or, given DATA, if the result is about other
-    rows or labels.
+    rows or labels. For a file from `standoff verify -o`, DATA is the property.
     """
     import standoff
     from standoff._cli.inputs import Inputs, Study
     from standoff._cli.same_data import require_same_data
+    from standoff._cli.verify import replay
+    from standoff._io.verdicts import is_verdict
     from standoff._result.poisoning import Poisoning
 
+    if is_verdict(run):
+        return replay(run, model_path, data_path)
     options.require("DATA or --train", data_path or train, labels=labels, **reading)
     result, model = standoff.load(run), open_model(model_path, program, loading)
     if train is not None and not isinstance(result, Poisoning):

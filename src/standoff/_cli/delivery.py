@@ -134,6 +134,8 @@ def deliver(
 def _json(result: "Result", budget: float | None, gate: Outcome | None) -> str:
     lines = result.to_frame().to_dict("records")
     report: dict[str, Any] = {"rows": [{k: _json_value(v) for k, v in r.items()} for r in lines]}
+    if result.arithmetic != "model":
+        report["arithmetic"] = result.arithmetic
     if budget is not None:
         report["robust_accuracy"] = result.robust_accuracy(budget)
     if gate is not None:

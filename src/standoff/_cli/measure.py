@@ -26,6 +26,7 @@ from standoff._core.figures import counted
 @options.grid_options
 @options.target_option
 @options.threshold_option
+@options.arithmetic_option
 @click.option(
     "--output",
     metavar="NAME_OR_POSITION",
@@ -88,6 +89,7 @@ def measure(
     grid: dict[str, Any],
     target: str | None,
     threshold: float | None,
+    arithmetic: str,
     output: str | None,
     budget: float | None,
     min_safe: str | None,
@@ -143,6 +145,7 @@ def measure(
             seed=seed,
             threshold=threshold,
             output=output,
+            arithmetic=arithmetic,
             checkpoint=run,
             client=client,
         )

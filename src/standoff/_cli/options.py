@@ -140,6 +140,12 @@ threshold_option = option(
     "Two classes: predict the second where its probability (else its score) is at least T.",
     type=float,
 )
+arithmetic_option = click.option(
+    "--arithmetic",
+    type=click.Choice(["model", "real"]),
+    default="model",
+    help="real: prove a network's weights in exact arithmetic, without its own rounding.",
+)
 
 _SEEDS = click.IntRange(0, 2**32 - 1)
 jobs_option = option("--jobs", "N", "Threads (default: one per core).", default=-1)

@@ -94,6 +94,9 @@ class BoxProperty(NamedTuple):
             for d in np.argsort(margins)[:_NEAREST_DISJUNCTS]
         )
 
+    def contains(self, inputs: list[Decimal]) -> bool:
+        return all(self._holds(k, x) for k, x in enumerate(inputs))
+
     def _holds(self, k: int, x: Decimal) -> bool:
         if not x.is_finite():
             return False
@@ -106,3 +109,6 @@ class Verdict(NamedTuple):
     inputs: list[Decimal] | None = None  # the counterexample
     outputs: np.ndarray | None = None  # as the model's own runtime gives them
     unproven: str = ""  # the part that no proof could have covered
+    # After "unsat", if asked for: each box's steps and weights, or None if they were not written.
+    proofs: list[tuple[np.ndarray, np.ndarray] | None] | None = None
+    arithmetic: str = "model"

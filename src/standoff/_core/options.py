@@ -36,3 +36,12 @@ def checked_share(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise StandoffError(f"{name} must be from 0 to 1, such as 0.03 for 3%, not {value!r}.")
     return float(value)
+
+
+ARITHMETICS = ("model", "real")
+
+
+def checked_arithmetic(name: Any) -> str:
+    if not isinstance(name, str) or name not in ARITHMETICS:
+        raise StandoffError(f"There is no arithmetic {name!r}. Choose 'model' or 'real'.")
+    return name

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from standoff._core.errors import StandoffError
 from standoff._core.family import AnyForm, Checker, Form, Method, Solver
 from standoff._core.workers import Workers
 from standoff._domains.protocols import Constraints
@@ -28,6 +29,7 @@ from standoff._families.neighbors.check.minkowski import MinkowskiChecker
 from standoff._families.neighbors.solve.minkowski import MinkowskiSolver
 from standoff._families.neighbors.solve.solver import KnnSolver
 from standoff._families.networks.check.checker import NetworkChecker
+from standoff._families.networks.form import Network
 from standoff._families.networks.solve.solver import NetworkSolver
 from standoff._families.text.check.checker import CountChecker, WordChecker
 from standoff._families.text.solve.counts import CountSolver
@@ -75,6 +77,17 @@ METHODS: dict[str, Method] = {
         partial(MultiLabelSolver, solver_of), partial(MultiLabelChecker, checker_of)
     ),
 }
+
+
+def in_arithmetic(form: AnyForm, arithmetic: str) -> AnyForm:
+    if arithmetic == "model":
+        return form
+    if not isinstance(form, Network):
+        raise StandoffError(
+            "arithmetic='real' is for networks. This model's bounds always allow for its own "
+            "rounding, so leave it out."
+        )
+    return form.in_real_arithmetic()
 
 
 def fills_blanks(form: AnyForm) -> bool:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from standoff._core.errors import StandoffError, listing
+from standoff._core.options import ARITHMETICS
 from standoff._core.threat import WORDS, Threat
 from standoff._domains.frames import is_foreign_frame
 from standoff._domains.texts import Texts
@@ -108,6 +109,7 @@ def _check_rows(result: Result) -> None:
     rows = count(result.X, _row_shaped_witness(result))
     _require(isinstance(result.threshold, float | None), "threshold is not a number")
     _require(isinstance(result.output, str | int | None), "output is not a name or a position")
+    _require(result.arithmetic in ARITHMETICS, "its arithmetic is unknown")
     for name in ("lower", "upper"):
         ends = getattr(result, name)
         _require_vector(name, ends, rows, np.float64)

@@ -71,6 +71,7 @@ class Result:
     queries: np.ndarray
     threshold: float | None = None
     output: str | int | None = None
+    arithmetic: str = "model"
     _certificates: Certificates
     _origin: Origin = field(default_factory=Origin)
 
@@ -175,7 +176,7 @@ class Result:
         )
 
     def _heading(self) -> str:
-        return describe(self.threat)
+        return describe(self.threat) + ", in real arithmetic" * (self.arithmetic == "real")
 
     def _unit(self) -> Unit:
         return UNITS[self.threat.norm]

@@ -8,7 +8,7 @@ from standoff._core.errors import CheckFailed, StandoffError, Unsupported
 from standoff._core.family import AnyForm
 from standoff._core.workers import Workers
 from standoff._domains.table import batches, sampled
-from standoff._families.dispatch import METHODS, checker_of
+from standoff._families.dispatch import METHODS, checker_of, in_arithmetic
 from standoff._io.migrations import question_of
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import Result
@@ -90,7 +90,7 @@ def _form(result: Result, subject: AnySubject) -> AnyForm | None:
             "cannot read. Upgrade standoff."
         )
     try:
-        form = subject.read()
+        form = in_arithmetic(subject.read(), result.arithmetic)
     except Unsupported as cause:
         raise CheckFailed(
             f"The certificates cannot be checked, since standoff cannot reason about {cause}. "

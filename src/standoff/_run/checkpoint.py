@@ -144,6 +144,8 @@ class Checkpoint:
             raise self._refusal(f"a run under another threat ({describe(stored.threat)})")
         if (stored.threshold, stored.output) != (subject.threshold, self.job.request.output):
             raise self._refusal("a run of the model with another threshold or output")
+        if stored.arithmetic != self.job.request.arithmetic:
+            raise self._refusal(f"a run in another arithmetic ({stored.arithmetic})")
         if stored._origin.format == 1 and not self._means_the_same(stored):
             raise self._refusal("an earlier release's run, with other rules for blanks and bools")
 

@@ -10,6 +10,7 @@ from standoff._core.family import AnyForm
 from standoff._core.options import checked_allowance, checked_count, checked_size
 from standoff._core.threat import WORDS, Threat
 from standoff._families.composite.read import is_multilabel
+from standoff._families.dispatch import in_arithmetic
 from standoff._families.names import model_in_words
 from standoff._families.networks.read.models import layout_of
 from standoff._result.origin import Origin
@@ -45,6 +46,7 @@ class Request:
     starts: Any
     threshold: float | None
     output: str | int | None
+    arithmetic: str
     seed: int
     has_several_labels: bool  # by `y`
 
@@ -95,7 +97,7 @@ class Job:
     def read(self) -> None:
         """Find the model's form, or why nothing can be proven."""
         try:
-            self.form = self.subject.read()
+            self.form = in_arithmetic(self.subject.read(), self.request.arithmetic)
             if self.subject.threat.norm not in self.form.norms:
                 raise Unsupported(f"the norm {self.subject.threat.norm!r} on this model")
         except Unsupported as cause:

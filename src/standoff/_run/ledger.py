@@ -99,6 +99,7 @@ class Ledger:
             threat=job.subject.threat,
             threshold=job.subject.threshold,
             output=job.request.output,
+            arithmetic=job.request.arithmetic,
             seconds=known.seconds,
             queries=known.queries,
             _certificates=Certificates.gathered(method, name, known.proofs, len(job)),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.clock import clock
+from standoff._core.options import checked_arithmetic
 from standoff._core.threat import Threat
 from standoff._core.workers import Workers
 from standoff._result.result import Result
@@ -35,6 +36,7 @@ def measure(
     starts: Any = None,
     threshold: float | None = None,
     output: str | int | None = None,
+    arithmetic: str = "model",
     n_jobs: int = -1,
     seed: int = 0,
     progress: bool | None = None,
@@ -56,6 +58,8 @@ def measure(
     threshold: for two classes, label a row with the second where its probability, or else its
         score, is at least this.
     output: which of a network's outputs is the prediction, by name or position.
+    arithmetic: "model" allows for the model's own rounding. For a network, "real" proves the
+        stored weights in exact arithmetic instead, as other verifiers do.
     n_jobs: threads; -1 for all cores.
     progress: whether to draw a bar. By default, on long work in a terminal or a notebook.
     checkpoint: a result file that keeps the finished rows. The same call goes on from it, and one
@@ -75,6 +79,7 @@ def measure(
             starts=starts,
             threshold=threshold,
             output=output,
+            arithmetic=checked_arithmetic(arithmetic),
             seed=seed,
             has_several_labels=several,
         )

@@ -2,33 +2,86 @@
 
 from functools import partial
 from itertools import cycle, islice
+from math import prod
 
 import numpy as np
 
 from standoff._core.box_property import BoxProperty, Verdict
 from standoff._core.clock import clock
-from standoff._core.errors import MISREAD, Unsupported
+from standoff._core.errors import MISREAD, CheckFailed, Unsupported
 from standoff._core.workers import Workers
+from standoff._families.networks.bounds.flat_network import flatten
+from standoff._families.networks.box_specification import posed
+from standoff._families.networks.check.checker import Replayer
+from standoff._families.networks.check.graph_bounds import LayerBounds
+from standoff._families.networks.graph import Graph
 from standoff._families.networks.read.onnx_model import OnnxModel
 from standoff._families.networks.solve.properties import decide
 
 _DIGITS = (12, 7, 6, 5, 4, 3, 2, 1, 0)
 
 
-def verify(model: OnnxModel, boxes: list[BoxProperty], seconds: float, n_jobs: int = -1) -> Verdict:
+def verify(
+    model: OnnxModel,
+    boxes: list[BoxProperty],
+    seconds: float,
+    n_jobs: int = -1,
+    arithmetic: str = "model",
+    certifies: bool = False,
+) -> Verdict:
     with Workers(n_jobs) as workers:
-        deadline, graph, head, unproven = clock() + seconds, None, "", ""
-        try:
-            builder, output = model.traced()
-            if output.size != model.output_count:
-                raise Unsupported(MISREAD)
-            graph, head = builder.graph(output), output.head
-            if boxes:
-                model.require_same_outputs(graph, head, _samples(boxes))
-        except Unsupported as cause:
-            unproven = str(cause)
-        confirm, outputs = partial(_confirm, model), model.decision_function
-        return decide(graph, head, boxes, confirm, deadline, workers, outputs, unproven)
+        deadline, confirm = clock() + seconds, partial(_confirm, model)
+        graph, head, unproven = _reading(model, boxes, arithmetic)
+        outputs = model.decision_function
+        verdict = decide(
+            graph, head, boxes, confirm, deadline, workers, outputs, unproven, certifies
+        )
+    return verdict._replace(arithmetic=arithmetic)
+
+
+def check_verdict(verdict: Verdict, model: OnnxModel, boxes: list[BoxProperty]) -> None:
+    """Raise `CheckFailed` unless the counterexample, or each box's proof, holds for these files."""
+    if (inputs := verdict.inputs) is not None:
+        if len(inputs) == prod(model.shape):
+            outputs = model.decision_function(np.array([inputs], float))[0]
+            if any(box.contains(inputs) and box.is_met(inputs, outputs) for box in boxes):
+                return
+        raise CheckFailed("The counterexample does not meet this property, on this network.")
+    graph, head, unproven = _reading(model, boxes, verdict.arithmetic)
+    try:
+        if graph is None or unproven:
+            raise Unsupported(unproven)
+        graph, unsafe = posed(graph, head, boxes)
+    except Unsupported as cause:
+        raise CheckFailed(
+            f"No proof can apply, since standoff cannot reason about {cause}."
+        ) from None
+    if verdict.proofs is None or len(verdict.proofs) != len(boxes):
+        raise CheckFailed("The certificate is for a property with another number of input boxes.")
+    replayer = Replayer(LayerBounds(graph), flatten(graph), None)
+    for number, (box, own, proof) in enumerate(zip(boxes, unsafe, verdict.proofs, strict=True), 1):
+        if proof is None or not replayer.box_holds(box.low, box.high, own, proof):
+            raise CheckFailed(
+                f"The certificate does not prove box {number} of this property, on this network. "
+                "Do not rely on it; verify again."
+            )
+
+
+def _reading(
+    model: OnnxModel, boxes: list[BoxProperty], arithmetic: str
+) -> tuple[Graph | None, str, str]:
+    """Return the graph, any softmax after it, and any part of the model that it leaves out."""
+    graph, head = None, ""
+    try:
+        builder, output = model.traced()
+        if output.size != model.output_count:
+            raise Unsupported(MISREAD)
+        graph, head = builder.graph(output), output.head
+        if boxes:
+            model.require_same_outputs(graph, head, _samples(boxes))
+    except Unsupported as cause:
+        return graph, head, str(cause)
+    return graph.without_rounding() if arithmetic == "real" else graph, head, ""
 
 
 def _samples(boxes: list[BoxProperty]) -> np.ndarray:

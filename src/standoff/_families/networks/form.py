@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.fingerprint import fingerprint
+from standoff._core.roundoff import DOUBLE
 from standoff._families.networks.bounds.batched import FEW_NEURONS, run_network
 from standoff._families.networks.bounds.flat_network import FlatNetwork, flatten
 from standoff._families.networks.graph import Affine, Convolution, Graph, Pullback, Unsafe
@@ -67,6 +68,13 @@ class Network:
     ) -> "Network":
         """As for `Linear`. No tie is counted on here."""
         return replace(self, cut=cut, slack=self.slack + slack + abs(cut) * 2.0**-48).named()
+
+    def in_real_arithmetic(self) -> "Network":
+        """Return the stored weights as a function of real numbers, with no rounding."""
+        if self.graph is None:
+            return self
+        slack = self.slack * DOUBLE / self.graph.unit
+        return replace(self, graph=self.graph.without_rounding(), slack=slack)
 
     @cached_property
     def flat(self) -> FlatNetwork | None:

@@ -1,7 +1,7 @@
 """A network as a list of layers, each a function from flat rows to flat rows.
 
 Value 0 is the input, and value `k + 1` is the output of layer `k`. The last value holds the scores.
-A layer is given its sources end to end. It is linear, or else each of its outputs is a sum of `terms`
+A layer is given its sources end to end. It is linear, or else each output is a sum of `terms`
 values `combine(z)`, where `z` holds the operands at `taps`. Those are (operands, terms * outputs).
 """
 
@@ -244,7 +244,7 @@ class Graph:
 
 
 class Unsafe(NamedTuple):
-    """The outputs `y` to rule out: those with all of `constraints @ y + constants <= 0` in a disjunct."""
+    """The outputs `y` to rule out: all of `constraints @ y + constants <= 0`, in some disjunct."""
 
     constraints: sparse.csr_array  # disjunct after disjunct
     constants: np.ndarray

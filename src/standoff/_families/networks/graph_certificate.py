@@ -11,7 +11,8 @@ An *entry* is a place in the list of all the graph's values, end to end. The ste
 and the first weight is the radius. A node is an entry, with the point at which it is split as a
 weight, and then the subtree below the point and the one above. Or it is LEAF, with a byte for each
 unstable term's alpha (`slopes.py`); its weights are one for each constraint of the disjunct, and
-one for each split above it. A disjunct with no tree has a constraint that the usual slopes rule out.
+one for each split above it. A disjunct with no tree has a constraint that the usual slopes
+rule out.
 
 BY_INTERVALS, with only a radius, says that intervals rule out every disjunct.
 """

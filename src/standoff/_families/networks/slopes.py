@@ -22,7 +22,7 @@ ALPHA_STEPS = 127  # in one unit of alpha, as a certificate stores it
 
 
 def slope_options(layer: Nonlinear, low: np.ndarray, high: np.ndarray, side: int) -> np.ndarray:
-    """Given (operands, ...) bounds, return the slopes at each whole alpha along a new first axis."""
+    """Given (operands, ...) bounds, return the slopes at each whole alpha, on a new axis."""
     if isinstance(layer, Activation) and layer.function is RELU:
         active = high > 0
         if side > 0:

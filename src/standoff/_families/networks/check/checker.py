@@ -1,7 +1,7 @@
 """Checking a network's bounds: which query each claim needs, and which replay proves that query.
 
 A query's first step says which engine wrote it. The graph engine's are replayed by code of the
-checker's own (`graph_replay.py`). Those of the compiled search share its arithmetic (`flat_replay.py`).
+checker's own (`graph_replay.py`). The compiled search's share its arithmetic (`flat_replay.py`).
 """
 
 from functools import cached_property
@@ -16,11 +16,12 @@ from standoff._families.networks.bounds.concave_envelope import (
     safe_positions,
     safe_radius,
 )
+from standoff._families.networks.bounds.flat_network import FlatNetwork
 from standoff._families.networks.bounds.region import centre_on, new_region
 from standoff._families.networks.bounds.specification import new_specification
 from standoff._families.networks.bounds.state import new_bounds
 from standoff._families.networks.check.flat_replay import proven_radius
-from standoff._families.networks.check.graph_bounds import Arithmetic
+from standoff._families.networks.check.graph_bounds import LayerBounds
 from standoff._families.networks.check.graph_inputs import Ball
 from standoff._families.networks.check.graph_replay import (
     Malformed,
@@ -53,15 +54,14 @@ class NetworkChecker:
         def by_intervals(rows: np.ndarray) -> None:
             ball = Ball.within(lower[rows].max(), task.rows[rows], *task.box(rows), self.rules)
             with np.errstate(all="ignore"):
-                holds[rows] = safe_by_intervals(
-                    self.arithmetic, ball, self.form.grouped(task, rows)
-                )
+                holds[rows] = safe_by_intervals(self.layers, ball, self.form.grouped(task, rows))
 
         def one_by_one(rows: np.ndarray) -> None:
-            replayer = _Replayer(self)
+            replayer = Replayer(self.layers, self.form.flat, self.rules)
             for row in rows.tolist():
                 if not self.workers.halt[0]:
-                    holds[row] = replayer.row_holds(task, row, lower[row], proofs[row])
+                    unsafe = self.form.unsafe(task, row)
+                    holds[row] = replayer.row_holds(task, row, unsafe, lower[row], proofs[row])
 
         batches, most = [], max(4, _CELLS // int(self.form.graph.starts[-1]))
         for radius in np.unique(lower[is_batched & ~holds]):
@@ -73,37 +73,46 @@ class NetworkChecker:
         return holds
 
     @cached_property
-    def arithmetic(self) -> Arithmetic:
+    def layers(self) -> LayerBounds:
         assert self.form.graph is not None
-        return Arithmetic(self.form.graph)
+        return LayerBounds(self.form.graph)
 
 
-class _Replayer:
-    """The working memory of one thread."""
+class Replayer:
+    """The working memory of one thread. With no rules, it takes only boxes."""
 
-    def __init__(self, checker: NetworkChecker) -> None:
-        self.checker, self.rules, self.net = checker, checker.rules, checker.form.flat
-        self.region = new_region(len(self.rules.low), self.rules)
-        self.bounds = None if self.net is None else new_bounds(self.net, self.region)
+    def __init__(self, layers: LayerBounds, net: FlatNetwork | None, rules: Rules | None) -> None:
+        self.layers, self.rules = layers, rules
+        self.region = new_region(layers.graph.width, rules)
+        self.bounds = None if net is None else new_bounds(net, self.region)
 
-    def row_holds(self, task: Task, row: int, lower: float, proof: Proof) -> bool:
-        unsafe, limits = self.checker.form.unsafe(task, row), centre_on(self.region, task, row)
+    def box_holds(self, low: np.ndarray, high: np.ndarray, unsafe: Unsafe, proof: Proof) -> bool:
+        r = self.region
+        r.floor[:], r.ceiling[:], r.row[:] = low, high, low / 2 + high / 2
+        return self._query(unsafe, proof)[0] == np.inf
+
+    def row_holds(self, task: Task, row: int, unsafe: Unsafe, lower: float, proof: Proof) -> bool:
+        limits = centre_on(self.region, task, row)
         if task.norm == "patch":
-            return self._covers(unsafe, limits, lower, proof)
+            return self._covers(PatchCover(task.rules.image), unsafe, limits, lower, proof)
         claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
         if _opening(proof) == BY_ENVELOPES and len(proof[1]) and self.bounds:
             spec, radius = new_specification(self.bounds.net.outputs, *unsafe), proof[1][0]
-            applies = task.norm != "linf" and not self.rules.groups and claim <= radius
+            applies = task.norm != "linf" and not task.rules.groups and claim <= radius
             return applies and claim <= safe_radius(
                 new_envelopes(self.bounds), spec, radius, np.inf
             )
         return bool(self._query(unsafe, proof)[0] >= claim)
 
     def _covers(
-        self, unsafe: Unsafe, limits: tuple[np.ndarray, np.ndarray], lower: float, proof: Proof
+        self,
+        cover: PatchCover,
+        unsafe: Unsafe,
+        limits: tuple[np.ndarray, np.ndarray],
+        lower: float,
+        proof: Proof,
     ) -> bool:
         """Say whether the windows that are proven hold every patch that is smaller than claimed."""
-        cover = PatchCover(self.rules.image)
         while len(window := proof[0][:3].tolist()) == 3 and min(window) >= 0:
             proof = proof[0][3:], proof[1]
             if _opening(proof) == BY_ENVELOPES and self.bounds:
@@ -134,8 +143,10 @@ class _Replayer:
         try:
             radius = float(reader.numbers(1, most=np.inf)[0])
             with np.errstate(all="ignore"):
-                ball = Ball.within(radius, r.row, r.floor, r.ceiling, self.rules)
-                holds = Replay(self.checker.arithmetic, ball, unsafe, reader).holds()
+                ball = Ball(r.floor, r.ceiling, r.row)
+                if self.rules is not None:
+                    ball = Ball.within(radius, r.row, r.floor, r.ceiling, self.rules)
+                holds = Replay(self.layers, ball, unsafe, reader).holds()
         except Malformed:
             return -1.0, proof
         return radius if holds else -1.0, (reader.steps, reader.weights)

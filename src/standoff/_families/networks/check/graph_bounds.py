@@ -26,7 +26,7 @@ from standoff._families.networks.slopes import tangent_level
 _HALVINGS = 64
 
 
-class Arithmetic:
+class LayerBounds:
     """What each layer can give, for a box of its sources, and allowing for all rounding."""
 
     def __init__(self, graph: Graph) -> None:

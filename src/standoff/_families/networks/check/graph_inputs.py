@@ -56,9 +56,9 @@ def _gain_in_l1(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarr
 
 
 def _gain_in_l2(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarray:
-    """Any `t > 0` bounds it by `(radius^2 + sum(2 t rate m - m^2)) / 2t`, at `m = min(t rate, room)`.
+    """Any `t > 0` bounds it by `(radius^2 + sum(2 t rate m - m^2)) / 2t`, `m = min(t rate, room)`.
 
-    The best `t` spends the whole radius. The columns reach their limits in the order of `room / rate`.
+    The best `t` spends the whole radius. Columns reach their limits in the order of `room / rate`.
     """
     order = np.argsort(np.where(rates > 0, rooms / rates, np.inf), axis=1)
     squares = np.take_along_axis(rooms, order, axis=1) ** 2

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from standoff._families.networks.check.graph_bounds import (
-    Arithmetic,
+    LayerBounds,
     bias_of,
     operands,
     slope_matrix,
@@ -63,9 +63,9 @@ class _Leaf(NamedTuple):
 class Boxes:
     """The bounds on every entry, for each of a batch of boxes of inputs."""
 
-    def __init__(self, arithmetic: Arithmetic, low: np.ndarray, high: np.ndarray) -> None:
-        self.arithmetic, self.graph = arithmetic, arithmetic.graph
-        self.cast_error = arithmetic.cast_error(np.maximum(abs(low), abs(high)))
+    def __init__(self, layers: LayerBounds, low: np.ndarray, high: np.ndarray) -> None:
+        self.layers, self.graph = layers, layers.graph
+        self.cast_error = layers.cast_error(np.maximum(abs(low), abs(high)))
         self.ends = [np.array([low - self.cast_error, high + self.cast_error])]
 
     def given(self, layer: Linear | Nonlinear) -> np.ndarray:
@@ -74,12 +74,11 @@ class Boxes:
 
     def add_next(self) -> None:
         layer = self.graph.layers[len(self.ends) - 1]
-        self.ends.append(self.arithmetic.interval(layer, *self.given(layer)))
+        self.ends.append(self.layers.interval(layer, *self.given(layer)))
 
     def in_range(self) -> np.ndarray:
         return (
-            np.max([abs(ends).max(axis=(0, 2)) for ends in self.ends], axis=0)
-            < self.arithmetic.limit
+            np.max([abs(ends).max(axis=(0, 2)) for ends in self.ends], axis=0) < self.layers.limit
         )
 
     def margins(self, unsafe: Unsafe, boxes: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -90,11 +89,11 @@ class Boxes:
             self.ends[-1][:, boxes],
         )
         sizes = abs(factors) @ np.maximum(abs(low), abs(high)).T + abs(unsafe.constants)[:, None]
-        constants = unsafe.constants[:, None] - self.arithmetic.own * sizes
+        constants = unsafe.constants[:, None] - self.layers.own * sizes
         least = factors @ (low + high).T / 2 - abs(factors) @ (high - low).T / 2
         if isinstance(layer, Linear) and factors.shape[0] * layer.size <= _CELLS:
             low, high = self.given(layer)[:, boxes]
-            errors = self.arithmetic.linear_error(layer, np.maximum(abs(low), abs(high)))
+            errors = self.layers.linear_error(layer, np.maximum(abs(low), abs(high)))
             merged = transposed(layer, low.shape[1])(factors.toarray())
             nearer = merged.clip(min=0) @ low.T + merged.clip(max=0) @ high.T
             least = np.fmax(
@@ -103,10 +102,10 @@ class Boxes:
         return least + constants
 
 
-def safe_by_intervals(arithmetic: Arithmetic, ball: Ball, specifications: Any) -> np.ndarray:
+def safe_by_intervals(layers: LayerBounds, ball: Ball, specifications: Any) -> np.ndarray:
     """`specifications` yields each `Unsafe`, with the places of its rows."""
-    boxes = Boxes(arithmetic, ball.low, ball.high)
-    for _ in arithmetic.graph.layers:
+    boxes = Boxes(layers, ball.low, ball.high)
+    for _ in layers.graph.layers:
         boxes.add_next()
     safe = boxes.in_range()
     for unsafe, places in specifications:
@@ -117,8 +116,8 @@ def safe_by_intervals(arithmetic: Arithmetic, ball: Ball, specifications: Any) -
 class Replay(Boxes):
     """One query, from the step after its opening and the weight after its radius."""
 
-    def __init__(self, arithmetic: Arithmetic, ball: Ball, unsafe: Unsafe, reader: Reader) -> None:
-        super().__init__(arithmetic, ball.low[None], ball.high[None])
+    def __init__(self, layers: LayerBounds, ball: Ball, unsafe: Unsafe, reader: Reader) -> None:
+        super().__init__(layers, ball.low[None], ball.high[None])
         self.ball, self.unsafe, self.reader = ball, unsafe, reader
         self.unstable: dict[int, np.ndarray] = {}  # by value: the terms whose alphas are given
         self._usual, self._error = cache(self._usual_planes), cache(self._linear_error)
@@ -164,7 +163,7 @@ class Replay(Boxes):
         waiting: list[tuple[tuple[int, float, int], ...]] = [()]
         while waiting:
             path = waiting.pop()
-            if (entry := reader.step(LEAF, self.arithmetic.count)) == LEAF:
+            if (entry := reader.step(LEAF, self.layers.count)) == LEAF:
                 alpha = reader.bytes(terms)
                 yield _Leaf(path, alpha, reader.numbers(constraints), reader.numbers(len(path)))
             elif len(path) < 4096:
@@ -205,7 +204,7 @@ class Replay(Boxes):
                 ends[value][int(sign < 0), k, place] = min(max(point, low), high)
                 added[value][k, place] -= beta * sign
                 size = max(abs(point), *abs(self.ends[value][:, 0, place]))
-                constants[k] += beta * (sign * point - 3 * self.arithmetic.own * size)
+                constants[k] += beta * (sign * point - 3 * self.layers.own * size)
         alphas = np.array([leaf.alpha for leaf in leaves]) / ALPHA_STEPS
         parts = np.split(alphas, np.cumsum([*map(len, self.unstable.values())], dtype=int), axis=1)
         tuned = {value: (ends, alpha) for value, alpha in zip(self.unstable, parts, strict=False)}
@@ -215,7 +214,7 @@ class Replay(Boxes):
         factors, constants = self.unsafe.constraints, self.unsafe.constants
         sizes = abs(factors) @ abs(self.ends[-1]).max(axis=(0, 1)) + abs(constants)
         least = self._least(len(self.ends) - 1, (factors.T @ weights.T).T, *leaves)
-        return least + weights @ (constants - self.arithmetic.own * sizes)
+        return least + weights @ (constants - self.layers.own * sizes)
 
     def _least(self, top: int, coefs: np.ndarray, tuned: Any = (), added: Any = ()) -> np.ndarray:
         """Bound `coefs @ value`, by replacing each value with its sources, from the last down."""
@@ -254,7 +253,7 @@ class Replay(Boxes):
         ends: list[np.ndarray],
         alpha: np.ndarray,
     ) -> np.ndarray:
-        """Add these terms' planes, over each leaf's own bounds, to `below`. Return the constants."""
+        """Add these terms' planes, over each leaf's own bounds, to `below`. Return the rest."""
         count, taps, coefs = len(coefs), layer.taps[:, terms], coefs[:, terms % layer.size]
         given = [np.broadcast_to(ends[v], (2, count, self.graph.sizes[v])) for v in layer.sources]
         low, high = np.concatenate(given, axis=2)[:, :, taps].swapaxes(1, 2)
@@ -262,10 +261,10 @@ class Replay(Boxes):
         slopes, signs = np.where(coefs > 0, under, over), np.where(coefs > 0, 1.0, -1.0)
         for places, shares in zip(taps, slopes * coefs, strict=True):
             np.add.at(below.T, places, shares.T)
-        return (abs(coefs) * self.arithmetic.least(layer, low, high, slopes, signs)).sum(axis=1)
+        return (abs(coefs) * self.layers.least(layer, low, high, slopes, signs)).sum(axis=1)
 
     def _linear_error(self, layer: Linear) -> np.ndarray:
-        return self.arithmetic.linear_error(layer, abs(self.given(layer)).max(axis=0))[0]
+        return self.layers.linear_error(layer, abs(self.given(layer)).max(axis=0))[0]
 
     def _usual_planes(self, layer: Nonlinear, tuned: int) -> tuple[list[Any], list[np.ndarray]]:
         """Return the slopes and offsets from below and above; less the terms of a `tuned` value."""
@@ -275,7 +274,7 @@ class Replay(Boxes):
         matrices, offsets = [], []
         for side in (1, -1):
             slopes = slopes_at(slope_options(layer, low, high, side), alpha)
-            least = self.arithmetic.least(layer, low, high, slopes, side) * kept
+            least = self.layers.least(layer, low, high, slopes, side) * kept
             matrices.append(slope_matrix(layer, slopes * kept, self.given(layer).shape[2]))
             offsets.append(side * least.reshape(layer.terms, -1).sum(axis=0))
         return matrices, offsets

@@ -1,6 +1,6 @@
 """alpha-beta-CROWN on a batch of subproblems: projected gradient ascent on their bounds, by Adam.
 
-The variables are each unstable term's `alpha` (`slopes.py`; Xu et al. 2021), the Lagrange multiplier
+The variables are each unstable term's `alpha` (`slopes.py`; Xu et al. 2021), the multiplier
 `beta >= 0` of each split (Wang et al. 2021), and the weights of a disjunct's constraints. The
 gradients come from the relaxed network's forward pass, at the input where the bound is reached.
 """
@@ -57,7 +57,7 @@ class Unstable:
         self.to_sources = model.device.sparse(_adder(taps, sources))
 
     def planes_over(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Return (sides, options, operands + 1, terms): the first option, then each one's change."""
+        """Return (sides, options, operands + 1, terms): the first option, then the changes."""
         sides = []
         for side in (1, -1):
             slopes = slope_options(self.layer, low, high, side).swapaxes(0, 1)
@@ -182,7 +182,7 @@ class Ascent:
         self._adams = _Adam(), _Adam()
 
     def run(self, steps: int, rate: float, is_late: Callable[[], bool]) -> np.ndarray:
-        """Keep each subproblem's best bound and its variables. Return the relaxations' minimisers."""
+        """Keep each subproblem's best bound and its variables. Return where each is reached."""
         best, earlier = np.full((2, len(self.batch)), -np.inf)
         for step in range(steps):
             values, points = self._bound()
@@ -270,7 +270,7 @@ class Ascent:
     def _ascend(self, outputs: np.ndarray, z: np.ndarray, rate: float) -> None:
         s = self.splits
         if len(z):
-            # A multiplier's natural size is that of the coefficients, which follow from the bound's.
+            # A multiplier's natural size is that of the coefficients on the operands.
             widths = (self.bounds.high - self.bounds.low)[s.entries, 0][s.lines]
             scales = self._typical_loss()[s.owners] / widths
             step = self._adams[0].step(s.signs * (s.points - z))

@@ -17,7 +17,14 @@ from standoff._families.networks.engine.inputs import Inputs
 from standoff._families.networks.engine.intervals import SLACK, Intervals
 from standoff._families.networks.engine.maps import Model
 from standoff._families.networks.functions import RELU
-from standoff._families.networks.graph import Activation, Linear, MaxPool, Nonlinear, Product, Unsafe
+from standoff._families.networks.graph import (
+    Activation,
+    Linear,
+    MaxPool,
+    Nonlinear,
+    Product,
+    Unsafe,
+)
 from standoff._families.networks.slopes import slope_options, slopes_at, usual_alpha
 
 _PRODUCTS_A_SECOND = 1e9  # in the units of `Model.products`, on one core
@@ -193,7 +200,9 @@ class Bounds(Intervals):
     def _usual_planes(self, value: int, layer: Nonlinear) -> np.ndarray:
         low, high = (end[..., 0] for end in self.operands(value))
         alpha, both = usual_alpha(layer, low, high), []
-        is_parallel = isinstance(layer, Activation | Product) and getattr(layer, "function", None) is not RELU
+        is_parallel = (
+            isinstance(layer, Activation | Product) and getattr(layer, "function", None) is not RELU
+        )
         for side in (1, -1):
             if side > 0 or not is_parallel:
                 slopes = slopes_at(slope_options(layer, low, high, side), alpha)

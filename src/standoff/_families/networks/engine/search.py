@@ -1,8 +1,8 @@
 """One verification query on the graph engine: intervals, CROWN, then branch and bound.
 
 The search takes a batch of the weakest subproblems at a time, from all the disjuncts. It splits the
-operand of any nonlinear term: a ReLU's at 0, and any other in the middle, as GenBaB does (Shi et al.
-2025). The format of its certificate is in `graph_certificate.py`.
+operand of any nonlinear term: a ReLU's at 0, and any other in the middle, as GenBaB does (Shi et
+al. 2025). The format of its certificate is in `graph_certificate.py`.
 """
 
 import heapq

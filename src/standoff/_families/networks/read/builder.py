@@ -220,7 +220,7 @@ class Builder:
         return total._replace(head="mask")
 
     def softmax(self, x: Tensor, axis: int, head: str) -> Tensor:
-        """Return a softmax or its logarithm. One of all the entries waits, as it may be the last."""
+        """Return a softmax or its logarithm. One over all entries waits, as it may be last."""
         if x.head == "mask" and head == "softmax":
             allowed = self._masks[x.value].reshape(x.shape)
             return self._softmax(x._replace(head=""), axis, head, allowed)
@@ -237,7 +237,7 @@ class Builder:
         return self._add(Affine(sources=(0,), matrix=nothing, bias=bias), np.shape(operand))
 
     def with_error(self, x: Tensor, roundings: float, by: Tensor | None = None) -> Tensor:
-        """Allow the model this many more unit roundoffs of error; or of `|by|`, with broadcasting."""
+        """Allow the model a further error of this many unit roundoffs, times any `|by|`."""
         parts, error = [x] if by is None else [x, by], roundings * self.unit
         matrix = sparse.eye_array(x.size, sum(part.size for part in parts), format="csr")
         errors = 0 * matrix

@@ -440,7 +440,7 @@ class _Reader:
             condition, x, y = ~_constant(condition), y, x
         if isinstance(x, Tensor) and not isinstance(y, Tensor):
             return self.Add(self.Mul(x, _constant(condition)), np.where(condition, 0, y))
-        return self.moved([x, y], lambda p, q: np.where(_constant(condition), p, q))
+        return self.moved([x, y], lambda *parts: np.choose(~_constant(condition), parts))
 
     def Equal(self, x: Any, y: Any) -> np.ndarray:
         _varies(x, y)

@@ -219,7 +219,7 @@ class Operations:
 
 
 def recurrent(builder: Builder, name: str, x: Any, first: Any, *rest: Any) -> list[Tensor]:
-    """Take the arguments of `torch.lstm`, `torch.gru_cell` and their like, and return as they do."""
+    """Take the arguments of `torch.lstm`, `torch.gru_cell` or their like. Return as they do."""
     kind, first = name.removesuffix("_cell"), first if name.startswith("lstm") else [first]
     if kind != name:
         weights = (part for part in rest if part is not None)

@@ -96,7 +96,9 @@ class Trace(TorchDispatchMode):
         head = _HEADS.get(name.strip("_"), "")
         if len(varying) == 1 and name.rstrip("_") in _KEEP_HEADS:
             head = self._heads.get(id(varying[0]), "")
-        if torch.Tag.nondeterministic_seeded in func.tags and not (name == _ATTENTION and not any(args[3:4])):
+        if torch.Tag.nondeterministic_seeded in func.tags and not (
+            name == _ATTENTION and not any(args[3:4])
+        ):
             self.fault = self.fault or f"the PyTorch operation {name!r}, which is random"
         if not varying or name in _SHAPE_ONLY:
             if func._schema.is_mutable and self._sharing(args[0]):

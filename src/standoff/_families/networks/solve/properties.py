@@ -1,30 +1,35 @@
 """Deciding a specification over boxes of inputs, as VNN-COMP poses it.
 
 It takes turns at the attacks of `falsify.py`, at bound tightening by ever deeper searches, and at
-branch and bound. The threads share what they prove, so no certificate is written. For linear
-constraints on the inputs, a copy of those joins the outputs, so each gets a Lagrange multiplier.
+branch and bound. The compiled search's threads share what they prove, which leaves no certificate.
+So where one is wanted, such a box is then proven again by one thread alone.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
-from scipy import sparse
 
 from standoff._core.box_property import BoxProperty, Verdict
 from standoff._core.clock import clock
+from standoff._core.errors import Unsupported
 from standoff._core.workers import Workers
 from standoff._families.networks.bounds.flat_network import flatten
+from standoff._families.networks.box_specification import (
+    before_softmax,
+    only_compares_outputs,
+    posed,
+)
 from standoff._families.networks.engine.device import Device
 from standoff._families.networks.engine.maps import Model
-from standoff._families.networks.graph import MOST_VALUES, Affine, Graph, Unsafe
+from standoff._families.networks.graph import Graph
 from standoff._families.networks.solve.branch_and_bound import FALSIFIED, PROVEN
 from standoff._families.networks.solve.falsify import Outputs, pgd, random_search
 from standoff._families.networks.solve.query import BRANCHING, CROWN, TIGHTENING
 from standoff._families.networks.solve.state import Shared, new_shared
 from standoff._families.networks.solve.verifiers import FlatVerifier, GraphVerifier, Verifier
+from standoff._search.certificates import Proof
 
 # Runs the real model on a point of a box. Returns "sat" if that is a counterexample, or else None.
 Confirm = Callable[[BoxProperty, np.ndarray], Verdict | None]
@@ -33,8 +38,6 @@ _FIRST_STEPS = 80  # of the attack, before any proof
 _FEW_NEURONS = 4000  # up to which each neuron can afford a search of its own
 _MOST_DEPTH = 200  # of such a search
 _LONGEST_ATTACK = 60.0  # seconds, where there is neither a proof to try nor a deadline
-# Further behind the largest score, a probability may underflow, and its logarithm loses digits.
-_FAR_BEHIND = {"softmax": 80.0, "log_softmax": 1000.0}
 
 
 def decide(
@@ -46,23 +49,23 @@ def decide(
     workers: Workers,
     outputs: Outputs,
     unproven: str,
+    certifies: bool = False,
 ) -> Verdict:
     """Say whether any box holds a counterexample. `head` names any softmax after the graph.
 
     `outputs` runs the real model. `unproven` names any part of it that the graph leaves out.
     """
-    if head and not all(map(_only_compares_outputs, boxes)):
-        unproven = unproven or "a final softmax whose outputs are not just compared in pairs"
-    with_inputs = any(box.constrains_inputs for box in boxes)
-    verifier = _Verifier(graph, head, confirm, deadline, workers, unproven, with_inputs)
+    verifier = _Verifier(graph, head, boxes, confirm, deadline, workers, unproven)
     if boxes and verifier.unproven:
         if not any(verifier.attack(box, _FIRST_STEPS) for box in boxes):
             verifier.only_attack(boxes, outputs)
         return (verifier.found or Verdict("unknown"))._replace(unproven=verifier.unproven)
     # Cheap work on every box comes before dear work on any.
-    boxes = [b for b in boxes if not (verifier.attack(b, _FIRST_STEPS) or verifier.prove(b, CROWN))]
-    is_safe = all(not verifier.found and verifier.settle(box) for box in boxes)
-    return verifier.found or Verdict("unsat" if is_safe else "timeout")
+    left = [b for b in boxes if not (verifier.attack(b, _FIRST_STEPS) or verifier.prove(b, CROWN))]
+    is_safe = all(not verifier.found and verifier.settle(box) for box in left)
+    if verifier.found or not is_safe:
+        return verifier.found or Verdict("timeout")
+    return Verdict("unsat", proofs=[*map(verifier.certificate, boxes)] if certifies else None)
 
 
 class _Verifier:
@@ -72,18 +75,25 @@ class _Verifier:
         self,
         graph: Graph | None,
         head: str,
+        boxes: list[BoxProperty],
         confirm: Confirm,
         deadline: float,
         workers: Workers,
-        unproven: str = "",
-        with_inputs: bool = False,
+        unproven: str,
     ) -> None:
         self.head, self.confirm, self.deadline, self.workers = head, confirm, deadline, workers
         self.attacked = graph and graph.as_single()
-        self.graph = _with_inputs(graph) if graph and with_inputs else graph
-        self.net = flatten(self.graph) if self.graph and not unproven else None
-        if self.graph and self.graph.starts[-1] > MOST_VALUES:
-            unproven = unproven or f"a network whose layers hold more than {MOST_VALUES:,} values"
+        self.unit, self.net = graph.unit if graph else 0.0, None
+        try:
+            if graph and not unproven:
+                self.graph, unsafe = posed(graph, head, boxes)
+                self.net, self.unsafe = (
+                    flatten(self.graph),
+                    dict(zip(map(id, boxes), unsafe, strict=True)),
+                )
+        except Unsupported as cause:
+            unproven = str(cause)
+        self.proofs: dict[int, Proof | None] = {}  # by the `id` of a box
         self.unproven = unproven  # why `prove` can prove nothing, if so
         self.random = np.random.default_rng(0)
         self.found: Verdict | None = None
@@ -107,7 +117,7 @@ class _Verifier:
         """Take ever longer turns. Each starts from what the earlier ones proved."""
         if self.net is None:
             return self._settle_on_graph(box)
-        shared = new_shared(len(self.net.kinds), len(self._on_scores(box).disjunct_sizes))
+        shared = new_shared(len(self.net.kinds), len(self.unsafe[id(box)].sizes))
         is_small, seconds = len(self.net.kinds) <= _FEW_NEURONS, 0.5
         if self._on_every_thread(partial(self.prove, box, BRANCHING, seconds, shared)):
             return True
@@ -128,6 +138,17 @@ class _Verifier:
             if self._on_every_thread(partial(self.prove, box, TIGHTENING, seconds, shared)):
                 return True
         return False
+
+    def certificate(self, box: BoxProperty) -> Proof | None:
+        """Return the proof of a box that is safe, if there is time and room to write it."""
+        efforts = iter([BRANCHING, TIGHTENING])
+        if id(box) not in self.proofs and self.workers.count == 1:
+            self.prove(box, next(efforts), min(self._left() / 4, 5))
+        if id(box) not in self.proofs:
+            self._on_every_thread(
+                lambda: (e := next(efforts, None)) is not None and self.prove(box, e)
+            )
+        return self.proofs.get(id(box))
 
     def _settle_on_graph(self, box: BoxProperty) -> bool:
         """One thread proves, and any others attack. Those go on alone if the proof gives up."""
@@ -152,8 +173,8 @@ class _Verifier:
             search = random_search(outputs, box, self.random)
         elif self.attacked is None:
             return False
-        elif self.head and _only_compares_outputs(box):
-            search = pgd(self.attacked, "", self._on_scores(box), self.random)
+        elif self.head and only_compares_outputs(box):
+            search = pgd(self.attacked, "", before_softmax(box, self.head, self.unit), self.random)
         else:
             search = pgd(self.attacked, self.head, box, self.random)
         until = min(clock() + seconds, self.deadline)
@@ -168,14 +189,15 @@ class _Verifier:
     def prove(
         self, box: BoxProperty, effort: int, seconds: float = np.inf, shared: Shared | None = None
     ) -> bool:
-        assert self.graph is not None
-        low, high, constraints, constants, sizes, *_ = self._on_scores(box)
+        low, high, unsafe = box.low, box.high, self.unsafe[id(box)]
         verifier: Verifier
         if self.net is None:
             verifier = GraphVerifier(Model(self.graph, Device()), None, self.workers.halt)
         else:
-            verifier = FlatVerifier(self.net, None, len(constants), self.workers.halt, shared)
-        verifier.start(Unsafe(constraints, constants, np.array(sizes)))
+            verifier = FlatVerifier(
+                self.net, None, len(unsafe.constants), self.workers.halt, shared
+            )
+        verifier.start(unsafe)
         r = verifier.region
         r.floor[:], r.ceiling[:], r.row[:] = low, high, low / 2 + high / 2
         until = min(clock() + seconds, self.deadline)
@@ -184,6 +206,8 @@ class _Verifier:
             if (left := until - clock()) <= 0:
                 break
             answer = verifier.query(np.inf, effort, effort == CROWN, left, margin, 0.0)
+            if answer.outcome == PROVEN and shared is None:
+                self.proofs[id(box)] = answer.proof
             if answer.outcome != FALSIFIED or self._confirms(box, answer.point):
                 return answer.outcome in (PROVEN, FALSIFIED)
         return False
@@ -200,10 +224,6 @@ class _Verifier:
         self.workers.halt[0] = False
         return decided
 
-    def _on_scores(self, box: BoxProperty) -> BoxProperty:
-        assert self.graph is not None
-        return _before_softmax(box, self.head, self.graph.unit) if self.head else box
-
     def _confirms(self, box: BoxProperty, point: np.ndarray | None) -> bool:
         if point is not None and (verdict := self.confirm(box, point)):
             self.found = verdict
@@ -211,51 +231,3 @@ class _Verifier:
 
     def _left(self) -> float:
         return self.deadline - clock()
-
-
-def _with_inputs(graph: Graph) -> Graph:
-    """Return the graph with a copy of its inputs after its outputs."""
-    size = graph.sizes[-1] + graph.width
-    matrix = sparse.eye_array(size, format="csr")
-    copy = Affine(sources=(len(graph.layers), 0), matrix=matrix, bias=np.zeros(size))
-    return replace(graph, layers=(*graph.layers, copy))
-
-
-def _only_compares_outputs(box: BoxProperty) -> bool:
-    """Say whether each constraint that has an output is that one output is at most another."""
-    marked = box.on_outputs()
-    rows = box.constraints[marked]
-    are_pairs = (np.diff(rows.indptr) == 2).all() and (rows.indices < box.outputs).all()
-    return bool(are_pairs and not rows.sum(axis=1).any() and not box.constants[marked].any())
-
-
-def _before_softmax(box: BoxProperty, head: str, unit: float) -> BoxProperty:
-    """Return disjuncts on the scores that take in every input whose rounded outputs are unsafe.
-
-    Each constraint on outputs says that one is at most another. Rounding keeps the order of the
-    scores, but can tie two that are close, or that are both far behind the largest.
-    """
-    marked, count, sizes = box.on_outputs(), box.outputs, box.disjunct_sizes
-    signs = box.constraints[marked].sign()
-    pairs = np.full((len(marked), 2), -1)
-    pairs[marked] = np.column_stack([signs.indices[signs.data > 0], signs.indices[signs.data < 0]])
-    disjuncts = [set(map(tuple, part.tolist())) for part in np.split(pairs, np.cumsum(sizes)[:-1])]
-    alone = {pair for disjunct in disjuncts if len(disjunct) == 1 for pair in disjunct}
-    doubted = set[int]()
-    for disjunct in disjuncts:
-        disjunct.discard((-1, -1))  # the constraints on inputs
-        # A disjunct that makes one output the largest has no tie far behind.
-        if not (len(disjunct) == count - 1 and len({b for _, b in disjunct}) == 1):
-            doubted.update(a for a, _ in disjunct)
-    # Nor has an output that is unsafe as soon as any other reaches it.
-    doubted = {a for a in doubted if any((a, k) not in alone for k in range(count) if k != a)}
-    far = [(a, k) for a in sorted(doubted) for k in range(count) if k != a]
-    behind, ahead = np.array(far, int).reshape(-1, 2).T
-    scores, lag = sparse.eye_array(count, box.constraints.shape[1], format="csr"), _FAR_BEHIND[head]
-    slack, near = (64 + 4 * lag * bool(far)) * unit, box.constraints.copy()
-    near.data = np.where(near.indices < count, np.sign(near.data), near.data)
-    return box._replace(
-        constraints=sparse.vstack([near, scores[behind] - scores[ahead]], format="csr"),
-        constants=np.append(np.where(marked, -slack, box.constants), [lag] * len(far)),
-        disjunct_sizes=[*sizes, *[1] * len(far)],
-    )

@@ -42,7 +42,12 @@ class FlatVerifier:
     spec: Specification
 
     def __init__(
-        self, net: FlatNetwork, rules: Rules | None, constraints: int, halt: np.ndarray, shared: Shared | None = None
+        self,
+        net: FlatNetwork,
+        rules: Rules | None,
+        constraints: int,
+        halt: np.ndarray,
+        shared: Shared | None = None,
     ) -> None:
         self.search, self.halt = new_search(net, rules, constraints, halt), halt
         self.search = self.search._replace(shared=shared or self.search.shared)  # type: ignore[attr-defined]
