@@ -235,11 +235,11 @@ def writes_to_a_view(p, x):
 @pytest.mark.parametrize(
     ("forward", "named"),
     [
-        (lambda p, x: p.last(functional.gelu(x).flatten(1)), "'gelu'"),
-        (lambda p, x: p.last((x * x).flatten(1)), "a product of two values"),
+        (lambda p, x: p.last(x.sin().flatten(1)), "'sin'"),
+        (lambda p, x: p.last((x**1.5).flatten(1).nan_to_num()), "a power of 1.5"),
         (lambda p, x: p.last(x.flatten(1)) * (1 if x[0, 0, 0, 0] < 1e3 else -1), "'lt'"),
         (lambda p, x: p.last(x.flatten(1)) * (max(x.flatten().tolist()) < 1e3), "tolist"),
-        (lambda p, x: p.last(x.flatten(1)).softmax(1) * 2, "softmax"),
+        (lambda p, x: p.last(x.flatten(1)).softmax(1).cumsum(1).diff(), "'cumsum'"),
         (writes_to_a_view, "changed view"),
     ],
 )
@@ -256,10 +256,10 @@ def test_a_layer_that_cannot_be_bounded_is_named_and_still_attacked(forward, nam
 
 def test_a_huge_module_is_attacked_unread_and_told_from_another():
     X = images(1, (1, 64, 64))
-    make = lambda: ending(nn.Conv2d(1, 300, 1), nn.ReLU(), nn.AvgPool2d(32))  # noqa: E731
+    make = lambda: ending(nn.Conv2d(1, 1100, 1), nn.ReLU(), nn.AvgPool2d(32))  # noqa: E731
     result = standoff.measure(module := made(make, X), X, timeout=0.1)
     assert_confirmed(result, module, module)
-    assert "more than 1,048,576 neurons" in result.note[0]
+    assert "more than 4,194,304 values" in result.note[0]
     assert result.lower[0] == 0 < result.upper[0] < np.inf
     module[0].bias.data[0] += 1e-3
     with pytest.raises(StandoffError, match="model"):
@@ -267,7 +267,7 @@ def test_a_huge_module_is_attacked_unread_and_told_from_another():
 
 
 def test_a_module_that_cannot_be_bounded_claims_nothing_for_a_row_at_the_target():
-    module, X = Custom(lambda p, x: x * x), np.array([[1.0, 0], [0, 1]])
+    module, X = Custom(lambda p, x: x.sinh()), np.array([[1.0, 0], [0, 1]])
     result = standoff.measure(module, X, threat=Threat(target=0), queries=10)
     assert (list(result.lower), list(result.upper < 2)) == ([0, 0], [False, True])
     assert standoff.check(result, module).proved == 0
@@ -299,9 +299,9 @@ def test_threads_on_one_label_tighten_bounds_apart(monkeypatch):
 
 def test_an_unknown_onnx_operator_is_named():
     X = images(6, (4,))
-    module = made(lambda: ending(nn.Softplus()), X)
+    module = made(lambda: ending(nn.Softsign(), Custom(lambda p, x: x.sin())), X)
     result = standoff.measure(exported(module, X), X, queries=100)
-    assert "the ONNX operator Softplus" in result.note[0]
+    assert "the ONNX operator Sin" in result.note[0]
 
 
 def test_sessions_open_batches_and_tensors_are_taken():

@@ -130,9 +130,10 @@ def test_a_graph_with_two_outputs_opens_on_the_command_line(tmp_path, monkeypatc
         (lambda z: 1 - (-z).sigmoid(), 0.5, True),
         (lambda z: (z + 0.5).clamp(0, 1), 0.5, True),
         (lambda z: (z.tanh() + 1) * 50, 50, True),
-        (lambda z: (z.erf() + 1) / 2, 0.5, False),
-        (lambda z: z.sigmoid().log(), np.log(0.5), False),
-        (lambda z: torch.cat([-z, z], 1).log_softmax(1)[:, 1], np.log(0.5), False),
+        (lambda z: (z.erf() + 1) / 2, 0.5, True),
+        (lambda z: z.atan() / np.pi + 0.5, 0.5, False),
+        (lambda z: z.sigmoid().log(), np.log(0.5), True),
+        (lambda z: torch.cat([-z, z], 1).log_softmax(1)[:, 1], np.log(0.5), True),
     ],
 )
 def test_one_output_that_may_be_a_probability_needs_a_threshold(forward, cut, is_bounded):

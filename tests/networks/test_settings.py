@@ -50,9 +50,9 @@ def test_a_mode_without_gradients_changes_nothing(name, mode):
 
 def test_weights_from_inference_mode_still_give_gradients():
     with torch.inference_mode():
-        module = made(lambda: ending(nn.Conv2d(2, 2, 3), nn.GELU()), X)
-        assert_only_attacked(module, "gelu")
-    assert_only_attacked(module, "gelu")
+        module = made(lambda: ending(nn.Conv2d(2, 2, 3), nn.Softshrink(0.01)), X)
+        assert_only_attacked(module, "softshrink")
+    assert_only_attacked(module, "softshrink")
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_a_gpu_is_covered_only_without_tf32_and_compiled_kernels(monkeypatch):
 @pytest.mark.parametrize("kernel", ["Cudnn", "NnpackSpatial", "Winograd3x3Depthwise"])
 def test_a_convolution_that_may_be_transformed_in_a_batch_gets_no_bound(monkeypatch, kernel):
     def select(x, *arguments):
-        return SimpleNamespace(name=kernel if len(x) >= 16 else "Slow2d")
+        return SimpleNamespace(name=kernel if len(x) >= 16 else "Slow2d", value=0)
 
     monkeypatch.setattr(torch._C, "_select_conv_backend", select)
     assert_only_attacked(made(MODULES["pooled"], X), kernel)
@@ -157,7 +157,7 @@ def solve(self, task, solve=NetworkSolver.solve):
     return found
 
 NetworkSolver.solve = solve
-standoff.measure(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.GELU()), torch.eye(2))
+standoff.measure(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Softshrink(0.01)), torch.eye(2))
 """
 
 

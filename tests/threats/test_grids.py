@@ -157,7 +157,7 @@ def test_a_bound_covers_floats_that_no_usual_decoder_gives(name):
 
 
 @pytest.mark.parametrize("norm", ORDERS)
-@pytest.mark.parametrize("last", [torch.nn.ReLU, torch.nn.Mish])
+@pytest.mark.parametrize("last", [torch.nn.ReLU, torch.nn.Mish, torch.nn.Softshrink])
 def test_modules(last, norm):
     torch.manual_seed(1)
     model = torch.nn.Sequential(torch.nn.Linear(3, 8), last(), torch.nn.Linear(8, 2))

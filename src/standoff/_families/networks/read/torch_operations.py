@@ -290,7 +290,8 @@ def require_direct_convolution(x: Any, *arguments: Any) -> None:
         batch = x[:1].expand(size * len(x), *x.shape[1:])
         backend = torch._C._select_conv_backend(batch, *arguments)
         # oneDNN's transposed convolution has no name in Python.
-        kernel = "Mkldnn" if backend.value == type(backend).Mkldnn.value + 1 else backend.name
+        is_onednn = backend.value == torch._C._ConvBackend.Mkldnn.value + 1
+        kernel = "Mkldnn" if is_onednn else backend.name
         if kernel not in _DIRECT:
             way_out = _WAYS_OUT.get(kernel, "use float64 on the CPU")
             raise Unsupported(f"the rounding of {kernel} convolutions; for bounds, {way_out}")
