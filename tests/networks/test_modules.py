@@ -239,7 +239,7 @@ def writes_to_a_view(p, x):
         (lambda p, x: p.last((x**1.5).flatten(1).nan_to_num()), "a power of 1.5"),
         (lambda p, x: p.last(x.flatten(1)) * (1 if x[0, 0, 0, 0] < 1e3 else -1), "'lt'"),
         (lambda p, x: p.last(x.flatten(1)) * (max(x.flatten().tolist()) < 1e3), "tolist"),
-        (lambda p, x: p.last(x.flatten(1)).softmax(1).cumsum(1).diff(), "'cumsum'"),
+        (lambda p, x: p.last(x.flatten(1)).cumsum(1), "'cumsum'"),
         (writes_to_a_view, "changed view"),
     ],
 )

@@ -157,7 +157,7 @@ def solve(self, task, solve=NetworkSolver.solve):
     return found
 
 NetworkSolver.solve = solve
-standoff.measure(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Softshrink(0.01)), torch.eye(2))
+standoff.measure(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Softshrink()), torch.eye(2))
 """
 
 

@@ -66,6 +66,7 @@ class NetworkChecker:
         batches, most = [], max(4, _CELLS // int(self.form.graph.starts[-1]))
         for radius in np.unique(lower[is_batched & ~holds]):
             rows = np.flatnonzero(is_batched & ~holds & (lower == radius))
+            rows = rows[np.argsort(task.labels[rows], kind="stable")]
             batches += [rows[part] for part in self.workers.slices(len(rows), most)]
         rows = np.flatnonzero(~is_batched & ~holds)
         self.workers.map(by_intervals, batches)

@@ -41,7 +41,10 @@ def ascend(s: Search, spec: Specification, cutoff: float, steps: int, rate: floa
         if value > best or step == 0:
             best = value
             for i in unstable:
-                s.best_z_coef[i] = b.z_coef[i]
+                # A certificate need not store what CROWN would choose anyway.
+                usual = b.h_coef[i] * crown_slope(RELU, b.h_coef[i], b.low[i], b.high[i])
+                is_usual = b.net.kinds[i] == RELU and b.z_coef[i] == usual
+                s.best_z_coef[i] = np.nan if is_usual else b.z_coef[i]
             for c in range(s.first, s.last):
                 s.best_weights[c] = spec.weights[c]
         if value > cutoff:

@@ -199,12 +199,16 @@ def _converge(s: Search, spec: Specification, cutoff: float) -> tuple[float, boo
 @kernel
 def write_leaf(s: Search) -> None:
     write(s.draft, LEAF)
-    write(s.draft, s.unstable_count)
+    count = 0
+    for i in s.unstable[: s.unstable_count]:
+        count += not np.isnan(s.best_z_coef[i])
+    write(s.draft, count)
     for c in range(s.first, s.last):
         write_weight(s.draft, s.best_weights[c])
     for i in s.unstable[: s.unstable_count]:
-        write(s.draft, i)
-        write_weight(s.draft, s.best_z_coef[i])
+        if not np.isnan(s.best_z_coef[i]):
+            write(s.draft, i)
+            write_weight(s.draft, s.best_z_coef[i])
 
 
 @kernel

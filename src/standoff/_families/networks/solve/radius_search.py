@@ -90,7 +90,7 @@ class RadiusSearch:
             self._search_without_branching(at_row, query.INTERVALS)
         self._search_by_envelopes()
         if self.task.budget is not None and not self._is_done():
-            self._try(self._past_budget(), self._effort(), 0.85 * self._left())
+            self._search_at_budget()
         if self.task.budget is not None and self._is_done():
             return
         self._search_without_branching(at_row, query.CROWN)
@@ -98,6 +98,17 @@ class RadiusSearch:
             self._search_without_branching(at_row, query.INTERVALS)
         self.crown_time = self.took
         self._deepen()
+
+    def _search_at_budget(self) -> None:
+        """Bound tightening pays several times over in a long search, so a short one goes first."""
+        radius, effort = self._past_budget(), query.BRANCHING
+        if self.neurons <= _MANY_NEURONS and self.verifier.tightens:
+            self._try(radius, query.CROWN, self._left() / 2)
+            if 300 * (crown_time := self.took) < self._left() and not self._is_done():
+                is_long = self._try(radius, effort, 20 * crown_time) == TIMED_OUT
+                effort = query.TIGHTENING if is_long else effort
+        if not self._is_done():
+            self._try(radius, effort, 0.9 * self._left())
 
     def _deepen(self) -> None:
         proven, failed = [(self.lower, max(self.took, 1e-4))], np.inf

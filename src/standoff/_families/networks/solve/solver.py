@@ -117,6 +117,7 @@ class NetworkSolver:
             model.in_batches(len(some), width, lambda part: screen(some[part]))
 
         first, rest = np.split(rows, [_TRIED_BY_INTERVALS])
+        rest = rest[np.argsort(task.labels[rest], kind="stable")]  # few specifications a batch
         self.workers.map(screen_all, [first])
         if found.lower[first].any():
             self.workers.map(

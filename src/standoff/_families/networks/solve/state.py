@@ -92,7 +92,7 @@ class Search:
     unstable: np.ndarray  # the neurons that were so at the last propagation, in order
     z: np.ndarray  # at the relaxation's minimiser
     h: np.ndarray
-    best_z_coef: np.ndarray  # the multipliers that prove the current subproblem's bound
+    best_z_coef: np.ndarray  # the multipliers that prove the subproblem's bound; NaN if CROWN's
     best_weights: np.ndarray
     pseudocosts: np.ndarray  # (neurons, 2): what splits have gained, and what was predicted
     disjunct_bounds: np.ndarray

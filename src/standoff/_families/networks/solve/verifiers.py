@@ -39,6 +39,7 @@ class Answer(NamedTuple):
 
 
 class FlatVerifier:
+    tightens = True  # the pre-activation bounds, if asked
     spec: Specification
 
     def __init__(
@@ -81,6 +82,7 @@ class FlatVerifier:
 
 
 class GraphVerifier:
+    tightens = False
     has_pools = False  # that have a choice of relaxations
     envelopes: Envelopes | None = None
     spec: Specification
