@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import datasets
-import numpy as np
 import torch
 from harness import arguments, fastest, heading, line, weighed
 from torch import nn
@@ -62,7 +61,10 @@ def trained(name, X, y):
                 layer.weight.data[layer.in_channels :] *= 0.3 if layer.in_channels > 1 else 1
                 layer.bias.data.zero_()
         for step in range(steps):
-            rows, radius = torch.randint(len(X), (32,)), 1.1 * BUDGET * min(1, 2 * step / steps) ** 2
+            rows, radius = (
+                torch.randint(len(X), (32,)),
+                1.1 * BUDGET * min(1, 2 * step / steps) ** 2,
+            )
             optimiser.zero_grad()
             functional.cross_entropy(-margins(module, X[rows], y[rows], radius), y[rows]).backward()
             nn.utils.clip_grad_norm_(module.parameters(), 10)
@@ -87,15 +89,23 @@ def report(name, module, X, y):
     safe = plain(X, y)
     _, own, memory = weighed(lambda: measured(safe))
     proven = [(r.lower > BUDGET).sum() for r in (own, measured(safe, arithmetic="real"))]
-    jobs = lambda: plain(X[safe], y[safe]), lambda: measured(safe), lambda: standoff.check(own, module)
+    jobs = (
+        lambda: plain(X[safe], y[safe]),
+        lambda: measured(safe),
+        lambda: standoff.check(own, module),
+    )
     times = 1e3 * fastest(*jobs) / safe.sum().item()
-    line(name, len(X), safe.sum().item(), *proven, *times, times[1] / times[0], round(memory / 2**20))
+    line(
+        name, len(X), safe.sum().item(), *proven, *times, times[1] / times[0], round(memory / 2**20)
+    )
 
 
 if __name__ == "__main__":
     given = arguments(__doc__, list(_ROWS_TRAINED), 2000)
     split = datasets.load(given.data, "mnist")
-    X_train, X = (torch.tensor(rows.reshape(-1, 1, 28, 28), dtype=torch.float32) for rows in split[::2])
+    X_train, X = (
+        torch.tensor(rows.reshape(-1, 1, 28, 28), dtype=torch.float32) for rows in split[::2]
+    )
     counts = "Rows", "Plain intervals prove", "standoff", "In real arithmetic"
     heading("Network", *counts, "Plain, ms a row", "`measure`", "`check`", "Ratio", "Peak, MiB")
     for name in given.sets:

@@ -125,3 +125,9 @@ def test_a_threat_file_gives_the_same_brackets(tmp_path):
     done = CliRunner().invoke(main, [*map(str, words), "-o", str(again)])
     assert done.exit_code == 0, done.output
     assert_allclose(standoff.load(again).lower, stored.lower, rtol=1e-4)
+
+
+def test_a_network_that_had_no_bounds_still_has_its_witnesses():
+    result = standoff.load(FOLDER / "network-unread.standoff")
+    assert result.status.tolist() == ["unsupported"]
+    assert standoff.check(result, nn.Sequential(NETWORK, nn.Softplus())).proved == 0

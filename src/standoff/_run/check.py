@@ -82,7 +82,8 @@ def check(
 
 def _form(result: Result, subject: AnySubject) -> AnyForm | None:
     certificates = result._certificates
-    if not certificates.method:
+    # A network that the first release could not bound has another fingerprint now that it is read.
+    if not certificates.method or (result._origin.format == 1 and not result.lower.any()):
         return None
     if certificates.method not in METHODS:
         raise StandoffError(

@@ -7,16 +7,22 @@ conjunctions of halfspace constraints on the outputs. A query is answered by CRO
 bounded by alpha-beta-CROWN (Xu et al. 2021, Wang et al. 2021) or by the LP of the triangle
 relaxation. Every bound allows for the rounding of the model's own forward pass.
 
-Read in this order:
+There are two verifiers (`solve/verifiers.py`). Read in this order:
 
-    graph.py, form.py, read/             the layers, the decision rule, and each library's reader
+    graph.py, functions.py, form.py, read/    the layers, the decision rule, and the readers
+    solve/solver.py, attack.py, radius_search.py    attacks, then queries at growing radii
+    solve/properties.py, box_specification.py       VNN-LIB properties, by the same queries
+
+  The graph engine, for any layer:
+    slopes.py, engine/                   relaxations, and the search on batches
+    graph_certificate.py, check/graph_*.py    its proof, and a replay that shares no bound code
+
+  The compiled search, for dense layers, convolutions, pools, ReLU, sigmoid and tanh:
     bounds/flat_network.py, region.py, specification.py    the network, its inputs, what to avoid
     bounds/state.py, crown.py            pre-activation bounds, and back-substitution
     bounds/propagation.py, batched.py    the pass over all layers, and the max-pool relaxation
     bounds/concave_envelope.py           a tighter relaxation for L0, L1, L2 and patches
-    solve/solver.py, attack.py, radius_search.py    attacks, then queries at growing radii
     solve/query.py, branch_and_bound.py  one verification query, and the tree for one disjunct
     solve/alpha_beta.py, linear_program.py    the two bounds on a subproblem
-    solve/properties.py, falsify.py      VNN-LIB properties, by the same queries; their attacks
-    bounds/certificate.py, check/        the format of a proof, and its replay
+    bounds/certificate.py, check/flat_replay.py    its proof, and the replay
 """

@@ -1,1 +1,1 @@
-"""Bound propagation, which the solver and the checker share."""
+"""Bound propagation neuron by neuron, which the compiled search and its replay share."""
