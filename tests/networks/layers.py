@@ -75,6 +75,10 @@ LAYERS = {
     "rnn": lambda: recurrent(nn.RNN, nonlinearity="relu", bidirectional=True),
     "cells": lambda: sequences(cells, gru=nn.GRUCell(4, 2), lstm=nn.LSTMCell(4, 2)),
     "attention": lambda: sequences(written_out_attention, project=nn.Linear(4, 12)),
+    "masked heads": lambda: sequences(
+        lambda p, x: p.heads(x, x, x, attn_mask=torch.eye(3, dtype=torch.bool))[0],
+        heads=nn.MultiheadAttention(4, 2, batch_first=True),
+    ),
     "causal": lambda: sequences(
         lambda p, x: functional.scaled_dot_product_attention(*[x[:, None]] * 3, is_causal=True)
     ),

@@ -26,6 +26,7 @@ from standoff._families.networks.read.models import runnable
 from standoff._families.networks.solve import solver
 from tests.networks.layers import LAYERS, applying, dense, made
 from tests.networks.test_modules import Custom, assert_confirmed, exported, labels
+from tests.networks.test_predictions import graph as onnx_graph
 from tests.oracles.networks import distance, steps_of_mlp, steps_of_sequential
 from tests.oracles.promises import assert_certified
 from tests.oracles.seeds import SEEDS
@@ -274,3 +275,34 @@ def test_real_arithmetic_is_refused_where_it_would_do_nothing():
         standoff.measure(LogisticRegression().fit(X, [0, 1]), X, arithmetic="real")
     with pytest.raises(standoff.StandoffError, match="no arithmetic 'exact'"):
         standoff.measure(*made("gelu"), arithmetic="exact")
+
+
+def test_an_encoder_whose_fused_kernel_differs_gets_a_bound_only_without_it():
+    block = nn.TransformerEncoderLayer(4, 2, 6, activation=nn.GELU("tanh"), batch_first=True)
+    module, X = nn.Sequential(block, nn.Flatten(), nn.Linear(12, 2)), torch.randn(1, 3, 4)
+    assert "set_fastpath_enabled(False)" in standoff.measure(module, X, timeout=0.1).note[0]
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        assert standoff.measure(module, X, timeout=0.1).lower[0] > 0
+    finally:
+        torch.backends.mha.set_fastpath_enabled(True)
+
+
+def test_upsampling_that_leaves_a_side_as_it_is_gets_no_bound():
+    upsample = nn.Upsample(scale_factor=1.0002, mode="linear")
+    module = nn.Sequential(upsample, nn.Flatten(), nn.Linear(4, 2))
+    assert "leaves a side as it is" in standoff.measure(module, torch.randn(1, 1, 4)).note[0]
+
+
+@pytest.mark.parametrize(("root", "half"), [(1.4142, 0.5), (1.414225, 0.500004)])
+def test_the_bounds_hold_a_written_out_gelu_that_the_runtime_replaces(root, half):
+    model = onnx_graph(
+        "float[n, 2] logits",
+        "d = Div(x, root)  e = Erf(d)  a = Add(e, one)  m = Mul(x, a)  logits = Mul(m, half)",
+        f"float root = {{{root}}}, float one = {{1}}, float half = {{{half}}}",
+    )
+    X = np.linspace(-6, 6, 400, dtype="f").reshape(-1, 2)
+    graph, runtime = graph_of(model, X)
+    boxes = intervals.propagated(Model(graph, Device()), *[X.T.astype(float)] * 2)
+    last, outputs = boxes.span(len(graph.layers)), runtime.outputs(X).T
+    assert ((boxes.low[last] <= outputs) & (outputs <= boxes.high[last])).all()

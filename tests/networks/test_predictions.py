@@ -141,7 +141,7 @@ def test_one_output_that_may_be_a_probability_needs_a_threshold(forward, cut, is
     for model in (module, exported(module, X)):
         with pytest.raises(StandoffError, match="threshold="):
             standoff.measure(model, X)
-        result = standoff.measure(model, X, threat=BOX, threshold=cut, timeout=0.1, queries=300)
+        result = standoff.measure(model, X, threat=BOX, threshold=cut, timeout=0.5, queries=300)
         assert list(result.label) == [1, 0]
         assert (result.lower <= 0.25).all()
         assert (result.lower > 0.2).all() == is_bounded

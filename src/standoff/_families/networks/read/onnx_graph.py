@@ -17,6 +17,9 @@ from standoff._families.networks.read.builder import MOST_CELLS, Builder, Tensor
 _FLOAT, _DOUBLE = 1, 11  # in `onnx.TensorProto`
 # An attribute is a float32, also in a float64 graph, and so is its default.
 _ALPHA, _EPSILON, _FIFTH, *_SELU = np.array([0.01, 1e-5, 0.2, 1.6732632, 1.050701], "f").tolist()
+_IN_GELU = np.array(
+    [0.5, 1, 2**0.5, 0.5**0.5, 0.044715, *(2 / np.pi) ** 0.5 * np.array([1, 0.044715])]
+)
 # Where each entry of an axis that is upsampled by some factor lies in the original.
 _ALIGNMENTS: dict[str, Callable[[int, int], np.ndarray]] = {
     "half_pixel": lambda side, factor: (np.arange(side * factor) + 0.5) / factor - 0.5,
@@ -38,6 +41,7 @@ def read_graph(
     for name, shape in shapes.items():
         places = np.arange(start, start := start + prod(shape)).reshape(shape)
         values[name] = reader.builder.rearranged([Tensor(0, (width,))], itemgetter(places))
+    may_fuse_gelu = any(node.op_type in ("Erf", "Tanh") for node in model.graph.node)
     for place, node in _needed(model.graph.node, output):
         where = f"{describe(node)} (node {node.name or place})"
         domains = ("ai.onnx.ml",) if node.op_type == "Scaler" else ("", "ai.onnx")
@@ -47,6 +51,8 @@ def read_graph(
             given = [values[name] for name in node.input]
             reader.output_count = len(node.output)
             made = _OPERATORS[node.op_type](reader, *given, **attributes(node))
+            if may_fuse_gelu and node.op_type in ("Add", "Mul", "Div") and isinstance(made, Tensor):
+                made = _with_either_constant(reader.builder, made, node.op_type, given)
             outputs = zip(node.output, made if isinstance(made, list) else [made], strict=False)
             values |= {name: value for name, value in outputs if name}
         except Unsupported as cause:
@@ -56,6 +62,20 @@ def read_graph(
     if not isinstance(values.get(output), Tensor):
         raise Unsupported("an ONNX output that does not depend on the input")
     return reader.builder, values[output]
+
+
+def _with_either_constant(
+    builder: Builder, y: Tensor, operator: str, operands: list[Any]
+) -> Tensor:
+    """The runtime takes a GELU that is written out, with nearly its constants, for its own."""
+    for constant in operands:
+        if not isinstance(constant, Tensor) and constant.size == 1:
+            error = abs(float(constant.item()) / _IN_GELU - 1).min()
+            if builder.unit < error < 1e-4:
+                y = builder.with_error(
+                    y, 2 * error / builder.unit, None if operator == "Add" else y
+                )
+    return y
 
 
 def describe(node: Any) -> str:

@@ -18,6 +18,7 @@ from standoff._domains.layout import Layout
 from standoff._families.networks.graph import Pullback
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.runtime import LOGITS, Runtime, wrong_shape
+from standoff._families.networks.read.torch_operations import require_same_fast_path
 from standoff._families.networks.read.torch_outputs import key_of_scores, scores_in
 from standoff._families.networks.read.torch_trace import Trace
 
@@ -96,6 +97,7 @@ class TorchModule(Runtime):
         return np.concatenate(answers)
 
     def traced(self) -> tuple[Builder, Tensor]:
+        require_same_fast_path(self.module)
         return self._trace.result()
 
     def weights_name(self) -> str:

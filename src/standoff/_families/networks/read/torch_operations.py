@@ -75,6 +75,9 @@ class Operations:
         is_layer = isinstance(x, Tensor) and not isinstance(y, Tensor) and y.ndim == 2
         if is_layer and not isinstance(bias, Tensor) and prod(bias.shape[:-1]) == 1:
             return self._builder.dense(x, y, bias.astype(float))
+        if not isinstance(bias, Tensor) and np.isneginf(bias).any():
+            finite = np.where(hidden := np.isneginf(bias), 0.0, bias)
+            return self.add(self.addmm(finite, x, y), np.where(hidden, -np.inf, 0.0))
         # The bias is a term of the same sum, so it takes all of that sum's roundings.
         return self._builder.summed((self.mm(x, y), 1), (bias, 1), roundings=x.shape[-1] + 4)
 
@@ -93,6 +96,8 @@ class Operations:
         for k, side in enumerate(sides):
             places, before = np.arange(side), x.shape[2 + k]
             step = 1 / scales[k] if k < len(scales) and scales[k] else before / side
+            if side == before and step != 1 and not aligned:  # some kernels then only copy
+                raise Unsupported("a scale factor that leaves a side as it is")
             places = np.linspace(0, before - 1, side) if aligned else (places + 0.5) * step - 0.5
             x = blocks.interpolated(self._builder, x, 2 + k, places)
         return x
@@ -257,6 +262,24 @@ def _even_window(x: Tensor, sides: Any) -> Window:
     if rest.any():
         raise Unsupported("adaptive pooling to a size that does not divide the image")
     return _window(2, sizes.tolist())
+
+
+def require_same_fast_path(module: torch.nn.Module) -> None:
+    """Without gradients, an encoder layer runs as one kernel, which takes its parts to be stock."""
+    nn, functional = torch.nn, torch.nn.functional
+    for layer in module.modules():
+        if isinstance(layer, nn.TransformerEncoderLayer) and layer.activation_relu_or_gelu:
+            f, is_gelu = layer.activation, layer.activation_relu_or_gelu == 2
+            function, kind = (functional.gelu, nn.GELU) if is_gelu else (functional.relu, nn.ReLU)
+            is_exact = f is function or (type(f) is kind and vars(f).get("approximate") != "tanh")
+            parts = layer.self_attn, layer.linear1, layer.linear2, layer.norm1, layer.norm2
+            stock = nn.MultiheadAttention, nn.Linear, nn.Linear, nn.LayerNorm, nn.LayerNorm
+            is_stock = is_exact and tuple(map(type, parts)) == stock
+            if not is_stock and torch.backends.mha.get_fastpath_enabled():
+                raise Unsupported(
+                    "a TransformerEncoderLayer whose fused kernel computes another function; for "
+                    "bounds, call torch.backends.mha.set_fastpath_enabled(False)"
+                )
 
 
 def require_known_device(device: Any, is_compiled: bool) -> None:

@@ -83,9 +83,9 @@ class RadiusSearch:
         if self._try(0.0, query.INTERVALS, np.inf) != PROVEN:
             self._try(0.0, query.CROWN, self._left() / 2)  # intervals inflate rounding errors
         at_row, rounding = self.last_bound, self.last_rounding
-        self.gap = _LEAST_GAP + min(0.05, (rounding + 2 * self.margin) / max(at_row, 1e-300))
         if at_row <= 0:
             return
+        self.gap = _LEAST_GAP + min(0.05 * at_row, rounding + 2 * self.margin) / at_row
         if self.neurons > _MANY_NEURONS:
             self._search_without_branching(at_row, query.INTERVALS)
         self._search_by_envelopes()
