@@ -86,7 +86,7 @@ def _fractional_knapsack(
             gain, size = add(gain, normal[k] * moved), add(size, abs(moved))
             under = larger(under, 0.0 if filled else slope)
             over = smaller(over, slope if filled else np.inf)
-        if least >= most:
+        if not least < most:  # also for NaN
             break
         least, most = (least, under) if gain < rhs else (over, most)
         threshold = most if least >= most else (least + most) / 2
