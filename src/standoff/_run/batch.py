@@ -93,7 +93,9 @@ class Batch:
             self.take(refused, answer)
         shows_labels = self.task.norm in ("l2", "l1", "linf") and self.task.bounds_show_labels
         if shows_labels and not guessing and not getattr(form, "unproven", None):
-            unproven = (known.lower[rows] == 0) & (known.stop[rows] != Stop.TIME)
+            unproven = (known.lower[rows] == 0) & ~np.isin(
+                known.stop[rows], (Stop.TIME, Stop.DEPTH)
+            )
             self._require_no_other_label(solver, form, rows[unproven])
 
     def take(

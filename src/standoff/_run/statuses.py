@@ -17,6 +17,10 @@ _LIMITS = {
         "The row lies too far out: distances may overflow, so the bound stops short. "
         "Scale the data down, and pass float64."
     ),
+    Stop.DEPTH: (
+        "Even the unchanged row cannot be proven: the worst case of rounding grows through the "
+        "layers, past its margin. A shallower network, or one trained on intervals, can be."
+    ),
     Stop.WORDS: "No witness is sought beyond 100,000 words.",
     Stop.CLASSES: (
         f"A proof weighs the target against at most {MAX_CONSTRAINTS} other classes, and the "

@@ -43,11 +43,12 @@ class Stop(IntEnum):
     BLANKS = 8  # the bound ends at the cost of filling or blanking a number
     NO_MEMORY = 9  # the machine's, and not our cap
     WORDS = 10  # a witness would be longer than any that we write
-    NOT_STARTED = 11
+    DEPTH = 11  # the worst case of rounding, grown through the layers, exceeds a clear margin
+    NOT_STARTED = 12
     # These have a note in `Brackets.faults`, and claim no bound.
-    FAULT = 12
-    REFUSED = 13  # the model raised on the row
-    CUT_SHORT = 14  # the model stopped answering
+    FAULT = 13
+    REFUSED = 14  # the model raised on the row
+    CUT_SHORT = 15  # the model stopped answering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

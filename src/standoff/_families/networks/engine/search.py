@@ -23,6 +23,7 @@ from standoff._search.certificates import Proof
 
 _MOST_BYTES = 1 << 28  # of the subproblems' alphas, which are most of a certificate
 _MOST_BATCH = 256
+_HOPELESS = -1e9  # a bound by intervals that back-substitution alone will not mend
 
 
 class Query:
@@ -33,7 +34,7 @@ class Query:
     ) -> None:
         self.model, self.unsafe, self._halt = model, unsafe, halt
         self.bounds, self._deadline = Bounds(model, inputs), clock() + seconds
-        self.lowest, self._trees = -np.inf, list[Subproblem]()
+        self.lowest, self._trees = _HOPELESS, list[Subproblem]()
         self._unstable: dict[int, Unstable] = {}
         self._margins = np.full(len(unsafe.constants), -np.inf)
 
@@ -46,7 +47,9 @@ class Query:
             return False
         self._margins = self.bounds.margins(self.unsafe)[:, 0]
         is_open = (self.unsafe.best_of_each(self._margins) <= 0).repeat(self.unsafe.sizes)
-        constraints = np.flatnonzero(is_open)
+        constraints = np.flatnonzero(
+            is_open & ((self._margins > _HOPELESS) | (refining_seconds > 0))
+        )
 
         def bound(part: slice) -> None:
             some = constraints[part]
@@ -56,7 +59,7 @@ class Query:
             self._margins[some] = np.maximum(self._margins[some], found.values - found.slack)
 
         self.model.in_batches(len(constraints), max(*self.model.widths, len(is_open)), bound)
-        self.lowest = self.unsafe.best_of_each(self._margins).min(initial=np.inf)
+        self.lowest = max(self.unsafe.best_of_each(self._margins).min(initial=np.inf), _HOPELESS)
         return True
 
     def search(self, branches: bool, is_counterexample: Callable[[np.ndarray], bool]) -> None:

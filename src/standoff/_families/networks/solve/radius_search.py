@@ -11,6 +11,7 @@ import numpy as np
 from standoff._core.clock import clock
 from standoff._families.networks.bounds.certificate import BY_ENVELOPES, PatchCover
 from standoff._families.networks.bounds.concave_envelope import safe_positions, safe_radius
+from standoff._families.networks.bounds.flat_network import MOST_NEURONS
 from standoff._families.networks.bounds.region import centre_on
 from standoff._families.networks.graph import Unsafe
 from standoff._families.networks.solve import query
@@ -80,10 +81,11 @@ class RadiusSearch:
 
     def _search_radii(self) -> None:
         # The proven margin of the row itself, and its rounding, tell how close a proof can get.
-        if self._try(0.0, query.INTERVALS, np.inf) != PROVEN:
+        if self._try(0.0, query.INTERVALS, np.inf) != PROVEN and self.neurons <= MOST_NEURONS:
             self._try(0.0, query.CROWN, self._left() / 2)  # intervals inflate rounding errors
         at_row, rounding = self.last_bound, self.last_rounding
         if at_row <= 0:
+            self.stop = Stop.DEPTH if at_row + rounding > 100 * self.margin > 0 else self.stop
             return
         self.gap = _LEAST_GAP + min(0.05 * at_row, rounding + 2 * self.margin) / at_row
         if self.neurons > _MANY_NEURONS:
