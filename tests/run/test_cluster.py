@@ -96,7 +96,8 @@ def test_a_file_that_a_worker_lacks_is_named(client, tmp_path):
         measure(Model(), LINE, client=client)
 
 
-def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(client, tmp_path):
+@pytest.mark.parametrize("kills_all", [False, True])
+def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(kills_all, client, tmp_path):
     class Diagonal:
         """It notes each process that unpacks it, and kills the first that meets a late row."""
 
@@ -113,9 +114,12 @@ def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(client, tmp_p
             self.searches = getattr(self, "searches", 0) + is_searched
             if self.searches > 30 and not (self.folder / "killed").exists():
                 (self.folder / "killed").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                for process in (*others - {os.getpid()}, os.getpid()):
+                    os.kill(process, signal.SIGKILL)
             return np.where(rows.sum(axis=1) > 1, "over", "under")
 
+    client.wait_for_workers(2)
+    others = set(client.run(os.getpid).values() if kills_all else ())
     result = measure(Diagonal(), LINE, queries=200, client=client)
     assert (tmp_path / "killed").exists()
     np.testing.assert_allclose(result.upper, abs(LINE.sum(axis=1) - 1) / 2**0.5, rtol=0.02)

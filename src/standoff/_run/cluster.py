@@ -48,7 +48,14 @@ def pieces_from(
 ) -> Iterator[tuple[np.ndarray, Brackets]]:
     """Yield the pace's rows as they are finished. Each worker has one piece at a time."""
     running: dict[Any, str | None] = {}  # each future's worker
+    pieces: dict[Any, np.ndarray] = {}
     with _explaining_failures(client), _sent(client, job, n_jobs) as name:
+
+        def submit(index: np.ndarray, worker: str | None) -> None:
+            near = {"workers": [worker], "allow_other_workers": True} if worker else {}
+            future = client.submit(_measure, name, index, pure=False, **near)
+            running[future], pieces[future] = worker, index
+
         try:
             last_seen = time.monotonic()
             while running or len(pace.left):
@@ -57,19 +64,31 @@ def pieces_from(
                 # With no worker, one task still goes in: an adaptive cluster grows for it.
                 for worker in workers or [None] * (not running):
                     if len(pace.left) and worker not in running.values():
-                        index = pace.take(max(2, len(workers)))
-                        near = {"workers": [worker], "allow_other_workers": True} if worker else {}
-                        running[client.submit(_measure, name, index, pure=False, **near)] = worker
+                        submit(pace.take(max(2, len(workers))), worker)
+                for future in _stranded(client, running, workers):
+                    del running[future]
+                    future.release()
+                    submit(pieces.pop(future), None)
                 with suppress(TimeoutError):
                     distributed.wait(list(running), _POLL_SECONDS, "FIRST_COMPLETED")
                 for future in [future for future in running if future.done()]:
-                    del running[future]
+                    del running[future], pieces[future]
                     index, found, seconds = future.result()
                     pace.learn(len(index), seconds)
                     yield index, found
         finally:
             for future in running:
                 future.release()
+
+
+def _stranded(client: Any, running: dict[Any, str | None], workers: list[str]) -> list[Any]:
+    """Dask moves a dead worker's task to another. If there is none just then, it never does."""
+    orphans = [future for future, worker in running.items() if worker not in (None, *workers)]
+    if not orphans:
+        return []
+    busy = {key for keys in client.processing().values() for key in keys}
+    held = {key for key, holders in client.who_has(orphans).items() if holders}
+    return [future for future in orphans if not (future.key in busy | held or future.done())]
 
 
 def _require_workers(workers: list[str], last_seen: float) -> float:
