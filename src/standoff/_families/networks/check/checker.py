@@ -90,25 +90,31 @@ class Replayer:
     def box_holds(self, low: np.ndarray, high: np.ndarray, unsafe: Unsafe, proof: Proof) -> bool:
         r = self.region
         r.floor[:], r.ceiling[:], r.row[:] = low, high, low / 2 + high / 2
-        return self._query(unsafe, proof)[0] == np.inf
+        self._start(unsafe)
+        return self._query(proof)[0] == np.inf
 
     def row_holds(self, task: Task, row: int, unsafe: Unsafe, lower: float, proof: Proof) -> bool:
         limits = centre_on(self.region, task, row)
+        self._start(unsafe)
         if task.norm == "patch":
-            return self._covers(PatchCover(task.rules.image), unsafe, limits, lower, proof)
+            return self._covers(PatchCover(task.rules.image), limits, lower, proof)
         claim = np.ceil(lower) - 1 if task.norm == "l0" else lower
         if _opening(proof) == BY_ENVELOPES and len(proof[1]) and self.bounds:
-            spec, radius = new_specification(self.bounds.net.outputs, *unsafe), proof[1][0]
+            radius = proof[1][0]
             applies = task.norm != "linf" and not task.rules.groups and claim <= radius
             return applies and claim <= safe_radius(
-                new_envelopes(self.bounds), spec, radius, np.inf
+                new_envelopes(self.bounds), self._spec, radius, np.inf
             )
-        return bool(self._query(unsafe, proof)[0] >= claim)
+        return bool(self._query(proof)[0] >= claim)
+
+    def _start(self, unsafe: Unsafe) -> None:
+        self._unsafe = unsafe
+        if self.bounds is not None:
+            self._spec = new_specification(self.bounds.net.outputs, *unsafe)
 
     def _covers(
         self,
         cover: PatchCover,
-        unsafe: Unsafe,
         limits: tuple[np.ndarray, np.ndarray],
         lower: float,
         proof: Proof,
@@ -119,27 +125,22 @@ class Replayer:
             if _opening(proof) == BY_ENVELOPES and self.bounds:
                 proof, side = (proof[0][1:], proof[1]), window[2]
                 cover.free_window(self.region, *limits, 0, 0, cover.longest)
-                spec, envelopes = (
-                    new_specification(self.bounds.net.outputs, *unsafe),
-                    new_envelopes(self.bounds),
-                )
-                cover.add(safe_positions(envelopes, spec, cover.image, side, np.inf), side)
+                envelopes = new_envelopes(self.bounds)
+                cover.add(safe_positions(envelopes, self._spec, cover.image, side, np.inf), side)
                 continue
             cover.free_window(self.region, *limits, *window)
-            radius, proof = self._query(unsafe, proof)
+            radius, proof = self._query(proof)
             if radius < np.inf:
                 return False
             cover.proven.append(tuple(window))
         return not cover.uncovered(int(min(np.ceil(lower) - 1, cover.longest))).any()
 
-    def _query(self, unsafe: Unsafe, proof: Proof) -> tuple[float, Proof]:
+    def _query(self, proof: Proof) -> tuple[float, Proof]:
         """Return the radius that the next query proves, or -1; and the rest of the proof."""
         if _opening(proof) != BY_GRAPH:
             if self.bounds is None:
                 return -1.0, proof
-            return proven_radius(
-                self.bounds, new_specification(self.bounds.net.outputs, *unsafe), proof
-            )
+            return proven_radius(self.bounds, self._spec, proof)
         reader, r = Reader(proof[0][1:], proof[1]), self.region
         try:
             radius = float(reader.numbers(1, most=np.inf)[0])
@@ -147,7 +148,7 @@ class Replayer:
                 ball = Ball(r.floor, r.ceiling, r.row)
                 if self.rules is not None:
                     ball = Ball.within(radius, r.row, r.floor, r.ceiling, self.rules)
-                holds = Replay(self.layers, ball, unsafe, reader).holds()
+                holds = Replay(self.layers, ball, self._unsafe, reader).holds()
         except Malformed:
             return -1.0, proof
         return radius if holds else -1.0, (reader.steps, reader.weights)

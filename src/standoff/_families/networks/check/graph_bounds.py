@@ -4,7 +4,6 @@ It takes from the form each layer's weights and forward pass, and each function'
 from `slopes.py` only numbers that it does not have to trust. Arrays are (batch, entries).
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -123,9 +122,9 @@ def operands(layer: Nonlinear, given: np.ndarray) -> np.ndarray:
     return given[:, layer.taps].swapaxes(0, 1)
 
 
-def transposed(layer: Linear, sources: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Return the map from coefficients on a layer's outputs to those on its sources."""
-    return lambda coefs: layer.backward(coefs, np.empty((len(coefs), sources)), coefs)
+def on_sources(layer: Linear, coefs: np.ndarray, sources: int) -> np.ndarray:
+    """Return the coefficients on a layer's sources, given those on its outputs."""
+    return layer.backward(coefs, np.empty((len(coefs), sources)), coefs)
 
 
 def slope_matrix(layer: Nonlinear, slopes: np.ndarray, sources: int) -> sparse.csr_array:

@@ -13,9 +13,9 @@ import numpy as np
 from standoff._families.networks.check.graph_bounds import (
     LayerBounds,
     bias_of,
+    on_sources,
     operands,
     slope_matrix,
-    transposed,
 )
 from standoff._families.networks.check.graph_inputs import Ball
 from standoff._families.networks.functions import RELU
@@ -94,7 +94,7 @@ class Boxes:
         if isinstance(layer, Linear) and factors.shape[0] * layer.size <= _CELLS:
             low, high = self.given(layer)[:, boxes]
             errors = self.layers.linear_error(layer, np.maximum(abs(low), abs(high)))
-            merged = transposed(layer, low.shape[1])(factors.toarray())
+            merged = on_sources(layer, factors.toarray(), low.shape[1])
             nearer = merged.clip(min=0) @ low.T + merged.clip(max=0) @ high.T
             least = np.fmax(
                 least, nearer + (factors @ bias_of(layer))[:, None] - abs(factors) @ errors.T
@@ -218,7 +218,7 @@ class Replay(Boxes):
 
     def _least(self, top: int, coefs: np.ndarray, tuned: Any = (), added: Any = ()) -> np.ndarray:
         """Bound `coefs @ value`, by replacing each value with its sources, from the last down."""
-        total, pending = np.zeros(len(coefs)), {value: added[value] for value in added}
+        total, pending = np.zeros(len(coefs)), dict(added)
         pending[top] = coefs + pending.get(top, 0.0)
         for value in range(top, 0, -1):
             if value not in pending:
@@ -227,7 +227,7 @@ class Replay(Boxes):
             sizes = [self.graph.sizes[source] for source in layer.sources]
             if isinstance(layer, Linear):
                 total += coefs @ bias_of(layer) - abs(coefs) @ self._error(layer)
-                below = transposed(layer, sum(sizes))(coefs)
+                below = on_sources(layer, coefs, sum(sizes))
             else:
                 (under, over), (least, most) = self._usual(layer, value in tuned and value)
                 positive, negative = coefs.clip(min=0), coefs.clip(max=0)

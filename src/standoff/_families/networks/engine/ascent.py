@@ -7,6 +7,7 @@ gradients come from the relaxed network's forward pass, at the input where the b
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -128,10 +129,9 @@ class _Tuned:
             points = np.where((self.low < kink) & (kink < self.high), kink, points)
         distances = abs(h - layer.combine(z.clip(self.low, self.high)))
         distances += abs(_at(plane, points) - layer.combine(points))
-        gaps = self.device.get(self._options[1, 0] - self._options[0, 0])
-        distances += 0.05 * abs(_at(gaps, points))
-        errors = planes.term_error(self.terms.model, layer, self.low, self.high)
-        can_gain = abs(_at(gaps, points)) > 8 * errors
+        gaps = abs(_at(self.device.get(self._options[1, 0] - self._options[0, 0]), points))
+        distances += 0.05 * gaps
+        can_gain = gaps > 8 * planes.term_error(self.terms.model, layer, self.low, self.high)
         return abs(coefs) * distances * can_gain, np.broadcast_to(points, z.shape)
 
 
@@ -270,11 +270,10 @@ class Ascent:
     def _ascend(self, outputs: np.ndarray, z: np.ndarray, rate: float) -> None:
         s = self.splits
         if len(z):
-            # A multiplier's natural size is that of the coefficients on the operands.
-            widths = (self.bounds.high - self.bounds.low)[s.entries, 0][s.lines]
-            scales = self._typical_loss()[s.owners] / widths
             step = self._adams[0].step(s.signs * (s.points - z))
-            self.beta = (self.beta + rate * np.maximum(scales, self.beta / 2) * step).clip(0)
+            self.beta = (
+                self.beta + rate * np.maximum(self._beta_scales, self.beta / 2) * step
+            ).clip(0)
         for tuned in self.layers.values():
             tuned.ascend(rate)
         if self.own.sum() > len(self.batch):
@@ -283,15 +282,18 @@ class Ascent:
             self.weights = np.maximum(self.weights + rate * step, 1e-6) * self.own
             self.weights /= self.weights.sum(axis=0)
 
-    def _typical_loss(self) -> np.ndarray:
-        """Return about the largest `|coefficient| * width` of an unstable term, by subproblem."""
-        if not hasattr(self, "_loss"):
-            get, self._loss = self.bounds.model.device.get, np.zeros(len(self.batch))
-            for tuned in self.layers.values():
-                widths = (tuned.terms.high - tuned.terms.low)[..., None]
-                slopes = abs(get(tuned._plane[:-1] * tuned._coefs))
-                self._loss = np.maximum(self._loss, (slopes * widths).max(axis=(0, 1)))
-        return self._loss / 4
+    @cached_property
+    def _beta_scales(self) -> np.ndarray:
+        """Each multiplier's natural size, from the coefficients as they are at the first step.
+
+        That is about the largest `|coefficient| * width` of a term, over the width that is split.
+        """
+        bounds, s, loss = self.bounds, self.splits, np.zeros(len(self.batch))
+        for tuned in self.layers.values():
+            widths = (tuned.terms.high - tuned.terms.low)[..., None]
+            slopes = abs(bounds.model.device.get(tuned._plane[:-1] * tuned._coefs))
+            loss = np.maximum(loss, (slopes * widths).max(axis=(0, 1)))
+        return loss[s.owners] / 4 / (bounds.high[s.entries, 0] - bounds.low[s.entries, 0])[s.lines]
 
 
 class _Adam:

@@ -251,10 +251,9 @@ class _Reader:
     def ReduceMean(
         self, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
-        axes = [] if axes is None else [int(axis) for axis in axes]
-        if not axes and noop_with_empty_axes:
+        if (axes := _reduced_axes(x, axes, noop_with_empty_axes)) is None:
             return x
-        axes, layer = axes or range(len(x.shape)), self.builder.layers[x.value - 1 : x.value]
+        layer = self.builder.layers[x.value - 1 : x.value]
         if x.value in self._means and getattr(layer[0], "function", None) is functions.SQUARE:
             return blocks.variance(self.builder, x, self._means[x.value], axes, bool(keepdims))
         mean = self.builder.mean(x, axes, bool(keepdims))
@@ -263,10 +262,9 @@ class _Reader:
     def ReduceSum(
         self, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
-        axes = [] if axes is None else [int(axis) for axis in axes]
-        if not axes and noop_with_empty_axes:
+        if (axes := _reduced_axes(x, axes, noop_with_empty_axes)) is None:
             return x
-        return self.builder.mean(x, axes or range(len(x.shape)), bool(keepdims), divides=False)
+        return self.builder.mean(x, axes, bool(keepdims), divides=False)
 
     def LayerNormalization(
         self,
@@ -500,6 +498,12 @@ _OPERATORS = {name: method for name, method in vars(_Reader).items() if name[0].
 def _varies(*operands: Any) -> bool:
     _limit(prod(np.broadcast_shapes(*(operand.shape for operand in operands))))
     return any(isinstance(operand, Tensor) for operand in operands)
+
+
+def _reduced_axes(x: Tensor, axes: Any, noop_with_empty_axes: int) -> list[int] | None:
+    """An empty list stands for every axis or, if the node says so, for no reduction."""
+    listed = [] if axes is None else [int(axis) for axis in axes]
+    return listed or (None if noop_with_empty_axes else list(range(len(x.shape))))
 
 
 def _constant(operand: Any) -> np.ndarray:

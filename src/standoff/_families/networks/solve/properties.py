@@ -6,7 +6,7 @@ So where one is wanted, such a box is then proven again by one thread alone.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -192,7 +192,7 @@ class _Verifier:
         low, high, unsafe = box.low, box.high, self.unsafe[id(box)]
         verifier: Verifier
         if self.net is None:
-            verifier = GraphVerifier(Model(self.graph, Device()), None, self.workers.halt)
+            verifier = GraphVerifier(self._model, None, self.workers.halt)
         else:
             verifier = FlatVerifier(
                 self.net, None, len(unsafe.constants), self.workers.halt, shared
@@ -211,6 +211,10 @@ class _Verifier:
             if answer.outcome != FALSIFIED or self._confirms(box, answer.point):
                 return answer.outcome in (PROVEN, FALSIFIED)
         return False
+
+    @cached_property
+    def _model(self) -> Model:
+        return Model(self.graph, Device())
 
     def _on_every_thread(self, job: Callable[[], bool]) -> bool:
         """The first thread to decide the box halts the others."""
