@@ -98,7 +98,7 @@ def _only_sheet(book: CalamineWorkbook, wanted: Sequence[str], account: Account)
     filled, candidates, found, matches = [], 0, None, 0
     # One at a time, since even a small file can hold many sheets that each fill the memory.
     for about in sheets:
-        if (sheet := book.get_sheet_by_name(about.name)).start is None:
+        if (sheet := book.get_sheet_by_name(about.name, load_merged_cells=False)).start is None:
             continue
         filled.append(about.name)
         is_shown, is_match = about.visible == SheetVisibleEnum.Visible, _has_columns(sheet, names)
@@ -128,7 +128,7 @@ def _chosen_sheet(book: CalamineWorkbook, sheet: str) -> CalamineSheet:
         position = find_name(sheet, [str(k + 1) for k in range(len(names))])
     if position is None:
         raise StandoffError(f"It has no sheet {sheet!r}. {suggestion(sheet, names)}")
-    return book.get_sheet_by_index(position)
+    return book.get_sheet_by_index(position, load_merged_cells=False)
 
 
 def _with_errors_as_text(content: bytes) -> bytes:
