@@ -13,10 +13,10 @@ import standoff
 from standoff import StandoffError, Threat
 from standoff._domains.rules import NORM_CODES
 from standoff._families.networks.bounds.concave_envelope import linear_bounds, new_envelopes
-from standoff._families.networks.bounds.flat_network import flatten
 from standoff._families.networks.bounds.region import new_region
 from standoff._families.networks.bounds.specification import new_specification
 from standoff._families.networks.bounds.state import new_bounds
+from standoff._families.networks.flat_network import flatten
 from standoff._families.networks.read.torch_module import TorchModule
 from standoff._families.networks.solve import query
 from standoff._families.networks.solve.branch_and_bound import UNDECIDED

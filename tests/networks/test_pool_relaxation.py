@@ -9,9 +9,9 @@ from torch import nn
 import standoff
 from standoff import Threat
 from standoff._domains.rules import NORM_CODES
-from standoff._families.networks.bounds.certificate import BY_POOL_RELAXATION
-from standoff._families.networks.bounds.flat_network import RELU, SIGMOID, TANH, flatten
 from standoff._families.networks.bounds.specification import new_specification
+from standoff._families.networks.flat_certificate import BY_POOL_RELAXATION
+from standoff._families.networks.flat_network import RELU, SIGMOID, TANH, flatten
 from standoff._families.networks.read.torch_module import TorchModule
 from standoff._families.networks.solve import radius_search
 from standoff._families.networks.solve.query import CROWN, run_query

@@ -10,10 +10,10 @@ from standoff._core.box_property import BoxProperty, Verdict
 from standoff._core.clock import clock
 from standoff._core.errors import MISREAD, CheckFailed, Unsupported
 from standoff._core.workers import Workers
-from standoff._families.networks.bounds.flat_network import flatten
 from standoff._families.networks.box_specification import posed
 from standoff._families.networks.check.checker import Replayer
 from standoff._families.networks.check.graph_bounds import LayerBounds
+from standoff._families.networks.flat_network import flatten
 from standoff._families.networks.graph import Graph
 from standoff._families.networks.read.onnx_model import OnnxModel
 from standoff._families.networks.solve.properties import decide

@@ -11,7 +11,7 @@ from scipy import sparse
 from standoff._core.fingerprint import fingerprint
 from standoff._core.roundoff import DOUBLE
 from standoff._families.networks.bounds.batched import FEW_NEURONS, run_network
-from standoff._families.networks.bounds.flat_network import FlatNetwork, flatten
+from standoff._families.networks.flat_network import FlatNetwork, flatten
 from standoff._families.networks.graph import Affine, Convolution, Graph, Pullback, Unsafe
 from standoff._preprocess.inputs import InputMap
 from standoff._search.task import UNKNOWN, Task

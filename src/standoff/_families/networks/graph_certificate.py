@@ -19,7 +19,7 @@ BY_INTERVALS, with only a radius, says that intervals rule out every disjunct.
 
 import numpy as np
 
-BY_GRAPH, BY_INTERVALS = 4, 5  # after the openings of `bounds/certificate.py`
+BY_GRAPH, BY_INTERVALS = 4, 5  # after the openings of `flat_certificate.py`
 LEAF = -1
 
 

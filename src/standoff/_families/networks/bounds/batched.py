@@ -8,20 +8,7 @@ forward and backward pass, for attacks on a network so small that a library's se
 import numpy as np
 
 from standoff._core.jit import entry, kernel
-from standoff._core.structs import pointer_to, read_only
-from standoff._families.networks.bounds.crown import clear, crown_slope, intercept
-from standoff._families.networks.bounds.flat_network import (
-    IDENTITY,
-    PAIR_MAX,
-    PAIR_RELU,
-    RELU,
-    SIGMOID,
-    FlatNetwork,
-    is_pool,
-    shares_runs,
-)
-from standoff._families.networks.bounds.region import BLOCK, is_box, minimise_linear
-from standoff._families.networks.bounds.simd import (
+from standoff._core.simd import (
     LANES,
     Lanes,
     filled,
@@ -35,6 +22,9 @@ from standoff._families.networks.bounds.simd import (
     times,
     where_at_least,
 )
+from standoff._core.structs import pointer_to, read_only
+from standoff._families.networks.bounds.crown import clear, crown_slope, intercept
+from standoff._families.networks.bounds.region import BLOCK, is_box, minimise_linear
 from standoff._families.networks.bounds.state import (
     CHANNELS,
     Batch,
@@ -44,6 +34,16 @@ from standoff._families.networks.bounds.state import (
     is_unstable,
     new_batch,
     tighten,
+)
+from standoff._families.networks.flat_network import (
+    IDENTITY,
+    PAIR_MAX,
+    PAIR_RELU,
+    RELU,
+    SIGMOID,
+    FlatNetwork,
+    is_pool,
+    shares_runs,
 )
 from standoff._families.networks.graph import Pullback
 

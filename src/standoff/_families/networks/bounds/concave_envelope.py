@@ -20,19 +20,12 @@ from standoff._core.jit import add, entry, kernel, larger, now
 from standoff._core.structs import pointer_to, struct
 from standoff._domains.image import Image
 from standoff._domains.rules import L1, L2
-from standoff._families.networks.bounds.certificate import BY_INTERVALS
 from standoff._families.networks.bounds.crown import (
     clear,
     crown_slope,
     intercept,
     load_constraints,
     substitute,
-)
-from standoff._families.networks.bounds.flat_network import (
-    IDENTITY,
-    PAIR_RELU,
-    RELU,
-    pre_activation,
 )
 from standoff._families.networks.bounds.propagation import (
     bound_by_intervals,
@@ -48,6 +41,13 @@ from standoff._families.networks.bounds.region import (
 )
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import Bounds, activated, is_unstable, tighten
+from standoff._families.networks.flat_certificate import BY_INTERVALS
+from standoff._families.networks.flat_network import (
+    IDENTITY,
+    PAIR_RELU,
+    RELU,
+    pre_activation,
+)
 
 _MOST_ENTRIES = 1 << 21  # past them, a neuron makes do with the triangle relaxation
 _MOST_LOSSES = 1 << 22

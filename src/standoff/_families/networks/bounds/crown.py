@@ -17,7 +17,6 @@ certificate stores only `z_coef`, and the checker trusts none of those optimiser
 import numpy as np
 
 from standoff._core.jit import kernel
-from standoff._families.networks.bounds.flat_network import IDENTITY, RELU, SIGMOID
 from standoff._families.networks.bounds.region import BLOCK, minimise_linear
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import (
@@ -28,6 +27,7 @@ from standoff._families.networks.bounds.state import (
     activated,
     is_relaxed_pool,
 )
+from standoff._families.networks.flat_network import IDENTITY, RELU, SIGMOID
 
 _SHORT_RUN = 7  # setting up a vector loop takes longer than this many products
 

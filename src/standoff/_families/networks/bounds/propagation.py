@@ -18,9 +18,7 @@ from standoff._families.networks.bounds.batched import (
     end_function,
     run_batch,
 )
-from standoff._families.networks.bounds.certificate import BY_INTERVALS, BY_POOL_RELAXATION
 from standoff._families.networks.bounds.crown import crown_slope
-from standoff._families.networks.bounds.flat_network import POOL_MEMBER, RELU, shares_runs
 from standoff._families.networks.bounds.region import clip_to_radius, is_box
 from standoff._families.networks.bounds.state import (
     MOST_DEPTH,
@@ -31,6 +29,8 @@ from standoff._families.networks.bounds.state import (
     remember,
     tighten,
 )
+from standoff._families.networks.flat_certificate import BY_INTERVALS, BY_POOL_RELAXATION
+from standoff._families.networks.flat_network import POOL_MEMBER, RELU, shares_runs
 
 
 @kernel

@@ -3,8 +3,10 @@
 import numpy as np
 
 from standoff._core.jit import kernel
+from standoff._core.simd import LANES, new_table
 from standoff._core.structs import struct
-from standoff._families.networks.bounds.flat_network import (
+from standoff._families.networks.bounds.region import BLOCK, Region, clip_to_radius
+from standoff._families.networks.flat_network import (
     IDENTITY,
     PAIR_MAX,
     PAIR_RELU,
@@ -13,8 +15,6 @@ from standoff._families.networks.bounds.flat_network import (
     FlatNetwork,
     is_pool,
 )
-from standoff._families.networks.bounds.region import BLOCK, Region, clip_to_radius
-from standoff._families.networks.bounds.simd import LANES, new_table
 
 # How back-substitution chooses a neuron's `z_coef`: as CROWN does, from alpha and beta, or not at
 # all, since it is given.

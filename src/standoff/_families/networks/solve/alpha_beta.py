@@ -14,9 +14,9 @@ import numpy as np
 
 from standoff._core.jit import kernel
 from standoff._families.networks.bounds.crown import crown_slope, lower_bound
-from standoff._families.networks.bounds.flat_network import IDENTITY, RELU, pre_activation
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import OPTIMISED, activated, is_relaxed_pool
+from standoff._families.networks.flat_network import IDENTITY, RELU, pre_activation
 from standoff._families.networks.solve.state import Search, constraint_at
 
 

@@ -9,8 +9,6 @@ import numpy as np
 
 from standoff._core.jit import kernel, now
 from standoff._domains.rules import LINF
-from standoff._families.networks.bounds.certificate import LEAF, PROPAGATE, SHRINK, SPLIT
-from standoff._families.networks.bounds.flat_network import RELU, pre_activation
 from standoff._families.networks.bounds.propagation import propagate_again
 from standoff._families.networks.bounds.region import clip_to_radius, size_of
 from standoff._families.networks.bounds.specification import Specification
@@ -22,6 +20,8 @@ from standoff._families.networks.bounds.state import (
     split,
     undo,
 )
+from standoff._families.networks.flat_certificate import LEAF, PROPAGATE, SHRINK, SPLIT
+from standoff._families.networks.flat_network import RELU, pre_activation
 from standoff._families.networks.solve.alpha_beta import ascend, initialise, warm_start
 from standoff._families.networks.solve.linear_program import build_lp, solve_lp, suits_lp
 from standoff._families.networks.solve.state import Search, constraint_at

@@ -20,9 +20,9 @@ from standoff._families.networks.bounds.crown import (
     lower_bound,
     substitute,
 )
-from standoff._families.networks.bounds.flat_network import RELU
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import GIVEN
+from standoff._families.networks.flat_network import RELU
 from standoff._families.networks.solve import simplex
 from standoff._families.networks.solve.state import Search
 

@@ -15,7 +15,6 @@ from standoff._core.box_property import BoxProperty, Verdict
 from standoff._core.clock import clock
 from standoff._core.errors import Unsupported
 from standoff._core.workers import Workers
-from standoff._families.networks.bounds.flat_network import flatten
 from standoff._families.networks.box_specification import (
     before_softmax,
     only_compares_outputs,
@@ -23,6 +22,7 @@ from standoff._families.networks.box_specification import (
 )
 from standoff._families.networks.engine.device import Device
 from standoff._families.networks.engine.maps import Model
+from standoff._families.networks.flat_network import flatten
 from standoff._families.networks.graph import Graph
 from standoff._families.networks.solve.branch_and_bound import FALSIFIED, PROVEN
 from standoff._families.networks.solve.falsify import Outputs, pgd, random_search

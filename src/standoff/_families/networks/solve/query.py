@@ -9,12 +9,12 @@ import numpy as np
 
 from standoff._core.jit import entry, kernel, now
 from standoff._core.structs import pointer_to
-from standoff._families.networks.bounds import certificate
+from standoff._families.networks import flat_certificate as certificate
 from standoff._families.networks.bounds.crown import lower_bound, neuron_objective
-from standoff._families.networks.bounds.flat_network import RELU
 from standoff._families.networks.bounds.propagation import propagate
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import MOST_DEPTH, is_unstable, tighten
+from standoff._families.networks.flat_network import RELU
 from standoff._families.networks.solve.branch_and_bound import (
     OVERFLOW,
     PROVEN,

@@ -9,10 +9,11 @@ radius grows by one at a time.
 import numpy as np
 
 from standoff._core.clock import clock
-from standoff._families.networks.bounds.certificate import BY_ENVELOPES, PatchCover
 from standoff._families.networks.bounds.concave_envelope import safe_positions, safe_radius
-from standoff._families.networks.bounds.flat_network import MOST_NEURONS
+from standoff._families.networks.bounds.patch_cover import PatchCover
 from standoff._families.networks.bounds.region import centre_on
+from standoff._families.networks.flat_certificate import BY_ENVELOPES
+from standoff._families.networks.flat_network import MOST_NEURONS
 from standoff._families.networks.graph import Unsafe
 from standoff._families.networks.solve import query
 from standoff._families.networks.solve.branch_and_bound import (

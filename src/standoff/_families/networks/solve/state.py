@@ -5,10 +5,10 @@ import numpy as np
 from standoff._core.jit import kernel
 from standoff._core.structs import struct
 from standoff._domains.rules import Rules
-from standoff._families.networks.bounds.flat_network import FlatNetwork, pre_activation
 from standoff._families.networks.bounds.region import new_region
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import MOST_DEPTH, Bounds, new_bounds
+from standoff._families.networks.flat_network import FlatNetwork, pre_activation
 from standoff._families.networks.solve.simplex import MOST_CELLS, MOST_ROWS, Simplex, new_simplex
 from standoff._search.proof_buffer import ProofBuffer, new_proof_buffer
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from standoff._domains.rules import Rules
 from standoff._families.networks.bounds.concave_envelope import Envelopes, new_envelopes
-from standoff._families.networks.bounds.flat_network import FlatNetwork
 from standoff._families.networks.bounds.region import new_region
 from standoff._families.networks.bounds.specification import Specification, new_specification
 from standoff._families.networks.engine.inputs import Inputs
 from standoff._families.networks.engine.maps import Model
 from standoff._families.networks.engine.search import Query
+from standoff._families.networks.flat_network import FlatNetwork
 from standoff._families.networks.graph import Unsafe
 from standoff._families.networks.solve import query
 from standoff._families.networks.solve.branch_and_bound import (

@@ -30,7 +30,12 @@ POOL_MEMBER, PAIR_RELU, PAIR_MAX = 1, 2, 4
 
 @struct
 class FlatNetwork:
-    """As the model computes it, `z[i]` is off by at most
+    """The neurons, what the model states of its rounding, and the search's allowance for that.
+
+    A convolution's neuron adds up `products[i]` products. Any other is stated to be off by at most
+    `error_weights . |h| + stated_error[i]`. The checker reads no field after `stated_error`.
+
+    The search takes it that `z[i]`, as the model computes it, is off by at most
 
         (per_term[i] * terms + relative[i]) * (error_weights . |h|) + absolute[i],
 
@@ -53,14 +58,16 @@ class FlatNetwork:
     run_weight: np.ndarray  # from the base
     run_length: np.ndarray
     weights: np.ndarray
+    outputs: np.ndarray  # neurons with no activation
     error_weights: np.ndarray
+    products: np.ndarray
+    stated_error: np.ndarray
     per_term: np.ndarray
     relative: np.ndarray
     absolute: np.ndarray
     bound_error: float
     activation_error: float  # of a sigmoid or tanh
     largest: float  # no sum below this can overflow
-    outputs: np.ndarray  # neurons with no activation
 
 
 @kernel
@@ -133,7 +140,7 @@ class _Flattener:
         self.pairwise: list[tuple[np.ndarray, ...]] = []
         self.pools: list[tuple[np.ndarray, np.ndarray]] = []
         self.layer_starts = [0]
-        self._neurons(graph.width, bias=0.0, first_run=0, last_run=0, base=0, absolute=0.0)
+        self._neurons(graph.width, bias=0.0, first_run=0, last_run=0, base=0)
 
     def convolution(self, layer: Convolution, given: np.ndarray) -> np.ndarray:
         every_tap = np.arange(len(given))[None, None] if layer.taps is None else layer.taps
@@ -153,6 +160,7 @@ class _Flattener:
                 first_run=starts[:-1].repeat(len(bias)),
                 last_run=starts[1:].repeat(len(bias)),
                 base=np.tile(base + terms * np.arange(len(bias)), positions),
+                products=terms,
                 per_term=step,
                 relative=4 * step + self.graph.product_error,
                 absolute=np.tile(abs(bias) * (terms + 4) * step, positions),
@@ -204,6 +212,7 @@ class _Flattener:
             roles[members] |= POOL_MEMBER
         single, bound_error = self.graph.single, 8 * (self.count + 16) * DOUBLE
         underflow = (1e-37 if single else 1e-300) * (self.count + abs(arrays["weights"]).sum())
+        arrays["absolute"] += arrays["stated_error"]
         arrays["absolute"] += bound_error * abs(arrays["bias"]) + underflow
         return FlatNetwork(
             inputs=self.graph.width,
@@ -238,7 +247,7 @@ class _Flattener:
         runs = self._runs(owners, sources, np.arange(len(sources)), count)
         base = self._store(entries.real, entries.imag)
         return self._neurons(
-            count, bias=bias, first_run=runs[:-1], last_run=runs[1:], base=base, absolute=error
+            count, bias=bias, first_run=runs[:-1], last_run=runs[1:], base=base, stated_error=error
         )
 
     def _runs(
@@ -259,7 +268,8 @@ class _Flattener:
         return self.stored - len(weights)
 
     def _neurons(self, count: int, **fields: ArrayLike) -> np.ndarray:
-        self._append(count, **{"per_term": 0.0, "relative": 1.0, **fields})
+        exact = dict.fromkeys(("products", "stated_error", "per_term", "absolute"), 0.0)
+        self._append(count, **{**exact, "relative": 1.0, **fields})
         self.count += count
         self.layer_starts.append(self.count)
         return np.arange(self.count - count, self.count)

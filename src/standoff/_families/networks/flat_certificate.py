@@ -1,0 +1,26 @@
+"""The certificate of the compiled search: a list of integer steps, and a list of weights.
+
+It proves one verification query or, for a patch, one for each window, after that window's top, left
+and side. A query's proof opens with how the pre-activation bounds are found, and the radius. Then
+come branch-and-bound trees in preorder, each after one of
+
+    TIGHTEN neuron side     the least bound of its leaves is a bound on that neuron
+    DISJUNCT index          every leaf must be above 0; the last disjunct ends the query
+
+and made of
+
+    SPLIT neuron side       with a value: the subtree for that side of it, then for the other
+    PROPAGATE               compute the pre-activation bounds again
+    SHRINK                  with a smaller radius, which is all that is claimed from here on
+    LEAF count neurons      with a weight for each constraint, and a `z_coef` for each neuron
+
+A proof BY_ENVELOPES has no trees, only the radius that the envelopes are built for or, for a patch,
+the side. Saved results hold these codes, so their values are fixed.
+
+The slopes that a leaf does not give are not stored either: CROWN's, a max pool's, an envelope's.
+The checker chooses them as the search does, so a search that chooses others needs a new opening.
+"""
+
+DISJUNCT, TIGHTEN, SPLIT, PROPAGATE, SHRINK, LEAF = range(6)
+# The openings: interval propagation, CROWN, concave envelopes, CROWN with the max-pool relaxation.
+BY_INTERVALS, BY_CROWN, BY_ENVELOPES, BY_POOL_RELAXATION = range(4)
