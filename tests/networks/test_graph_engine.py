@@ -23,7 +23,6 @@ from standoff._families.networks.engine.maps import Model
 from standoff._families.networks.engine.search import Query
 from standoff._families.networks.graph import Unsafe
 from standoff._families.networks.read.models import runnable
-from standoff._families.networks.solve import solver
 from tests.networks.layers import LAYERS, applying, dense, made
 from tests.networks.test_modules import Custom, assert_confirmed, exported, labels
 from tests.networks.test_predictions import graph as onnx_graph
@@ -236,7 +235,7 @@ def test_a_batch_shrinks_when_memory_runs_out(monkeypatch):
 
 
 def test_a_network_past_the_cap_is_only_attacked(monkeypatch):
-    monkeypatch.setattr(solver, "MOST_VALUES", 10)
+    monkeypatch.setattr("standoff._families.networks.graph.Graph.is_too_large", True)
     result = standoff.measure(*made("gelu"))
     assert not result.lower.any()
     assert "cap on memory" in result.note[0]

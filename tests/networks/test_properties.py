@@ -175,5 +175,5 @@ def test_a_network_that_cannot_be_read_is_attacked_through_its_runtime(width, mo
 def test_every_box_of_a_network_too_large_to_bound_is_attacked(monkeypatch):
     monkeypatch.setattr(properties, "_FIRST_STEPS", 0)
     write_graph("y = Sigmoid(x)")
-    monkeypatch.setattr("standoff._families.networks.box_specification.MOST_VALUES", 1)
+    monkeypatch.setattr("standoff._families.networks.graph.MOST_VALUES", 1)
     assert verdict("(and (or (<= X_0 0) (>= X_0 0.5)) (> Y_0 0.7))")[0] == "sat"

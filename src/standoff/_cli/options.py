@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import click
 
 from standoff._core.errors import StandoffError
+from standoff._core.options import parsed_number
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -51,10 +51,9 @@ class Number(click.ParamType):
     name = "number"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
-        try:
-            return float(Fraction(value) if "/" in str(value) else value)
-        except (ValueError, ArithmeticError):
+        if (number := parsed_number(str(value))) is None:
             self.fail(f"{value!r} is not a valid float, or a fraction such as 8/255.", param, ctx)
+        return number
 
 
 def spelled(name: str) -> str:

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 Exact = Fraction | int
@@ -54,7 +55,7 @@ class BoxProperty(NamedTuple):
 
     def margins(self, values: np.ndarray) -> np.ndarray:
         """Return each point's highest value in each disjunct."""
-        return np.maximum.reduceat(values, np.cumsum([0, *self.disjunct_sizes[:-1]]), axis=1)
+        return greatest_by_disjunct(values, self.disjunct_sizes, axis=1)
 
     def decimals(self, point: np.ndarray) -> list[Decimal] | None:
         """Return a point as decimals in the exact box, moved as little as its dtype allows."""
@@ -102,6 +103,11 @@ class BoxProperty(NamedTuple):
             return False
         # False sorts first, so a bound that is reached passes only if it may be.
         return (-Fraction(x), True) <= self.ends[0, k] and (Fraction(x), True) <= self.ends[1, k]
+
+
+def greatest_by_disjunct(values: np.ndarray, sizes: ArrayLike, axis: int = 0) -> np.ndarray:
+    """Given a value for each constraint along an axis, return the greatest of each disjunct."""
+    return np.maximum.reduceat(values, np.cumsum(sizes) - np.asarray(sizes), axis=axis)
 
 
 class Verdict(NamedTuple):

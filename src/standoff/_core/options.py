@@ -1,10 +1,19 @@
 """Checks on the numbers that callers pass as options."""
 
 import sys
+from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
 
 from standoff._core.errors import StandoffError
+
+
+def parsed_number(text: str) -> float | None:
+    """Read a float, or a fraction such as 8/255. Return None if the text is neither."""
+    try:
+        return float(Fraction(text) if "/" in text else text)
+    except (ValueError, ArithmeticError):
+        return None
 
 
 def checked_size(name: str, value: Any) -> float:

@@ -3,12 +3,11 @@
 import re
 import tomllib
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import fields
-from fractions import Fraction
 from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
+from standoff._core.options import parsed_number
 from standoff._core.threat import COLUMN_RULES, COSTS, WORD_RULES, WORDS, Threat
 from standoff._io.layout import find_name
 from standoff._io.reading import FilePath, reading
@@ -108,9 +107,10 @@ def _numbers(value: Any, name: str) -> Any:
     """Refuse the text and truth values that NumPy would turn into numbers."""
     if isinstance(value, list):
         return [_numbers(part, name) for part in value]
-    if name.startswith("step") and isinstance(value, str) and "/" in value:
-        with suppress(ValueError, ArithmeticError):  # TOML has no fractions
-            return float(Fraction(value))
+    # TOML has no fractions, so a step may be text.
+    is_fraction = name.startswith("step") and isinstance(value, str) and "/" in value
+    if is_fraction and (number := parsed_number(value)) is not None:
+        return number
     if type(value) not in (int, float):
         raise StandoffError(
             f"{name} holds {value!r}. Write numbers with no quotation marks, and inf for no limit."

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from standoff._core.box_property import BoxProperty
 from standoff._core.errors import Unsupported
-from standoff._families.networks.graph import MOST_VALUES, Affine, Graph, Unsafe
+from standoff._families.networks.graph import Affine, Graph, Unsafe, require_few_values
 
 # Further behind the largest score, a probability may underflow, and its logarithm loses digits.
 _FAR_BEHIND = {"softmax": 80.0, "log_softmax": 1000.0}
@@ -27,8 +27,7 @@ def posed(graph: Graph, head: str, boxes: list[BoxProperty]) -> Posed:
     """`head` names any softmax after the graph. Raise `Unsupported` if no proof can be made."""
     if head and not all(map(only_compares_outputs, boxes)):
         raise Unsupported("a final softmax whose outputs are not just compared in pairs")
-    if graph.starts[-1] > MOST_VALUES:
-        raise Unsupported(f"a network whose layers hold more than {MOST_VALUES:,} values")
+    require_few_values(graph.starts[-1])
     on_scores = [before_softmax(box, head, graph.unit) if head else box for box in boxes]
     return Posed(
         _with_inputs(graph) if any(box.constrains_inputs for box in boxes) else graph,

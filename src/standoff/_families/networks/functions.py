@@ -85,6 +85,7 @@ TANH_GELU = Function(
     _GROWING,
     (-1.418504008791, 1.418504008791),
 )
+GELUS = {"none": GELU, "tanh": TANH_GELU}  # by `approximate`, as PyTorch and ONNX name it
 SILU = Function(
     "silu",
     lambda z: z * special.expit(z),

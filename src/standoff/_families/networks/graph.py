@@ -13,6 +13,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from standoff._core.box_property import greatest_by_disjunct
+from standoff._core.errors import Unsupported
 from standoff._core.roundoff import DOUBLE
 from standoff._families.networks.functions import Function
 
@@ -194,6 +196,11 @@ class Graph:
         return np.cumsum([0, *self.sizes])
 
     @property
+    def is_too_large(self) -> bool:
+        """Say whether it has too many values to get a bound."""
+        return bool(self.starts[-1] > MOST_VALUES)
+
+    @property
     def single(self) -> bool:
         return self.unit > DOUBLE
 
@@ -252,7 +259,13 @@ class Unsafe(NamedTuple):
 
     def best_of_each(self, values: np.ndarray) -> np.ndarray:
         """Given a value for each constraint, return the greatest of each disjunct."""
-        return np.maximum.reduceat(values, np.cumsum(self.sizes) - self.sizes)
+        return greatest_by_disjunct(values, self.sizes)
+
+
+def require_few_values(count: int) -> None:
+    """Raise `Unsupported` for a network with too many values to get a bound."""
+    if count > MOST_VALUES:
+        raise Unsupported(f"a network whose layers hold more than {MOST_VALUES:,} values")
 
 
 def _scattered(places: np.ndarray, shares: np.ndarray, like: np.ndarray) -> np.ndarray:

@@ -360,7 +360,7 @@ class _Reader:
         return self.builder.activated(x, functions.SQRT) if _varies(x) else np.sqrt(x)
 
     def Gelu(self, x: Tensor, *, approximate: str = "none") -> Tensor:
-        function = {"none": functions.GELU, "tanh": functions.TANH_GELU}[approximate]
+        function = functions.GELUS[approximate]
         return self.builder.activated(x, function)
 
     def Elu(self, x: Tensor, *, alpha: float = 1.0) -> Tensor:

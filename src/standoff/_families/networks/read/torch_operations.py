@@ -180,7 +180,7 @@ class Operations:
     reciprocal, sgn = _applying(functions.RECIPROCAL), sign
 
     def gelu(self, x: Tensor, approximate: str = "none") -> Tensor:
-        function = {"none": functions.GELU, "tanh": functions.TANH_GELU}[approximate]
+        function = functions.GELUS[approximate]
         return self._builder.activated(x, function)
 
     def elu(self, x: Tensor, alpha: float = 1, scale: float = 1, rate: float = 1) -> Tensor:

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from standoff._core.errors import Unsupported
-from standoff._families.networks.graph import MOST_VALUES
+from standoff._families.networks.graph import require_few_values
 from standoff._families.networks.read import torch_operations
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.torch_outputs import scores_in
@@ -191,8 +191,7 @@ class Trace(TorchDispatchMode):
                 return []
             raise Unsupported(f"the PyTorch operation {name!r} on indices, or on a changed view")
         # A module has its own gradients, so layers that will get no bound are not worth reading.
-        if self.builder.values > MOST_VALUES:
-            raise Unsupported(f"a network whose layers hold more than {MOST_VALUES:,} values")
+        require_few_values(self.builder.values)
         for part in varying:
             torch_operations.require_known_device(part.device, self.builder.fuses)
             if name in _ON_CPU_ONLY and part.device.type != "cpu":

@@ -16,7 +16,6 @@ from standoff._families.networks.engine.inputs import Inputs
 from standoff._families.networks.engine.intervals import propagated
 from standoff._families.networks.engine.maps import Model
 from standoff._families.networks.form import Network
-from standoff._families.networks.graph import MOST_VALUES
 from standoff._families.networks.graph_certificate import BY_INTERVALS
 from standoff._families.networks.solve.attack import AttackBatch, attack, attack_with_patches
 from standoff._families.networks.solve.radius_search import RadiusSearch
@@ -67,7 +66,7 @@ class NetworkSolver:
             margins[some] = batch.confidence
             found.seconds[some] += (clock() - started) / len(some)
 
-        bounded = self.form.graph is not None and self.form.graph.starts[-1] <= MOST_VALUES
+        bounded = self.form.graph is not None and not self.form.graph.is_too_large
         if bounded and task.budget is not None:
             rows = self._screen_by_intervals(task, rows, found)
             self.workers.map(lambda row: prove(row, 0.25, True), rows.tolist())
