@@ -3,6 +3,7 @@
 Release 0.1.0 wrote them, from the models and rows below. They are never written again.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -131,3 +132,12 @@ def test_a_network_that_had_no_bounds_still_has_its_witnesses():
     result = standoff.load(FOLDER / "network-unread.standoff")
     assert result.status.tolist() == ["unsupported"]
     assert standoff.check(result, nn.Sequential(NETWORK, nn.Softplus())).proved == 0
+
+
+@pytest.mark.parametrize("name", ["network-linf", "neighbours"])
+def test_a_result_with_no_bounds_is_still_held_to_its_model(name):
+    result = standoff.load(FOLDER / f"{name}.standoff")
+    renamed = replace(result._certificates, fingerprint="another")
+    result = replace(result, lower=0 * result.lower, _certificates=renamed)
+    with pytest.raises(standoff.StandoffError, match="measured on another model"):
+        standoff.check(result, MODEL if name == "neighbours" else NETWORK)

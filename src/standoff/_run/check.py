@@ -82,8 +82,10 @@ def check(
 
 def _form(result: Result, subject: AnySubject) -> AnyForm | None:
     certificates = result._certificates
-    # A network that the first release could not bound has another fingerprint now that it is read.
-    if not certificates.method or (result._origin.format == 1 and not result.lower.any()):
+    # A network that the first release could not read has another fingerprint now that it is read.
+    was_unread = result._origin.format == 1 and certificates.method == "network"
+    was_unread = was_unread and (result.status == "unsupported").any() and not result.lower.any()
+    if not certificates.method or was_unread:
         return None
     if certificates.method not in METHODS:
         raise StandoffError(
