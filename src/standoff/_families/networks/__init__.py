@@ -18,11 +18,11 @@ There are two verifiers (`solve/verifiers.py`). Read in this order:
     graph_certificate.py, check/graph_*.py    its proof, and a replay that shares no bound code
 
   The compiled search, for dense layers, convolutions, pools, ReLU, sigmoid and tanh:
-    bounds/flat_network.py, region.py, specification.py    the network, its inputs, what to avoid
+    flat_network.py, bounds/region.py, specification.py    the network, its inputs, what to avoid
     bounds/state.py, crown.py            pre-activation bounds, and back-substitution
     bounds/propagation.py, batched.py    the pass over all layers, and the max-pool relaxation
     bounds/concave_envelope.py           a tighter relaxation for L0, L1, L2 and patches
     solve/query.py, branch_and_bound.py  one verification query, and the tree for one disjunct
     solve/alpha_beta.py, linear_program.py    the two bounds on a subproblem
-    bounds/certificate.py, check/flat_replay.py    its proof, and the replay
+    flat_certificate.py, check/flat_*.py    its proof, and a replay that shares no bound code
 """

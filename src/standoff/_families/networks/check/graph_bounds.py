@@ -5,6 +5,7 @@ from `slopes.py` only numbers that it does not have to trust. Arrays are (batch,
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -32,22 +33,32 @@ class LayerBounds:
         self.graph, self.count = graph, int(graph.starts[-1])
         # No sum of ours has more terms than there are entries, in either pass.
         self.own = 8 * (self.count + 16) * DOUBLE
-        self._absolute: dict[Linear, Linear] = {}
-        gain = 1.0
-        for layer in graph.layers:
-            if isinstance(layer, Affine):
-                self._absolute[layer] = replace(
-                    layer, matrix=abs(layer.matrix), bias=0 * layer.bias
-                )
-                gain = max(gain, abs(layer.matrix).sum(axis=1).max())
-            elif isinstance(layer, Linear):
-                self._absolute[layer] = replace(
-                    layer, weights=abs(layer.weights), bias=0 * layer.bias
-                )
-                gain = max(gain, abs(layer.weights).sum(axis=1).max())
-        # The product of two values, or of one and any line of weights, stays in range.
-        self.limit = min(1.1e15, 1.1e37 / gain) if graph.single else min(1.1e100, 1.1e250 / gain)
-        self.underflow = (1e-37 if graph.single else 1e-300) * gain * self.count
+
+    @cached_property
+    def limit(self) -> float:
+        """The product of two such values, or of one and any line of weights, stays in range."""
+        square_root, largest = (1.1e15, 1.1e37) if self.graph.single else (1.1e100, 1.1e250)
+        return min(square_root, largest / self._gain)
+
+    @cached_property
+    def underflow(self) -> float:
+        return (1e-37 if self.graph.single else 1e-300) * self._gain * self.count
+
+    @cached_property
+    def _absolute(self) -> dict[Linear, Linear]:
+        """A copy of all the weights, which only the graph engine's certificates need."""
+        return {
+            layer: replace(layer, matrix=abs(layer.matrix), bias=0 * layer.bias)
+            if isinstance(layer, Affine)
+            else replace(layer, weights=abs(layer.weights), bias=0 * layer.bias)
+            for layer in self.graph.layers
+            if isinstance(layer, Linear)
+        }
+
+    @cached_property
+    def _gain(self) -> float:
+        lines = (k.matrix if isinstance(k, Affine) else k.weights for k in self._absolute.values())
+        return float(max([1.0, *(weights.sum(axis=1).max() for weights in lines)]))
 
     def sum_error(self, terms: int) -> float:
         """Bound the error of a sum of products, as a share of the sum of their sizes."""

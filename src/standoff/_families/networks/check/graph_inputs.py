@@ -43,11 +43,11 @@ class Ball(NamedTuple):
             rates, rooms = abs(coefs) * rooms, np.ones_like(rooms)
         else:
             rates, rooms = abs(coefs) * rules.scale, rooms / rules.scale
-        gain = _gain_in_l2 if rules.norm == "l2" else _gain_in_l1
+        gain = gain_in_l2 if rules.norm == "l2" else gain_in_l1
         return (coefs * centres).sum(axis=1) - gain(rates, rooms, self.radius)
 
 
-def _gain_in_l1(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarray:
+def gain_in_l1(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarray:
     """By duality, any `t >= 0` bounds the gain by `t * radius + sum(max(rate - t, 0) * room)`."""
     order = np.argsort(-rates, axis=1)
     is_spent = np.take_along_axis(rooms, order, axis=1).cumsum(axis=1) >= radius
@@ -55,7 +55,7 @@ def _gain_in_l1(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarr
     return t[:, 0] * radius + ((rates - t).clip(0) * rooms).sum(axis=1)
 
 
-def _gain_in_l2(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarray:
+def gain_in_l2(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarray:
     """Any `t > 0` bounds it by `(radius^2 + sum(2 t rate m - m^2)) / 2t`, `m = min(t rate, room)`.
 
     The best `t` spends the whole radius. Columns reach their limits in the order of `room / rate`.
