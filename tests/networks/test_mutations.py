@@ -228,7 +228,7 @@ def test_a_forged_tree_is_refused_and_never_crashes(norm, monkeypatch):
     for _ in range(60):
         steps, weights = proof.steps.copy(), proof.weights.copy()
         weights[(result.lower[0] <= weights) & (weights <= weights[0])] = past[0]  # the radii
-        steps[random.integers(len(steps))] = random.choice([-1, *range(6), 17, 2**31 - 1])
+        steps[random.integers(len(steps))] = random.choice([-1, *range(8), 17, 2**31 - 1])
         odd = [-1, 0, 5e-324, 1e99, -1e200, np.nan, np.inf]
         weights[random.integers(1, len(weights))] = random.choice(odd)
         forged = replace(proof, steps=steps, weights=weights)

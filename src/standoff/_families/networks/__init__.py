@@ -22,6 +22,7 @@ There are two verifiers (`solve/verifiers.py`). Read in this order:
     bounds/state.py, crown.py            pre-activation bounds, and back-substitution
     bounds/propagation.py, batched.py    the pass over all layers, and the max-pool relaxation
     bounds/concave_envelope.py           a tighter relaxation for L0, L1, L2 and patches
+    bounds/hull_cuts.py, solve/cut_ascent.py    a tighter one for boxes, and its tuning
     solve/query.py, branch_and_bound.py  one verification query, and the tree for one disjunct
     solve/alpha_beta.py, linear_program.py    the two bounds on a subproblem
     flat_certificate.py, check/flat_*.py    its proof, and a replay that shares no bound code

@@ -17,6 +17,7 @@ certificate stores only `z_coef`, and the checker trusts none of those optimiser
 import numpy as np
 
 from standoff._core.jit import kernel
+from standoff._families.networks.bounds.hull_cuts import substitute_cut
 from standoff._families.networks.bounds.region import BLOCK, minimise_linear
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import (
@@ -107,6 +108,12 @@ def back_substitute(b: Bounds, top: int) -> float:
             if rule == DEFAULT and (kind == IDENTITY or (kind == RELU and low >= 0)):
                 z_coef = h_coef
             elif rule == DEFAULT and kind == RELU and high <= 0:
+                continue
+            elif rule == OPTIMISED and h_coef * b.cuts.weight[i] < 0 and low < 0 < high:
+                constant, z_coef = substitute_cut(b, i, h_coef * b.cuts.weight[i])
+                chord = h_coef * (1 - b.cuts.weight[i]) * high / (high - low)
+                total += constant - chord * low + substitute(b, i, z_coef + chord)
+                b.h_coef[i], b.z_coef[i] = h_coef, h_coef * crown_slope(kind, h_coef, low, high)
                 continue
             else:
                 if rule == GIVEN:

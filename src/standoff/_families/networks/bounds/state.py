@@ -54,12 +54,23 @@ def new_batch(count: int) -> Batch:
 
 
 @struct
+class Cuts:
+    """The state of `hull_cuts.py`, by neuron."""
+
+    tilt: np.ndarray  # as a source
+    weight: np.ndarray  # the share of its `h_coef` that takes the cut, and not the triangle
+    centre: np.ndarray  # of its pre-activation over the box of its sources
+    spread: np.ndarray  # half the width of that
+
+
+@struct
 class Bounds:
     """Arrays are by neuron. `z` is a neuron's pre-activation, and `h` is its output."""
 
     net: FlatNetwork
     region: Region
     batch: Batch
+    cuts: Cuts
     low: np.ndarray  # of z; for an input, of itself
     high: np.ndarray
     z_error: np.ndarray  # the most that rounding adds to z
@@ -98,6 +109,7 @@ def new_bounds(net: FlatNetwork, region: Region) -> Bounds:
         net=net,
         region=region,
         batch=new_batch(count),
+        cuts=Cuts(*np.zeros((4, count))),
         varies=np.ones(count, bool),
         varying_before=np.zeros(count + 1, np.int32),
         stale_before=np.zeros(count + 1, np.int32),

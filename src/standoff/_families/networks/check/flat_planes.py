@@ -31,6 +31,7 @@ from standoff._core.simd import (
 )
 from standoff._core.structs import struct
 from standoff._families.networks import functions
+from standoff._families.networks.check.flat_cuts import substitute_cut
 from standoff._families.networks.check.flat_inputs import (
     InputSet,
     input_set,
@@ -67,6 +68,8 @@ class Relaxation:
     term_starts: np.ndarray
     term_ends: np.ndarray
     given: np.ndarray  # the `z_coef` that a leaf gives it, or NaN
+    cut_weights: np.ndarray  # the share of it that a leaf bounds from above by a cut
+    tilts: np.ndarray  # for the slopes of those cuts
     # By term of a plane.
     sources: np.ndarray
     factors: np.ndarray
@@ -103,6 +106,8 @@ def new_relaxation(net: FlatNetwork, graph: Graph) -> Relaxation:
         term_starts=np.zeros((count, 2), np.uint32),
         term_ends=np.zeros((count, 2), np.uint32),
         given=np.full(count, np.nan),
+        cut_weights=np.zeros(count),
+        tilts=np.zeros(count),
         sources=np.empty(terms, np.uint32),
         factors=np.empty(terms),
         coefs=new_table(count),
@@ -198,7 +203,11 @@ def _substitute_one(b: Relaxation, i: int, is_output: bool) -> None:
     """Replace an output by a plane, and `z` by its weights and bias, less its rounding error."""
     net, coefs, marks, weights = b.net, b.coefs, b.marks, b.net.weights
     h_coef = z_coef = coefs[i]
+    cut_size = max(-coefs[i], 0.0) * b.cut_weights[i]
     coefs[i], side, total = 0.0, int(h_coef < 0), 0.0
+    if cut_size > 0:
+        b.totals[0] += substitute_cut(b, i, -cut_size)
+        h_coef += cut_size
     if not np.isnan(b.given[i]):
         z_coef, total = b.given[i], least_offset(b, i, h_coef, b.given[i])
     elif is_output:
@@ -208,9 +217,9 @@ def _substitute_one(b: Relaxation, i: int, is_output: bool) -> None:
             coefs[sources[term]] += h_coef * factors[term]
             marks[sources[term] // np.uint32(BLOCK)] = True
     b.totals[0] += total + z_coef * net.bias[i] - abs(z_coef) * b.error[i]
-    if not abs(z_coef) < _LARGEST_COEF:
+    if not abs(z_coef) + cut_size < _LARGEST_COEF:
         b.totals[0] = -np.inf
-    if z_coef != 0:
+    if z_coef != 0 or cut_size > 0:
         for run in range(net.first_run[i], net.last_run[i]):
             source, start, length = _marked_run(b, i, run)
             for k in range(length):

@@ -21,6 +21,9 @@ from standoff._families.networks.check.flat_planes import (
 from standoff._families.networks.flat_certificate import (
     BY_INTERVALS,
     BY_POOL_RELAXATION,
+    CLAIM,
+    CUT_STEPS,
+    CUTS,
     DISJUNCT,
     LEAF,
     PROPAGATE,
@@ -28,6 +31,7 @@ from standoff._families.networks.flat_certificate import (
     SPLIT,
     TIGHTEN,
 )
+from standoff._families.networks.flat_network import RELU, shares_runs
 from standoff._families.networks.graph import Unsafe
 from standoff._search.certificates import Proof
 
@@ -96,6 +100,8 @@ def _replay(relaxation: Relaxation, unsafe: Constraints, walk: _Walk) -> tuple[f
         if step == TIGHTEN and b.net.inputs <= subject < len(b.low) and b.varies[subject]:
             side = _step(w) & 1
             least = _tree(b, spec, w, subject, side)
+            if w.step_count < len(w.steps) and w.steps[w.step_count] == CLAIM:
+                least, w.step_count = min(least, _weight(w)), w.step_count + 1
             narrow(b, subject, side, least)
             relax(b, subject)
             holds = least > -np.inf
@@ -132,14 +138,44 @@ def _tree(b: Relaxation, spec: Constraints, w: _Walk, top: int, which: int) -> f
             if not 0 <= radius <= b.inputs.radius:
                 break
             b.inputs.radius = radius
-            restrict(b.inputs, b.low, b.high)
-        elif step == LEAF:
-            least = min(least, _leaf(b, spec, w, top, which))
+            _update(b, 0)
+        elif step in (LEAF, CUTS):
+            bound = _leaf(b, spec, w, top, which) if step == LEAF else _cut(b, spec, w, top, which)
+            least = min(least, bound)
             if not _next_branch(b, w):
                 return least
         else:
             break
     return -np.inf
+
+
+@kernel
+def _cut(b: Relaxation, spec: Constraints, w: _Walk, top: int, which: int) -> float:
+    """Bound the leaf that follows these cuts."""
+    count, net, last = _step(w), b.net, 0
+    if not 0 <= count <= len(w.steps) - w.step_count:
+        return -np.inf
+    cuts = w.steps[w.step_count : w.step_count + count]
+    w.step_count += count
+    for cut in cuts:
+        if not (0 <= cut >> 8 < top and net.kinds[cut >> 8] == RELU and cut & 255 <= CUT_STEPS):
+            return -np.inf
+    for cut in cuts:
+        i = cut >> 8
+        b.cut_weights[i] = (cut & 255) / CUT_STEPS
+        for run in range(net.first_run[i], 0 if shares_runs(net, i, last) else net.last_run[i]):
+            for j in range(net.run_source[run], net.run_source[run] + net.run_length[run]):
+                b.tilts[j] = np.nan  # until it is read
+        last = i
+    read = packed = 0
+    for j in range(top):
+        if np.isnan(b.tilts[j]):
+            packed, read = packed >> 8 if read % 4 else _step(w), read + 1
+            b.tilts[j] = np.int8(packed) / CUT_STEPS
+    least = _leaf(b, spec, w, top, which) if _step(w) == LEAF else -np.inf
+    for cut in cuts:
+        b.cut_weights[cut >> 8] = 0.0
+    return least
 
 
 @kernel
@@ -225,6 +261,8 @@ def _remember(b: Relaxation, w: _Walk, i: int, value: float, side: int) -> None:
 def _update(b: Relaxation, i: int) -> None:
     if i < b.net.inputs:
         restrict(b.inputs, b.low, b.high)
+        for k in range(b.net.inputs):
+            relax(b, k)
     else:
         relax(b, i)
 

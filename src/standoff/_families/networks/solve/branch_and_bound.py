@@ -1,7 +1,8 @@
 """Depth-first branch and bound (Bunel et al. 2018), on one disjunct or on one neuron's bound.
 
 A box of few inputs is split along the inputs, until few neurons are unstable. Then neurons are
-split. A subproblem is bounded by its LP where that is small, and else by alpha-beta-CROWN. It is
+split. Over a box of many inputs, a subproblem is bounded by alpha-beta-CROWN with cuts. Its LP, if
+that is small, takes over at the end, and is used from the start for other inputs. A subproblem is
 closed once its bound passes the cutoff. The tree is written to the certificate as it is walked.
 """
 
@@ -12,24 +13,19 @@ from standoff._domains.rules import LINF
 from standoff._families.networks.bounds.propagation import propagate_again
 from standoff._families.networks.bounds.region import clip_to_radius, size_of
 from standoff._families.networks.bounds.specification import Specification
-from standoff._families.networks.bounds.state import (
-    DEFAULT,
-    MOST_DEPTH,
-    activated,
-    is_unstable,
-    split,
-    undo,
-)
+from standoff._families.networks.bounds.state import MOST_DEPTH, activated, split, undo
 from standoff._families.networks.flat_certificate import LEAF, PROPAGATE, SHRINK, SPLIT
 from standoff._families.networks.flat_network import RELU, pre_activation
 from standoff._families.networks.solve.alpha_beta import ascend, initialise, warm_start
+from standoff._families.networks.solve.cone import collect_cone
+from standoff._families.networks.solve.cut_ascent import write_cuts
 from standoff._families.networks.solve.linear_program import build_lp, solve_lp, suits_lp
 from standoff._families.networks.solve.state import Search, constraint_at
 from standoff._search.proof_buffer import write, write_weight
 
 PROVEN, FALSIFIED, UNDECIDED, TIMED_OUT, OVERFLOW = range(5)
 
-_FEW_INPUTS = 12  # up to which the box itself is split
+FEW_INPUTS = 12  # up to which the box itself is split
 _FEW_UNSTABLE = 30  # up to which neurons are split instead
 _NOT_YET = MOST_DEPTH + 1
 
@@ -47,24 +43,26 @@ def branch_and_bound(
     is_tightening = top < len(b.low)
     few_inputs = _has_few_inputs(s) and not is_tightening and most_depth > 0
     # Neurons are split from the depth `neurons_from` on. Above it, each node is propagated anew.
-    neurons_from, by_lp, is_repeat = _NOT_YET, False, False
+    # From the depth `lp_from` on, the bound is the LP's.
+    neurons_from, lp_from, is_repeat = _NOT_YET, _NOT_YET, False
     while True:
         if now() > s.deadline or s.halt[0]:
             return TIMED_OUT, -np.inf
-        by_inputs = False
+        by_inputs, by_lp = False, depth >= lp_from
         if depth < neurons_from:
             if depth > 0 and propagate_again(b):
                 write(s.draft, PROPAGATE)
-            _collect_unstable(s, spec, top)
-            for i in s.unstable[: s.unstable_count if few_inputs else 0]:
-                by_inputs |= b.net.kinds[i] != RELU
-            by_inputs |= few_inputs and b.region.norm == LINF and s.unstable_count > _FEW_UNSTABLE
-            by_lp = suits_lp(s) and most_depth > 0 and not by_inputs
+            collect_cone(s, spec)
+            initialise(s, spec)
+            by_inputs = few_inputs and _suits_input_splits(s)
+            # Cuts are over boxes, which say little under a budget that the columns share.
+            s.ascent.has_cuts = b.region.budget == np.inf and not few_inputs
+            by_lp = suits_lp(s) and most_depth > 0 and not (by_inputs or s.ascent.has_cuts)
             value = ascend(s, spec, cutoff, 8 if by_inputs or by_lp or is_tightening else 40, 0.4)
             neurons_from = _NOT_YET if by_inputs else depth
             if by_lp and value <= cutoff:
                 build_lp(s, spec)
-                value = solve_lp(s, spec, cutoff, is_tightening)
+                value, lp_from = solve_lp(s, spec, cutoff, is_tightening), depth
         elif by_lp:
             value = solve_lp(s, spec, cutoff, is_tightening)
         else:
@@ -78,6 +76,12 @@ def branch_and_bound(
         is_falsified = value <= cutoff and not is_tightening and _finds_counterexample(s, spec)
         if value <= cutoff and not is_falsified:
             i, where, side, predicted = _choose_split(s, by_inputs, by_lp)
+            # Once no triangle is left to remove, only an accurate solver can close the node.
+            is_convex = i < b.net.inputs or b.h_coef[i] >= 0
+            if is_convex and not (by_lp or by_inputs) and depth < most_depth and suits_lp(s):
+                build_lp(s, spec)
+                lp_from, is_repeat = depth, True
+                continue
             if i >= 0 and depth < most_depth:
                 path.neuron[depth], path.value[depth], path.other_side[depth] = i, where, 1 - side
                 path.trail_length[depth] = b.trail_length
@@ -107,6 +111,8 @@ def branch_and_bound(
             s.gap, is_repeat = 2 * s.gap, True
             continue
 
+        if s.ascent.has_cuts and not by_lp:
+            write_cuts(s)
         write_leaf(s)
         lowest = min(lowest, value)
         # A neuron's bound is only as good as its worst leaf, so the others need be no better.
@@ -117,9 +123,10 @@ def branch_and_bound(
             undo(b, root)
             return PROVEN if is_tightening or lowest > cutoff else UNDECIDED, lowest
         undo(b, path.trail_length[depth - 1])
+        lp_from = _NOT_YET if depth <= lp_from else lp_from
         if depth <= neurons_from:
             neurons_from = _NOT_YET
-        elif not by_lp:
+        elif lp_from == _NOT_YET:
             warm_start(s, depth - 1 - neurons_from, True)
         split(b, path.neuron[depth - 1], path.value[depth - 1], path.other_side[depth - 1])
         path.other_side[depth - 1] = -1
@@ -176,8 +183,16 @@ def _choose_split(s: Search, by_inputs: bool, by_lp: bool) -> tuple[int, float, 
 
 
 @kernel
+def _suits_input_splits(s: Search) -> bool:
+    for i in s.unstable[: s.unstable_count]:
+        if s.bounds.net.kinds[i] != RELU:
+            return True
+    return bool(s.bounds.region.norm == LINF and s.unstable_count > _FEW_UNSTABLE)
+
+
+@kernel
 def _has_few_inputs(s: Search) -> bool:
-    return bool(s.bounds.varying_before[s.bounds.net.inputs] <= _FEW_INPUTS)
+    return bool(s.bounds.varying_before[s.bounds.net.inputs] <= FEW_INPUTS)
 
 
 @kernel
@@ -219,22 +234,6 @@ def _shrink_radius(s: Search, size: float) -> None:
     write(s.draft, SHRINK)
     write_weight(s.draft, r.radius)
     clip_to_radius(r, s.bounds.low, s.bounds.high)
-
-
-@kernel
-def clear_unstable(s: Search) -> None:
-    for i in s.unstable[: s.unstable_count]:
-        s.bounds.rule[i] = DEFAULT
-    s.unstable_count = 0
-
-
-@kernel
-def _collect_unstable(s: Search, spec: Specification, top: int) -> None:
-    clear_unstable(s)
-    for i in range(s.bounds.net.inputs, top):
-        s.unstable[s.unstable_count] = i
-        s.unstable_count += is_unstable(s.bounds, i)
-    initialise(s, spec)
 
 
 @kernel

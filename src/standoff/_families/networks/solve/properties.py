@@ -24,7 +24,7 @@ from standoff._families.networks.engine.device import Device
 from standoff._families.networks.engine.maps import Model
 from standoff._families.networks.flat_network import flatten
 from standoff._families.networks.graph import Graph
-from standoff._families.networks.solve.branch_and_bound import FALSIFIED, PROVEN
+from standoff._families.networks.solve.branch_and_bound import FALSIFIED, FEW_INPUTS, PROVEN
 from standoff._families.networks.solve.falsify import Outputs, pgd, random_search
 from standoff._families.networks.solve.query import BRANCHING, CROWN, TIGHTENING
 from standoff._families.networks.solve.state import Shared, new_shared
@@ -119,7 +119,9 @@ class _Verifier:
             return self._settle_on_graph(box)
         shared = new_shared(len(self.net.kinds), len(self.unsafe[id(box)].sizes))
         is_small, seconds = len(self.net.kinds) <= _FEW_NEURONS, 0.5
-        if self._on_every_thread(partial(self.prove, box, BRANCHING, seconds, shared)):
+        # A box of few inputs is split, which tightens the bounds anyway.
+        effort = TIGHTENING if is_small and (box.low < box.high).sum() > FEW_INPUTS else BRANCHING
+        if self._on_every_thread(partial(self.prove, box, effort, seconds, shared)):
             return True
         depth = 0
         while self._left() > 0:

@@ -21,10 +21,10 @@ from standoff._families.networks.solve.branch_and_bound import (
     TIMED_OUT,
     UNDECIDED,
     branch_and_bound,
-    clear_unstable,
     most_violated,
     write_leaf,
 )
+from standoff._families.networks.solve.cone import clear_unstable
 from standoff._families.networks.solve.state import FREE, RULED_OUT, TAKEN, Search
 from standoff._search.proof_buffer import write, write_weight
 
@@ -171,6 +171,9 @@ def _tighten_bounds(s: Search, spec: Specification, depth: int) -> bool:
                 outcome, value = branch_and_bound(s, spec, start, cutoff, depth)
                 if outcome == TIMED_OUT:
                     return False
+                # The cuts' slopes depend on the ranges, so the checker must take just the same.
+                write(s.draft, certificate.CLAIM)
+                write_weight(s.draft, value)
                 tighten(b, i, side, value)
                 if len(shared.disjuncts) and value > shared.bounds[i, side]:
                     shared.bounds[i, side] = value

@@ -33,6 +33,7 @@ _REPEATABLE = 1 - 1e-7  # another machine may round a replay of the envelopes an
 _FARTHEST = 1e9  # with no witness and no bounds, the radius grows no further
 _FEW_NEURONS = 1000  # up to which a search can hope to split all that it needs of the max pools
 _MANY_NEURONS = 20_000
+_LONG_SEARCH, _TIGHTENING = 20, 80  # their times, in passes of CROWN
 
 
 class RadiusSearch:
@@ -103,15 +104,15 @@ class RadiusSearch:
         self._deepen()
 
     def _search_at_budget(self) -> None:
-        """Bound tightening pays several times over in a long search, so a short one goes first."""
-        radius, effort = self._past_budget(), query.BRANCHING
+        """A short search goes first, to tell whether bound tightening will pay."""
+        radius = self._past_budget()
         if self.neurons <= _MANY_NEURONS and self.verifier.tightens:
             self._try(radius, query.CROWN, self._left() / 2)
-            if 300 * (crown_time := self.took) < self._left() and not self._is_done():
-                is_long = self._try(radius, effort, 20 * crown_time) == TIMED_OUT
-                effort = query.TIGHTENING if is_long else effort
+            self.crown_time = self.took
+            if self._has_time_to_tighten() and not self._is_done():
+                self._try(radius, query.BRANCHING, 1.1 * _LONG_SEARCH * self.crown_time)
         if not self._is_done():
-            self._try(radius, effort, 0.9 * self._left())
+            self._try(radius, self._effort(), 0.9 * self._left())
 
     def _deepen(self) -> None:
         proven, failed = [(self.lower, max(self.took, 1e-4))], np.inf
@@ -284,9 +285,12 @@ class RadiusSearch:
         return outcome, proof
 
     def _effort(self) -> int:
-        """Bound tightening costs about twenty passes of CROWN, and pays in a far longer search."""
-        pays = self.neurons <= _MANY_NEURONS // 4 and self.took > 40 * self.crown_time > 0
+        """Bound tightening pays several times over, if the last search was long."""
+        pays = self.took > _LONG_SEARCH * self.crown_time and self._has_time_to_tighten()
         return query.TIGHTENING if pays else query.BRANCHING
+
+    def _has_time_to_tighten(self) -> bool:
+        return self.neurons <= _MANY_NEURONS and 0 < _TIGHTENING * self.crown_time < self._left()
 
     def _top(self) -> float:
         """Return the radius to aim for: just short of the witness, if there is one."""

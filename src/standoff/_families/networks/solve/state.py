@@ -14,7 +14,7 @@ from standoff._search.proof_buffer import ProofBuffer, new_proof_buffer
 
 FREE, TAKEN, RULED_OUT = range(3)  # a disjunct, among threads
 
-_MOST_SAVED = 1 << 21
+_MOST_SAVED = 1 << 20
 
 
 @struct
@@ -49,11 +49,27 @@ class Path:
 
 @struct
 class Ascent:
-    """The state of `alpha_beta.py`."""
+    """The state of `alpha_beta.py` and `cut_ascent.py`."""
 
     initial_weights: np.ndarray  # of the constraints
-    moments: np.ndarray  # (neurons and constraints, 2), for Adam
-    saved: np.ndarray  # alphas and betas, by depth
+    moments: np.ndarray  # (2, neurons and constraints, 2), for Adam; the second is for the cuts
+    saved: np.ndarray  # the variables, by depth
+    # For the cuts, by neuron.
+    momentum: np.ndarray  # of its tilt
+    unrounded: np.ndarray  # (neurons, 2): its weight and its tilt
+    best_cuts: np.ndarray  # the same, in steps, as they were at the best bound
+    depths: np.ndarray  # by how much its cut is under the triangle, at the relaxation's minimiser
+    has_cuts: bool = False
+
+
+@struct
+class Cone:
+    """The inputs and neurons that vary, and that the current constraints depend on, in order."""
+
+    members: np.ndarray
+    marks: np.ndarray  # by neuron; all False between uses
+    inputs: int = 0
+    count: int = 0
 
 
 @struct
@@ -84,12 +100,13 @@ class Search:
     bounds: Bounds
     path: Path
     ascent: Ascent
+    cone: Cone
     lp: LinearProgram
     incumbent: Incumbent
     draft: ProofBuffer
     shared: Shared  # empty if a certificate is being written
     halt: np.ndarray
-    unstable: np.ndarray  # the neurons that were so at the last propagation, in order
+    unstable: np.ndarray  # the neurons of the cone that were so at the last propagation
     z: np.ndarray  # at the relaxation's minimiser
     h: np.ndarray
     best_z_coef: np.ndarray  # the multipliers that prove the subproblem's bound; NaN if CROWN's
@@ -110,7 +127,16 @@ def new_search(net: FlatNetwork, rules: Rules | None, constraints: int, halt: np
     return Search(
         bounds=new_bounds(net, new_region(width, rules)),
         path=Path(*np.zeros((3, MOST_DEPTH), np.int64), *np.zeros((3, MOST_DEPTH))),
-        ascent=Ascent(np.zeros(weights), np.zeros((count + weights, 2)), np.empty(_MOST_SAVED)),
+        ascent=Ascent(
+            initial_weights=np.zeros(weights),
+            moments=np.zeros((2, count + weights, 2)),
+            saved=np.empty((_MOST_SAVED, 4)),
+            momentum=np.zeros(count),
+            unrounded=np.zeros((count, 2)),
+            best_cuts=np.zeros((count, 2), np.int8),
+            depths=np.zeros(count),
+        ),
+        cone=Cone(np.zeros(count, np.int64), np.zeros(count, bool)),
         lp=LinearProgram(
             new_simplex(columns),
             np.zeros(columns, np.int64),
@@ -118,7 +144,7 @@ def new_search(net: FlatNetwork, rules: Rules | None, constraints: int, halt: np
             np.zeros(MOST_ROWS),
         ),
         incumbent=Incumbent(np.zeros(width), np.zeros(width), np.zeros(count)),
-        draft=new_proof_buffer(1),
+        draft=new_proof_buffer(4),
         shared=new_shared(0, 0),
         halt=halt,
         unstable=np.zeros(count, np.int64),
@@ -130,6 +156,15 @@ def new_search(net: FlatNetwork, rules: Rules | None, constraints: int, halt: np
         disjunct_bounds=np.zeros(weights),
         rounding=np.zeros(1),
     )
+
+
+@kernel
+def adam(s: Search, kind: int, at: int, step: int, gradient: float) -> float:
+    """Return the direction of a variable's next step, of about the size 1."""
+    moments, keep = s.ascent.moments, 1.0 * (step > 0)
+    mean = moments[kind, at, 0] = keep * 0.6 * moments[kind, at, 0] + 0.4 * gradient
+    square = moments[kind, at, 1] = keep * moments[kind, at, 1] + gradient * gradient
+    return mean / (np.sqrt(square / (step + 1)) + 1e-300)
 
 
 @kernel
