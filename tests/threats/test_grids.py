@@ -348,3 +348,28 @@ def test_studies():
     with pytest.raises(StandoffError, match="step is for measure and harden"):
         standoff.extract(model.predict, X, threat=threat)
     standoff.harden(model, X, y, threat=threat, budget=1 / 255)
+
+
+@pytest.mark.parametrize("scale", [None, (1.0, 0.3, 7.0)])
+def test_a_neighbour_bound_is_rounded_up_to_the_next_size_and_no_further(scale):
+    levels, y = training()
+    model, rows = KNeighborsClassifier(1).fit(levels + 0.013 * y[:, None], y), EVERY[5::199]
+    threat = Threat("linf", bounds=(0, TOP), integer=True, scale=scale)
+    result = standoff.measure(model, rows.astype(float), threat=threat)
+    sizes = (abs(EVERY - rows[:, None]) / (scale or 1.0)).max(axis=2)
+    truth = np.where(model.predict(EVERY) != result.label[:, None], sizes, np.inf).min(axis=1)
+    assert (result.lower <= truth).all()
+    assert (result.lower >= truth * (1 - 1e-8)).all()
+    assert standoff.check(result, model).proved == len(rows)
+    past = replace(result, lower=truth * (1 + 1e-9), upper=np.full(len(rows), np.inf))
+    with pytest.raises(StandoffError, match=f"does not prove.*So do {len(rows) - 1} more"):
+        standoff.check(past, model)
+
+
+def test_neighbours_do_not_branch_on_hundreds_of_pixels():
+    X = np.random.default_rng(0).integers(0, 256, (12, 300)).astype(float)
+    model, threat = KNeighborsClassifier(1).fit(X[2:], np.arange(10) % 2), Threat(integer=True)
+    result = standoff.measure(model, X[:2], threat=threat, timeout=600)
+    assert_certified(result, model)
+    assert (result.lower > 0.9 * result.upper).all()
+    assert all("So many whole columns" in note for note in result.note)

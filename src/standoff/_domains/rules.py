@@ -92,6 +92,19 @@ class Rules:
         unit = (self.costs.category == 1).all() and ((blank == 1) | np.isinf(blank)).all()
         return bool(unit) and self.least_fill_cost == np.inf
 
+    def lattice_sizes(self, size: float) -> tuple[float, float]:
+        """Return the nearest sizes that a change can have: under this one, and from it on.
+
+        Only whole numbers under L-infinity leave gaps that are worth knowing. Otherwise both are
+        the size itself.
+        """
+        is_whole = (self.integer & ~self.grouped)[self.movable].all() and self.discrete
+        if not (self.norm == "linf" and is_whole and self.least_fill_cost == np.inf):
+            return size, size
+        scale = self.scale[self.movable]
+        steps = np.ceil(size * scale)
+        return float(((steps - 1) / scale).max()), float((steps / scale).min())
+
     def with_blanks_fixed(self, numbers: np.ndarray | None = None) -> "Rules":
         """Forbid filling and blanking these numbers, or all of them."""
         blank = self.costs.blank.copy()

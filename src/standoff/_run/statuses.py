@@ -21,6 +21,10 @@ _LIMITS = {
         "Even the unchanged row cannot be proven: the worst case of rounding grows through the "
         "layers, past its margin. A shallower network, or one trained on intervals, can be."
     ),
+    Stop.FRACTIONS: (
+        "So many whole columns move that a search among them would hardly narrow the bracket. "
+        "To search all the same, pass timeout=None."
+    ),
     Stop.WORDS: "No witness is sought beyond 100,000 words.",
     Stop.CLASSES: (
         f"A proof weighs the target against at most {MAX_CONSTRAINTS} other classes, and the "

@@ -44,11 +44,12 @@ class Stop(IntEnum):
     NO_MEMORY = 9  # the machine's, and not our cap
     WORDS = 10  # a witness would be longer than any that we write
     DEPTH = 11  # the worst case of rounding, grown through the layers, exceeds a clear margin
-    NOT_STARTED = 12
+    FRACTIONS = 12  # too many whole columns move for branching on them to help
+    NOT_STARTED = 13
     # These have a note in `Brackets.faults`, and claim no bound.
-    FAULT = 13
-    REFUSED = 14  # the model raised on the row
-    CUT_SHORT = 15  # the model stopped answering
+    FAULT = 14
+    REFUSED = 15  # the model raised on the row
+    CUT_SHORT = 16  # the model stopped answering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

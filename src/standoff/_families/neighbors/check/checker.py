@@ -43,6 +43,9 @@ class KnnChecker:
     def _discrete_holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Check that the subproblems of `discrete.py` leave nothing out, and that each holds."""
         jacobian, holds = self.jacobian, np.ones(len(lower), bool)
+        # On a lattice, it is enough to pass the last size under the claim.
+        before = np.array([task.rules.lattice_sizes(size * (1 + 1e-12))[0] for size in lower])
+        lower = np.fmin(lower, before * (1 + 1e-9) + 1e-100)
         roots = np.stack(jacobian.limits(task), axis=1)
         highs = np.broadcast_to(task.limits[1], task.rows.shape)
 

@@ -27,6 +27,7 @@ _CELLS_PER_ROUND = 1 << 21
 _MULTIPLES, _USUAL_MULTIPLES = np.array([1.0, 1.04, 1.01, 1.1, 1.2, 1.4, 2.0]), 2
 # Where a tie keeps a subproblem open, integers are tried one by one. This many splits go to that.
 _BLIND_SPLITS = 2000
+_MOST_FRACTIONS = 48  # of a solution. Past them, as in an image, a split gains next to nothing.
 
 # From a task, boxes, cutoffs and timeouts to brackets whose witnesses are perturbations.
 BoxSolver = Callable[[Task, Boxes, np.ndarray, np.ndarray], Brackets]
@@ -74,7 +75,8 @@ class _Tree:
         self, row: int, jacobian: Jacobian, task: Task, high: np.ndarray, box: np.ndarray
     ) -> None:
         self.row, self.box, self.witness, self.upper = row, box, task.rows[row], np.inf
-        self._norm, self._scale = task.norm, jacobian.scale
+        self._norm, self._scale, self._rules = task.norm, jacobian.scale, task.rules
+        self._most_fractions = _MOST_FRACTIONS if task.timeout < np.inf else np.inf
         self._integer = jacobian.rules.integer[jacobian.columns]
         self._budget = kernel_budget(task.budget)
         self.cutoff = np.inf if task.budget is None else task.budget * PAST_BUDGET + 1e-100
@@ -87,7 +89,8 @@ class _Tree:
     def take_witness(self, point: np.ndarray, size: float) -> None:
         if size < self.upper:
             self.witness, self.upper = point, size
-            self.cutoff = min(self.cutoff, size * (1 - 5e-6))
+            before = self._rules.lattice_sizes(size * (1 - 1e-9))[0]
+            self.cutoff = min(self.cutoff, size * (1 - 5e-6), before + 1e-4 * size)
 
     def is_done(self) -> bool:
         least = min(self._least_open(), self._least_unlisted())
@@ -116,7 +119,9 @@ class _Tree:
         fractions = self._integer * (0.0 if delta is None else abs(delta - np.rint(delta)))
         low, high = box
         free = self._integer & (low < high)
-        if delta is not None and fractions.any():
+        if self.upper < np.inf and np.count_nonzero(fractions) > self._most_fractions:
+            self.stop = Stop.FRACTIONS
+        elif delta is not None and fractions.any():
             column = int((fractions / self._scale).argmax())
             self._split(node, column, np.floor(delta[column]))
         elif stop == Stop.TIME or (delta is not None and refused and not node.cautious):
@@ -150,6 +155,8 @@ class _Tree:
             else:
                 steps += [np.array([LEAF - len(node.proof[0]), len(node.proof[1])]), node.proof[0]]
                 weights.append(node.proof[1])
+        if lower > 1e-90:
+            lower = max(lower, self._rules.lattice_sizes(lower * (1 - 2e-9))[1] * (1 - 1e-9))
         return lower, (np.concatenate(steps).astype(np.int32), np.concatenate(weights))
 
     def _is_bounded(self, box: np.ndarray) -> bool:
