@@ -6,7 +6,7 @@ column, one coordinate per category, of which exactly one is 1. Scalers, imputer
 all affine in these coordinates. A number on a `Grid` is held as its level.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,12 +19,17 @@ from standoff._domains.table import Table
 
 _AS_IT_IS = object()
 
+# Given some ways to spell each of a file's cells, it returns the one whose hash the model holds, if
+# any, and whether the cell may be a category of the training rows.
+Speller = Callable[[list[list[str]]], list[tuple[str | None, bool]]]
+
 
 class Categories(NamedTuple):
     """What a model knows of one categorical column."""
 
     known: np.ndarray
     missing_marks: tuple[Any, ...] = ()  # values that stand for a missing one, as NaN does
+    speller: Speller | None = None  # in place of `known`, if the model keeps only hashes
 
 
 def category_key(value: Any) -> Hashable:

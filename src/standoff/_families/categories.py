@@ -11,9 +11,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.utils._set_output import _get_output_config
 
 from standoff._core.errors import Unsupported
-from standoff._domains.space import Categories, Space
+from standoff._domains.space import Categories, Space, Speller
 from standoff._domains.table import Table
-from standoff._families.trees.read.boosters import reads_absent_as_missing
+from standoff._families.trees.read.boosters import column_count, reads_absent_as_missing
+from standoff._families.trees.read.catboost.categories import known_categories, spellers_of
+from standoff._families.trees.read.catboost.models import is_catboost, stored_in
 from standoff._families.trees.read.native import (
     categorical_dtypes,
     has_native_categories,
@@ -44,8 +46,8 @@ def categories_of(model: Any, table: Table | None = None) -> dict[int, Categorie
     except Unsupported:
         return {}
     return {
-        column: Categories(np.concatenate(known), tuple(trace.marks.get(column, ())))
-        for column, known in trace.known.items()
+        k: Categories(np.concatenate(known), tuple(trace.marks.get(k, ())), trace.spellers.get(k))
+        for k, known in trace.known.items()
     }
 
 
@@ -53,13 +55,19 @@ def _width(model: Any, table: Table | None) -> int:
     """A pipeline that starts with "passthrough" does not tell its width, but a later part does."""
     steps, classifier = unwrapped(model)
     first = next(flattened(steps), classifier)
-    width = getattr(model, "n_features_in_", getattr(first, "n_features_in_", 0))
+    width = column_count(model) or column_count(first) or 0
     return width if table is None or width == len(table.all_columns) else 0
 
 
 def _as_objects(known: np.ndarray) -> np.ndarray:
     """NumPy alone would turn dates into whole numbers."""
     return np.asarray(pd.Index(known).astype(object) if known.dtype.kind in "mM" else known, object)
+
+
+def _listed(column: pd.Series) -> list[Any]:
+    """Return the values in a column, and any others that its dtype lists."""
+    is_listed = isinstance(column.dtype, pd.CategoricalDtype)
+    return list((column.cat.categories if is_listed else column.drop_duplicates()).tolist())
 
 
 def _hands_on_frames(step: Any) -> bool:
@@ -69,7 +77,9 @@ def _hands_on_frames(step: Any) -> bool:
 class _Trace:
     def __init__(self, table: Table | None) -> None:
         self.categorical = None if table is None else categorical_dtypes(table.data)
+        self.table = table
         self.known: dict[int, list[np.ndarray]] = {}
+        self.spellers: dict[int, Speller] = {}
         self.marks: dict[int, list[Any]] = {}
 
     def through_model(self, model: Any, columns: np.ndarray) -> None:
@@ -77,7 +87,9 @@ class _Trace:
         for steps, classifier in classifiers(model):
             if (key := tuple(map(id, steps))) not in traced:
                 traced[key] = self.through(steps, columns)
-            if (sources := traced[key]) is None or not has_native_categories(classifier):
+            if (sources := traced[key]) is not None and is_catboost(classifier):
+                self._into_catboost(classifier, sources)
+            if sources is None or not has_native_categories(classifier):
                 continue
             categorical = self.categorical
             if categorical is not None:
@@ -86,6 +98,22 @@ class _Trace:
             for feature, (known, _) in native_categories(classifier, categorical).items():
                 if (column := int(sources[feature])) != _CHANGED:
                     self.known.setdefault(column, []).append(np.asarray(known, object))
+
+    def _into_catboost(self, model: Any, sources: np.ndarray) -> None:
+        """It stores no names, so those come from the table."""
+        features = [k for k in model.get_cat_feature_indices() if k < len(sources)]
+        columns = {k: int(sources[k]) for k in features if sources[k] != _CHANGED}
+        if not columns:
+            return
+        if self.table is None:
+            spellers, known = spellers_of(stored_in(model)), dict.fromkeys(columns, np.empty(0))
+            self.spellers |= {column: spellers[k] for k, column in columns.items()}
+        else:
+            table = self.table.with_categories(list(columns.values()))
+            seen = {k: _listed(table.column(column)) for k, column in columns.items()}
+            known = known_categories(stored_in(model), seen)
+        for feature, column in columns.items():
+            self.known.setdefault(column, []).append(known[feature])
 
     def through(self, steps: list[Any], sources: np.ndarray | None) -> np.ndarray | None:
         """Follow the input columns through some steps. None stands for all changed."""

@@ -42,12 +42,13 @@ def expected_by(model: Any) -> Expected:
         return Expected()
     # The readers import Numba, which fitting has no use for.
     from standoff._families.categories import categories_of
+    from standoff._families.trees.read.boosters import column_count, column_names
     from standoff._families.trees.read.native import has_native_categories, with_native_dtypes
 
-    names = getattr(model, "feature_names_in_", None)
+    names = column_names(model)
     return Expected(
         names=None if names is None else list(names),
-        width=getattr(model, "n_features_in_", None),
+        width=column_count(model),
         categories=categories_of(model),
         takes_text=has_native_categories(model)
         or any(isinstance(part, _TAKES_TEXT) for part in parts(model)),

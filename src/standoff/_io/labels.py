@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.errors import StandoffError, listing
-from standoff._domains.space import Categories
+from standoff._domains.space import Categories, Speller
 from standoff._io.cells import MISSING, is_number, unescape_formula
 
 
@@ -104,16 +104,17 @@ def _number_or_text(label: Any) -> Any:
 def category_column(cells: list[str], model: Categories | None, column: str) -> pd.Series:
     """Return the cells as the model's own values, or as text if it has none. Missing is NaN."""
     codes, spellings = pd.factorize(np.array(cells, object))
-    values = (
-        _as_text(spellings, column)
-        if model is None
-        else _matched_categories(spellings, model, column)
-    )
+    if model is None:
+        values = _as_text(spellings, column)
+    elif model.speller is None or len(model.known):
+        values = _matched_categories(spellings, model, column)
+    else:
+        values = _hashed_categories(spellings, model, model.speller, column)
     return pd.Series(np.array(values, object)[codes], dtype=object)
 
 
 def are_numbers(model: Categories) -> bool:
-    return not any(isinstance(value, str) for value in model.known)
+    return model.speller is None and not any(isinstance(value, str) for value in model.known)
 
 
 def _as_text(spellings: Iterable[str], column: str) -> list[Any]:
@@ -144,10 +145,30 @@ def _matched_categories(spellings: Iterable[str], model: Categories, column: str
         else:
             values.append(float(str(key)) if numeric else cell)
             unknown.append(cell)
-    if unknown:
-        message = f"The model knows no category {listing(unknown)} in column {column}."
-        warnings.warn(message, stacklevel=2)
+    _warn_of_unknown(unknown, column)
     return values
+
+
+def _hashed_categories(
+    spellings: Iterable[str], model: Categories, speller: Speller, column: str
+) -> list[Any]:
+    """A hash tells nothing of a near miss, so try the ways in which a cell is usually respelled."""
+    options = [[cell, f" {cell}", f"{cell} ", str(meaning(cell))] for cell in spellings]
+    values, unknown = [], []
+    for (cell, *_), (spelled, may_be_known) in zip(options, speller(options), strict=True):
+        is_blank = cell.lower() in MISSING if model.missing_marks else cell == ""
+        blank = model.missing_marks[0] if model.missing_marks else math.nan
+        values.append(spelled if spelled is not None else blank if is_blank else cell)
+        if not (may_be_known or is_blank):
+            unknown.append(cell)
+    _warn_of_unknown(unknown, column)
+    return values
+
+
+def _warn_of_unknown(cells: list[str], column: str) -> None:
+    if cells:
+        message = f"The model knows no category {listing(cells)} in column {column}."
+        warnings.warn(message, stacklevel=3)
 
 
 def _unique_by(key: Callable[[str], Hashable], values: list[Any]) -> dict[Hashable, Any]:

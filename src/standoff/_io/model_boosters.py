@@ -1,4 +1,4 @@
-"""XGBoost's and LightGBM's own files. Both libraries follow the indices in them with no check.
+"""The boosters' own files. Their libraries follow the indices in them with no check.
 
 So each model is read by our own readers first, and reaches its library only if it is sound.
 """
@@ -15,23 +15,29 @@ from standoff._core.errors import StandoffError
 from standoff._core.extras import extra
 from standoff._families.trees.read import lgbm, ubjson, xgb
 from standoff._families.trees.read.boosters import LabelledBooster, as_classifier
+from standoff._families.trees.read.catboost import cbm
 from standoff._families.trees.read.nodes import require_sound
+from standoff._io import model_catboost
 
-_LIBRARIES = ("xgboost", "lightgbm")
+_LIBRARIES = ("xgboost", "lightgbm", "catboost")
 _FROM_OWN_FILE = "_standoff_lacks_missing"
 
 
 def is_booster(content: bytes) -> bool:
-    return re.match(rb"\s*(\{|tree\s)", content) is not None
+    return content.startswith(cbm.START) or re.match(rb"\s*(\{|tree\s)", content) is not None
 
 
 def parse_booster(content: bytes) -> Any:
-    """Return the classifier in XGBoost's JSON or binary JSON, or in LightGBM's text."""
+    """Return the classifier in what the `save_model` of XGBoost, LightGBM or CatBoost writes."""
+    if content.startswith(cbm.START):
+        return model_catboost.load_binary(content)
     if re.match(rb"\{[iUIlL]", content):
         return _load_xgboost(content, ubjson.decoded(content))
     text = "\n".join(line.rstrip() for line in content.decode("utf-8").splitlines()).lstrip()
     if text.startswith("{"):
-        return _load_xgboost(text.encode(), json.loads(text))
+        if "features_info" in (document := json.loads(content)):
+            return model_catboost.load_json(document)
+        return _load_xgboost(text.encode(), document)
     if not text.startswith("tree\n"):
         raise not_a_model()
     # The sizes are offsets in bytes, which other line ends make wrong. The library can do without.
@@ -47,7 +53,10 @@ def check_boosters(archive: ZipFile) -> None:
         if library not in _LIBRARIES:
             continue
         extra(library, library)
-        if node.get("__class__") == "Booster":
+        if library == "catboost":
+            if "__model" in (state := node["content"]["content"]):
+                model_catboost.check_binary(archive.read(state["__model"]["file"]))
+        elif node.get("__class__") == "Booster":
             state = node["content"]["content"]
             if library == "xgboost":
                 _check_xgboost(ubjson.decoded(archive.read(state["handle"]["file"]))["Model"])
@@ -69,7 +78,8 @@ def _nodes(schema: Any) -> Iterator[dict[str, Any]]:
 def not_a_model() -> StandoffError:
     return StandoffError(
         "It is not a model that standoff reads. Give a file from `standoff fit`, skops.io.dump, "
-        "or the save_model of XGBoost or LightGBM. What dump_model writes cannot be loaded."
+        "or the save_model of XGBoost, LightGBM or CatBoost. What dump_model writes cannot be "
+        "loaded."
     )
 
 

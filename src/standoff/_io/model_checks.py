@@ -56,6 +56,7 @@ TRUSTED = [
     "sklearn.tree._tree.Tree",
     "sklearn.utils.validation.check_array",
     # Boosters, which `model_boosters` validates. Regressors and rankers get a message of their own.
+    "catboost.core.CatBoostClassifier",
     "collections.OrderedDict",
     "lightgbm.basic.Booster",
     "xgboost.core.Booster",

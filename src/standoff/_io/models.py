@@ -1,4 +1,4 @@
-"""Model files: the skops format, those of XGBoost and LightGBM, ONNX and trusted pickles."""
+"""Model files: the skops format, those of the boosters, ONNX and trusted pickles."""
 
 import io
 import os
@@ -48,7 +48,7 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
     if is_onnx(path):
         _require_no_trust(trust_pickle)
         return load_onnx(path)
-    with reading(path, "a skops, XGBoost or LightGBM model"):
+    with reading(path, "a skops, XGBoost, LightGBM or CatBoost model"):
         if _is_archive(path):
             _require_no_trust(trust_pickle)
             with ZipFile(path) as archive:

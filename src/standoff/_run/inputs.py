@@ -21,7 +21,13 @@ from standoff._domains.resolve import renamed
 from standoff._domains.table import Table, dense, from_tensor, is_tensor, sampled
 from standoff._families.composite.read import is_multilabel
 from standoff._families.networks.read.models import runnable
-from standoff._families.trees.read.boosters import as_classifier, column_names
+from standoff._families.networks.read.runtime import Runtime
+from standoff._families.trees.read.boosters import (
+    as_classifier,
+    bare_catboost,
+    column_count,
+    column_names,
+)
 
 
 def classifier(model: Any, X: Any, output: Any, threshold: Any, layout: Layout | None) -> Any:
@@ -101,14 +107,17 @@ def aligned(model: Any, X: Any, name: str = "X") -> Table:
             f"{name} has the shape {table.data.shape}, but the model takes flat rows. "
             f"Pass {name}.reshape(len({name}), -1)."
         )
-    if columns != getattr(model, "n_features_in_", columns):
+    if columns != (width := column_count(model) or columns):
         advice = "Pass the same columns as for fit."
-        if columns == model.n_features_in_ + 1:
+        if columns == width + 1:
             advice = "If the extra one is the label, pass it as y."
         raise StandoffError(
-            f"{name} has {columns} columns, but the model was fitted on {model.n_features_in_}. "
-            + advice
+            f"{name} has {columns} columns, but the model was fitted on {width}. {advice}"
         )
+    is_whole = isinstance(table.data, np.ndarray) and table.data.dtype.kind in "biu"
+    if is_whole and (own := bare_catboost(model)) is not None and own.get_cat_feature_indices():
+        # Once a number moves, one dtype would make the categories floats, which it refuses.
+        return Table(table.data.astype(object), name)
     return table
 
 
@@ -167,7 +176,7 @@ def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) ->
     ):
         raise StandoffError(f"threshold must be a finite number, not {threshold!r}.")
     if is_multilabel(model):
-        if isinstance(model, BaseEstimator):
+        if not isinstance(model, Runtime):
             raise StandoffError(
                 "threshold is for one label, but the model gives a row several. Leave it out."
             )

@@ -10,6 +10,7 @@ from standoff._core.clock import clock, paced
 from standoff._domains.table import with_part
 from standoff._families.blackbox.queries import ranks
 from standoff._families.trees.read.boosters import LabelledBooster
+from standoff._families.trees.read.catboost.models import is_catboost
 from standoff._run.batch import Batch
 from standoff._run.predictor import Predictor
 from standoff._search.task import UNKNOWN, Stop, Task, is_flip
@@ -89,7 +90,8 @@ def is_black_box(predict: Predictor, opaque: bool) -> bool:
 
     An opaque model is one with no form.
     """
-    return opaque and not isinstance(predict.model, BaseEstimator | LabelledBooster)
+    is_ours = isinstance(predict.model, BaseEstimator | LabelledBooster)
+    return opaque and not (is_ours or is_catboost(predict.model))
 
 
 def repeats_allowed(batch: Batch, most: int, opaque: bool) -> int:

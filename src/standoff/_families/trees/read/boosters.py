@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
-from standoff._core.errors import StandoffError
+from standoff._core.errors import StandoffError, Unsupported
 from standoff._families.trees.read import lgbm, xgb
+from standoff._families.trees.read.catboost.models import catboost_classifier, is_catboost
+from standoff._preprocess.steps import classifiers
 
 _CLASSIFIERS = {"xgboost": ("XGBClassifier", "XGBRFClassifier"), "lightgbm": ("LGBMClassifier",)}
 
@@ -44,12 +47,33 @@ def as_classifier(model: Any) -> Any:
         raise StandoffError(
             f"{type(model).__name__} is a ranker, and has no label to flip. Pass a classifier."
         )
-    return model
+    return catboost_classifier(model)
 
 
-def column_names(model: Any, given: Sequence[Any]) -> Any:
+def bare_catboost(model: Any) -> Any:
+    """Return a CatBoost classifier that gets the model's rows as they are, or None."""
+    with suppress(Unsupported, AttributeError):  # the second, of a wrapper that is not fitted
+        for steps, last in classifiers(model):
+            if is_catboost(last) and not steps:
+                return last
+    return None
+
+
+def column_count(model: Any) -> int | None:
+    """Return how many columns the model takes. CatBoost says 0 once it is copied or loaded."""
+    count = getattr(model, "n_features_in_", None)
+    if not count and (own := bare_catboost(model)) is not None:
+        return len(own.feature_names_)
+    return count or None
+
+
+def column_names(model: Any, given: Sequence[Any] = ()) -> Any:
     """Return the model's names for its columns, with the spaces that LightGBM turns into `_`."""
     names = getattr(model, "feature_names_in_", None)
+    if names is None and (own := bare_catboost(model)) is not None:
+        names = own.feature_names_  # it numbers the columns of an array
+        is_named = all(names) and names != list(map(str, range(len(names))))
+        return names if is_named and len(names) == column_count(model) else None
     if names is None or (booster_in(model) or ("",))[0] != "lightgbm":
         return names
     spellings = {name.replace(" ", "_"): name for name in given if isinstance(name, str)}

@@ -15,11 +15,12 @@ from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.fingerprint import fingerprint
 from standoff._domains.frames import as_pandas, is_foreign_frame, like_frame
 from standoff._domains.table import Table, batches
-from standoff._families.trees.form import Cells, TreeEnsemble
+from standoff._families.trees.form import Cells, Scores, Splits, TreeEnsemble
 from standoff._families.trees.read.aggregation import Aggregation, Cutoff
 from standoff._families.trees.read.cells import on_cells
 from standoff._families.trees.read.nodes import Nodes
 from standoff._preprocess.columns import ColumnWise
+from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.pipeline import Preprocessing
 
 
@@ -31,9 +32,20 @@ def compose(
     cutoff: Cutoff | None = None,
 ) -> TreeEnsemble:
     """Return the form of these trees behind these preprocessing steps."""
+    cells, splits, inputs = over_cells(nodes, steps)
+    return ensemble_of(cells, splits, aggregation.fixed_point(nodes, cutoff), inputs, classes)
+
+
+def over_cells(nodes: Nodes, steps: ColumnWise) -> tuple[Cells, Splits, InputMap]:
+    """Return the splits over the cells of the input columns, if they hold for the rows' dtypes."""
     cells, splits, inputs = on_cells(nodes, steps)
     _require_same_cuts_in_own_dtypes(nodes, steps, cells, inputs.unreadable)
-    scores = aggregation.fixed_point(nodes, cutoff)
+    return cells, splits, inputs
+
+
+def ensemble_of(
+    cells: Cells, splits: Splits, scores: Scores, inputs: InputMap, classes: np.ndarray
+) -> TreeEnsemble:
     if len(scores.base) != len(classes):
         raise Unsupported("trees whose scores do not match the classes")
     # The last digits of a logarithm differ between machines, so those cuts count as float32.

@@ -13,6 +13,8 @@ from standoff._core.roundoff import SINGLE
 from standoff._families.trees.form import TreeEnsemble
 from standoff._families.trees.read import boosters, lgbm, native, scikit, xgb
 from standoff._families.trees.read.aggregation import Aggregation, Cutoff, Sum
+from standoff._families.trees.read.catboost.models import is_catboost
+from standoff._families.trees.read.catboost.trees import read_catboost
 from standoff._families.trees.read.compose import column_steps, compose
 from standoff._families.trees.read.nodes import Nodes
 from standoff._preprocess.native_codes import NativeCodes
@@ -35,7 +37,7 @@ LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
 
 
 def is_trees(model: Any) -> bool:
-    return type(model) in LAYOUTS or boosters.booster_in(model) is not None
+    return type(model) in LAYOUTS or boosters.booster_in(model) is not None or is_catboost(model)
 
 
 def read_cut_trees(
@@ -73,6 +75,8 @@ def read_calibrated_trees(
 def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = None) -> TreeEnsemble:
     if cutoff is not None and len(model.classes_) != 2:
         raise Unsupported("a threshold on more than two classes")
+    if is_catboost(model):
+        return read_catboost(model, preprocess, cutoff)
     given, coded = None, preprocess
     if native.has_native_categories(model):
         given = preprocess.transformed(_readable_row(preprocess))

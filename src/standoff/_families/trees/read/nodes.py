@@ -8,6 +8,8 @@ import numpy as np
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.tree_indices import tree_fault
 
+_LARGEST, _LAST_FINITE = float(np.finfo(np.float32).max), np.nextafter(2.0**128 - 2.0**103, 0)
+
 
 class RawTree(NamedTuple):
     """One entry per node, the root first. A leaf's `left` is negative."""
@@ -80,7 +82,9 @@ class Nodes:
 
     def on_float32(self) -> Self:
         """Return the splits of a library that casts features to float32, then tests `<=`."""
-        return replace(self, threshold=last_cast_to_at_most(self.threshold))
+        last = last_cast_to_at_most(self.threshold)
+        # A number that is cast to infinity is above even the largest float32.
+        return replace(self, threshold=np.where(self.threshold == _LARGEST, _LAST_FINITE, last))
 
     def goes_right(self, which: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Return the way that each of these splits sends each row of features: (splits, rows)."""

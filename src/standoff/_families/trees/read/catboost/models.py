@@ -1,0 +1,58 @@
+"""CatBoost's classes of model, known by name so that the library does not have to be installed."""
+
+import json
+import sys
+from copy import copy
+from typing import Any
+
+from standoff._core.errors import StandoffError, Unsupported
+from standoff._families.trees.read.catboost.cbm import document_of
+from standoff._families.trees.read.catboost.stored import Stored, stored_of
+
+_SEVERAL_LABELS = ("MultiLogloss", "MultiCrossEntropy")
+
+
+def is_catboost(model: Any, name: str = "CatBoostClassifier") -> bool:
+    return type(model) is getattr(sys.modules.get("catboost"), name, None)
+
+
+def catboost_classifier(model: Any) -> Any:
+    """Return a CatBoost model as a classifier, or refuse it. Pass on all else."""
+    names = ("CatBoostClassifier", "CatBoost", "CatBoostRegressor", "CatBoostRanker")
+    if not any(is_catboost(model, name) for name in names):
+        return model
+    name, library = type(model).__name__, sys.modules["catboost"]
+    if not model.is_fitted():
+        raise StandoffError(f"This {name} is not fitted. Call model.fit(X, y) first.")
+    loss = loss_of(model)
+    is_custom = is_catboost(model) and loss.startswith("PythonUserDefined")
+    if name in names[2:] or not (is_custom or model._is_classification_objective(loss)):
+        kind = "a ranker" if model._is_ranking_objective(loss) else "a regressor"
+        raise StandoffError(
+            f"This {name} has the loss {loss!r}, so it counts as {kind} and has no label to flip. "
+            "Pass a classifier, or a function from rows to labels."
+        )
+    model = model if is_catboost(model) else library.to_classifier(model)
+    if has_several_labels(model):
+        model = copy(model)
+        model.multilabel_ = True
+    return model
+
+
+def loss_of(model: Any) -> str:
+    """A sum of models keeps its loss apart from the settings of the training."""
+    info = model.get_metadata()
+    settings = json.loads(info.get("params", "{}"))
+    loss = settings.get("loss_function") or json.loads(info.get("loss_function", "{}"))
+    return str(loss.get("type", "RMSE"))
+
+
+def has_several_labels(model: Any) -> bool:
+    return loss_of(model) in _SEVERAL_LABELS
+
+
+def stored_in(model: Any) -> Stored:
+    try:
+        return stored_of(document_of(bytes(model._serialize_model())))
+    except ValueError as fault:
+        raise Unsupported(f"a CatBoost model in which {fault}") from None
