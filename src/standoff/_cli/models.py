@@ -89,10 +89,12 @@ def open_model(
 def predicting(model: Any, output: str | int | None, threshold: float | None) -> Any:
     """Return the model with the classes of the chosen output, to match a file's labels to."""
     from standoff._families.networks.read.onnx_model import OnnxModel
+    from standoff._families.onnx_ml.model import OnnxTable
 
-    if isinstance(model, OnnxModel) and (output, threshold) != (None, None):
+    if isinstance(model, OnnxModel | OnnxTable) and (output, threshold) != (None, None):
         model = model.predicting(output, threshold is not None)
-        return model.for_rows(model.shape) if model.is_sized else model
+        is_sized = isinstance(model, OnnxModel) and model.is_sized
+        return model.for_rows(model.shape) if is_sized else model
     if output is not None and not hasattr(model, "forward"):
         raise StandoffError(
             "--output chooses among the outputs of a network, and this model is none. To save "

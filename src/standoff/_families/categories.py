@@ -13,6 +13,8 @@ from sklearn.utils._set_output import _get_output_config
 from standoff._core.errors import Unsupported
 from standoff._domains.space import Categories, Space, Speller
 from standoff._domains.table import Table
+from standoff._families.onnx_ml.model import OnnxTable
+from standoff._families.onnx_ml.read import onnx_categories
 from standoff._families.trees.read.boosters import column_count, reads_absent_as_missing
 from standoff._families.trees.read.catboost.categories import known_categories, spellers_of
 from standoff._families.trees.read.catboost.models import is_catboost, stored_in
@@ -40,6 +42,8 @@ def categories_of(model: Any, table: Table | None = None) -> dict[int, Categorie
 
     With no table, a booster is taken to get by name the categories that it knows by name.
     """
+    if isinstance(model, OnnxTable):
+        return onnx_categories(model)
     trace = _Trace(table)
     try:
         trace.through_model(model, np.arange(_width(model, table)))

@@ -4,6 +4,7 @@ from typing import Any
 
 from standoff._core.errors import Unsupported
 from standoff._families.networks.read.onnx_model import OnnxModel
+from standoff._families.onnx_ml.model import OnnxTable
 from standoff._families.trees.read.boosters import LabelledBooster
 from standoff._preprocess.steps import flattened, unwrapped
 
@@ -21,6 +22,8 @@ def model_in_words(model: Any) -> str:
 def _name(classifier: Any) -> str:
     if isinstance(classifier, OnnxModel):
         return "ONNX network"
+    if isinstance(classifier, OnnxTable):
+        return "ONNX pipeline"
     if isinstance(classifier, LabelledBooster):
         return {"xgboost": "XGBoost", "lightgbm": "LightGBM"}[classifier.library] + " booster"
     if type(classifier).__name__ == "TorchModule":  # importing it would load PyTorch

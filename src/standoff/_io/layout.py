@@ -9,6 +9,7 @@ from itertools import compress, count, islice
 from statistics import multimode
 
 from standoff._core.errors import StandoffError, listing, suggestion
+from standoff._core.identifiers import identifier
 from standoff._io.cells import MISSING, Grid, Row, is_number, unescape_formula, ungrouped
 
 SAMPLED_ROWS = 100
@@ -201,6 +202,10 @@ def find_name(name: str, names: list[str]) -> int | None:
     # LightGBM keeps its names with `_` for each space.
     words = [unescape_formula(text).lower().replace("_", " ").split() for text in (*names, name)]
     near = [k for k in range(len(names)) if words[k] == words[-1]]
+    # skl2onnx does so for every mark.
+    near = near or [
+        k for k, own in enumerate(names) if name == identifier(own) or own == identifier(name)
+    ]
     return near[0] if len(near) == 1 else None
 
 

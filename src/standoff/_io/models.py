@@ -47,7 +47,7 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
 
     if is_onnx(path):
         _require_no_trust(trust_pickle)
-        return load_onnx(path)
+        return load_onnx(path, as_network=False)
     with reading(path, "a skops, XGBoost, LightGBM or CatBoost model"):
         if _is_archive(path):
             _require_no_trust(trust_pickle)

@@ -2,14 +2,11 @@
 
 import os
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from standoff._core.errors import StandoffError
 from standoff._core.extras import extra
 from standoff._io.reading import MOST_CELLS, FilePath, read_bytes, reading
-
-if TYPE_CHECKING:
-    from standoff._families.networks.read.onnx_model import OnnxModel
 
 _MOST_NODES = 100_000
 
@@ -24,9 +21,11 @@ def is_onnx(path: FilePath) -> bool:
         return stream.read(1) == b"\x08"
 
 
-def load_onnx(path: FilePath) -> "OnnxModel":
+def load_onnx(path: FilePath, as_network: bool = True) -> Any:
     """Read a model, with gzip or without, and any weights that it keeps in files beside it."""
     from standoff._families.networks.read.onnx_model import OnnxModel, inputs_of
+    from standoff._families.onnx_ml.model import OnnxTable, is_for_tables
+    from standoff._families.onnx_ml.operators import require_sound_operators
 
     onnx = extra("onnx", "onnx")
     with reading(path, "an ONNX model"):
@@ -37,6 +36,9 @@ def load_onnx(path: FilePath) -> "OnnxModel":
         _check_sizes(onnx.shape_inference.infer_shapes(proto, data_prop=True).graph)
         # The library refuses locations outside the model's own folder.
         onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))
+        if is_for_tables(proto.graph) and not as_network:
+            return OnnxTable.of(proto)
+        require_sound_operators(proto)
         model = OnnxModel(proto)
         is_settled = model.is_sized or len(inputs_of(proto.graph)) > 1  # no data file has several
         return model.for_rows(model.shape) if is_settled else model

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -17,11 +18,12 @@ from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.threat import Threat
 from standoff._domains.frames import is_foreign_frame
 from standoff._domains.layout import Layout
-from standoff._domains.resolve import renamed
+from standoff._domains.resolve import ColumnRules, renamed
 from standoff._domains.table import Table, dense, from_tensor, is_tensor, sampled
 from standoff._families.composite.read import is_multilabel
 from standoff._families.networks.read.models import runnable
 from standoff._families.networks.read.runtime import Runtime
+from standoff._families.onnx_ml.model import OnnxTable, onnx_table
 from standoff._families.trees.read.boosters import (
     as_classifier,
     bare_catboost,
@@ -32,6 +34,8 @@ from standoff._families.trees.read.boosters import (
 
 def classifier(model: Any, X: Any, output: Any, threshold: Any, layout: Layout | None) -> Any:
     """Return what labels rows like these: the model, or a wrapper of a network or booster."""
+    if (table := onnx_table(model, X, output, threshold, layout)) is not None:
+        return table
     model = runnable(as_classifier(model), X, output, threshold, layout)
     require_classifier(model)
     return model
@@ -95,7 +99,10 @@ def _keeps_order(loader: Any) -> bool:
 def aligned(model: Any, X: Any, name: str = "X") -> Table:
     """Return the rows with their columns in the model's order."""
     table = Table(X, name)
-    expected = column_names(model, table.all_columns)
+    if isinstance(model, OnnxTable):
+        expected = model.columns_among(table.all_columns)
+    else:
+        expected = column_names(model, table.all_columns)
     if table.is_frame and expected is not None and list(expected) != table.all_columns:
         given = table.all_columns
         if all(isinstance(column, str) for column in given):
@@ -143,6 +150,17 @@ def threat_for(threat: Any, X: Any, table: Table) -> Threat:
     if not table.is_frame or (names := _names(X)) == table.all_columns:
         return threat
     return renamed(threat, names, names)
+
+
+def with_whole_inputs(threat: Threat, model: Any, table: Table) -> Threat:
+    """List as integer the numbers that an ONNX model takes as integers, since it takes no other."""
+    if not isinstance(model, OnnxTable) or threat.integer is True:
+        return threat
+    whole = [k for k, dtype in enumerate(model.inputs.dtypes) if dtype.kind in "biu"]
+    listed = np.flatnonzero(ColumnRules(threat, table.all_columns).listed["integer"])
+    added = np.setdiff1d(np.intersect1d(whole, table.numeric), [*listed, *model.steps.categories])
+    names = [table.all_columns[k] for k in added.astype(int).tolist()]
+    return replace(threat, integer=[*(threat.integer or ()), *names]) if names else threat
 
 
 def _names(frame: Any) -> list[Any]:

@@ -30,7 +30,8 @@ def subject_of(
     if is_about_texts(threat, X):
         return TextSubject(model, X, threat, threshold)
     table = inputs.aligned(model, X)
-    return TableSubject(model, table, inputs.threat_for(threat, X, table), threshold, is_new)
+    threat = inputs.with_whole_inputs(inputs.threat_for(threat, X, table), model, table)
+    return TableSubject(model, table, threat, threshold, is_new)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

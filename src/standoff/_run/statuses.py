@@ -4,6 +4,7 @@ import numpy as np
 
 from standoff._families.linear.subproblem import MAX_CONSTRAINTS
 from standoff._families.networks.read.runtime import Runtime
+from standoff._families.onnx_ml.model import OnnxTable
 from standoff._result.result import is_exact
 from standoff._run.job import Job
 from standoff._search.task import Brackets, Stop, is_decided
@@ -70,5 +71,7 @@ def statuses_of(known: Brackets, job: Job, target: int) -> tuple[np.ndarray, np.
 def _way_to_float64(job: Job) -> str:
     if isinstance(job.subject.model, Runtime):
         return "run the network in float64, as with module.double()."
+    if isinstance(job.subject.model, OnnxTable):
+        return "measure the model that the graph was exported from."
     is_single = job.subject.space.dtype == np.float32
     return "pass X as float64." if is_single else "fit the model on float64 rows."

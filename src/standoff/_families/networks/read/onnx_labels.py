@@ -1,6 +1,6 @@
 """Reading how an ONNX graph gets from its scores to its own label output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ class LabelRule(NamedTuple):
     axis: int | None  # of an ArgMax
     cut: float | None  # with a cut, the second class is the one above it
     steps: tuple[_Step, ...]
+    is_own: bool = False  # a classifier of `ai.onnx.ml` decides, on scores that it does not give
 
     def classes(self, count: int) -> np.ndarray:
         """Return the label that each of `count` decisions gives."""
@@ -33,6 +34,7 @@ class Nodes:
     """A graph's nodes, by the values that they make."""
 
     def __init__(self, graph: Any) -> None:
+        self._graph = graph
         self._makers = {name: node for node in graph.node for name in node.output}
         self._stored = {tensor.name: tensor for tensor in graph.initializer}
 
@@ -47,6 +49,15 @@ class Nodes:
         while node := self.maker(name, "Identity", *passed):
             name = node.input[0]
         return name
+
+    def needed(self, names: Sequence[str]) -> list[Any]:
+        """Return the nodes that these values depend on, in the graph's order."""
+        wanted, needed = set(names), []
+        for node in reversed(self._graph.node):
+            if not wanted.isdisjoint(node.output):
+                wanted.update(filter(None, node.input))
+                needed.append(node)
+        return needed[::-1]
 
     def constant(self, name: str) -> Any:
         """Return a stored value, or None."""
@@ -71,7 +82,7 @@ class Nodes:
         options, constants = attributes(node), [*map(self.constant, node.input)]
         if node.op_type == "ArgMax":
             scores, axis = self.source(node.input[0]), options.get("axis", 0)
-            if axis in (1, -1) and (second := self._second_of_two(scores)):
+            if axis in (1, -1) and (second := self.second_of_two(scores)):
                 return LabelRule(scores, second, None, 0.5, ())
             return LabelRule(scores, scores, axis, None, ())
         if node.op_type == "Binarizer":
@@ -84,11 +95,11 @@ class Nodes:
                 above = int(_IS_ABOVE[node.op_type] != side)
                 return LabelRule(scores, scores, None, cut.item(), (partial(np.equal, above),))
         if node.op_type.endswith("Classifier") and name in node.output[:-1]:
-            # The graph's reader refuses these operators, but their scores guide the search.
-            return LabelRule(node.output[1], node.output[1], -1, None, (class_names(node).take,))
+            scores = node.output[1]
+            return LabelRule(scores, scores, -1, None, (class_names(node).take,), True)
         return None
 
-    def _second_of_two(self, scores: str) -> str | None:
+    def second_of_two(self, scores: str) -> str | None:
         """Return `p` if the scores are `1 - p` and `p`, of which the second leads past 0.5."""
         pair = self.maker(scores, "Concat")
         if not pair or len(pair.input) != 2 or attributes(pair)["axis"] not in (1, -1):

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from functools import cached_property
 from hashlib import sha256
 from math import prod
 from typing import Any
@@ -14,12 +13,10 @@ from standoff._core.extras import extra
 from standoff._domains.layout import Layout
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.onnx_graph import read_graph
-from standoff._families.networks.read.onnx_labels import LabelRule, Nodes, class_names
+from standoff._families.networks.read.onnx_session import Session, distinct_classes
 from standoff._families.networks.read.runtime import (
     LOGITS,
     Runtime,
-    ambiguous_output,
-    chosen_output,
     wrong_shape,
 )
 
@@ -36,9 +33,6 @@ _KEEP_HEADS = {
     *("Transpose", "Unsqueeze"),
 }
 _CELLS_PER_CALL = 1 << 19
-# Azure's provider runs no operator that we read. It is in onnxruntime's own default list.
-_PLAIN_PROVIDERS = ("CPUExecutionProvider", "AzureExecutionProvider")
-_BFLOAT16 = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 
 
 class OnnxModel(Runtime):
@@ -58,25 +52,16 @@ class OnnxModel(Runtime):
             for value in inputs
         }
         self._layout: Layout | None = None  # by the inputs' names, if a row holds them end to end
-        self.dtype, self._nodes = _DTYPES[kinds.pop()], Nodes(graph)
+        self.dtype = _DTYPES[kinds.pop()]
         self.single = self.dtype == np.float32
         self._input, sides = next(iter(self._inputs.items()))
         self._batched = len(sides) != 1
         self._batch, self._sides = (sides[0], sides[1:]) if len(sides) > 1 else (1, sides)
         self.shape = tuple(self._sides)
-        self._session = session or _new_session(proto)
-        types = {value.name: value.type for value in self._session.get_outputs()}
-        self._names = list(types)
-        self.score_names = [
-            name
-            for name, kind in types.items()
-            if kind in ("tensor(float)", "tensor(double)", "tensor(float16)")
-            or self._nodes.maker(name, "ZipMap")
-        ]
-        tensors = (name for name, kind in types.items() if kind.startswith("tensor"))
-        self._label_names = [name for name in tensors if name not in self.score_names]
-        self._output = _evident(self._names, self._label_names) if output is None else output
-        self.labels_itself = self._output in self._label_names
+        self._session = session if isinstance(session, Session) else Session(proto, session)
+        self._nodes, self._names = self._session.nodes, self._session.names
+        self._output = self._session.evident_output if output is None else output
+        self.labels_itself = self._output in self._session.label_names
         self.is_logits = self._output == LOGITS
         self._scores = "" if self.labels_itself else self._output or ""  # "" if there are none
         self._axis: int | None = None  # along which the graph takes the largest score
@@ -92,25 +77,8 @@ class OnnxModel(Runtime):
 
     def predicting(self, output: Any, by_scores: bool) -> "OnnxModel":
         """Return the model with this output as its prediction or, for None, the evident one."""
-        names = self.score_names if by_scores else self._names
-        name: Any
-        if output is not None:
-            name = chosen_output(self._names, output)
-        elif (name := self._output) not in names:
-            name = _evident(names, self._label_names)
-        if name is None and names:
-            raise ambiguous_output(names)
-        if by_scores and name not in names:
-            advice = f"Or choose from {listing(names)} with output=." if names else ""
-            raise StandoffError(
-                f"threshold cuts scores, but the output {name or self._names[0]!r} is a label. "
-                f"Leave threshold out. {advice}".strip()
-            )
-        if name not in (*self.score_names, *self._label_names):
-            raise StandoffError(
-                f"The output {name!r} holds neither labels nor scores. Choose another with output=."
-            )
-        return OnnxModel(self.proto, self._session, str(name))
+        name = self._session.chosen(output, self._output, by_scores)
+        return OnnxModel(self.proto, self._session, name)
 
     def for_rows(self, shape: tuple[int, ...], layout: Layout | None = None) -> "OnnxModel":
         """Take rows of this shape: the model's own, or flat, or with more or fewer axes of 1."""
@@ -192,7 +160,7 @@ class OnnxModel(Runtime):
         return builder, output
 
     def require_known_rounding(self) -> None:
-        _require_plain_kernels(self._session)
+        self._session.require_plain_kernels()
 
     def weights_name(self) -> str:
         return sha256(self.proto.graph.SerializeToString()).hexdigest()
@@ -204,7 +172,7 @@ class OnnxModel(Runtime):
             rule = self._nodes.label_rule(label)
             self._scores = rule.scores
             count = self._columns(rule.scores)
-            classes = _classes(rule, count)
+            classes = distinct_classes(rule, count)
             if rule.cut is None:
                 follows = columns == 1 and len(classes) == count > 1
             else:
@@ -227,25 +195,13 @@ class OnnxModel(Runtime):
     def _read_scores(self) -> None:
         count = self._columns(self._scores)
         self.note_ending(count, self._last_step())
-        classes = self.stated_classes() or self._named_classes(count) or range(max(count, 2))
-        self.classes_ = np.array(classes)
+        classes = self.stated_classes() or self._session.named_classes(self._scores, count)
+        self.classes_ = np.array(classes or range(max(count, 2)))
         if len(self.classes_) != max(count, 2):
             raise StandoffError(
                 f"The model lists {len(self.classes_)} classes under {CLASSES_KEY!r}, but has "
                 f"{count} outputs. Mend or remove that entry."
             )
-
-    def _named_classes(self, count: int) -> list[Any]:
-        """Return what the graph itself calls the classes of these scores, if anything."""
-        if (zipped := self._nodes.maker(self._scores, "ZipMap")) and count > 1:
-            return list(class_names(zipped).tolist())
-        for name in self._label_names:
-            with suppress(Unsupported):
-                rule = self._nodes.label_rule(name)
-                classes = _classes(rule, count).tolist()
-                if rule.decided == self._nodes.source(self._scores):
-                    return classes if len(classes) == max(count, 2) else []
-        return []
 
     def _last_step(self) -> str:
         name = self._nodes.source(self._scores, "ZipMap", *_KEEP_HEADS)
@@ -281,59 +237,12 @@ class OnnxModel(Runtime):
         return np.concatenate(answers)
 
     def _call(self, name: str, given: np.ndarray) -> np.ndarray:
-        session = self._session if name in self._names else self._session_with_scores
-        (answer,) = session.run([name], self._feeds(given))
-        if zipped := self._nodes.maker(name, "ZipMap"):
-            keys = class_names(zipped).tolist()
-            return np.array([[line[key] for key in keys] for line in answer], np.float32)
-        return answer
-
-    @cached_property
-    def _session_with_scores(self) -> Any:
-        """Scores that are no output only check the reading, and guide a search."""
-        return _new_session(self.proto, self._scores)
+        return self._session.run(name, self._feeds(given))
 
 
 def inputs_of(graph: Any) -> list[Any]:
     stored = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in stored]
-
-
-def _evident(names: list[str], label_names: list[str]) -> str | None:
-    """Return the output that is the prediction beyond doubt, if one is."""
-    labels = [name for name in names if name.lower().endswith(("label", "labels"))]
-    if len(names) > 1 and labels and not set(labels) & set(label_names):
-        return None  # floats of that name may be labels or scores
-    candidates = [name for name in labels if name in label_names]
-    candidates = candidates or [name for name in names if name == LOGITS] or names
-    return candidates[0] if len(candidates) == 1 else None
-
-
-def _classes(rule: LabelRule, count: int) -> np.ndarray:
-    with suppress(IndexError):
-        classes = np.array(rule.classes(count if rule.cut is None else 2).tolist())
-        if len(set(classes.tolist())) == len(classes):
-            return classes
-    raise Unsupported("a label that does not name each class once")
-
-
-def _new_session(proto: Any, also: str | None = None) -> Any:
-    """Return a session on the CPU. `also` is an inner value to have as an output."""
-    runtime, content = extra("onnxruntime", "onnx"), proto.SerializeToString()
-    if also is not None:
-        more = type(proto)()
-        more.graph.output.add(name=also)
-        content += more.SerializeToString()  # Protocol Buffers merges messages that are joined
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4
-    # Idle threads that spin would take the cores from the proofs.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    try:
-        return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    except Exception as error:
-        raise StandoffError(
-            f"onnxruntime cannot run the model ({str(error).strip()[:400]}). Export it again."
-        ) from None
 
 
 def proto_of(session: Any) -> Any:
@@ -346,16 +255,3 @@ def proto_of(session: Any) -> Any:
             f"The session's model cannot be read again as ONNX ({error}). Make the session from "
             "a .onnx file that is still there, or from its bytes."
         ) from None
-
-
-def _require_plain_kernels(session: Any) -> None:
-    """Raise `Unsupported` unless each layer is a sum of products in the graph's own dtype.
-
-    On the CPU that holds at every level of optimisation, given the allowance for fused steps.
-    """
-    for provider in session.get_providers():
-        if provider not in _PLAIN_PROVIDERS:
-            raise Unsupported(f"the rounding of {provider}; for bounds, use CPUExecutionProvider")
-    with suppress(RuntimeError):  # which is how it says that an entry is not set
-        if session.get_session_options().get_session_config_entry(_BFLOAT16) == "1":
-            raise Unsupported(f"products in bfloat16; for bounds, turn off {_BFLOAT16}")

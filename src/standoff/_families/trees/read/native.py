@@ -57,7 +57,9 @@ def native_categories(model: Any, named: Dtypes | None) -> dict[int, Categorical
     return {
         k: Categorical(np.array(own, object), True)
         if own is not None and (named is None or k in named)
-        else Categorical(_codes(trees, k) if own is None else np.arange(len(own)), False)
+        else Categorical(
+            with_neighbours(_listed(trees, k)) if own is None else np.arange(len(own)), False
+        )
         for k, own in names.items()
     }
 
@@ -97,9 +99,8 @@ def _listed(trees: list[RawTree], feature: int) -> np.ndarray:
     return np.unique(np.concatenate([np.empty(0, int), *listed]))
 
 
-def _codes(trees: list[RawTree], feature: int) -> np.ndarray:
+def with_neighbours(codes: np.ndarray) -> np.ndarray:
     """Return the codes that some split lists, and their neighbours, which stand for the others."""
-    codes = _listed(trees, feature)
     # So any bounds that hold a listed code and an unlisted one hold one of each of these.
     return np.unique(np.concatenate([[0], codes, codes + 1, (codes - 1).clip(0)]))
 
