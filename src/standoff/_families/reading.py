@@ -26,6 +26,8 @@ from standoff._families.neighbors.read import models as neighbors
 from standoff._families.networks.read.perceptron import read_perceptron
 from standoff._families.networks.read.runtime import Runtime, read_runtime
 from standoff._families.on_grid import on_grid
+from standoff._families.onnx_ml.model import OnnxTable
+from standoff._families.onnx_ml.read import read_onnx_table
 from standoff._families.plug_ins import plug_ins_in, read_plug_in, require_refusals
 from standoff._families.trees.read.ensembles import is_trees, read_trees
 from standoff._preprocess.pipeline import Preprocessing
@@ -72,6 +74,8 @@ def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: floa
         values = space.without_grid()
         own = read(model, values, partial(as_given, space=values), threshold)
         return cast(Form, on_grid(own, space, space.grid))
+    if isinstance(model, OnnxTable):
+        return _named(read_onnx_table(model, space, as_given, threshold))
     preprocess = Preprocessing([], space, as_given)
     if isinstance(model, Runtime):
         return read_runtime(model, preprocess, threshold)
