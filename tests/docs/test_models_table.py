@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from sklearn import ensemble, linear_model, multiclass, naive_bayes, neighbors, svm, tree
 from sklearn.base import ClassifierMixin, clone
@@ -74,6 +75,7 @@ EXAMPLES = {
         ensemble.HistGradientBoostingClassifier(max_iter=3),
         XGBClassifier(n_estimators=3),
         LGBMClassifier(n_estimators=3, verbose=-1),
+        CatBoostClassifier(3, depth=3, silent=True, thread_count=1, allow_writing_files=False),
     ],
     "`MLPClassifier`": [MLPClassifier((4,), solver="lbfgs", random_state=0)],
     "Anything else": [Unread()],

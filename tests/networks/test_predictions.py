@@ -296,8 +296,9 @@ def test_the_scores_beside_a_label_keep_its_class_names(options):
         ),
         graph(
             "int64[n] label, float[n, 2] p",
-            "label, p = ai.onnx.ml.LinearClassifier<classlabels_ints = [3, 7],"
-            "coefficients = [0.0, -1.0, 0.0, 1.0], intercepts = [0.0, 0.0]>(x)",
+            'label, p = ai.onnx.ml.SVMClassifier<classlabels_ints = [3, 7], kernel_type = "RBF",'
+            "kernel_params = [1.0, 0.0, 3.0], support_vectors = [0.0, -1.0, 0.0, 1.0],"
+            "vectors_per_class = [1, 1], coefficients = [1.0, -1.0], rho = [0.0]>(x)",
         ),
     ],
 )

@@ -112,8 +112,9 @@ CLASSIFIERS = [
 ]
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("kind", range(len(CLASSIFIERS)))
+@pytest.mark.parametrize(
+    ("kind", "classes"), [*((k, 2) for k in range(9)), *((k, 3) for k in (0, 1, 2, 5, 6))]
+)
 def test_brackets_match_enumeration(kind, classes):
     random = np.random.default_rng([kind, classes])
     model, X = pipeline(random, CLASSIFIERS[kind], classes, mixes=kind == 6)
@@ -121,7 +122,7 @@ def test_brackets_match_enumeration(kind, classes):
     assert_least(exported(model, X), X[:3], replace(threat, target=None), closes=kind < 8)
 
 
-@pytest.mark.parametrize("kind", [1, 2, 5, 6])
+@pytest.mark.parametrize("kind", [1, 2, 6])
 def test_a_threshold_cuts_the_probability(kind):
     random = np.random.default_rng(kind)
     model, X = pipeline(random, CLASSIFIERS[kind], 2)

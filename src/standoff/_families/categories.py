@@ -3,6 +3,7 @@
 A booster that splits on categories counts as an encoder.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -68,10 +69,15 @@ def _as_objects(known: np.ndarray) -> np.ndarray:
     return np.asarray(pd.Index(known).astype(object) if known.dtype.kind in "mM" else known, object)
 
 
-def _listed(column: pd.Series) -> list[Any]:
+def _as_written(options: list[list[str]]) -> list[tuple[str | None, bool]]:
+    return [(None, True)] * len(options)
+
+
+def _listed(column: pd.Series) -> np.ndarray:
     """Return the values in a column, and any others that its dtype lists."""
     is_listed = isinstance(column.dtype, pd.CategoricalDtype)
-    return list((column.cat.categories if is_listed else column.drop_duplicates()).tolist())
+    values = column.cat.categories if is_listed else column.dropna().drop_duplicates()
+    return np.fromiter(values.tolist(), object)
 
 
 def _hands_on_frames(step: Any) -> bool:
@@ -109,13 +115,17 @@ class _Trace:
         columns = {k: int(sources[k]) for k in features if sources[k] != _CHANGED}
         if not columns:
             return
+        known = dict.fromkeys(columns, np.empty(0, object))
         if self.table is None:
-            spellers, known = spellers_of(stored_in(model)), dict.fromkeys(columns, np.empty(0))
+            spellers: dict[int, Speller] = dict.fromkeys(columns, _as_written)
+            with suppress(Unsupported):
+                spellers = spellers_of(stored_in(model))
             self.spellers |= {column: spellers[k] for k, column in columns.items()}
         else:
             table = self.table.with_categories(list(columns.values()))
-            seen = {k: _listed(table.column(column)) for k, column in columns.items()}
-            known = known_categories(stored_in(model), seen)
+            known = {k: _listed(table.column(column)) for k, column in columns.items()}
+            with suppress(Unsupported):  # its reader says so too, and an attack can use these
+                known = known_categories(stored_in(model), known)
         for feature, column in columns.items():
             self.known.setdefault(column, []).append(known[feature])
 

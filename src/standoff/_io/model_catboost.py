@@ -15,7 +15,12 @@ from standoff._core.extras import extra
 from standoff._families.trees.read.catboost.cbm import document_of
 from standoff._families.trees.read.catboost.counters import FREQUENCIES, MEANS
 from standoff._families.trees.read.catboost.models import catboost_classifier
-from standoff._families.trees.read.catboost.stored import DEEPEST, NAMES_KEY, stored_of
+from standoff._families.trees.read.catboost.stored import (
+    DEEPEST,
+    NAMES_KEY,
+    class_places,
+    stored_of,
+)
 
 _DEEPEST_ASYMMETRIC = 200
 
@@ -32,7 +37,10 @@ def check_binary(content: bytes) -> None:
 
 def load_binary(content: bytes) -> Any:
     check_binary(content)
-    return catboost_classifier(_empty_model().load_model(stream=io.BytesIO(content)))
+    model = catboost_classifier(_empty_model().load_model(stream=io.BytesIO(content)))
+    if not 2 <= len(model.classes_) == len(set(model.classes_)):
+        raise ValueError("it does not list two or more distinct classes")
+    return model
 
 
 def load_json(document: dict[str, Any]) -> Any:
@@ -47,8 +55,10 @@ def load_json(document: dict[str, Any]) -> Any:
         widths = {_symmetric_width(tree, conditions) for tree in document["oblivious_trees"]}
     else:
         widths = {width for tree in document["trees"] for width in _leaf_widths(tree, conditions)}
-    if len(widths) != 1 or not widths.pop():
+    if len(widths) != 1 or not (outputs := widths.pop()):
         raise ValueError("its leaves do not all hold a value for each class")
+    info = document.get("model_info", {}).items()
+    class_places({k: own if isinstance(own, str) else json.dumps(own) for k, own in info}, outputs)
     if len(_of_type(list, document.get("scale_and_bias", [1, []]))) != 2:
         raise ValueError("it lacks a scale or a bias")
     if document.get("ctr_data") is not None:

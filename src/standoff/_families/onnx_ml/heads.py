@@ -10,7 +10,7 @@ import numpy as np
 
 from standoff._core.errors import Unsupported
 from standoff._families.networks.read.onnx_graph import attributes, describe
-from standoff._families.networks.read.onnx_labels import Nodes
+from standoff._families.networks.read.onnx_labels import Nodes, class_names
 from standoff._families.onnx_ml.operators import LEAF, Forest, coefficients_of, forest_of
 
 _LINKS = {"NONE": "", "LOGISTIC": "sigmoid", "SOFTMAX": "softmax"}
@@ -30,6 +30,11 @@ class Head:
 
     link: str | None  # "", "sigmoid" or "softmax"; None for any other function
     cut: float = 0.0
+    is_pair: bool = False  # there are two scores, which are linked from `-s` and `s`
+
+    @property
+    def sums_to_one(self) -> bool:
+        return self.link == "softmax" or (self.link == "sigmoid" and self.is_pair)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,24 +80,22 @@ def _head(nodes: Nodes, name: str) -> Head:
         return _CLASSIFIERS[operator](node)
     if operator == "Normalizer":
         head = _head(nodes, _plain(nodes, node.input[0]))
-        keeps = attributes(node).get("norm") == "L1" and _sums_to_one(head)
+        keeps = attributes(node).get("norm") == "L1" and head.sums_to_one
         return head if keeps else replace(head, link=None)
     if second := nodes.second_of_two(name):
-        return _head(nodes, nodes.source(second))
+        head = _head(nodes, nodes.source(second))
+        return replace(head, link=head.link if head.link == "sigmoid" else None, is_pair=True)
     if operator == "Sigmoid" or (operator == "Softmax" and attributes(node).get("axis", 1) != 0):
         return replace(_dense(nodes, node.input[0]), link=operator.lower())
     if operator == "Div" and (power := nodes.maker(node.input[0], "Exp")):
         _require_total(nodes, node.input[1], node.input[0])
         return replace(_sum_of_trees(nodes, power.input[0]), link="softmax")
-    if any(each.op_type == "TreeEnsembleClassifier" for each in nodes.needed([name])):
+    before = {each.op_type for each in nodes.needed([name])}
+    if "TreeEnsembleClassifier" in before:
         return _sum_of_trees(nodes, name)
+    if "LinearClassifier" in before:
+        raise Unsupported(f"linear models that are followed by {describe(node)}")
     return _dense(nodes, name)
-
-
-def _sums_to_one(head: Head) -> bool:
-    if isinstance(head, Dense) and head.link == "sigmoid" and len(head.layers) == 1:
-        return all(part.shape[-1] == 2 and not part.sum(axis=-1).any() for part in head.layers[0])
-    return head.link == "softmax"
 
 
 def _linear(node: Any) -> Dense:
@@ -100,17 +103,19 @@ def _linear(node: Any) -> Dense:
     link = _LINKS.get(attributes(node).get("post_transform", "NONE"))
     # What it makes of a single score differs between releases.
     link = link if len(weights) > 1 else None
-    return Dense(link=link, features=node.input[0], layers=[(weights.T, intercepts)])
+    is_pair = len(weights) == 2 and not (weights.sum(axis=0).any() or intercepts.sum())
+    layers = [(weights.T, intercepts)]
+    return Dense(link=link, is_pair=is_pair, features=node.input[0], layers=layers)
 
 
 def _dense(nodes: Nodes, name: str) -> Dense:
     """With no activation, the whole way from the columns is one affine map."""
-    layers, activations, start = [], set(), name
+    layers, activations, start = [], set[str](), name
     while True:
         bias = nodes.maker(nodes.source(name), "Add")
         product = bias and nodes.maker(bias.input[0], "MatMul")
-        parts = [nodes.constant(node.input[1]) for node in (product, bias)] if product else [None]
-        if any(part is None for part in parts):
+        parts = [nodes.constant(node.input[1]) for node in (product, bias) if product]
+        if not parts or any(part is None for part in parts):
             break
         layers.append((parts[0], np.broadcast_to(parts[1], (1, parts[0].shape[1]))[0]))
         if not (node := nodes.maker(nodes.source(product.input[0]), *_ACTIVATIONS)):
@@ -125,7 +130,8 @@ def _dense(nodes: Nodes, name: str) -> Dense:
 
 def _ensemble(node: Any) -> Trees:
     """The rules for two classes are onnxruntime's, since the standard has none."""
-    forest, transform = forest_of(node), attributes(node).get("post_transform", "NONE")
+    named = (own.s.decode() for own in node.attribute if own.name == "post_transform")
+    forest, transform = forest_of(node), next(named, "NONE")
     link, values = _LINKS.get(transform), np.zeros((len(forest.mode), forest.outputs))
     counts = np.zeros(values.shape, np.int8)
     values[forest.node, forest.output], counts[forest.node, forest.output] = forest.weight, 1
@@ -149,12 +155,13 @@ def _ensemble(node: Any) -> Trees:
         values, base, link = values[:, 1:], np.zeros(2), None if link == "softmax" else link
     else:
         raise Unsupported("ONNX trees for two classes, with a weight or a base value for each")
-    return Trees(link=link, cut=cut, members=[Member(node.input[0], forest, values)], base=base)
+    members = [Member(node.input[0], forest, values)]
+    return Trees(link=link, cut=cut, is_pair=forest.outputs == 2, members=members, base=base)
 
 
 def _has_plain_labels(node: Any) -> bool:
     """With weights for both of two classes, the runtime gives 0 and 1 for any numbers."""
-    return list(attributes(node).get("classlabels_int64s", [0, 1])) == [0, 1]
+    return class_names(node).dtype.kind == "U" or class_names(node).tolist() == [0, 1]
 
 
 _CLASSIFIERS: dict[str, Any] = {"LinearClassifier": _linear, "TreeEnsembleClassifier": _ensemble}

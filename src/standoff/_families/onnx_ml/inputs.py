@@ -12,7 +12,7 @@ from standoff._domains.frames import as_pandas
 from standoff._domains.layout import Layout
 from standoff._domains.table import dense
 
-_CELLS_PER_CALL = 1 << 19
+_CELLS_PER_CALL, _MOST_COLUMNS = 1 << 19, 1 << 21
 
 
 class Input(NamedTuple):
@@ -47,7 +47,9 @@ class Inputs:
                     "in a stated number of columns. Export the model again."
                 )
             parts.append(Input(value.name, dtype, tuple(sides), batch))
-        return cls(tuple(parts))
+        if (inputs := cls(tuple(parts))).width > _MOST_COLUMNS:
+            raise StandoffError(f"The ONNX model takes more than {_MOST_COLUMNS:,} columns.")
+        return inputs
 
     @property
     def widths(self) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported
+from standoff._core.failures import ModelFailed
 from standoff._core.identifiers import identifier
 from standoff._domains.layout import Layout
 from standoff._domains.table import Table
@@ -130,7 +131,12 @@ class OnnxTable:
     def predict(self, X: Any) -> np.ndarray:
         values = self._values(str(self.output), X)
         if self.labels_itself:
-            return values[:, 0] if values.shape[1] == 1 else values
+            if values.shape[1] > 1:
+                raise ModelFailed(
+                    f"The output {self.output!r} holds {values.shape[1]} labels for each row. "
+                    "Export a model for each of them, or measure the one that was exported."
+                )
+            return values[:, 0]
         if np.isnan(values).any():
             raise ValueError("an output is NaN")
         return self.classes_[values.argmax(axis=1)]

@@ -20,7 +20,7 @@ from standoff._families.onnx_ml import operators
 from standoff._families.onnx_ml.heads import Dense, Head, Member, Trees, head_of
 from standoff._families.onnx_ml.inputs import whole_range
 from standoff._families.onnx_ml.model import OnnxTable
-from standoff._families.onnx_ml.steps import CHANGED, Front
+from standoff._families.onnx_ml.steps import Front
 from standoff._families.onnx_ml.votes import Votes
 from standoff._families.trees.form import EVERY_CLASS
 from standoff._families.trees.read.aggregation import Sum
@@ -75,12 +75,13 @@ def read_onnx_table(
     front = Front(model.steps, model.session.proto, model.inputs, list(dict.fromkeys(names)))
     preprocess = _OnWholeNumbers([front], space, as_given)
     preprocess.dtypes = model.inputs.dtypes
-    decision = _decision(head, cut if threshold is None else threshold, is_raw, len(model.classes_))
+    decision = _decision(head, cut if threshold is None else threshold, is_raw)
     if isinstance(head, Trees):
         form, points, raw = _trees(model, head, decision, preprocess, front.is_double)
     else:
         form, points, raw = _dense(model, head, decision, preprocess)
-    _require_same_answers(model, head, decision, as_given(points, np.zeros(len(points), int)), raw)
+    rows = as_given(points, np.zeros(len(points), int))
+    _require_same_answers(model, head, decision if threshold is None else None, rows, raw)
     return form
 
 
@@ -89,7 +90,7 @@ def onnx_categories(model: OnnxTable) -> dict[int, Categories]:
     if not model.inputs.width:
         return {}
     listed: dict[int, list[np.ndarray]] = {}
-    ordered = {CHANGED}
+    ordered = set(model.steps.computed_on)
     with suppress(Unsupported):
         head = _head(model)[0] if _tests_equality(model) else None
         for features, forest, _ in head.members if isinstance(head, Trees) else ():
@@ -123,11 +124,12 @@ def _head(model: OnnxTable) -> tuple[Any, float | None, bool]:
     return head_of(nodes, rule.scores), rule.cut, rule.is_own
 
 
-def _decision(head: Head, cut: float | None, is_raw: bool, classes: int) -> _Decision:
+def _decision(head: Head, cut: float | None, is_raw: bool) -> _Decision:
     if is_raw:
         return _Decision(head.cut)
-    if head.link is None or (head.link == "sigmoid" and classes > 2):
-        raise Unsupported("ONNX scores that are no softmax of their raw values (measure the label)")
+    # Separate sigmoids reach 1 together, so the largest need not be that of the largest raw score.
+    if head.link is None or (head.link == "sigmoid" and cut is None and not head.is_pair):
+        raise Unsupported("the way in which this ONNX graph turns its scores into probabilities")
     if cut is None:
         is_exact = head.link == "" and not head.cut
         return _Decision(head.cut, 0.0 if is_exact else 8 * _LINK_ERROR)
@@ -166,11 +168,12 @@ def _trees(
     summed = {"outputs": outputs, "base": base, "precision": SINGLE}
     is_vote = not (decision.slack or head.base.any() or is_double) and len(set(outputs)) == 1
     aggregation: Sum
+    is_vote &= head.scale == 1 or len(trees) > 1
     if is_vote and (nodes.values.shape[1] > 1 or len(base) == 2):
         is_serial = model.session.is_serial and len(head.members) == 1
-        aggregation = Votes(**summed, is_serial=is_serial)  # type: ignore[arg-type]
+        aggregation = Votes(**summed, is_serial=is_serial)
     else:
-        aggregation = Sum(**summed, link_error=decision.slack / head.scale)  # type: ignore[arg-type]
+        aggregation = Sum(**summed, link_error=decision.slack / head.scale)
     return compose(nodes, aggregation, steps, model.classes_), points, raw[0] * head.scale
 
 
@@ -204,7 +207,7 @@ def _raw_trees(member: Member, first_feature: int, is_double: bool) -> list[RawT
         tree = int(forest.starts.searchsorted(node, "right")) - 1
         sets[tree][node - int(forest.starts[tree])] = codes
     return [
-        RawTree(*(array[start:end] for array in arrays), categories=own)  # type: ignore[misc]
+        RawTree._make([*(array[start:end] for array in arrays), False, own])
         for (start, end), own in zip(pairwise(forest.starts.tolist()), sets, strict=False)
     ]
 
@@ -260,20 +263,21 @@ def _with_slack(form: Any, decision: _Decision) -> Any:
 
 
 def _require_same_answers(
-    model: OnnxTable, head: Head, decision: _Decision, rows: Any, raw: np.ndarray
+    model: OnnxTable, head: Head, decision: _Decision | None, rows: Any, raw: np.ndarray
 ) -> None:
-    """Compare our reading with the runtime on some rows, since another release may differ."""
+    """Compare our reading with the runtime on some rows, since another release may differ.
+
+    With no `decision`, the prediction is a cut on the scores, which are compared instead.
+    """
     allowed = 1e-3 * (1 + abs(raw).max(axis=1))
     try:
-        labels = model.predict(rows)
-        scores = None if model.scores is None else model.decision_function(rows)
+        real = model.predict(rows) if decision else model.decision_function(rows)[:, -1]
     except Exception as error:
         raise Unsupported(f"a model that raised {error!r} on rows like these") from None
-    if labels.ndim > 1 or raw.shape[1] != len(model.classes_):
+    if raw.shape[1] != len(model.classes_):
         raise Unsupported(MISREAD)
-    if model.labels_itself:
-        ours = decision.applied(raw)
-        own = np.where(labels[:, None] == model.classes_, ours, -np.inf).max(axis=1)
-        require_agreement(own, ours.max(axis=1), allowed)
-    elif scores is not None:
-        require_agreement(_LINKS[head.link](raw)[:, -1], scores[:, -1], allowed)
+    if decision is None:
+        return require_agreement(_LINKS[head.link](raw)[:, -1], real, allowed)
+    ours = decision.applied(raw)
+    own = np.where(real[:, None] == model.classes_, ours, -np.inf).max(axis=1)
+    require_agreement(own, ours.max(axis=1), allowed)

@@ -53,6 +53,7 @@ class Steps:
         self._origins = list(range(inputs.width))  # by entry: the column that it is a copy of
         self._operations = [_Operation(0, np.empty(0, int), self._as_fed)]
         self._listed: dict[int, tuple[np.ndarray, list[Any]]] = {}  # by encoder: its keys
+        self.computed_on = {CHANGED}  # the columns that some operator makes new numbers of
         self._marks: dict[int, list[Any]] = {}
         self._tests: dict[int, tuple[int, Any]] = {}  # by entry: "that entry is this key"
         self._values: dict[str, Value | Unsupported | np.ndarray | None] = {"": None}
@@ -146,6 +147,7 @@ class Steps:
         if first + prod(shape) > _MOST_ENTRIES or x.depth > _DEEPEST:
             raise Unsupported("so many steps in front of a classifier")
         self._operations.append(_Operation(first, x.entries.ravel(), apply))
+        self.computed_on.update(() if copies else self.origins(x.entries).tolist())
         self._origins += self.origins(x.entries).tolist() if copies else [CHANGED] * prod(shape)
         entries = first + np.arange(prod(shape)).reshape(shape)
         return Value(entries, x.dtype if dtype is None else dtype, x.depth + 1)

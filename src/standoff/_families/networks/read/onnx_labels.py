@@ -79,6 +79,9 @@ class Nodes:
         raise Unsupported("a label that does not come from the network's scores")
 
     def _decision(self, node: Any, name: str) -> LabelRule | None:
+        if node.op_type.endswith("Classifier") and name in node.output[:-1]:
+            scores = node.output[1]
+            return LabelRule(scores, scores, -1, None, (class_names(node).take,), True)
         options, constants = attributes(node), [*map(self.constant, node.input)]
         if node.op_type == "ArgMax":
             scores, axis = self.source(node.input[0]), options.get("axis", 0)
@@ -94,9 +97,6 @@ class Nodes:
             if cut.size == 1:
                 above = int(_IS_ABOVE[node.op_type] != side)
                 return LabelRule(scores, scores, None, cut.item(), (partial(np.equal, above),))
-        if node.op_type.endswith("Classifier") and name in node.output[:-1]:
-            scores = node.output[1]
-            return LabelRule(scores, scores, -1, None, (class_names(node).take,), True)
         return None
 
     def second_of_two(self, scores: str) -> str | None:
@@ -126,5 +126,5 @@ class Nodes:
 
 def class_names(node: Any) -> np.ndarray:
     """Return the classes that a classifier or a ZipMap of `ai.onnx.ml` lists."""
-    lists = (names for key, names in attributes(node).items() if key.startswith("classlabels"))
-    return np.array([k.decode() if isinstance(k, bytes) else k for k in next(lists, ())])
+    lists = (own for own in node.attribute if own.name.startswith("classlabels"))
+    return np.array([k for own in lists for k in (*own.ints, *map(bytes.decode, own.strings))])

@@ -60,6 +60,7 @@ class OnnxModel(Runtime):
         self.shape = tuple(self._sides)
         self._session = session if isinstance(session, Session) else Session(proto, session)
         self._nodes, self._names = self._session.nodes, self._session.names
+        self.score_names = self._session.score_names
         self._output = self._session.evident_output if output is None else output
         self.labels_itself = self._output in self._session.label_names
         self.is_logits = self._output == LOGITS

@@ -9,7 +9,7 @@ import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import compress
 from numbers import Integral
 from pathlib import Path
@@ -31,6 +31,7 @@ from standoff._families.trees.read.catboost.stored import Stored
 
 OTHER = "(any other)"  # for the categories that no split of a column names
 
+_MOST_CATEGORIES = 5000
 _ENDING = b"(hashed)"  # of a stand-in
 _CITY_MULTIPLIER = 0x9DDFEA08EB382D69
 _IS_PLAIN = np.array([bytes([byte]).isalnum() for byte in range(256)])
@@ -39,7 +40,7 @@ _IS_PLAIN = np.array([bytes([byte]).isalnum() for byte in range(256)])
 def spelling(value: Any) -> str | None:
     """Return the text that the library hashes, or None for a value that it refuses."""
     if isinstance(value, Integral | np.bool_):
-        return str(int(value))  # type: ignore[call-overload]
+        return str(int(value))
     if isinstance(value, bytes):
         with suppress(UnicodeDecodeError):
             return value.decode()
@@ -89,6 +90,8 @@ def trained_hashes(stored: Stored, hints: Mapping[int, np.ndarray]) -> dict[int,
                 "category, with all of its training values)"
             )
         waiting = left
+    if sum(map(len, tried.values())) > _MOST_CATEGORIES:
+        raise Unsupported(f"CatBoost with more than {_MOST_CATEGORIES:,} categories in all")
     return found
 
 
@@ -125,7 +128,7 @@ def is_complete(stored: Stored, column: int, count: int) -> bool:
     return bool(0 < options.get("one_hot_max_size", 0) <= count)
 
 
-def known_categories(stored: Stored, seen: Mapping[int, Sequence[Any]]) -> dict[int, np.ndarray]:
+def known_categories(stored: Stored, seen: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
     """Return the values that a row may take in each categorical column, given those in `X`."""
     names: dict[int, dict[int, Any]] = {}
     taken = {k: [v for v in seen.get(k, ()) if spelling(v) is not None] for k in stored.categorical}
@@ -137,13 +140,13 @@ def known_categories(stored: Stored, seen: Mapping[int, Sequence[Any]]) -> dict[
     saved, known = {by_text[name]: name for name in stored.names}, {}
     for column, hashes in trained.items():
         own, wanted = names[column], _by_target(stored, column, hashes)
-        numbers = _whole_numbers(taken[column]) if set(wanted) - set(own) else {}
+        numbers = _whole_numbers(taken[column], set(wanted) - set(own))
         values = [own.get(key, numbers.get(key, saved.get(key))) for key in wanted]
         made = iter(_stand_ins([key for key, v in zip(wanted, values, strict=True) if v is None]))
         values = [next(made) if value is None else value for value in values]
         if not is_complete(stored, column, len(wanted)):
             rest = [own[key] for key in sorted(set(own) - set(wanted))]
-            values += rest or [_other(taken[column], values)]
+            values += _with_others(rest, values)
         known[column] = np.fromiter(values, object)
     return known
 
@@ -174,25 +177,31 @@ def _by_target(stored: Stored, column: int, hashes: np.ndarray) -> list[int]:
     return list(hashes.tolist())
 
 
-def _whole_numbers(values: Sequence[Any]) -> dict[int, Any]:
-    """For a column of whole numbers, return others of their kind and size, by their hashes."""
-    texts = [str(spelling(value)) for value in values]
-    if not texts or not all(text.removeprefix("-").isdecimal() for text in texts):
-        return {}
+def _whole_numbers(values: Sequence[Any], wanted: set[int]) -> dict[int, Any]:
+    """For a column of whole numbers, return others of their kind, by their hashes."""
+    found: dict[int, Any] = {}
+    if not values or not all(str(spelling(v)).removeprefix("-").isdecimal() for v in values):
+        return found
     kind: Any = str if isinstance(values[0], str) else int
-    if isinstance(values[0], bool | np.bool_):
-        kind, numbers = bool, range(2)
-    else:
-        numbers = range(-9, 10 ** min(max(map(len, texts)) + 1, 5))
-    return dict(zip(hashes_of(map(str, numbers)).tolist(), map(kind, numbers), strict=True))
+    for numbers in (range(2), range(-99, 3000), range(-999, 100_000)):
+        if not wanted <= found.keys():
+            is_bool = isinstance(values[0], bool | np.bool_) and len(numbers) == 2
+            names = map(bool if is_bool else kind, numbers)
+            found = dict(zip(hashes_of(map(str, numbers)).tolist(), names, strict=True)) | found
+    return found
 
 
-def _other(seen: Sequence[Any], listed: Sequence[Any]) -> Any:
-    """Return a value that is not listed, of the column's own kind."""
-    if not seen or not all(isinstance(value, Integral | np.bool_) for value in listed):
-        return OTHER
-    number = min(set(range(len(listed) + 1)).difference(listed))
-    return bool(number) if isinstance(seen[0], bool | np.bool_) and number < 2 else number
+def _with_others(rest: list[Any], listed: list[Any]) -> list[Any]:
+    """Add to the values that no split names, so that a row with a listed one can reach one.
+
+    Numbers can have bounds and one-way rules, so each listed one gets both of its neighbours.
+    """
+    if not listed or not all(isinstance(value, Integral | np.bool_) for value in (*listed, *rest)):
+        return rest or [OTHER]
+    if isinstance(listed[0], bool | np.bool_):
+        return [value for value in (False, True) if value not in listed]
+    near = {int(value) + step for value in listed for step in (-1, 1)} | {*rest}
+    return sorted(near - {*listed})
 
 
 def _stand_ins(hashes: list[int]) -> list[str]:
@@ -202,6 +211,7 @@ def _stand_ins(hashes: list[int]) -> list[str]:
     return texts
 
 
+@lru_cache(_MOST_CATEGORIES)
 def _stand_in(wanted: int) -> str:
     """Return 16 characters that have this hash: the low half of their CityHash64.
 

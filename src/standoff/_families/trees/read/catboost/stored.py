@@ -43,7 +43,8 @@ class Stored:
     scale: float
     bias: np.ndarray
     class_places: np.ndarray  # by output. A class that no training row had has no output
-    categorical: list[int]  # columns
+    columns: list[int]  # of all its features, in order. Some may have been dropped
+    categorical: list[int]
     missing_above: set[int]  # the columns in which NaN is above every border
     settings: dict[str, Any]  # of the training
     names: list[str]  # of categories, if they were saved with the model
@@ -64,7 +65,7 @@ def stored_of(document: dict[str, Any]) -> Stored:
     bias = document["bias"] if len(document["bias"]) else np.full(outputs, document["single_bias"])
     _require(len(bias) == outputs, "its biases do not match its classes")
     numbers = np.concatenate([document["values"], bias, [document["scale"]]])
-    _require(np.isfinite(numbers).all(), "a leaf, a bias or the scale is not finite")
+    _require((abs(numbers) < 1e50).all(), "a leaf, a bias or the scale is enormous or not finite")
     leaves = len(document["values"]) / outputs
     _require(len(document["weights"]) in (0, leaves), "its leaves' weights and values differ")
     conditions = _Features(document).conditions
@@ -75,7 +76,8 @@ def stored_of(document: dict[str, Any]) -> Stored:
         conditions=conditions,
         scale=document["scale"],
         bias=bias,
-        class_places=_class_places(info, outputs),
+        class_places=class_places(info, outputs),
+        columns=sorted(own["column"] for own in (*document["numeric"], *document["categorical"])),
         categorical=[feature["column"] for feature in document["categorical"]],
         missing_above={
             feature["column"]
@@ -92,17 +94,15 @@ def _require(holds: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def _class_places(info: dict[str, Any], outputs: int) -> np.ndarray:
-    text = info.get("class_params") or info.get("multiclass_params")
-    listed, count = json.loads(text or "{}"), max(outputs, 2)
+def class_places(info: dict[str, Any], outputs: int) -> np.ndarray:
+    """Return the place among the classes of each output. A single output is for the second."""
+    listed = json.loads(info.get("class_params") or info.get("multiclass_params") or "{}")
+    count, stated = max(outputs, 2), listed.get("classes_count", 0)
     places = np.array(listed.get("class_to_label", range(count)), float)
-    classes = len(listed.get("class_names", ())) or listed.get("classes_count", 0) or count
-    fits = classes <= _MOST_CLASSES and np.isin(places, range(classes)).all()
-    if outputs == 1:  # a regressor and a multi-label model list no class for an output
-        _require(fits and classes >= 2, "its classes do not match its outputs")
-        return np.ones(1, int)
+    classes = len(listed.get("class_names", ())) or stated or count
+    fits = 0 <= stated <= _MOST_CLASSES and np.isin(places, range(classes)).all()
     _require(fits and len(set(places)) == len(places), "its classes do not match its outputs")
-    return places.astype(int)
+    return places.astype(int) if outputs > 1 else np.ones(1, int)
 
 
 class _Features:
@@ -140,7 +140,8 @@ class _Features:
         self._tests: dict[str, Any] = {"thresholds": dict(thresholds), "one_hots": dict(one_hots)}
         _require(len(dict(one_hots)) == len(one_hots), "a category is listed twice")
         self._counters = {_key(own["counter"]): self._counter(own) for own in document["tables"]}
-        self.conditions: list[Condition] = [test for _, test in (*thresholds, *one_hots)]
+        self.conditions: list[Condition] = [test for _, test in thresholds]
+        self.conditions += [test for _, test in one_hots]
         for own in document["counters"]:
             self.conditions += self._on_counter(own["borders"].tolist(), **own["formula"])
 
@@ -248,7 +249,8 @@ def _asymmetric_trees(document: dict[str, Any]) -> list[RawTree]:
     _require(fits.all() and len(starts) * outputs <= 4 * len(document["values"]), "it lacks leaves")
     # The library looks up a condition at a leaf too.
     ends, last = ~steps.any(axis=1), document["splits"][steps.any(axis=1)].max(initial=0)
-    _require(np.isin(document["splits"][ends], range(last + 1)).all(), "a leaf has a stray split")
+    unused = document["splits"][ends]
+    _require(((unused >= 0) & (unused <= last)).all(), "a leaf has a stray split")
     values, trees = document["values"][starts[:, None] + np.arange(outputs)], []
     for span in _spans(document):
         # Node `count + k` is the leaf for the side of split `k` that has no step.

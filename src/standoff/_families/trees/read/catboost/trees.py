@@ -48,7 +48,8 @@ def read_catboost(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None) 
         raise Unsupported("a booster with no trees")
     values = {k: _values_in(preprocess, k) for k in stored.categorical}
     hashes = {k: hashes_of(map(spelling, own)) for k, own in values.items()}
-    trained_hashes(stored, hashes)  # or some categories may be missing from the table's columns
+    if not all(np.isin(own, hashes[k]).all() for k, own in trained_hashes(stored, hashes).items()):
+        raise Unsupported("categories of CatBoost's that no column of X can be traced to")
     codes = _Codes({k: (np.fromiter(own, object), True) for k, own in values.items()})
     steps = column_steps(preprocess.then([codes] if values else []))
 
@@ -131,7 +132,8 @@ def _require_same_scores(
     """Compare our reading with the real model on some rows, since another release may differ."""
     if isinstance(frame := as_pandas(given), pd.DataFrame):
         names, own = list(map(str, frame.columns)), model.feature_names_
-        if own not in (names[: len(own)], list(map(str, range(len(own))))) and {*own} <= {*names}:
+        placed = [name for k in stored.columns for name in names[k : k + 1]]
+        if own not in (placed, list(map(str, stored.columns))) and {*own} <= {*names}:
             raise Unsupported("columns that reach CatBoost in another order than in training")
     try:
         with warnings.catch_warnings(action="ignore"):
