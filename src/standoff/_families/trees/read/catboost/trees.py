@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import logit, softmax
 
 from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.registry import register_deferred
+from standoff._core.roundoff import DOUBLE
 from standoff._domains.frames import as_pandas
 from standoff._families.trees.form import EVERY_CLASS, TreeEnsemble
 from standoff._families.trees.read.aggregation import Cutoff, Sum
@@ -67,12 +68,13 @@ def read_catboost(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None) 
     points = steps.probes(inputs.unreadable)[:_PROBES]
     answers = conditions.values[conditions.leaves(steps.features(points)), 0]
     scores = summation.evaluate(trees, trees.leaves(answers))[0]
-    rule = cutoff or _own_cutoff(model, stored)
     _require_same_scores(model, stored, preprocess.transformed(points), scores, summation)
-    if rule is not None and len(stored.bias) > 1:
-        rule = rule._replace(error=rule.error + _SOFTMAX_ERROR)
+    if cutoff is None:
+        summation = _at_own_threshold(summation, _own_threshold(model, stored))
+    elif len(stored.bias) > 1:
+        cutoff = cutoff._replace(error=cutoff.error + _SOFTMAX_ERROR)
     splits = inlined(trees, conditions, tests, cells, TOO_MANY)
-    return ensemble_of(cells, splits, summation.fixed_point(trees, rule), inputs, classes)
+    return ensemble_of(cells, splits, summation.fixed_point(trees, cutoff), inputs, classes)
 
 
 def _values_in(preprocess: Preprocessing, column: int) -> list[Any]:
@@ -120,10 +122,21 @@ def _summation(trees: Nodes, stored: Stored, model: Any, classes: int) -> tuple[
     )
 
 
-def _own_cutoff(model: Any, stored: Stored) -> Cutoff | None:
-    """`predict` compares a single output with the logit of the model's probability threshold."""
-    threshold = model.get_probability_threshold() if len(stored.bias) == 1 else 0.5
-    return None if threshold == 0.5 else Cutoff(float(threshold), 1, True)
+def _own_threshold(model: Any, stored: Stored) -> float:
+    """`predict` compares a single output with the logit of this probability."""
+    return float(model.get_probability_threshold()) if len(stored.bias) == 1 else 0.5
+
+
+def _at_own_threshold(summation: Sum, threshold: float) -> Sum:
+    """Move the label's cut. The scores are then no longer the logits of the probabilities."""
+    if threshold == 0.5:
+        return summation
+    if not 1e-9 < threshold < 1 - 1e-9:
+        raise Unsupported(f"a threshold of {threshold:g}, which only rounding reaches")
+    cut, error = logit(threshold), 256 * DOUBLE / (1 - threshold)
+    return replace(
+        summation, base=summation.base + np.array([cut, 0]), logit_scale=None, link_error=error
+    )
 
 
 def _require_same_scores(
@@ -145,8 +158,8 @@ def _require_same_scores(
     require_agreement(scores[:, places], raw if len(places) == 1 else raw[:, places], allowed)
     if summation.logit_scale is not None:
         require_agreement(softmax(scores, axis=1), probabilities, allowed)
-    if (cutoff := _own_cutoff(model, stored)) is not None:
-        scores = np.column_stack([np.full(len(scores), cutoff.threshold), probabilities[:, 1]])
+    if (threshold := _own_threshold(model, stored)) != 0.5:
+        scores = np.column_stack([np.full(len(scores), threshold), probabilities[:, 1]])
     given_score = np.where(labels[:, None] == model.classes_, scores, -np.inf).max(axis=1)
     require_agreement(given_score, scores.max(axis=1), allowed[:, 0])
 
