@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.sparse import csr_array
 from torch import nn
 
 import standoff
@@ -12,9 +13,13 @@ from standoff import StandoffError, Threat
 from standoff._core.roundoff import SINGLE
 from standoff._families.networks import flat_certificate, form
 from standoff._families.networks.bounds import concave_envelope
+from standoff._families.networks.check.checker import Replayer
+from standoff._families.networks.check.graph_bounds import LayerBounds
 from standoff._families.networks.engine import inputs, maps, planes
 from standoff._families.networks.flat_network import RELU, flatten
-from standoff._families.networks.graph_certificate import LEAF
+from standoff._families.networks.graph import Unsafe
+from standoff._families.networks.graph_certificate import BY_GRAPH, LEAF
+from standoff._families.networks.read.torch_module import TorchModule
 from standoff._families.networks.solve import verifiers
 from standoff._families.networks.solve.query import TIGHTENING
 from standoff._families.networks.solve.radius_search import RadiusSearch
@@ -124,6 +129,23 @@ def test_a_forged_certificate_is_refused_and_never_crashes():
 
 
 # The compiled search is broken through its data, which spares compiling it again.
+
+
+def test_a_multiplier_that_underflows_proves_nothing():
+    """The output can be 0, but each weight times the least float64 would round to 0."""
+    module = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 1)).requires_grad_(False)
+    module[0].weight[:], module[0].bias[:] = torch.eye(4), 0
+    module[2].weight[:], module[2].bias[:] = -0.4, 1
+    assert module(torch.ones(4)) < 0
+    builder, output = TorchModule(module, (4,)).traced()
+    graph, unsafe = builder.graph(output), Unsafe(csr_array([[1.0]]), np.zeros(1), np.ones(1, int))
+    replayer = Replayer(LayerBounds(graph), flatten(graph), None)
+    on_graph = [BY_GRAPH, 0, 1, 0, 0, LEAF]
+    on_neurons = [flat_certificate.BY_CROWN, flat_certificate.DISJUNCT, 0, flat_certificate.LEAF, 0]
+    for steps in (on_graph, on_neurons):
+        for side, weight, holds in [(0.1, 1, True), (1.0, 1, False), (1.0, 5e-324, False)]:
+            proof = np.array(steps), np.array([np.inf, weight])
+            assert replayer.box_holds(np.zeros(4), np.full(4, side), unsafe, proof) == holds
 
 
 def perceptron(activation, seed=0):

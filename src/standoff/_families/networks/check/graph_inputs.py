@@ -60,6 +60,7 @@ def gain_in_l2(rates: np.ndarray, rooms: np.ndarray, radius: float) -> np.ndarra
 
     The best `t` spends the whole radius. Columns reach their limits in the order of `room / rate`.
     """
+    radius = max(radius, 1e-150)  # so that its square does not underflow
     order = np.argsort(np.where(rates > 0, rooms / rates, np.inf), axis=1)
     squares = np.take_along_axis(rooms, order, axis=1) ** 2
     free = np.take_along_axis(rates, order, axis=1)[:, ::-1] ** 2

@@ -242,6 +242,8 @@ class Replay(Boxes):
             ):
                 pending[source] = pending[source] + part if source in pending else part
         total += self.ball.least(pending[0]) - abs(pending[0]) @ self.cast_error[0]
+        # Tiny multipliers underflow, and then the error of a coefficient is not relative to it.
+        total -= 1e-305 * (1 + sum(abs(ends).max() for ends in self.ends))
         return np.where(np.isfinite(total), total, -np.inf)
 
     def _add_tuned(
