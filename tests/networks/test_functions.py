@@ -29,8 +29,8 @@ IN_PYTORCH = {
     f.RECIPROCAL: torch.reciprocal,
     f.elu(1, 2.5, 1): lambda z: functional.elu(z, 2.5),
     f.elu(1, 0.25, 4): lambda z: functional.celu(z, 0.25),
-    f.softplus(2, 3): lambda z: functional.softplus(z, 2, 3),
-    f.softplus(1, 20): functional.softplus,
+    f.softplus(3): lambda z: functional.softplus(z, 1, 3),
+    f.softplus(20): functional.softplus,
 }
 each_function = pytest.mark.parametrize("function", IN_PYTORCH, ids=lambda each: each.name)
 

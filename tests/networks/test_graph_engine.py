@@ -56,6 +56,47 @@ def test_each_layer_is_bounded_alike_in_pytorch_and_onnx(name):
     assert max(result.lower for result in results) <= min(result.upper for result in results)
 
 
+def assert_intervals_hold(model, points):
+    graph, runtime = graph_of(model, points)
+    found = intervals.propagated(Model(graph, Device()), *[points.T.astype(float)] * 2)
+    last, outputs = found.span(len(graph.layers)), runtime.outputs(points)
+    assert ((outputs >= found.low[last].T) & (outputs <= found.high[last].T)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("beta", "threshold"), [(3, 1), (1.5, 2), (0.7, 5), (1, 1.1), (1, 2)])
+def test_a_softplus_is_bounded_on_both_sides_of_its_jump(beta, threshold, dtype):
+    """Just past the jump it is lower than anywhere near, and only there is the label 1."""
+    at, drop = threshold / beta, np.log1p(np.exp(-threshold)) / beta
+    module = nn.Sequential(nn.Softplus(beta, threshold), last := nn.Linear(1, 2))
+    last.weight.data = torch.tensor(dtype([[1], [0]]))
+    last.bias.data = torch.tensor(dtype([0, at + drop / 50]))
+    X, threat = dtype([[at - drop / 4]]), Threat("linf", bounds=(at - drop / 2, at + 5 * drop))
+    assert labels(module, dtype([X[0], [at + drop / 100]])).tolist() == [0, 1]
+    result = standoff.measure(module, X, threat=threat, timeout=0.1)
+    assert 0 < result.lower[0] <= drop / 4 * 1.001
+    assert standoff.check(result, module).proved == 1
+    near = dtype(at) + np.spacing(dtype(at)) * np.arange(-8, 9, dtype=dtype)[:, None]
+    assert_intervals_hold(module, near)
+
+
+@pytest.mark.parametrize(
+    ("layer", "named"), [(nn.Softplus(1, 200), "overflow"), (nn.CELU(-0.3), "celu")]
+)
+def test_an_activation_whose_exp_grows_gets_no_bound(layer, named):
+    module, shape = dense(layer)
+    result = standoff.measure(module, torch.zeros(1, *shape), threat="linf", timeout=0.1)
+    assert result.lower[0] == 0
+    assert named in result.note[0]
+
+
+def test_onnx_gelu_in_float64_is_allowed_its_float32_constants():
+    model = onnx_graph("double[n, 2] y", 'y = Gelu<approximate="tanh">(x)', dtype="double")
+    model.opset_import[0].version = 20
+    points = np.linspace(-4, 4, 100).reshape(-1, 2)
+    assert_intervals_hold(model, points)
+
+
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("radius", [0, 0.003, 0.1])
 def test_the_bounds_hold_every_value(name, radius):

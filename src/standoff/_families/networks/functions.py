@@ -29,7 +29,7 @@ class Function:
     slope: _Map
     errors: tuple[float, float, float]
     inflections: tuple[float, ...] = ()
-    kinks: tuple[float, ...] = ()  # where it, or its derivative, jumps
+    kinks: tuple[float, ...] = ()  # where it, or its derivative, jumps: to the last digit
     domain: str = "real"  # or "positive", or "nonzero"
     attack_slope: _Map | None = None  # stands in for a derivative that shows no direction
 
@@ -129,6 +129,8 @@ POWERS = {2: SQUARE, 0.5: SQRT, -0.5: RSQRT, -1: RECIPROCAL}
 
 def elu(scale: float, below: float, rate: float) -> Function:
     """Return `scale * z` above 0, and `below * (exp(rate * z) - 1)` elsewhere."""
+    if not rate > 0:  # `exp` would grow, and so would the rounding of its argument
+        raise ValueError("the rate of an ELU must be positive")
     size = 64 * (abs(scale) + abs(below))
     return Function(
         f"elu {scale!r} {below!r} {rate!r}",
@@ -139,14 +141,12 @@ def elu(scale: float, below: float, rate: float) -> Function:
     )
 
 
-def softplus(rate: float, linear_from: float) -> Function:
-    """Return `log(1 + exp(rate * z)) / rate`, or `z` once `rate * z` passes `linear_from`."""
-    if not rate > 0:
-        raise ValueError("the rate of a softplus must be positive")
+def softplus(linear_from: float) -> Function:
+    """Return `log(1 + exp(z))`, or `z` once that passes `linear_from`, where it jumps down."""
     return Function(
-        f"softplus {rate!r} {linear_from!r}",
-        lambda z: np.where(rate * z > linear_from, z, np.logaddexp(rate * z, 0) / rate),
-        lambda z: np.where(rate * z > linear_from, 1, special.expit(rate * z)),
-        (64 / rate, 64.0, 0.0),
-        kinks=(linear_from / rate,) * bool(linear_from < np.inf),
+        f"softplus {linear_from!r}",
+        lambda z: np.where(z > linear_from, z, np.logaddexp(z, 0)),
+        lambda z: np.where(z > linear_from, 1, special.expit(z)),
+        _GROWING,
+        kinks=(linear_from,) * bool(linear_from < np.inf),
     )

@@ -354,14 +354,16 @@ class _Reader:
     Mish, HardSwish = _applying(functions.MISH), _applying(functions.HARD_SWISH)
     Exp, Log = _applying(functions.EXP), _applying(functions.LOG)
     Sign, Reciprocal = _applying(functions.SIGN), _applying(functions.RECIPROCAL)
-    Softplus = _applying(functions.softplus(1, np.inf))
+    Softplus = _applying(functions.softplus(np.inf))
 
     def Sqrt(self, x: Any) -> Any:
         return self.builder.activated(x, functions.SQRT) if _varies(x) else np.sqrt(x)
 
     def Gelu(self, x: Tensor, *, approximate: str = "none") -> Tensor:
-        function = functions.GELUS[approximate]
-        return self.builder.activated(x, function)
+        y = self.builder.activated(x, functions.GELUS[approximate])
+        # The operator's definition has float32 constants, also in a float64 graph.
+        roundings = 2.0**-24 / self.builder.unit
+        return self.builder.with_error(y, roundings, x) if roundings > 1 else y
 
     def Elu(self, x: Tensor, *, alpha: float = 1.0) -> Tensor:
         return self.builder.activated(x, functions.elu(1, alpha, 1))

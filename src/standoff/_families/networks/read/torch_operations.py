@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from standoff._core.errors import Unsupported
+from standoff._core.roundoff import DOUBLE
 from standoff._families.networks import functions
 from standoff._families.networks.read import blocks
 from standoff._families.networks.read.builder import Builder, Tensor, Window
@@ -190,7 +191,13 @@ class Operations:
         return self.elu(x, alpha, 1, 1 / alpha)
 
     def softplus(self, x: Tensor, rate: float = 1, linear_from: float = 20) -> Tensor:
-        return self._builder.activated(x, functions.softplus(rate, linear_from))
+        b, function = self._builder, functions.softplus(linear_from)
+        if not linear_from <= (most := 88 if b.unit > DOUBLE else 709):
+            raise Unsupported(f"a softplus with a threshold above {most}, whose `exp` can overflow")
+        if rate == 1 and linear_from == float(np.float32(linear_from)):
+            return b.activated(x, function)
+        # The side of the jump depends on how the product and the threshold round.
+        return b.divided(b.activated(b.summed((x, rate), roundings=5), function), rate)
 
     def pow(self, x: Tensor, exponent: float) -> Tensor:
         return self._builder.power(x, exponent)
