@@ -124,8 +124,9 @@ class _Trace:
         else:
             table = self.table.with_categories(list(columns.values()))
             known = {k: _listed(table.column(column)) for k, column in columns.items()}
+            marks = {k: self.marks.get(column, ()) for k, column in columns.items()}
             with suppress(Unsupported):  # its reader says so too, and an attack can use these
-                known = known_categories(stored_in(model), known)
+                known = known_categories(stored_in(model), known, marks)
         for feature, column in columns.items():
             self.known.setdefault(column, []).append(known[feature])
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from itertools import compress
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -128,8 +128,13 @@ def is_complete(stored: Stored, column: int, count: int) -> bool:
     return bool(0 < options.get("one_hot_max_size", 0) <= count)
 
 
-def known_categories(stored: Stored, seen: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
-    """Return the values that a row may take in each categorical column, given those in `X`."""
+def known_categories(
+    stored: Stored, seen: Mapping[int, np.ndarray], marks: Mapping[int, Sequence[Any]]
+) -> dict[int, np.ndarray]:
+    """Return the values that a row may take in each categorical column, given those in `X`.
+
+    `marks` are the values that an imputer replaces, so that the model never gets them.
+    """
     names: dict[int, dict[int, Any]] = {}
     taken = {k: [v for v in seen.get(k, ()) if spelling(v) is not None] for k in stored.categorical}
     texts = list({*stored.names, *(spelling(value) for own in taken.values() for value in own)})
@@ -146,7 +151,7 @@ def known_categories(stored: Stored, seen: Mapping[int, np.ndarray]) -> dict[int
         values = [next(made) if value is None else value for value in values]
         if not is_complete(stored, column, len(wanted)):
             rest = [own[key] for key in sorted(set(own) - set(wanted))]
-            values += _with_others(rest, values)
+            values += _with_others(rest, values, marks.get(column, ()))
         known[column] = np.fromiter(values, object)
     return known
 
@@ -191,17 +196,20 @@ def _whole_numbers(values: Sequence[Any], wanted: set[int]) -> dict[int, Any]:
     return found
 
 
-def _with_others(rest: list[Any], listed: list[Any]) -> list[Any]:
+def _with_others(rest: list[Any], listed: list[Any], marks: Sequence[Any]) -> list[Any]:
     """Add to the values that no split names, so that a row with a listed one can reach one.
 
     Numbers can have bounds and one-way rules, so each listed one gets both of its neighbours.
     """
+    blanks = {mark for mark in marks if isinstance(mark, str | Real)}
+    rest = [value for value in rest if value not in blanks]
     if not listed or not all(isinstance(value, Integral | np.bool_) for value in (*listed, *rest)):
         return rest or [OTHER]
     if isinstance(listed[0], bool | np.bool_):
         return [value for value in (False, True) if value not in listed]
-    near = {int(value) + step for value in listed for step in (-1, 1)} | {*rest}
-    return sorted(near - {*listed})
+    skipped = [mark for mark in blanks if isinstance(mark, Real) and mark % 1 == 0]
+    near = {int(value) + step for value in (*listed, *skipped) for step in (-1, 1)}
+    return sorted((near | {*rest}) - {*listed} - blanks)
 
 
 def _stand_ins(hashes: list[int]) -> list[str]:
