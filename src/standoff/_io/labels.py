@@ -16,7 +16,7 @@ import pandas as pd
 
 from standoff._core.errors import StandoffError, listing
 from standoff._domains.space import Categories, Speller
-from standoff._io.cells import MISSING, is_number, unescape_formula
+from standoff._io.cells import MISSING, TRUTH, is_number, unescape_formula
 
 
 def natural_labels(labels: np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ def _number_or_text(label: Any) -> Any:
 def category_column(cells: list[str], model: Categories | None, column: str) -> pd.Series:
     """Return the cells as the model's own values, or as text if it has none. Missing is NaN."""
     codes, spellings = pd.factorize(np.array(cells, object))
-    if model is None:
+    if model is None or (model.speller is None and not len(model.known)):
         values = _as_text(spellings, column)
     elif model.speller is None or len(model.known):
         values = _matched_categories(spellings, model, column)
@@ -114,7 +114,8 @@ def category_column(cells: list[str], model: Categories | None, column: str) -> 
 
 
 def are_numbers(model: Categories) -> bool:
-    return model.speller is None and not any(isinstance(value, str) for value in model.known)
+    is_listed = model.speller is None and len(model.known) > 0
+    return is_listed and not any(isinstance(value, str) for value in model.known)
 
 
 def _as_text(spellings: Iterable[str], column: str) -> list[Any]:
@@ -153,7 +154,11 @@ def _hashed_categories(
     spellings: Iterable[str], model: Categories, speller: Speller, column: str
 ) -> list[Any]:
     """A hash tells nothing of a near miss, so try the ways in which a cell is usually respelled."""
-    options = [[cell, f" {cell}", f"{cell} ", str(meaning(cell))] for cell in spellings]
+    options = list(map(_read_alike, spellings))
+    # Another case is a guess, so it is only for a cell that is surely no training category.
+    for own, (_, may_be_known) in zip(options, speller(options), strict=True):
+        if not may_be_known:
+            own += [str(key := meaning(own[0])), own[0].upper(), own[0].title(), f"{key}.0"]
     values, unknown = [], []
     for (cell, *_), (spelled, may_be_known) in zip(options, speller(options), strict=True):
         is_blank = cell.lower() in MISSING if model.missing_marks else cell == ""
@@ -163,6 +168,13 @@ def _hashed_categories(
             unknown.append(cell)
     _warn_of_unknown(unknown, column)
     return values
+
+
+def _read_alike(cell: str) -> list[str]:
+    """Return a cell, with the spaces that it may have lost, and as a number or a truth value."""
+    truth = [cell.title()] if cell.lower() in TRUTH else []
+    number = [] if isinstance(key := meaning(cell), str) else [str(key)]
+    return [cell, f" {cell}", f"{cell} ", *truth, *number]
 
 
 def _warn_of_unknown(cells: list[str], column: str) -> None:
