@@ -110,6 +110,7 @@ def extract(
     )
     inputs.require_class(subject.threat.target, classes)
     is_text, random = subject.threat.norm == WORDS, np.random.default_rng(seed)
+    threat = subject.threat_for_parts()  # while its rules still match its coordinates
     if not is_text:
         table = Table(subject.space.table.data)
         subject.space = Space(table, seen_categories(table, subject.space))
@@ -131,9 +132,7 @@ def extract(
         truth = victim.predict.classes[labels]
         agreement = np.mean(model.predict(sampler.given(held_out)) == truth)
         some = slice(min(victim.left, (len(held_out) + 1) // 2, _MOST_WITNESSES))
-        flipped = _transfers(
-            victim, sampler, model, held_out[some], labels[some], subject.threat_for_parts(), seed
-        )
+        flipped = _transfers(victim, sampler, model, held_out[some], labels[some], threat, seed)
     if victim.predict.failure:
         warnings.warn(
             f"The copy is from the answers so far. {victim.predict.failure}", stacklevel=2
