@@ -46,6 +46,7 @@ _poisoning_options = together(
 def _open_study(given: dict[str, Any], output: Outputs | str | None, *files: str | None) -> "Study":
     """Take the shared options out of `given`, check the output against all inputs, and read."""
     from standoff._cli.inputs import Study
+    from standoff._families.trees.read.catboost.models import lacks_settings
     from standoff._io.writing import check_output
 
     names = "model_path", "train_path", "labels", "threat_path", "norm"
@@ -56,6 +57,11 @@ def _open_study(given: dict[str, Any], output: Outputs | str | None, *files: str
     else:
         check_output(output, *inputs)
     model = open_file(model_path, **given.pop("loading"))
+    if lacks_settings(model):
+        raise StandoffError(
+            f"This study refits the model, but {model_path} does not bring the settings that "
+            "CatBoost was fitted with. Save the fitted model with skops.io.dump, and give that."
+        )
     return Study(model, train_path, labels, given.pop("reading"), threat_path, norm)
 
 

@@ -14,6 +14,8 @@ from sklearn.frozen import FrozenEstimator
 
 from standoff._core.errors import StandoffError
 from standoff._core.options import checked_count
+from standoff._families.trees.read.boosters import column_names
+from standoff._families.trees.read.catboost.models import copy_threshold, prepare_clone
 from standoff._preprocess.steps import innermost
 from standoff._run import inputs
 from standoff._run.refits.examples import Examples, row_count
@@ -36,13 +38,12 @@ class Trainer:
     def _classes(self) -> np.ndarray:
         model, name = self.model, type(self.model).__name__
         inputs.require_classifier(model)
-        last = model[-1] if hasattr(model, "steps") else model
-        if isinstance(last, FrozenEstimator):
+        if isinstance(_last(model), FrozenEstimator):
             raise StandoffError("A FrozenEstimator learns nothing. Pass the model inside it.")
         if not all(hasattr(model, member) for member in ("fit", "get_params", "classes_")):
             raise StandoffError(
-                f"This study refits the model, but a {name} cannot be cloned and refitted. Pass a "
-                "fitted classifier with scikit-learn's interface, or a torch.nn.Module."
+                f"This study refits the model, but {_kind(model)} cannot be cloned and refitted. "
+                "Pass a fitted classifier with scikit-learn's interface, or a torch.nn.Module."
             )
         try:
             clone(model)
@@ -69,6 +70,7 @@ class Trainer:
     def blank(self) -> Any:
         """Return an unfitted clone with its seeds fixed."""
         model = clone(self.model)
+        prepare_clone(_last(self.model), _last(model))
         loose = [name for name, s in _seeds(model).items() if not isinstance(s, int | np.integer)]
         return model.set_params(**dict.fromkeys(loose, self.seed)) if loose else model
 
@@ -80,7 +82,9 @@ class Trainer:
 
     def _fitted(self, model: Any, examples: Examples) -> Any:
         trained = (self.fit or type(model).fit)(model, self.given(examples.X), examples.y.copy())
-        return trained if hasattr(trained, "predict") else model
+        trained = trained if hasattr(trained, "predict") else model
+        copy_threshold(_last(self.model), _last(trained))
+        return trained
 
     def as_passed(self, examples: Examples) -> tuple[Any, Any]:
         """Return new rows and their labels for the caller."""
@@ -121,7 +125,7 @@ class Trainer:
 
     def given(self, X: Any) -> Any:
         """Return a copy of the rows, with column names if and only if the model had them."""
-        names = getattr(self.model, "feature_names_in_", None)
+        names = column_names(self.model)
         if names is not None:
             X = X.toarray() if sparse.issparse(X) else X
             return pd.DataFrame(X, copy=True).set_axis(names, axis=1)
@@ -154,6 +158,15 @@ def class_margins(scores: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np
     others, rows = scores.copy(), np.arange(len(scores))
     others[rows, codes] = -np.inf
     return scores[rows, codes] - others.max(axis=1), others.argmax(axis=1)
+
+
+def _last(model: Any) -> Any:
+    return model[-1] if hasattr(model, "steps") else model
+
+
+def _kind(model: Any) -> str:
+    name = type(model).__name__
+    return "an ONNX graph" if name.startswith("Onnx") else f"a {name}"
 
 
 def _seeds(model: Any) -> dict[str, Any]:

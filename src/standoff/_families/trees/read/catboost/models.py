@@ -39,6 +39,31 @@ def catboost_classifier(model: Any) -> Any:
     return model
 
 
+def lacks_settings(model: Any) -> bool:
+    """Say whether a clone would train in another way, as that of a model from its own file does."""
+    if not is_catboost(model) or model.get_params():
+        return False
+    given = json.loads(model.get_metadata().get("params", "{}")).get("flat_params")
+    return not isinstance(given, dict) or not set(given) <= {"loss_function", "verbose"}
+
+
+def prepare_clone(fitted: Any, blank: Any) -> None:
+    """Have it print and write nothing, and take for categories the columns that `fit` was told."""
+    if not is_catboost(fitted):
+        return
+    for name in ("silent", "verbose", "verbose_eval", "logging_level"):  # it takes only one
+        blank._init_params.pop(name, None)
+    blank.set_params(silent=True, allow_writing_files=False)
+    if columns := fitted.get_cat_feature_indices():
+        blank.set_params(cat_features=columns)
+
+
+def copy_threshold(fitted: Any, refit: Any) -> None:
+    """Give a refit the threshold that was set after training, unless it has one of its own."""
+    if is_catboost(fitted) and is_catboost(refit) and refit.get_probability_threshold() == 0.5:
+        refit.set_probability_threshold(fitted.get_probability_threshold())
+
+
 def loss_of(model: Any) -> str:
     """A sum of models keeps its loss apart from the settings of the training."""
     info = model.get_metadata()
