@@ -264,6 +264,19 @@ def test_the_command_line_reads_a_csv_file(loans, tmp_path):
     np.testing.assert_array_equal(restored.predict(X), own.label)
 
 
+def test_a_column_of_text_that_the_graph_drops_and_a_study_that_refits():
+    X = pd.DataFrame({"pay": np.float32([1, 2, 5, 6]), "ref": ["a", "b", "c", "d"]})
+    columns, y = make_column_transformer(("passthrough", ["pay"])), [0, 0, 1, 1]
+    model = make_pipeline(columns, DecisionTreeClassifier()).fit(X, y)
+    onnx.save(exported(model, X), "model.onnx")
+    X.assign(y=y).to_csv("rows.csv", index=False)
+    done = CliRunner().invoke(main, "measure model.onnx rows.csv --label y --jobs 1 -o run")
+    assert done.exit_code == 0, done.output
+    np.testing.assert_allclose(load("run").lower, [2.5, 1.5, 1.5, 2.5], rtol=1e-5)
+    done = CliRunner().invoke(main, "harden model.onnx rows.csv --label y --budget 1")
+    assert "an ONNX graph cannot be cloned" in done.output
+
+
 def test_a_step_that_is_not_read_is_named():
     X, y = tables.random_table(np.random.default_rng(0), 2)
     X = X[tables.NUMBERS].to_numpy(np.float32)

@@ -18,13 +18,16 @@ from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
-from standoff import StandoffError, Threat, check, load, measure
+from standoff import StandoffError, Threat, check, extract, load, measure
 from standoff._cli import main
 from standoff._families.trees.read import conditions
 from standoff._families.trees.read.catboost.cbm import document_of
 from standoff._families.trees.read.catboost.models import stored_in
+from standoff._io.data import read_data
 from standoff._io.models import load_model
+from standoff._run.refits.training import Training
 from tests.oracles import tables
 from tests.oracles.promises import assert_certified
 
@@ -152,6 +155,21 @@ def test_a_one_way_code_can_reach_one_that_no_split_names():
         assert measure(model, X[1:2], threat=Threat("l0", **{rule: ["code"]})).upper[0] == 1
 
 
+@pytest.mark.parametrize(
+    ("mark", "kinds", "rules"),
+    [("?", ["a", "b", "c"], {}), (4, [5, 1, 2], {"decrease_only": ["kind"], "missing": np.inf})],
+)
+def test_an_imputers_mark_does_not_stand_for_the_categories_that_no_split_names(mark, kinds, rules):
+    X = pd.DataFrame({"kind": [kinds[0]] * 60 + kinds[1:] * 20 + [mark] * 5})
+    imputer = SimpleImputer(missing_values=mark, strategy="most_frequent")
+    stump = booster(cat_features=[0], one_hot_max_size=9, iterations=1, depth=1)
+    model = make_pipeline(imputer.set_output(transform="pandas"), stump)
+    model.fit(X, X.kind.isin(kinds[1:]))
+    result = measure(model, X.iloc[[0, -1]], threat=Threat("l0", **rules))
+    assert (result.lower[0], result.upper[0]) == (1, 1)
+    assert model.predict(result.witness[:1])[0]
+
+
 def test_a_new_category_is_measured_but_is_no_move():
     X = pd.DataFrame({"kind": ["a"] * 70 + ["b"] * 70 + ["c"] * 70 + [*"defghij"]})
     model = booster(cat_features=["kind"], simple_ctr="Counter").fit(X, X.kind > "c")
@@ -231,6 +249,45 @@ def test_the_command_line_finds_the_spelling_of_training(name):
     assert (result.witness.kind == " high").all() == name.endswith("json")
     assert CliRunner().invoke(main, f"check run {name}").exit_code == 0
     assert check(result, load_model(name)).proved == 3
+
+
+@pytest.mark.parametrize(
+    ("kinds", "one_hot_max_size", "cells"),
+    [
+        (["A", "B", "a"], 9, ["A", "B", "a"]),
+        (["False", "maybe", "True"], 9, ["False", "maybe", "TRUE"]),
+        (["Low", "HIGH", "7.0"], 2, ["LOW", "high", "7"]),
+    ],
+)
+def test_another_case_is_tried_only_if_a_cell_is_no_training_category(
+    kinds, one_hot_max_size, cells
+):
+    model, row = by_kind(kinds, one_hot_max_size=one_hot_max_size)
+    pd.concat([row.assign(kind=cell) for cell in cells]).to_csv("rows.csv", index=False)
+    assert read_data("rows.csv", model=model).X.kind.tolist() == kinds
+
+
+def test_a_refit_keeps_the_categories_and_the_threshold(capfd):
+    X = pd.DataFrame({"size": np.arange(90) % 7, "kind": np.arange(90) % 5})
+    y, model = X.kind.isin([1, 3]), catboost.CatBoostClassifier(4, depth=2, thread_count=1)
+    model.fit(X, y, cat_features=["kind"]).set_probability_threshold(0.3)
+    capfd.readouterr()
+    refit = Training(model, X, y, None, 0).plain_refit(0.0)
+    np.testing.assert_array_equal(refit.predict_proba(X), model.predict_proba(X))
+    assert refit.get_probability_threshold() == 0.3
+    assert not capfd.readouterr().out
+    model.save_model("model.cbm")
+    X.assign(y=y).to_csv("rows.csv", index=False)
+    done = CliRunner().invoke(main, "harden model.cbm rows.csv --label y --budget 1")
+    assert "skops.io.dump" in done.output
+
+
+def test_a_copy_from_seed_rows_that_lack_a_category():
+    model, _ = by_kind(["a", "b", "c"])
+    seeds = pd.DataFrame({"size": np.arange(20.0), "kind": ["a", "c"] * 10})
+    assert extract(model, seeds, queries=60, student=DecisionTreeClassifier()).agreement == 1
+    with pytest.raises(StandoffError, match="Pass the DataFrame"):
+        measure(model, catboost.Pool(seeds, cat_features=["kind"]))
 
 
 @pytest.fixture(scope="module")

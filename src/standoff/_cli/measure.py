@@ -108,10 +108,10 @@ def measure(
 ) -> None:
     """Find the smallest change that flips each row.
 
-    MODEL is a skops, ONNX, XGBoost or LightGBM file or, with --program, a command. DATA is a
-    table (CSV, TSV, Excel or Parquet), a folder of images, or LIBSVM, IDX, .npy or .npz, in the
-    units that the model was fitted on; or, for a model of texts, a table of them, an mbox file or
-    a folder of mail. True labels mark misclassified rows as broken. Only --min-safe needs them.
+    MODEL is a skops, ONNX, XGBoost, LightGBM or CatBoost file or, with --program, a command. DATA
+    is a table (CSV, TSV, Excel or Parquet), a folder of images, or LIBSVM, IDX, .npy or .npz, in
+    the units that the model was fitted on; or, for a model of texts, a table of them, an mbox file
+    or a folder of mail. True labels mark misclassified rows as broken. Only --min-safe needs them.
     """
     import standoff
     from standoff._cli.inputs import Inputs

@@ -70,6 +70,11 @@ def classes_of(model: Any) -> np.ndarray | None:
 
 def loaded(X: Any, y: Any) -> tuple[Any, Any]:
     """Join a `DataLoader`'s batches, in the order in which they come. Pass on any other rows."""
+    if isinstance(X, getattr(sys.modules.get("catboost"), "Pool", ())):
+        raise StandoffError(
+            "X is a catboost.Pool, which does not give its categories back. Pass the DataFrame or "
+            "the array that it was made from."
+        )
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(X, torch.utils.data.DataLoader):
         return X, y
@@ -158,7 +163,8 @@ def with_whole_inputs(threat: Threat, model: Any, table: Table) -> Threat:
         return threat
     whole = [k for k, dtype in enumerate(model.inputs.dtypes) if dtype.kind in "biu"]
     listed = np.flatnonzero(ColumnRules(threat, table.all_columns).listed["integer"])
-    added = np.setdiff1d(np.intersect1d(whole, table.numeric), [*listed, *model.steps.categories])
+    encoded = model.graph_steps.categories
+    added = np.setdiff1d(np.intersect1d(whole, table.numeric), [*listed, *encoded])
     names = [table.all_columns[k] for k in added.astype(int).tolist()]
     return replace(threat, integer=[*(threat.integer or ()), *names]) if names else threat
 

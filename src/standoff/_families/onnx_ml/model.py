@@ -87,7 +87,8 @@ class OnnxTable:
         )
 
     @cached_property
-    def steps(self) -> Steps:
+    def graph_steps(self) -> Steps:
+        """Other code takes a model with `steps` for a scikit-learn pipeline."""
         return Steps(self.session.proto.graph, self.inputs)
 
     @cached_property
@@ -99,7 +100,7 @@ class OnnxTable:
 
     def _count(self, name: str) -> int:
         row = np.zeros((1, self.inputs.width), object)
-        for column, categories in self.steps.categories.items():
+        for column, categories in self.graph_steps.categories.items():
             row[0, column] = next(iter(categories.known), "")
         try:
             return int(self._values(name, row).shape[1])

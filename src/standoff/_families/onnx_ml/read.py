@@ -72,7 +72,7 @@ def read_onnx_table(
         raise Unsupported("a label that does not name each class once")
     model.session.require_plain_kernels()
     names = [m.features for m in head.members] if isinstance(head, Trees) else [head.features]
-    front = Front(model.steps, model.session.proto, model.inputs, list(dict.fromkeys(names)))
+    front = Front(model.graph_steps, model.session.proto, model.inputs, list(dict.fromkeys(names)))
     preprocess = _OnWholeNumbers([front], space, as_given)
     preprocess.dtypes = model.inputs.dtypes
     decision = _decision(head, cut if threshold is None else threshold, is_raw)
@@ -90,11 +90,11 @@ def onnx_categories(model: OnnxTable) -> dict[int, Categories]:
     if not model.inputs.width:
         return {}
     listed: dict[int, list[np.ndarray]] = {}
-    ordered = set(model.steps.computed_on)
+    ordered = set(model.graph_steps.computed_on)
     with suppress(Unsupported):
         head = _head(model)[0] if _tests_equality(model) else None
         for features, forest, _ in head.members if isinstance(head, Trees) else ():
-            origins = model.steps.origins(model.steps.value(features).entries)
+            origins = model.graph_steps.origins(model.graph_steps.value(features).entries)
             columns = origins[forest.feature.clip(0, len(origins) - 1)]
             ordered.update(columns[(forest.mode > 0) & (forest.mode < operators.EQUAL)].tolist())
             for node, codes in forest.members.items():
@@ -104,7 +104,7 @@ def onnx_categories(model: OnnxTable) -> dict[int, Categories]:
         for column, own in listed.items()
         if column not in ordered and ((codes := np.concatenate(own)) % 1 == 0).all()
     }
-    return coded | model.steps.categories
+    return coded | model.graph_steps.categories
 
 
 def _tests_equality(model: OnnxTable) -> bool:
@@ -148,7 +148,7 @@ def _trees(
     """Return the form, some probe rows, and their raw scores."""
     steps, first, width = column_steps(preprocess), {}, 0
     for name in dict.fromkeys(member.features for member in head.members):
-        first[name], width = width, width + model.steps.value(name).entries.size
+        first[name], width = width, width + model.graph_steps.value(name).entries.size
     trees = [
         tree
         for member in head.members
