@@ -207,7 +207,7 @@ def _with_others(rest: list[Any], listed: list[Any], marks: Sequence[Any]) -> li
         return rest or [OTHER]
     if isinstance(listed[0], bool | np.bool_):
         return [value for value in (False, True) if value not in listed]
-    skipped = [mark for mark in blanks if isinstance(mark, Real) and mark % 1 == 0]
+    skipped: list[Any] = [mark for mark in blanks if isinstance(mark, Real) and mark % 1 == 0]
     near = {int(value) + step for value in (*listed, *skipped) for step in (-1, 1)}
     return sorted((near | {*rest}) - {*listed} - blanks)
 
