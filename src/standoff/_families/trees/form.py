@@ -55,6 +55,18 @@ class Scores(NamedTuple):
     base: np.ndarray
     leaf_error: np.ndarray
     sum_error: int
+    link: "Link | None" = None
+
+
+class Link(NamedTuple):
+    """How the library's own outputs follow from the trees, for a model that is built on them."""
+
+    thresholds: np.ndarray  # by split, on its feature: the cells leave out those near an infinity
+    leaf_probabilities: np.ndarray | None = None  # if they are averaged; else scores are summed:
+    unit: float = 0.0  # the score for which an integer counts 1
+    logit_scale: float | None = None  # the probabilities are `softmax(logit_scale * scores)`
+    decision_scale: float = 1.0  # for two classes, the decision function over the margin
+    precision: float = 0.0  # the unit roundoff of both
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from standoff._core.errors import Unsupported
 from standoff._core.roundoff import DOUBLE
-from standoff._families.trees.form import EVERY_CLASS, LARGEST_VALUE, Scores
+from standoff._families.trees.form import EVERY_CLASS, LARGEST_VALUE, Link, Scores
 from standoff._families.trees.read.nodes import Nodes
 
 Outputs = tuple[np.ndarray, np.ndarray | None]  # some rows' scores, and probabilities if known
@@ -70,7 +70,14 @@ class Mean:
         inexact = (rounded != values * LARGEST_VALUE).any(axis=1)
         leaf_error = 1 + math.ceil(2 * count * (count + 2) * DOUBLE * LARGEST_VALUE)
         sum_error = math.ceil(count * LARGEST_VALUE * cutoff.error) if cutoff else 0
-        return Scores(rounded, outputs, base, inexact * leaf_error, sum_error)
+        return Scores(
+            rounded,
+            outputs,
+            base,
+            inexact * leaf_error,
+            sum_error,
+            Link(nodes.threshold, nodes.values),
+        )
 
 
 def _least_total(cutoff: float, count: int) -> int:
@@ -123,7 +130,10 @@ class Sum:
             errors.append(error * scale + len(own) / 2 + 1)
         sum_error = math.ceil(sum(sorted(errors)[-2:]) + link_error * scale) + 1
         values, base = np.rint(values * scale), np.rint(base * scale)
-        return Scores(values, self.outputs, base, np.zeros(len(values)), sum_error)
+        link = Link(
+            nodes.threshold, None, 1 / scale, self.logit_scale, self.decision_scale, self.precision
+        )
+        return Scores(values, self.outputs, base, np.zeros(len(values)), sum_error, link)
 
     def _margin_at(self, cutoff: Cutoff) -> tuple[float, float]:
         """Return the second class's margin at the cut-off, and how far off that may be."""
