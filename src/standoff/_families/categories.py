@@ -3,8 +3,11 @@
 A booster that splits on categories counts as an encoder.
 """
 
+import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial, reduce
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -26,6 +29,7 @@ from standoff._families.trees.read.native import (
 )
 from standoff._preprocess.steps import (
     ENCODERS,
+    branch_input,
     branches,
     classifiers,
     flattened,
@@ -33,9 +37,14 @@ from standoff._preprocess.steps import (
     selected,
     unwrapped,
 )
+from standoff._preprocess.traced import Untraceable
+from standoff._preprocess.tracing import copied_input, in_order, is_traceable, trace
 
 _MOST_CATEGORIES = 200  # a column with more holds names or free text, and is left as it is
 _CHANGED = -1  # in place of the input column that a feature is a copy of
+_ROWS_TRIED = 32
+
+Run = Callable[[Any], Any]  # from the table's rows to what a step is given
 
 
 def categories_of(model: Any, table: Table | None = None) -> dict[int, Categories]:
@@ -61,6 +70,9 @@ def _width(model: Any, table: Table | None) -> int:
     steps, classifier = unwrapped(model)
     first = next(flattened(steps), classifier)
     width = column_count(model) or column_count(first) or 0
+    if not width and table is not None:  # a step of the user's own need not tell its width
+        is_traced = any(is_traceable(step) for own, _ in classifiers(model) for step in own)
+        return len(table.all_columns) * is_traced
     return width if table is None or width == len(table.all_columns) else 0
 
 
@@ -84,6 +96,18 @@ def _hands_on_frames(step: Any) -> bool:
     return bool(_get_output_config("transform", step)["dense"] == "pandas")
 
 
+def _unchanged(rows: Any) -> Any:
+    return rows
+
+
+def _after(steps: list[Any], run: Run, rows: Any) -> Any:
+    return reduce(lambda own, step: step.transform(own), steps, run(rows))
+
+
+def _in_branch(step: Any, part: Any, columns: Any, run: Run, rows: Any) -> Any:
+    return branch_input(step, part, run(rows), columns)
+
+
 class _Trace:
     def __init__(self, table: Table | None) -> None:
         self.categorical = None if table is None else categorical_dtypes(table.data)
@@ -102,7 +126,9 @@ class _Trace:
             if sources is None or not has_native_categories(classifier):
                 continue
             categorical = self.categorical
-            if categorical is not None:
+            if categorical is not None and any(map(is_traceable, steps)):
+                categorical = categorical_dtypes(self._sample(partial(_after, steps, _unchanged)))
+            elif categorical is not None:
                 kept = categorical if all(map(_hands_on_frames, steps)) else {}
                 categorical = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
             for feature, (known, _) in native_categories(classifier, categorical).items():
@@ -129,15 +155,49 @@ class _Trace:
         for feature, column in columns.items():
             self.known.setdefault(column, []).append(known[feature])
 
-    def through(self, steps: list[Any], sources: np.ndarray | None) -> np.ndarray | None:
+    def through(
+        self, steps: list[Any], sources: np.ndarray | None, run: Run = _unchanged
+    ) -> np.ndarray | None:
         """Follow the input columns through some steps. None stands for all changed."""
         for step in flattened(steps):
-            sources = None if sources is None or len(sources) == 0 else self._step(step, sources)
+            if sources is None or len(sources) == 0:
+                return None
+            sources, run = self._step(step, sources, run), partial(_after, [step], run)
         return sources
 
-    def _step(self, step: Any, sources: np.ndarray) -> np.ndarray | None:
+    def _sample(self, run: Run) -> Any:
+        """Return what some steps make of the first row that they take, or None."""
+        for row in range(0 if self.table is None else min(len(self.table), _ROWS_TRIED)):
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                return run(cast(Table, self.table).own_rows(np.array([row])))
+        return None
+
+    def _traced(self, step: Any, sources: np.ndarray, run: Run) -> np.ndarray | None:
+        """Text that a step looks at may take the values in `X`, and those it is compared with."""
+        try:
+            outputs = trace(step, self._sample(run)).outputs
+        except Untraceable:
+            return None
+        table, columns = cast(Table, self.table), dict[Any, int]()
+        text = {*range(len(table.all_columns))} - {*table.numeric.tolist()}
+        for each in in_order(outputs):
+            own = [columns[part] for part in each.operands]
+            columns[each] = _CHANGED if (k := copied_input(each)) is None else int(sources[k])
+            for column in text.intersection(own) if k is None else ():
+                named = [part.value for part in each.operands if part.op == "constant"]
+                known = [*table.column(column).dropna().unique(), *named * (each.op != "where")]
+                self.known.setdefault(column, []).append(np.array(known, object))
+                columns[each] = column if each.op == "where" else _CHANGED  # as an imputer does
+        return np.array([columns[each] for each in outputs], int)
+
+    def _step(self, step: Any, sources: np.ndarray, run: Run) -> np.ndarray | None:
+        if is_traceable(step) and not isinstance(getattr(step, "func", None), np.ufunc):
+            return self._traced(step, sources, run)
         if (parts := branches(step)) is not None:
-            outputs = [self.through([part], sources[columns]) for part, columns, _ in parts]
+            outputs = [
+                self.through([part], sources[at], partial(_in_branch, step, part, at, run))
+                for part, at, _ in parts
+            ]
             if not hasattr(step, "output_indices_"):
                 return None
             places = [at for at in step.output_indices_.values() if at.stop > at.start]

@@ -104,7 +104,7 @@ class ColumnWise:
 
         `near` is a guess at each cut, and at how far off that can be. It only saves time.
         """
-        ranks = _Ranks(self.preprocess.space.table.dtype)
+        ranks = Ranks(self.preprocess.space.table.dtype)
         starts = self.domain_starts[self.numbers[features]]
 
         def side_at(which: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -166,7 +166,7 @@ class ColumnWise:
         return Cuts(*(np.where(crossed, ranks.values(end), np.inf) for end in (low, high)))
 
 
-class _Ranks:
+class Ranks:
     """Numbers the floats of one dtype in their order, so that neighbours differ by 1."""
 
     def __init__(self, dtype: np.dtype) -> None:

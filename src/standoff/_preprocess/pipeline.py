@@ -16,6 +16,7 @@ from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.steps import flattened
 from standoff._preprocess.transformers import through
 
+MISTRANSFORMED = "a pipeline that does not transform as its stored parameters say"
 _PROBES = 16
 
 
@@ -39,8 +40,16 @@ class Preprocessing:
         rows = self.transformed(points)
         return rows if sparse.issparse(rows) else np.asarray(rows)
 
+    def rows(self, points: np.ndarray) -> Any:
+        """Return points in the container that the first step is given."""
+        return self._as_given(points.copy(), np.zeros(len(points), int))
+
+    def own_rows(self, index: np.ndarray) -> Any:
+        """Return some of the caller's rows, in their own dtypes."""
+        return self._as_given(np.empty((len(index), 0)), index)
+
     def transformed(self, points: np.ndarray) -> Any:
-        rows = self._as_given(points.copy(), np.zeros(len(points), int))
+        rows = self.rows(points)
         try:
             with warnings.catch_warnings(action="ignore"):
                 for step in self.steps:
@@ -70,7 +79,7 @@ class Preprocessing:
         points = inputs.clip(points, self.space.nullable, self.space.flags)
         ours, allowed = inputs.features(points), abs(points) @ inputs.errors + inputs.error_offset
         if real.shape != ours.shape or not (abs(real - ours) <= allowed).all():
-            raise Unsupported("a pipeline that does not transform as its stored parameters say")
+            raise Unsupported(MISTRANSFORMED)
         return inputs
 
     @cached_property

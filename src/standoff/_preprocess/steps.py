@@ -1,11 +1,14 @@
 """Taking a model apart into its transforming steps and its classifier."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import BaggingClassifier
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import RFE, RFECV, SelectorMixin
 from sklearn.frozen import FrozenEstimator
@@ -20,6 +23,8 @@ from sklearn.model_selection import (
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.semi_supervised import SelfTrainingClassifier
+from sklearn.tree import BaseDecisionTree
+from sklearn.utils import _safe_indexing, check_array
 
 from standoff._core.errors import Unsupported
 from standoff._core.registry import is_plug_in
@@ -31,6 +36,24 @@ _INNER = {
     FrozenEstimator: "estimator",
     SelfTrainingClassifier: "estimator_",
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Subset:
+    """What bagging does to the rows for one of its members, as a step."""
+
+    columns: np.ndarray
+
+    def transform(self, rows: Any) -> Any:
+        kinds = ["csr", "csc"]
+        return check_array(rows, kinds, dtype=None, ensure_all_finite=False)[:, self.columns]
+
+
+def bagged(model: Any) -> list[tuple[Subset, Any]]:
+    """Return the members of a `BaggingClassifier`, unless they are trees and so form a forest."""
+    if type(model) is not BaggingClassifier or isinstance(model.estimators_[0], BaseDecisionTree):
+        return []
+    return list(zip(map(Subset, model.estimators_features_), model.estimators_, strict=True))
 
 
 def require_unchanged(part: Any) -> None:
@@ -71,6 +94,10 @@ def classifiers(model: Any) -> Iterator[tuple[list[Any], Any]]:
         members = [getattr(model, "estimator_", model.estimator)]
     elif isinstance(model, CalibratedClassifierCV):
         members = [member.estimator for member in model.calibrated_classifiers_]
+    elif pairs := bagged(model):
+        for subset, member in pairs:
+            yield from (([*steps, subset, *inner], last) for inner, last in classifiers(member))
+        return
     elif not isinstance(members, list | tuple) or hasattr(model, "estimators_features_"):
         yield steps, model
         return
@@ -121,8 +148,31 @@ def branches(step: Any) -> list[tuple[Any, Any, float]] | None:
     return [(part, at, weights.get(name, 1)) for name, part, at in named if part != "drop" and at]
 
 
+def branch_input(step: Any, part: Any, rows: Any, columns: Any) -> Any:
+    """Return what one of `branches` is given. A column that is named alone comes with one axis."""
+    if type(step) is not ColumnTransformer:
+        return rows
+    key = next(key for _, own, key in step.transformers_ if own is part)
+    return _safe_indexing(rows, columns[0] if np.isscalar(key) else columns, axis=1)
+
+
+def step_in_words(step: Any, model: Any) -> str:
+    """Call a step by its class, and by its name within the model if it has one."""
+    waiting, kind = [model], type(step).__name__
+    while waiting:
+        if isinstance(part := waiting.pop(), list | tuple):
+            if len(part) > 1 and part[1] is step and isinstance(part[0], str):
+                return f"the step {kind} named {part[0]!r}"
+            waiting += part
+        elif isinstance(part, BaseEstimator) or hasattr(part, "calibrators"):
+            waiting += vars(part).values()
+    return f"the step {kind}"
+
+
 def selected(step: Any) -> np.ndarray | None:
     """Return the columns that a step of scikit-learn's keeps, if all that it does is select."""
+    if type(step) is Subset:
+        return step.columns
     own = type(step).__module__.startswith("sklearn.") and isinstance(step, SelectorMixin)
     return step.get_support(indices=True) if own else None
 

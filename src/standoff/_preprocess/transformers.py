@@ -132,10 +132,7 @@ def _impute(step: Any, features: Features) -> Features:
     lookups = dict(features.lookups)
     for j, lookup in features.lookups.items():
         if lookup.values is not None:
-            keys = [category_key(value) for value in lookup.values]
-            marks = {category_key(np.nan), category_key(pd.NA)} if by_nan else {category_key(mark)}
-            marks |= {category_key(None)} if mark is pd.NA else set()
-            missing = np.array([key in marks for key in keys], bool)
+            missing = is_missing_mark(lookup.values, mark)
             flags[lookup.coordinates[missing], j] = 1
             lookups[j] = lookup._replace(values=np.where(missing, fills.tolist()[j], lookup.values))
     filled = replace(features, matrix=matrix.tocsc(), sizes=sizes.tocsc(), lookups=lookups)
@@ -145,18 +142,20 @@ def _impute(step: Any, features: Features) -> Features:
     return side_by_side(parts)
 
 
-def _encode(step: Any, features: Features) -> Features:
-    """Ask the encoder itself what it makes of each category."""
-    lookups = [features.lookups.get(j) for j in range(features.count)]
-    tables = [lookup for lookup in lookups if lookup is not None and lookup.values is not None]
-    if len(tables) < features.count:
-        raise Unsupported(f"a {type(step).__name__} of numbers that another step has changed")
-    count = max(len(lookup.coordinates) for lookup in tables)
-    cells, refused = np.empty((count, len(tables)), object), np.zeros((count, len(tables)), bool)
-    for j, (lookup, known) in enumerate(zip(tables, step.categories_, strict=True)):
+def is_missing_mark(values: np.ndarray, mark: Any) -> np.ndarray:
+    """Mark the categories that an imputer with these `missing_values` fills."""
+    blanks = [np.nan, pd.NA, None] if mark is pd.NA else [np.nan, pd.NA] if mark != mark else [mark]
+    keys = set(map(category_key, blanks))
+    return np.array([category_key(value) in keys for value in values], bool)
+
+
+def encoded_categories(step: Any, columns: list[Any]) -> list[tuple[Any, np.ndarray]]:
+    """Ask an encoder what it makes of each column's values, and on which of them it raises."""
+    count = max(map(len, columns))
+    cells, refused = np.empty((count, len(columns)), object), np.zeros((count, len(columns)), bool)
+    for j, (values, known) in enumerate(zip(columns, step.categories_, strict=True)):
         # The library hands on a nullable column's NA as NaN.
-        values = np.resize(np.asarray(lookup.values), count)
-        cells[:, j] = [np.nan if value is pd.NA else value for value in values]
+        cells[:, j] = [np.nan if v is pd.NA else v for v in np.resize(np.asarray(values), count)]
         if known.dtype.kind in "mM":
             raise Unsupported("an encoder of dates or durations (pass them as text)")
         if getattr(step, "handle_unknown", None) == "error":
@@ -167,16 +166,27 @@ def _encode(step: Any, features: Features) -> Features:
         encoded = step.transform(cells)
     encoded = encoded if sparse.issparse(encoded) else np.asarray(encoded, float)
     encoded = sparse.csc_array(encoded, dtype=float)
-    widths = getattr(step, "_n_features_outs", [encoded.shape[1] // len(tables)] * len(tables))
-    parts, start = [], 0
-    for j, (lookup, width) in enumerate(zip(tables, widths, strict=True)):
-        codes = len(lookup.coordinates)
-        block = encoded[:codes, start : start + width].tolil()
-        block[np.flatnonzero(refused[:codes, j]), : min(width, 1)] = np.nan
+    widths = getattr(step, "_n_features_outs", [encoded.shape[1] // len(columns)] * len(columns))
+    starts = np.cumsum([0, *widths])
+    return [
+        (encoded[: len(values), starts[j] : starts[j + 1]], refused[: len(values), j])
+        for j, values in enumerate(columns)
+    ]
+
+
+def _encode(step: Any, features: Features) -> Features:
+    lookups = [features.lookups.get(j) for j in range(features.count)]
+    tables = [lookup for lookup in lookups if lookup is not None and lookup.values is not None]
+    if len(tables) < features.count:
+        raise Unsupported(f"a {type(step).__name__} of numbers that another step has changed")
+    parts, blocks = [], encoded_categories(step, [lookup.values for lookup in tables])
+    for lookup, (encoded, refused) in zip(tables, blocks, strict=True):
+        codes, block = len(lookup.coordinates), encoded.tolil()
+        block[np.flatnonzero(refused), : min(block.shape[1], 1)] = np.nan
         places = np.ones(codes), (lookup.coordinates, np.arange(codes))
         placed = sparse.csc_array(places, (features.matrix.shape[0], codes)) @ block.tocsc()
-        part, start = features.holding(placed), start + width
-        if type(step) is preprocessing.OrdinalEncoder and not refused[:codes, j].any():
+        part = features.holding(placed)
+        if type(step) is preprocessing.OrdinalEncoder and not refused.any():
             values = block.toarray()[:, 0].astype(object)  # another encoder may read these
             part = features.holding(placed.shape, {0: lookup._replace(values=values)})
         parts.append(part)
