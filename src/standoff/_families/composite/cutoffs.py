@@ -20,6 +20,7 @@ from standoff._core.family import Form
 from standoff._core.fingerprint import fingerprint
 from standoff._core.registry import is_plug_in
 from standoff._core.roundoff import DOUBLE, SINGLE
+from standoff._families.composite.rising import rising_probability
 from standoff._families.neighbors.form import KnnModel
 from standoff._families.trees.read.ensembles import is_trees, read_calibrated_trees, read_cut_trees
 from standoff._preprocess.pipeline import Preprocessing
@@ -68,7 +69,8 @@ def usual_method(model: Any) -> str:
     return "predict_proba" if hasattr(model, "predict_proba") else "decision_function"
 
 
-def read_cut_off(model: Any, preprocess: Preprocessing, read: Read) -> Form:
+def cut_off_of(model: Any) -> tuple[Any, float, str, bool]:
+    """Return the model inside a wrapper, its threshold and method, and whose output is cut."""
     inner, method = getattr(model, "estimator_", model.estimator), model.response_method
     method = usual_method(inner) if method == "auto" else method
     if type(model) is TunedThresholdClassifierCV:
@@ -76,13 +78,19 @@ def read_cut_off(model: Any, preprocess: Preprocessing, read: Read) -> Form:
     else:
         threshold, positive = model.threshold, model.pos_label
         threshold = 0.5 * (method == "predict_proba") if threshold == "auto" else threshold
-    for_second = positive is None or positive == model.classes_[1]
-    return at_threshold(
-        inner, preprocess, read, float(threshold), method, bool(for_second), bool(for_second)
-    )
+    return inner, float(threshold), method, bool(positive is None or positive == model.classes_[1])
+
+
+def read_cut_off(model: Any, preprocess: Preprocessing, read: Read) -> Form:
+    inner, threshold, method, for_second = cut_off_of(model)
+    return at_threshold(inner, preprocess, read, threshold, method, for_second, for_second)
 
 
 def read_calibrated(model: Any, preprocess: Preprocessing, read: Read) -> Form:
+    if rising := rising_probability(model, preprocess):
+        cut = rising.cut(lambda chances: chances[:, 1] > chances[:, 0])
+        form = at_threshold(rising.model, preprocess, read, cut, rising.method)
+        return replace(form, classes=model.classes_)
     return at_threshold(model, preprocess, read, 0.5, "predict_proba", ties_to_last=False)
 
 
@@ -115,6 +123,17 @@ def at_threshold(
     if is_plug_in(model):  # its reader says nothing of its probabilities or its scale of scores
         raise Unsupported(f"a threshold on the {method} of {kind.__name__}")
     link = None
+    if method == "predict_proba" and (rising := rising_probability(model, preprocess)):
+
+        def is_second(chances: np.ndarray) -> np.ndarray:
+            own = 1 - chances[:, 1] if complement else chances[:, int(for_second)]
+            passes = own >= threshold if ties_to_last == for_second else own > threshold
+            return passes == for_second
+
+        form: Any = at_threshold(
+            rising.model, preprocess, read, rising.cut(is_second), rising.method
+        )
+        return replace(form, classes=model.classes_)
     if kind is CalibratedClassifierCV:
         model, link = _calibration(model)
         if is_trees(innermost(model)):
@@ -126,7 +145,7 @@ def at_threshold(
         )
     elif method == "predict_proba" and kind in LINKS:
         link = LINKS[kind](model)
-    form: Any = read(model, preprocess)
+    form = read(model, preprocess)
     if kind is KNeighborsClassifier and isinstance(form, KnnModel) and len(form.classes) == 2:
         return _with_vote_offset(form, threshold, ties_to_last, for_second, complement)
     if (
