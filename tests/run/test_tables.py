@@ -6,10 +6,11 @@ import pytest
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from standoff import StandoffError, Threat, check, load, measure, save
 
@@ -105,9 +106,9 @@ def test_wrong_rules_are_refused_by_name(rules, told, table):
 
 
 def test_an_unknown_step_is_named_and_the_row_still_gets_a_valid_witness(table):
-    model = pipeline(table, LogisticRegression(), SplineTransformer())
+    model = pipeline(table, LogisticRegression(), Nystroem(n_components=20, random_state=0))
     result = measure(model, table[0][:3], threat=Threat(**RULES), queries=300)
-    assert "SplineTransformer" in result.note[0]
+    assert "Nystroem" in result.note[0]
     assert (result.lower == 0).all()
     assert (model.predict(result.witness) != result.label).all()
     assert result.witness.hours.dtype == np.int16

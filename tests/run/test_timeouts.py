@@ -32,7 +32,9 @@ def slow_pipeline(time, seconds, *steps):
 
 def table_model(time):
     X = np.random.default_rng(0).normal(size=(60, 30))
-    model = slow_pipeline(time, lambda rows: 0.002 * len(rows)).fit(X, X.sum(axis=1) > 0)
+    # One row is free, for the attempt to read the model. A step that asks this cannot be traced.
+    model = slow_pipeline(time, lambda rows: 0.002 * len(rows) * (len(rows) > 1))
+    model.fit(X, X.sum(axis=1) > 0)
     return model, X[:5], "l2"
 
 

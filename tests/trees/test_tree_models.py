@@ -10,8 +10,7 @@ import xgboost
 from scipy import sparse
 from sklearn import preprocessing
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.decomposition import PCA
-from sklearn.ensemble import BaggingClassifier, RandomForestRegressor
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -184,11 +183,9 @@ def test_native_categories_given_as_codes(kind):
     ("model", "named"),
     [
         (unfitted("lightgbm", linear_tree=True), "linear leaves"),
-        (make_pipeline(PCA(2), unfitted("forest")), "mixes columns"),
         (make_pipeline(TfidfTransformer(), unfitted("forest")), "TfidfTransformer"),
         (unfitted("gradient", init=LogisticRegression()), "starts from a LogisticRegression"),
         (unfitted("xgboost", multi_strategy="multi_output_tree"), "vector leaves"),
-        (BaggingClassifier(LogisticRegression(), 2), "ensemble of LogisticRegression"),
     ],
 )
 def test_what_cannot_be_proved_is_named_and_still_attacked(model, named):

@@ -11,8 +11,9 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import standoff
 from standoff import StandoffError, Threat
+from tests.expressions.cases import least_flips
 from tests.oracles.trees import fitted, unfitted
-from tests.trees.test_tree_models import INTEGER, assert_as_on_grid, sample
+from tests.trees.test_tree_models import GRID, INTEGER, assert_as_on_grid, sample
 
 
 def framed(*dtypes):
@@ -40,22 +41,24 @@ def test_cuts_far_out_behind_a_monotone_step(unit, dtype):
     np.testing.assert_allclose([result.lower, result.upper], [least, least], rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("step", "given"),
-    [
-        (
-            make_column_transformer((StandardScaler(), ["a", "b"]), remainder="passthrough"),
-            framed("f4", "f4", "f8"),
-        ),
-        (FunctionTransformer(np.log1p), lambda X: X.astype(np.uint8)),  # it computes in float16
-    ],
-)
-def test_steps_that_round_in_a_narrow_dtype_get_no_proof(step, given):
+def test_steps_that_round_in_float16_get_no_proof():
     X, y = sample(1)
-    model = make_pipeline(step, unfitted("xgboost", n_estimators=10, max_depth=3)).fit(given(X), y)
-    result = standoff.measure(model, given(X[:4]), threat=INTEGER, queries=30)
+    model = make_pipeline(FunctionTransformer(np.log1p), unfitted("xgboost", n_estimators=10))
+    model.fit(X.astype(np.uint8), y)
+    result = standoff.measure(model, X[:4].astype(np.uint8), threat=INTEGER, queries=30)
     assert (result.lower == 0).all()
     assert "pass X as float64" in result.note[0]
+
+
+def test_a_cut_that_depends_on_the_dtype_is_allowed_for_in_both():
+    (X, y), given = sample(1), framed("f4", "f4", "f8")
+    step = make_column_transformer((StandardScaler(), ["a", "b"]), remainder="passthrough")
+    model = make_pipeline(step, unfitted("xgboost", n_estimators=10, max_depth=3)).fit(given(X), y)
+    result = standoff.measure(model, given(X[:8]), threat=INTEGER, queries=30)
+    assert result.lower.any()
+    for grid in (given(GRID), given(GRID).astype(float)):
+        least = least_flips(X[:8], result.label, GRID, model.predict(grid), INTEGER.norm)
+        assert (result.lower <= least).all()
 
 
 @pytest.mark.parametrize("given", [framed("f4", "i1", "f8"), lambda X: X.astype(np.uint8)])
@@ -118,14 +121,13 @@ def test_xgboost_garbles_names_that_are_not_ascii():
     assert "not ASCII" in result.note[0]
 
 
-def test_a_cut_under_the_range_of_another_branch_gets_no_proof():
+def test_a_cut_under_the_range_of_another_branch_is_still_found():
     X = np.append(np.arange(-9.0, 0) * 10, np.arange(9))[:, None]
     steps = make_union("passthrough", FunctionTransformer(np.log1p))
     with np.errstate(invalid="ignore"):
         model = make_pipeline(steps, unfitted("tree")).fit(X, X[:, 0] < -50)
         result = standoff.measure(model, [[3.0]], queries=30)
-    assert result.lower[0] == 0
-    assert "cannot take it" in result.note[0]
+    np.testing.assert_allclose([result.lower, result.upper], 58, rtol=1e-4)
 
 
 def test_bagging_goes_by_a_count_that_was_set_after_fit():

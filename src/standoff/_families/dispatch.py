@@ -20,6 +20,8 @@ from standoff._domains.rules import Rules
 from standoff._families.composite.check import MultiLabelChecker
 from standoff._families.composite.form import MultiLabel
 from standoff._families.composite.solve import MultiLabelSolver
+from standoff._families.expressions.check.checker import ExpressionChecker
+from standoff._families.expressions.solve.solver import ExpressionSolver
 from standoff._families.linear.check.checker import LinearChecker
 from standoff._families.linear.check.second_order import SecondOrderChecker
 from standoff._families.linear.solve.second_order import SecondOrderSolver
@@ -68,6 +70,7 @@ METHODS: dict[str, Method] = {
     "linear": Method(LinearSolver, LinearChecker, batch_cells=1 << 19, fills_blanks=True),
     "curved": Method(SecondOrderSolver, SecondOrderChecker),
     "trees": Method(TreesSolver, TreesChecker, fills_blanks=True),
+    "expressions": Method(ExpressionSolver, ExpressionChecker, fills_blanks=True),
     "network": Method(NetworkSolver, NetworkChecker, batch_cells=1 << 20),
     "words": Method(WordSolver, WordChecker, batch_cells=1 << 13),
     "counts": Method(

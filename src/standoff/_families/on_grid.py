@@ -15,6 +15,7 @@ from standoff._core.roundoff import DOUBLE
 from standoff._domains.grid import Grid
 from standoff._domains.space import Space
 from standoff._families.composite.form import MultiLabel
+from standoff._families.expressions.form import FREE, SUM, ExpressionGraph, Node
 from standoff._families.linear.form import LinearModel
 from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Affine, Pullback
@@ -33,6 +34,8 @@ def on_grid(form: Any, space: Space, grid: Grid) -> Any:
         return decoding.before_network(form)
     if isinstance(form, TreeEnsemble):
         return decoding.before_trees(form)
+    if isinstance(form, ExpressionGraph):
+        return decoding.before_expressions(form)
     return form  # it sees a row only through `inputs`
 
 
@@ -102,6 +105,36 @@ class _Decoding:
         cut_error = cells.cut_error.copy()
         cut_error[np.flatnonzero(self.grid.on)] = 0
         return replace(form, cells=cells._replace(low=low, high=high, cut_error=cut_error))
+
+    def before_expressions(self, form: ExpressionGraph) -> ExpressionGraph:
+        """A node for each value follows the levels. A cut between two levels moves to them."""
+        grid, width, on = self.grid, self.space.width, np.flatnonzero(self.grid.on)
+        places = np.arange(len(form.nodes)) + len(on) * (np.arange(len(form.nodes)) >= width)
+        places[on], nodes = width + np.arange(len(on)), list(form.nodes[:width])
+        for k in on.tolist():
+            step, origin, own = grid.step[[k]], float(grid.origin[k]), nodes[k]
+            value = own._replace(op=SUM, operands=(k,), weights=step, constant=origin)
+            nodes.append(value._replace(errors=step * grid.slack, error=abs(origin) * grid.slack))
+            nodes[k] = Node(FREE, takes_nan=own.takes_nan)
+        for node in form.nodes[width:]:
+            operands, forest = np.array(node.operands, int), node.forest
+            if forest is not None:
+                at, threshold = operands[forest.feature], forest.threshold.copy()
+                features, cut = (
+                    places[at],
+                    np.flatnonzero(np.isin(at, on) & (abs(threshold) < 1e100)),
+                )
+                first, last = grid.within(
+                    np.nextafter(threshold[cut], np.inf), threshold[cut], at[cut]
+                )
+                clear = cut[first > last]
+                features[clear], threshold[clear] = at[clear], last[first > last]
+                operands, feature = np.unique(features, return_inverse=True)
+                forest = forest._replace(feature=feature, threshold=threshold)
+            else:
+                operands = places[operands]
+            nodes.append(node._replace(operands=tuple(operands.tolist()), forest=forest))
+        return replace(form, nodes=tuple(nodes), margins=places[form.margins])
 
     def before_network(self, form: Network) -> Network:
         grid, graph, differentiate = self.grid, form.graph, form.differentiate

@@ -20,6 +20,8 @@ from standoff._domains.space import Space
 from standoff._families.composite import cutoffs
 from standoff._families.composite import multiclass as multiclass_readers
 from standoff._families.composite.read import is_multilabel, read_multilabel
+from standoff._families.expressions.check.intervals import enclose
+from standoff._families.expressions.read.models import has_parts, read_expressions
 from standoff._families.linear.read import models as linear
 from standoff._families.linear.read import second_order, tables
 from standoff._families.neighbors.read import models as neighbors
@@ -68,29 +70,44 @@ WRAPPERS: dict[type, Callable[[Any, Preprocessing, cutoffs.Read], Form]] = {
 }
 
 
-def read(model: Any, space: Space, as_given: Callable[..., Any], threshold: float | None) -> Form:
-    """Return the model's decision rule, as it rounds for rows of this dtype and container."""
+def read(
+    model: Any,
+    space: Space,
+    as_given: Callable[..., Any],
+    threshold: float | None,
+    composes: bool = True,
+) -> Form:
+    """Return the model's decision rule, as it rounds for rows of this dtype and container.
+
+    A model that no one family can state becomes a graph of its parts, if it `composes`.
+    """
     if space.grid is not None:
         values = space.without_grid()
-        own = read(model, values, partial(as_given, space=values), threshold)
+        own = read(model, values, partial(as_given, space=values), threshold, composes)
         return cast(Form, on_grid(own, space, space.grid))
     if isinstance(model, OnnxTable):
         return _named(read_onnx_table(model, space, as_given, threshold))
     preprocess = Preprocessing([], space, as_given)
     if isinstance(model, Runtime):
         return read_runtime(model, preprocess, threshold)
-    if is_multilabel(model):
-        form: Form = read_multilabel(
-            model, preprocess, lambda *part: _named(read_classifier(*part))
-        )
-    elif threshold is None:
-        form = _named(read_classifier(model, preprocess))
-    else:
-        method = cutoffs.usual_method(model)
-        form = _named(cutoffs.at_threshold(model, preprocess, read_classifier, threshold, method))
+    try:
+        form = _in_one_family(model, preprocess, threshold)
+    except Unsupported:
+        if not (composes and has_parts(model, space, threshold)) or is_multilabel(model):
+            raise
+        form = read_expressions(model, preprocess, threshold, read_classifier, enclose)
     if plug_ins_in(model):
         require_refusals(model, form, preprocess)
     return form
+
+
+def _in_one_family(model: Any, preprocess: Preprocessing, threshold: float | None) -> Form:
+    if is_multilabel(model):
+        return read_multilabel(model, preprocess, lambda *part: _named(read_classifier(*part)))
+    if threshold is None:
+        return _named(read_classifier(model, preprocess))
+    method = cutoffs.usual_method(model)
+    return _named(cutoffs.at_threshold(model, preprocess, read_classifier, threshold, method))
 
 
 def _named(form: Any) -> Form:

@@ -104,7 +104,7 @@ class Scores(NamedTuple):
 def form_of(model: Any, subject: Subject[Any, Any]) -> Any:
     """Return the form of a refit, over the subject's coordinates, or None."""
     try:
-        return read(model, subject.space, subject.as_given, None)
+        return read(model, subject.space, subject.as_given, None, composes=False)
     except Unsupported:
         return None
 

@@ -1,0 +1,1 @@
+"""The replay of a certificate on an expression graph."""

@@ -1,0 +1,1 @@
+"""Spatial branch and bound on an expression graph."""
