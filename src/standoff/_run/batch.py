@@ -31,6 +31,7 @@ class Batch:
         self.task, self.index, self.predict, self.most = task, index, predict, most
         self.subject: AnySubject = predict.subject
         self.known = replace(task.no_brackets(), witness=task.rows)
+        self._improves = False  # whether an attack may find a nearer witness than the solver's
 
     def label(self) -> None:
         """Ask the model for every label that is not known."""
@@ -64,6 +65,7 @@ class Batch:
         Raise `Unsupported` if any answer of the model's contradicts the form.
         """
         known, pinned = self.known, self.subject.pinned(self.task)
+        self._improves = form.method == "expressions"
         guessing = form.proves_labels(self.task) and not pinned.any()
         if not guessing:
             self.label()
@@ -129,10 +131,11 @@ class Batch:
         return proposed[~flipped]
 
     def unsettled(self) -> np.ndarray:
-        """Return the labelled rows that have no witness, and might."""
+        """Return the labelled rows that have no witness, and might; or might have a nearer one."""
         known = self.known
         wanted = (known.labels != UNKNOWN) & (known.labels != self.task.target)
-        is_open = np.isinf(known.upper) & np.isfinite(known.lower) & ~self.decided()
+        is_open = known.upper > 1.01 * known.lower if self._improves else np.isinf(known.upper)
+        is_open &= np.isfinite(known.lower) & ~self.decided()
         return np.flatnonzero(wanted & is_open)
 
     def decided(self) -> np.ndarray:
