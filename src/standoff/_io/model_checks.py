@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.interpolate import BSpline
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble._gb import BaseGradientBoosting
@@ -41,6 +42,8 @@ _SPLITTERS = (
     *("StratifiedShuffleSplit", "TimeSeriesSplit", "_CVIterableWrapper"),
 )
 _SCORES = {get_scorer(name)._score_func for name in get_scorer_names()}
+# Some releases of SciPy keep their `asarray` in each spline.
+_OF_SPLINES = [*filter(callable, vars(BSpline([0, 1], [1], 0)).values()), BSpline]
 
 TRUSTED = [
     # Neighbours.
@@ -76,6 +79,7 @@ TRUSTED = [
     "sklearn.feature_selection._univariate_selection.f_classif",
     "sklearn.impute._iterative.IterativeImputer",
     "sklearn.impute._iterative._ImputerTriplet",
+    *(f"{part.__module__}.{part.__name__}" for part in _OF_SPLINES),
     "standoff._core.mail.MailText",
     "standoff._core.word_counter.WordCounter",
     # Wrappers.
@@ -154,6 +158,8 @@ def _checked_trees(part: Any) -> list[Any]:
         return trees
     if isinstance(part, BaseLibSVM) and hasattr(part, "support_") and not _is_sound_svm(part):
         raise ValueError("its support vectors and their coefficients do not match")
+    if isinstance(part, BSpline) and not _is_sound_spline(part):
+        raise ValueError("a spline's knots and coefficients do not match")
     return []
 
 
@@ -208,6 +214,18 @@ def _check_histogram_tree(tree: Any, is_categorical: np.ndarray) -> None:
         and is_categorical[splits["feature_idx"]].all()
     ):
         raise ValueError("in a tree, a split has no set of categories")
+
+
+def _is_sound_spline(spline: Any) -> bool:
+    knots, coefficients, degree = spline.t, spline.c, spline.k
+    return bool(
+        isinstance(degree, int | np.integer)
+        and (knots.ndim, coefficients.ndim, spline.axis) == (1, 2, 0)
+        and knots.dtype == coefficients.dtype == np.float64
+        and 0 <= degree < len(knots) - degree - 1 <= len(coefficients)
+        and np.isfinite(knots).all()
+        and (np.diff(knots) >= 0).all()
+    )
 
 
 def _is_sound_svm(model: Any) -> bool:
