@@ -45,12 +45,14 @@ nav:
       - reference/files.md
       - reference/report.md
       - reference/models.md
+      - reference/pipelines.md
       - reference/limits.md
   - Methods:
       - methods/neighbours.md
       - methods/linear.md
       - methods/trees.md
       - methods/networks.md
+      - methods/compositions.md
       - methods/text.md
       - methods/black-boxes.md
       - methods/studies.md
