@@ -196,6 +196,7 @@ UNREAD = {
     "branches on its data": lambda X: X.a.apply(lambda a: a if a < 1e9 else 0).to_frame(),
     "on the size of the batch, or": lambda X: X / len(X),
     "depends on the size of the batch": lambda X: X * 2 if len(X) > 1e6 else X,
+    "the size of the batch.": lambda X: X.clip(upper=1e9) if X.shape[0] == 1 else X,
     "depends on a row's place or index": lambda X: X.assign(d=pd.Series(X.a.values)).fillna(0),
     "or on chance": lambda X: X + np.random.default_rng().normal(size=X.shape) * 1e-12,
     "uses sin": np.sin,

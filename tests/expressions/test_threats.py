@@ -120,6 +120,19 @@ def test_no_changed_certificate_proves_more_than_is_true(model, monkeypatch):
     assert tried == [False] * 32
 
 
+def test_a_multiplier_on_the_flag_of_a_blank_proves_nothing(monkeypatch):
+    X, y = whole_numbers(0)
+    X[::3, 0] = np.nan
+    model = vote(FOREST, make_pipeline(SimpleImputer(), LOGISTIC)).fit(X, y)
+    result, holds = measured(model, X[:1], "l1"), checker.ExpressionChecker.holds
+    forged = [(np.array([RELAX, 1, 3, PRUNE]), np.array([1.0, 0.0]))]
+    monkeypatch.setattr(
+        checker.ExpressionChecker, "holds", lambda *given: holds(*given[:3], forged)
+    )
+    with pytest.raises(standoff.StandoffError, match="does not prove"):
+        standoff.check(result, model)
+
+
 def test_another_model_is_told_apart(model):
     result = measured(model, GRID[:3], standoff.Threat("l1", bounds=(0, MOST)))
     other = vote(*model.estimators_, weights=[3, 1]).fit(*whole_numbers(1))

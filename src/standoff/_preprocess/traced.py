@@ -47,7 +47,7 @@ def _define_comparison(name: str) -> None:
     setattr(RowCount, name, compare)
 
 
-for _name in ("__lt__", "__le__", "__gt__", "__ge__"):
+for _name in ("__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"):
     _define_comparison(_name)
 
 

@@ -135,9 +135,11 @@ def _refutes(
             for i in range(len(line.slopes)):
                 line.slopes[i] = 0.0
             for j in range(count):
-                if not 0 <= steps[at + j] < len(r.low) or line.slopes[steps[at + j]] != 0:
+                node = int64(steps[at + j])
+                # Not a coordinate: a flag is no column, so the dual bound would miss its slope.
+                if not r.graph.width <= node < len(r.low) or line.slopes[node] != 0:
                     return False
-                line.slopes[steps[at + j]] = weights[used + j]
+                line.slopes[node] = weights[used + j]
             back_substitute(r, line)
             relaxed, relaxed_depth, at, used = (at, used, count), depth, at + count, used + count
         elif kind == PRUNE and 0 <= weight < np.inf:
