@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from sklearn.decomposition import KernelPCA
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import BernoulliNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures, RobustScaler
+from sklearn.preprocessing import RobustScaler
 
 import standoff
 from standoff import StandoffError, Threat
@@ -34,7 +35,7 @@ def test_a_bound_of_0_is_exact_on_the_boundary():
 
 
 def test_a_run_that_proves_nothing_fails_a_strict_check():
-    model = make_pipeline(PolynomialFeatures(), LogisticRegression()).fit(X, y)
+    model = make_pipeline(KernelPCA(2, kernel="rbf"), LogisticRegression()).fit(X, y)
     result = standoff.measure(model, X[:3], queries=200)
     assert standoff.check(result, model) == (0, 3)
     with pytest.raises(StandoffError, match="no certificate"):
