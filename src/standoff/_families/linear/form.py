@@ -174,9 +174,7 @@ class KernelScores:
 class SecondOrderModel:
     """A classifier whose decision rule is given `score_map @ scores.values(features)`."""
 
-    method: ClassVar = "curved"
     norms: ClassVar = ("l2", "l1", "linf", "l0")
-    closes: ClassVar = False
 
     inputs: InputMap
     scores: GaussianScores | KernelScores
@@ -189,6 +187,15 @@ class SecondOrderModel:
     single: bool
     slack: float = 0.0  # the rounding error of a moved threshold
     error_factor: float = 1.0
+    separable: bool = False  # the whitenings are diagonal, and no feature mixes two columns
+
+    @property
+    def method(self) -> str:
+        return "separable" if self.separable else "curved"
+
+    @property
+    def closes(self) -> bool:
+        return self.separable
 
     def proves_labels(self, task: Task) -> bool:
         return False

@@ -1,6 +1,7 @@
 """Readers for Gaussian naive Bayes, quadratic discriminant analysis and kernel SVMs."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,15 +23,28 @@ from standoff._families.linear.read.weights import require_no_half
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import real_scores, require_agreement
 
+_MOST_TERMS = 1 << 20  # a column of n one-hot categories has n^2
+
 
 def read_gaussian_bayes(model: Any, preprocess: Preprocessing) -> Form:
     variances, priors = model.var_.astype(float), np.asarray(model.class_prior_, float)
     _require_spread(variances, priors)
     logs = np.log(2 * np.pi * variances) / 2
     whitenings = [sparse.diags_array(row**-0.5).tocsr() for row in variances]
-    return _gaussians(
+    form = _gaussians(
         model, preprocess, model.theta_, whitenings, logs, priors, model.predict_joint_log_proba
     )
+    return replace(form, separable=_is_column_wise(preprocess))
+
+
+def _is_column_wise(preprocess: Preprocessing) -> bool:
+    """Say whether each feature follows one column at most, and the exact search has the room."""
+    positions = preprocess.space.positions
+    reached = (abs(preprocess.inputs.matrix) + preprocess.inputs.errors).tocoo()
+    columns = np.full(reached.shape[1], -1)
+    columns[reached.col] = positions[reached.row]
+    terms = np.bincount(positions)[columns[columns >= 0]].sum()
+    return bool((columns[reached.col] == positions[reached.row]).all() and terms <= _MOST_TERMS)
 
 
 def read_quadratic(model: Any, preprocess: Preprocessing) -> Form:
