@@ -22,7 +22,9 @@ from standoff._families.composite.form import MultiLabel
 from standoff._families.composite.solve import MultiLabelSolver
 from standoff._families.linear.check.checker import LinearChecker
 from standoff._families.linear.check.second_order import SecondOrderChecker
+from standoff._families.linear.check.separable import SeparableChecker
 from standoff._families.linear.solve.second_order import SecondOrderSolver
+from standoff._families.linear.solve.separable import SeparableSolver
 from standoff._families.linear.solve.solver import LinearSolver
 from standoff._families.neighbors.check.checker import KnnChecker
 from standoff._families.neighbors.check.minkowski import MinkowskiChecker
@@ -67,6 +69,7 @@ METHODS: dict[str, Method] = {
     # Each pass of the closed form over a batch of this size stays in the cache.
     "linear": Method(LinearSolver, LinearChecker, batch_cells=1 << 19, fills_blanks=True),
     "curved": Method(SecondOrderSolver, SecondOrderChecker),
+    "separable": Method(SeparableSolver, SeparableChecker, fills_blanks=True),
     "trees": Method(TreesSolver, TreesChecker, fills_blanks=True),
     "network": Method(NetworkSolver, NetworkChecker, batch_cells=1 << 20),
     "words": Method(WordSolver, WordChecker, batch_cells=1 << 13),

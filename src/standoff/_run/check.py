@@ -100,7 +100,9 @@ def _form(result: Result, subject: AnySubject) -> AnyForm | None:
             "Either this is another model, or its libraries differ from those of the run: "
             f"{', '.join(map(' '.join, result._origin.versions.items()))}."
         ) from None
-    if (form.method, form.fingerprint) != (certificates.method, certificates.fingerprint):
+    # The checker of "separable" also takes the "curved" proofs that these models once got.
+    methods = {form.method, "curved"} if form.method == "separable" else {form.method}
+    if certificates.method not in methods or form.fingerprint != certificates.fingerprint:
         raise CheckFailed(
             "This result was measured on another model. Pass that model, or measure this one."
         )
