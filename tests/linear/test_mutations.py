@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis as QDA
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
@@ -13,7 +13,7 @@ from standoff import Threat, check, measure
 from standoff._core.errors import CheckFailed
 from standoff._core.structs import read_only
 from standoff._families.linear.form import GaussianScores, KernelScores
-from standoff._families.linear.solve import second_order, solver, taylor
+from standoff._families.linear.solve import second_order, separable, solver, taylor
 from standoff._families.linear.solve.taylor import GaussianExpansion, KernelExpansion
 from standoff._families.linear.variables import LinearScores
 from standoff._preprocess.jacobian import Jacobian
@@ -40,27 +40,28 @@ def assert_caught(model, rows, threat, mutate):
         check(result, model)
 
 
-@pytest.mark.parametrize("norm", ["l2", "l1", "linf"])
 @pytest.mark.parametrize(
-    ("model", "owner", "name"),
+    ("model", "norm", "owner", "name"),
     [
-        (GaussianNB(), GaussianExpansion, "_curvature"),
-        (GaussianNB(), GaussianExpansion, "gradients"),
-        (QuadraticDiscriminantAnalysis(), GaussianExpansion, "_curvature"),
-        (SVC(), KernelExpansion, "remainders"),
-        (SVC(), KernelExpansion, "gradients"),
-        (SVC(kernel="poly"), KernelExpansion, "remainders"),
-        (SVC(kernel="poly", break_ties=True), KernelExpansion, "gradients"),
+        (QDA(), "linf", GaussianExpansion, "_curvature"),
+        (QDA(), "l1", GaussianExpansion, "_curvature"),
+        (QDA(), "l2", GaussianExpansion, "gradients"),
+        (SVC(), "l2", taylor, "gammainc"),
+        (SVC(), "l2", taylor, "_on_unit_ball"),
+        (SVC(), "linf", taylor, "_on_unit_ball"),
+        (SVC(), "l1", KernelExpansion, "_second_order"),
+        (SVC(), "linf", KernelExpansion, "gradients"),
+        (SVC(kernel="poly"), "l2", KernelExpansion, "_powers_from"),
+        (SVC(kernel="poly"), "l1", KernelExpansion, "_second_order"),
+        (SVC(kernel="poly", break_ties=True), "linf", KernelExpansion, "gradients"),
     ],
 )
-def test_a_taylor_term_that_is_too_small(model, owner, name, norm, blobs, monkeypatch):
+def test_a_taylor_term_that_is_too_small(model, norm, owner, name, blobs, monkeypatch):
     model.fit(*blobs[:2])
     assert_caught(model, blobs[2], norm, lambda: scale(monkeypatch, owner, name, 0.999))
 
 
-@pytest.mark.parametrize(
-    ("model", "owner"), [(GaussianNB(), GaussianScores), (SVC(), KernelScores)]
-)
+@pytest.mark.parametrize(("model", "owner"), [(QDA(), GaussianScores), (SVC(), KernelScores)])
 def test_wrong_scores_that_the_reader_let_through(model, owner, blobs, monkeypatch):
     def mutate():
         scale(monkeypatch, owner, "values", 1.0001)
@@ -71,13 +72,15 @@ def test_wrong_scores_that_the_reader_let_through(model, owner, blobs, monkeypat
     assert_caught(model.fit(*blobs[:2]), blobs[2], "linf", mutate)
 
 
-def test_no_rounding_error_for_float32_gaussians(blobs, monkeypatch):
+@pytest.mark.parametrize(("model", "module"), [(QDA(), taylor), (GaussianNB(), separable)])
+def test_no_rounding_error_for_float32_gaussians(model, module, blobs, monkeypatch):
     X, rows = blobs[0].astype(np.float32), blobs[2].astype(np.float32)
-    model = GaussianNB().fit(X, blobs[1])
-    assert_caught(model, rows, "l2", lambda: monkeypatch.setattr(taylor, "_SAFETY", 0.0))
+    monkeypatch.setattr(separable, "GAP", 0.0)  # or the room under a witness would hide the fault
+    model.fit(X, blobs[1])
+    assert_caught(model, rows, "l2", lambda: monkeypatch.setattr(module, "_SAFETY", 0.0))
 
 
-@pytest.mark.parametrize("classifier", [GaussianNB(), SVC()])
+@pytest.mark.parametrize("classifier", [QDA(), SVC()])
 def test_no_rounding_error_for_a_float32_scaler(classifier, blobs, monkeypatch):
     X, rows = (blobs[0] + 100).astype(np.float32), (blobs[2] + 100).astype(np.float32)
     model = make_pipeline(StandardScaler(), classifier).fit(X, blobs[1])

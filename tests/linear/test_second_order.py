@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest
 from sklearn.naive_bayes import GaussianNB
@@ -17,6 +19,7 @@ from tests.oracles.tables import flips, pick
 
 MODELS = {
     "gaussian": GaussianNB(),
+    "rotated gaussian": make_pipeline(PCA(), GaussianNB()),
     "qda": QuadraticDiscriminantAnalysis(),
     "rbf": SVC(gamma=1.0),
     "rbf, ties broken": SVC(break_ties=True),
@@ -50,6 +53,22 @@ def test_the_bracket_holds_the_nearest_flip_on_a_grid(name, seed):
     if (near := np.isfinite(truth)).any():
         assert np.median(result.lower[near] / truth[near]) > 0.05
         assert np.median(result.upper[near] / truth[near]) < 1.01
+
+
+@pytest.mark.parametrize(
+    ("model", "norm", "least"),
+    [
+        (QuadraticDiscriminantAnalysis(reg_param=0.05), "l2", 0.999),
+        (SVC(), "l2", 0.85),
+        (SVC(), "l1", 0.8),
+        (SVC(kernel="poly"), "l2", 0.7),
+    ],
+)
+def test_refined_bounds_come_near_the_witness(model, norm, least):
+    X, y = load_digits(n_class=3, return_X_y=True)
+    result = measure(model.fit(X[8:] / 16, y[8:]), X[:8] / 16, threat=norm)
+    assert check(result, model, strict=True).skipped == 0
+    assert np.median(result.lower / result.upper) > least
 
 
 @pytest.mark.parametrize("model", [GaussianNB(), SVC()])

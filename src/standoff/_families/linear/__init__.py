@@ -1,4 +1,4 @@
-"""Linear classifiers, solved exactly; and quadratic or kernel ones, bounded by Taylor expansion.
+"""Linear classifiers and Gaussian naive Bayes, solved exactly; QDA and kernel SVMs, bounded.
 
 A linear model flips where the scores meet some halfspace constraints, so the least perturbation is
 
@@ -8,6 +8,7 @@ One constraint on continuous features has a closed form, by Hölder's inequality
 and bound splits on the discrete choices, and Lagrangian duality bounds each node.
 
 Read `form` and `decision_rule` (the model), `variables`, `subproblem` and `lagrangian` (the program
-and its dual), then `solve/solver` and `check/checker`. Gaussian naive Bayes, QDA and kernel SVMs
-are in `solve/taylor`, `solve/second_order` and `check/second_order`.
+and its dual), then `solve/solver` and `check/checker`. Gaussian naive Bayes is in `pieces`,
+`solve/separable`, its `_relaxation` and `_search`, and `check/separable`. QDA and kernel SVMs are
+in `solve/taylor`, `solve/second_order` and `check/second_order`.
 """

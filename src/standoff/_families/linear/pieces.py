@@ -9,9 +9,10 @@ pieces of length 0. The last column is a dummy, for the features that are consta
 A certificate is a branch-and-bound tree for each target class, in order:
 
     node = 2 * piece + side, node, node    takes a weight v; the child `side` comes first
-         | LEAF                            takes a multiplier for each class that the target must beat
+         | LEAF                            takes a multiplier for each class to be beaten
 
 Child 0 has the column's earlier pieces, and this one up to the step `v`. Child 1 has the rest.
+A certificate without trees is that of a second-order bound.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from standoff._core.errors import Unsupported
 from standoff._core.roundoff import LARGEST
 from standoff._domains.rules import Rules, summand
 from standoff._families.linear.form import GaussianScores, SecondOrderModel
@@ -54,6 +56,8 @@ class Pieces:
         reached = (abs(self.inputs.matrix) + self.inputs.errors).tocoo()
         feature_owner = np.full(reached.shape[1], width)
         feature_owner[reached.col] = owner[reached.row]
+        if (feature_owner[reached.col] != owner[reached.row]).any():
+            raise Unsupported("a feature of Gaussian naive Bayes that mixes columns")
 
         in_group = rules.grouped[rules.nullable]
         self._held_flags = rules.flags[in_group]  # a blank in a one-hot group stays as it is

@@ -8,7 +8,8 @@ and the maxima are worked out here.
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,15 @@ from standoff._families.linear.pieces import LEAF, Pieces, Ranges
 from standoff._search.certificates import Proof
 from standoff._search.task import UNKNOWN, Task
 
-_Leaf = tuple[np.ndarray, np.ndarray, int, np.ndarray]  # its ranges, its target, its multipliers
 
+class _Leaves(NamedTuple):
+    """Each field has a line for each leaf."""
 
-class _Malformed(Exception):
-    """The proof is no set of whole trees."""
+    row: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    target: np.ndarray
+    multipliers: np.ndarray
 
 
 class SeparableChecker:
@@ -43,87 +48,94 @@ class SeparableChecker:
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Say for each row whether its proof shows that no perturbation under `lower` flips it."""
         holds, has_trees = task.labels == task.target, np.array([len(p[0]) > 0 for p in proofs])
-        # The first release proved these models by Taylor's theorem, and wrote no trees.
+        # A proof without trees is a second-order bound, which holds only while no blank changes.
         if len(rows := np.flatnonzero(~holds & ~has_trees & (lower <= self.rules.least_fill_cost))):
-            holds[rows] = self._second_order.holds(task.part(rows), lower[rows], [])
-        rows = np.flatnonzero(~holds & has_trees)
-        for block in np.array_split(rows, 1 + (len(rows) * len(self.pieces.column) >> 18)):
-            ranges = self.pieces.ranges(task.part(block))
-            for at in np.flatnonzero(lower[block] <= self.pieces.overflow_sizes(ranges)):
-                row, own = block[at], Ranges(*(values[at] for values in ranges))
-                holds[row] = self._row_holds(task, row, own, lower[row], proofs[row])
+            holds[rows] = self._second_order.holds(
+                task.part(rows), lower[rows], [proofs[k] for k in rows]
+            )
+        rows, terms = np.flatnonzero(~holds & has_trees), len(self.pieces.term_piece)
+        for block in np.array_split(rows, 1 + (len(rows) * terms * len(self.form.classes) >> 15)):
+            if len(block):
+                own = [proofs[row] for row in block]
+                holds[block] = self._trees_hold(task.part(block), lower[block], own)
         return holds
 
     @np.errstate(all="ignore")  # a NaN fails every test
-    def _row_holds(self, task: Task, row: int, ranges: Ranges, radius: float, proof: Proof) -> bool:
-        label, classes = task.labels[row], np.arange(len(self.form.classes))
-        scores, errors = self._scores(task.rows[row], ranges.base)
-        leaves = self._leaves(proof, ranges, label, task.target)
-        try:
-            while some := list(islice(leaves, 1 + (1 << 16) // len(ranges.near))):
-                low, high, targets, multipliers = map(np.array, zip(*some, strict=True))
-                # Spread the multipliers over the classes. The target gets their sum.
-                is_target = classes == targets[:, None]
-                beaten = ~is_target & ((classes == label) | (task.target != UNKNOWN))
-                against = np.zeros(beaten.shape)
-                against[beaten] = multipliers.ravel()
-                total = against.sum(axis=1, keepdims=True)
-                against /= np.where(total > 0, total, 1)  # so that no product underflows
-                own = is_target * against.sum(axis=1, keepdims=True)
-                margins = own @ (scores + errors) - against @ (scores - errors)
-                refuted = self._refuted(ranges, radius, (low, high), margins, total)
-                if not (refuted.all() and (multipliers >= 0).all()):
-                    return False
-        except _Malformed:
-            return False
-        return True
+    def _trees_hold(self, task: Task, radius: np.ndarray, proofs: list[Proof]) -> np.ndarray:
+        ranges, classes = self.pieces.ranges(task), np.arange(len(self.form.classes))
+        scores, errors = self._scores(task.rows, ranges.base)
+        most, least = scores + errors, scores - errors
+        holds = radius <= self.pieces.overflow_sizes(ranges)
+        every = chain(
+            *(self._leaves(task, row, ranges, proof, holds) for row, proof in enumerate(proofs))
+        )
+        while some := list(islice(every, 1 + (1 << 16) // most[0, 0].size)):
+            leaves = _Leaves(*map(np.array, zip(*some, strict=True)))
+            # Spread the multipliers over the classes, with a sum of 1 so that nothing underflows.
+            row, is_target = leaves.row, classes == leaves.target[:, None]
+            beaten = ~is_target & ((classes == task.labels[row, None]) | (task.target != UNKNOWN))
+            against = np.zeros(beaten.shape)
+            against[beaten] = leaves.multipliers.ravel()
+            total = against.sum(axis=1, keepdims=True)
+            against /= np.where(total > 0, total, 1)
+            margins = most[:, row, leaves.target] * against.sum(axis=1, keepdims=True)
+            for c in classes:
+                margins[:, beaten[:, c]] -= (
+                    against[beaten[:, c], c, None] * least[:, row[beaten[:, c]], c]
+                )
+            refuted = self._refuted(leaves, ranges, radius[row], margins, total)
+            holds[row[~(refuted & (leaves.multipliers >= 0).all(axis=1))]] = False
+        return holds
 
-    def _scores(self, row: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the scores, and bounds on their errors: (power of the step, class, piece)."""
+    def _scores(self, rows: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores, and bounds on their errors: (power of the step, row, class, piece)."""
         pieces, form = self.pieces, self.form
         piece, feature = pieces.term_piece, pieces.term_feature
-        offset, error_offset = (values[0, feature] for values in pieces.offsets(row[None]))
+        offset, error_offset = (values[:, None, feature] for values in pieces.offsets(rows))
         precision, rounding = (
             pieces.precisions[:, feature],
             self.scores.rounding * form.error_factor,
         )
         # Along a piece a whitened feature is `z + dz s`, and the pipeline's error `e + de s`.
-        z = precision * (offset + pieces.term_slope * base[piece] - pieces.means[:, feature])
-        dz = precision * pieces.term_slope * pieces.direction[piece]
-        e = precision * (error_offset + pieces.term_error * abs(base[piece]))
-        de = precision * pieces.term_error
+        value = base[:, None, piece]
+        z = precision * (offset + pieces.term_slope * value - pieces.means[:, feature])
+        e = precision * (error_offset + pieces.term_error * abs(value))
+        dz = np.broadcast_to(precision * pieces.term_slope * pieces.direction[piece], z.shape)
+        de = precision * pieces.term_error + np.zeros(z.shape)
         square = np.array([z * z, 2 * z * dz, dz * dz])
         cross = np.array([abs(z) * e, abs(z) * de + abs(dz) * e, abs(dz) * de])
         drift = 2 * cross + np.array([e * e, 2 * e * de, de * de])
         error = rounding * square + (0.5 + rounding) * drift
         error += self.ours * (1 + 2 * rounding) * (abs(square) + drift)
-        scores, errors = np.zeros((2, 3, len(z), len(base)))
+        scores, errors = np.zeros((2, 3, *z.shape[:2], base.shape[1]))
         firsts = np.flatnonzero(np.diff(piece, prepend=-1))
-        scores[..., piece[firsts]] = np.add.reduceat(square, firsts, axis=2) / -2
-        errors[..., piece[firsts]] = np.add.reduceat(error, firsts, axis=2)
-        scores[0, :, -1] += self.scores.intercepts
-        errors[0, :, -1] += rounding * self.scores.intercept_sizes + form.slack / 2
-        errors[0, :, -1] += self.ours * abs(self.scores.intercepts)
+        scores[..., piece[firsts]] = np.add.reduceat(square, firsts, axis=3) / -2
+        errors[..., piece[firsts]] = np.add.reduceat(error, firsts, axis=3)
+        scores[0, ..., -1] += self.scores.intercepts
+        errors[0, ..., -1] += rounding * self.scores.intercept_sizes + form.slack / 2
+        errors[0, ..., -1] += self.ours * abs(self.scores.intercepts)
         return scores, errors
 
-    def _leaves(self, proof: Proof, ranges: Ranges, label: int, fixed: int) -> Iterator[_Leaf]:
+    def _leaves(
+        self, task: Task, row: int, ranges: Ranges, proof: Proof, holds: np.ndarray
+    ) -> Iterator[tuple[Any, ...]]:
+        """Walk a row's trees. If they are not whole, mark that in `holds`."""
         pieces, classes = self.pieces, len(self.form.classes)
         steps, weights = iter(proof[0].tolist()), iter(proof[1].tolist())
-        targets = [c for c in range(classes) if c != label] if fixed == UNKNOWN else [fixed]
-        count = 1 if fixed == UNKNOWN else classes - 1
-        for target in targets:
-            waiting = [(ranges.near, ranges.far)]
+        count = 1 if task.target == UNKNOWN else classes - 1
+        for target in range(classes):
+            is_wanted = target != task.labels[row] and task.target in (UNKNOWN, target)
+            waiting = [(ranges.near[row], ranges.far[row])] * bool(is_wanted)
             while waiting:
-                (low, high), step = waiting.pop(), next(steps, None)
+                (low, high), step = waiting.pop(), next(steps, LEAF - 1)
                 taken = list(islice(weights, wanted := count if step == LEAF else 1))
-                if step is None or not LEAF <= step < 2 * len(low) or len(taken) < wanted:
-                    raise _Malformed
+                if not (LEAF <= step < 2 * len(low) and len(taken) == wanted and taken[0] >= 0):
+                    holds[row] = False
+                    return
                 if step == LEAF:
-                    yield low, high, target, np.array(taken)
+                    yield row, low, high, target, taken
                     continue
                 (piece, side), cut = divmod(step, 2), taken[0]
-                if not cut >= 0:
-                    raise _Malformed
                 start, end = pieces.starts[pieces.column[piece] :][:2]
                 first_high, second_low, second_high = high.copy(), low.copy(), high.copy()
                 first_high[piece + 1 : end] = second_high[start:piece] = -1
@@ -136,9 +148,9 @@ class SeparableChecker:
 
     def _refuted(
         self,
+        leaves: _Leaves,
         ranges: Ranges,
-        radius: float,
-        box: tuple[np.ndarray, np.ndarray],
+        radius: np.ndarray,
         margins: np.ndarray,
         total: np.ndarray,
     ) -> np.ndarray:
@@ -146,31 +158,27 @@ class SeparableChecker:
 
         `total * margins` is `m @ margins`, as (power of the step, leaf, piece).
         """
-        low, high = box
-        norm, starts, power = (
-            self.rules.norm,
-            self.pieces.starts[:-1],
-            1 + (self.rules.norm == "l2"),
-        )
+        norm, starts, low, high = self.rules.norm, self.pieces.starts[:-1], leaves.low, leaves.high
+        fixed, rate, power = ranges.fixed[leaves.row], ranges.rate[leaves.row], 1 + (norm == "l2")
         most = np.ceil(radius) - 1 if norm == "l0" else radius**power
         most = most * (1 + 4 * self.ours) + 1e-300
-        # A column may spend what the others leave at their cheapest.
-        spare = np.full(low.shape, most)
-        if norm != "linf":
-            cheapest = np.where(low <= high, ranges.fixed + (ranges.rate * low) ** power, np.inf)
-            cheapest = np.minimum.reduceat(cheapest, starts, axis=1)
-            others = cheapest.sum(axis=1, keepdims=True) - cheapest
-            spare -= np.where(np.isnan(others), 0.0, others.clip(max=1e300))[:, self.pieces.column]
-        reach = np.where(ranges.rate > 0, spare.clip(0) ** (1 / power) / ranges.rate, np.inf)
-        high = np.where(ranges.fixed <= spare, np.minimum(high, reach), -1.0)
+        spare = most[:, None]
+        if norm != "linf":  # a column may spend what the others leave at their cheapest
+            cheapest = np.where(low <= high, fixed + (rate * low) ** power, np.inf)
+            cheapest = np.minimum.reduceat(cheapest, starts, axis=1).clip(max=1e300)
+            spare = spare - (cheapest.sum(axis=1, keepdims=True) - cheapest)[:, self.pieces.column]
+        reach = np.where(rate > 0, spare.clip(0) ** (1 / power) / rate, np.inf)
+        high = np.where(fixed <= spare, np.minimum(high, reach), -1.0)
         high = np.where(self.pieces.integer, np.floor(high), high)
         refuted = ~np.logical_or.reduceat(low <= high, starts, axis=1).all(axis=1)
-        if norm != "linf" and radius < np.inf:
+        if norm != "linf":
             net = margins * total
-            net[0] -= ranges.fixed
-            net[power] -= ranges.rate**power
+            net[0] -= fixed
+            net[power] -= rate**power
             refuted |= self._greatest(net, low, high) < -most
-        return refuted if refuted.all() else refuted | (self._greatest(margins, low, high) < -1e-99)
+        if not refuted.all():
+            refuted |= self._greatest(margins, low, high) < -1e-99
+        return np.asarray(refuted)
 
     def _greatest(self, quadratics: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """Maximise each piece's quadratic, take the best of each column, and add them up."""

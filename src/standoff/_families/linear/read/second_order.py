@@ -28,7 +28,7 @@ _MOST_TERMS = 1 << 20  # a column of n one-hot categories has n^2
 
 def read_gaussian_bayes(model: Any, preprocess: Preprocessing) -> Form:
     variances, priors = model.var_.astype(float), np.asarray(model.class_prior_, float)
-    _require_spread(variances, priors)
+    _require_spread(variances, priors, model.var_.dtype)
     logs = np.log(2 * np.pi * variances) / 2
     whitenings = [sparse.diags_array(row**-0.5).tocsr() for row in variances]
     form = _gaussians(
@@ -50,7 +50,7 @@ def _is_column_wise(preprocess: Preprocessing) -> bool:
 def read_quadratic(model: Any, preprocess: Preprocessing) -> Form:
     variances = [np.asarray(s, float) for s in model.scalings_]
     priors = np.asarray(model.priors_, float)
-    _require_spread(np.concatenate(variances), priors)
+    _require_spread(np.concatenate(variances), priors, model.scalings_[0].dtype)
     whitenings = [axes * row**-0.5 for axes, row in zip(model.rotations_, variances, strict=True)]
     logs = [np.log(row) / 2 for row in variances]
     return _gaussians(
@@ -95,9 +95,12 @@ def read_support_vectors(model: Any, preprocess: Preprocessing) -> Form:
     return _confirmed(form, preprocess, pair_scores(model))
 
 
-def _require_spread(variances: np.ndarray, priors: np.ndarray) -> None:
+def _require_spread(variances: np.ndarray, priors: np.ndarray, dtype: np.dtype) -> None:
     if not (variances.min() > 1e-100 and variances.max() < 1e100 and priors.min() > 0):
         raise Unsupported("a class with a prior or a variance of zero")
+    # Beyond these, float32 squares underflow or overflow, and their error is no longer relative.
+    if dtype.itemsize < 8 and not (variances.min() > 1e-30 and variances.max() < 1e30):
+        raise Unsupported("a variance too small or too large for float32 (fit on float64 rows)")
 
 
 def _gaussians(

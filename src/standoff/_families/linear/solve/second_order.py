@@ -18,13 +18,13 @@ from standoff._families.linear.solve.solver import ProgramSolver
 from standoff._families.linear.solve.taylor import TaylorBound
 from standoff._families.linear.subproblem import Subproblem
 from standoff._families.linear.variables import Variables
-from standoff._search.radius import largest_safe_radius
 from standoff._search.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
 
 # How far each round goes toward its linear model's answer. Short steps damp an oscillation.
 _STEP_SIZES = (1.0, 1.0, 0.7, 0.7, 0.5, 0.5, 0.3, 0.3, 0.2, 0.2)
 _STRETCHES = (1.0001, 1.01, 1.1, 1.4, 2.0, 4.0, 16.0)
 _MOST_EXAMPLES = 2000
+_SAME_BASIN = 0.1  # two answers this near each other, relative to their length, lead to one
 
 
 class SecondOrderSolver:
@@ -40,8 +40,8 @@ class SecondOrderSolver:
         for start in range(0, len(task.rows), self.bound.block_size):
             rows, started = slice(start, start + self.bound.block_size), clock()
             part = task.part(rows)
-            radii = largest_safe_radius(self.bound.query(part), len(part.rows))
-            radii *= 1 - 1e-7 * (task.norm != "l0")  # room for the checker's own rounding
+            radii, proofs = self.bound.safe_radii(part)
+            found.proofs.update(enumerate(proofs, start))
             found.lower[rows] = np.where(part.labels == task.target, np.inf, radii)
             attack = _Attack(self, part, found.lower[rows])
             attack.run(part.rows)
@@ -77,8 +77,8 @@ class _Attack:
         task, points = self.task, start.copy()
         rows = np.arange(len(points))
         for turn, step_size in enumerate(_STEP_SIZES):
-            decided = is_decided(self._lower, self.upper, task.budget) | (self.upper <= self._lower)
-            rows = rows[~decided[rows]]
+            closed = self.upper <= self._lower * (1 + 5e-5)
+            rows = rows[~(closed | is_decided(self._lower, self.upper, task.budget))[rows]]
             if len(rows) == 0 or (turn > 0 and self.out_of_time()):
                 return
             answer = self._solve_linearised(rows, points[rows])
@@ -86,6 +86,9 @@ class _Attack:
             moves = (goals - points[rows]) / task.rules.scale
             lengths = np.linalg.norm((goals - task.rows[rows]) / task.rules.scale, axis=1)
             converged = np.linalg.norm(moves, axis=1) <= 3e-3 * lengths
+            if start is not task.rows:  # this run has joined the first one's path
+                apart = np.linalg.norm((goals - self.best[rows]) / task.rules.scale, axis=1)
+                converged |= apart <= _SAME_BASIN * lengths
             tried = converged | (turn % 3 == 0) | task.rules.discrete
             self._line_search(rows[tried], goals[tried])
             points[rows] += step_size * moves * task.rules.scale

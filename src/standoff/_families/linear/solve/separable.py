@@ -5,19 +5,23 @@ The model's rounding error is at most `rounding * z^2`. If the pipeline's own mo
 `e`, that adds `(1/2 + rounding) (2 |z| e + e^2)`. All three are bounded by quadratics in `s`.
 """
 
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from standoff._core.clock import clock
+from standoff._core.jit import entry
 from standoff._core.roundoff import DOUBLE
+from standoff._core.structs import struct
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import NORM_CODES, Rules
+from standoff._domains.table import batches
 from standoff._families.linear.form import GaussianScores, SecondOrderModel
 from standoff._families.linear.pieces import Pieces, Ranges
 from standoff._families.linear.solve.separable_relaxation import GAP, new_program
 from standoff._families.linear.solve.separable_search import MOST_DEPTH, Search, search_row
-from standoff._search.certificates import ProofRoom
+from standoff._families.linear.solve.taylor import TaylorBound
+from standoff._search.certificates import NO_PROOF, ProofRoom
 from standoff._search.proof_buffer import ProofBuffer, new_proof_buffer
 from standoff._search.stopping import PAST_BUDGET, kernel_budget
 from standoff._search.task import UNKNOWN, Brackets, Stop, Task
@@ -28,16 +32,31 @@ _SAFETY = 1.001  # times the model's rounding error, so that the checker agrees 
 class SeparableSolver:
     def __init__(self, form: SecondOrderModel, rules: Rules, workers: Workers) -> None:
         assert isinstance(form.scores, GaussianScores)
-        self.form, self.scores, self.workers, self.room = form, form.scores, workers, ProofRoom()
+        self.form, self.workers, self.room = form, workers, ProofRoom()
         self.pieces = pieces = Pieces(form, rules)
         self._buffers: PerThread[tuple[ProofBuffer, ProofBuffer]] = PerThread()
         self._units = np.append(rules.scale, 1.0)[pieces.coordinate]
         self._single = form.single or np.float32 in (rules.dtype, form.inputs.dtype)
-        self._ours = 8 * (len(pieces.column) + sum(pieces.means.shape) + 16) * DOUBLE
+        ours = 8 * (len(pieces.column) + sum(pieces.means.shape) + 16) * DOUBLE
+        rounding = _SAFETY * form.error_factor * form.scores.rounding
         # A witness's numbers are rounded to its dtype, which is one more error in its features.
         moves = ((pieces.direction != 0) & ~pieces.integer)[pieces.term_piece]
-        cast = np.finfo(rules.dtype).eps / 2 * moves * abs(pieces.term_slope)
-        self._term_error = pieces.term_error + cast
+        cast = float(np.finfo(rules.dtype).eps) / 2 * moves * abs(pieces.term_slope)
+        self._terms = _Terms(
+            starts=pieces.term_piece.searchsorted(np.arange(len(pieces.column) + 1)),
+            direction=pieces.direction,
+            features=pieces.term_feature.astype(np.int64),
+            slopes=pieces.term_slope,
+            errors=pieces.term_error + cast,
+            means=np.ascontiguousarray(pieces.means),
+            precisions=pieces.precisions,
+            intercepts=form.scores.intercepts,
+            intercept_errors=rounding * form.scores.intercept_sizes
+            + _SAFETY * form.slack / 2
+            + ours * abs(form.scores.intercepts),
+            rounding=rounding,
+            ours=ours,
+        )
 
     def solve(self, task: Task) -> Brackets:
         found = task.no_brackets()
@@ -48,13 +67,33 @@ class SeparableSolver:
             found.seconds[rows] += (clock() - started - found.seconds[rows].sum()) / len(part.rows)
             task.advance(len(part.rows))
 
-        most = min(32, (1 << 17) // (len(self.pieces.column) * len(self.form.classes)))
+        # Blocks are small, so that a hard row leaves no thread idle, and wide rows fit in memory.
+        most = min(max(16, len(task.rows) // (8 * self.workers.count)), 256)
+        most = min(most, (1 << 20) // len(self.pieces.column))
         self.workers.map(block, self.workers.slices(len(task.rows), most))
+        # The second-order bound needs no search. Under L0 it is 1, even for a row on a tie.
+        is_short = (found.stop == Stop.TIME) | ((found.lower < 1) & (task.norm == "l0"))
+        for rows in batches(np.flatnonzero(is_short), self.pieces.means.size):
+            self._raise_to_second_order(task, found, rows)
         return found
+
+    @cached_property
+    def _taylor(self) -> TaylorBound:
+        return TaylorBound(self.form, self.pieces.rules.with_blanks_fixed())
+
+    def _raise_to_second_order(self, task: Task, found: Brackets, rows: np.ndarray) -> None:
+        part = task.part(rows)
+        radii, proofs = self._taylor.safe_radii(part)
+        overflow = self.pieces.overflow_sizes(self.pieces.ranges(part))
+        radii = np.minimum(radii, overflow.clip(max=task.rules.least_fill_cost))
+        for at in np.flatnonzero(radii > found.lower[rows]):
+            found.lower[rows[at]] = radii[at]
+            found.keep_proof(int(rows[at]), proofs[at] if proofs else NO_PROOF, self.room)
 
     def _solve_block(self, task: Task, found: Brackets, first: int) -> None:
         pieces, ranges, count = self.pieces, self.pieces.ranges(task), len(task.rows)
-        scores, errors = self.quadratics(task.rows, ranges.base)
+        scores, errors = np.zeros((2, len(self.form.classes), len(pieces.column), 3))
+        offsets, stale = pieces.offsets(task.rows), np.ones(len(pieces.column), bool)
         everything, overflow = self._greatest_sizes(ranges), pieces.overflow_sizes(ranges)
         cutoffs = np.minimum(2 * everything + 1, overflow)
         if task.budget is not None:
@@ -73,10 +112,14 @@ class SeparableSolver:
         for at in np.flatnonzero(task.labels != task.target).tolist():
             row, started, upper, cutoff = first + at, clock(), np.inf, float(cutoffs[at])
             own = {name: getattr(ranges, name)[at] for name in ("near", "far", "fixed", "rate")}
+            offset, error_offset = (values[at % len(values)] for values in offsets)
+            _fill_scores(self._terms, stale, ranges.base[at], offset, error_offset, scores, errors)
+            if len(offsets[0]) == 1:  # a category's terms are many, and the same for all rows
+                stale = pieces.is_number
             for weight, share in passes:
                 classes = int(task.labels[at]), int(task.target)
                 search = Search(
-                    scores[at], errors[at], *shared, *classes, weight, budget, share * task.timeout
+                    scores, errors, *shared, *classes, weight, budget, share * task.timeout
                 )
                 program = blank._replace(upper=upper, cutoff=cutoff, **own)  # type: ignore[attr-defined]
                 lower, upper, stop, step_count, weight_count = search_row(program, search)
@@ -105,54 +148,54 @@ class SeparableSolver:
         sizes = np.where(ranges.near <= ranges.far, fixed + ranges.rate * ranges.far, 0.0)
         return np.maximum.reduceat(sizes, self.pieces.starts[:-1], axis=1).sum(axis=1)
 
-    def quadratics(self, rows: np.ndarray, base: np.ndarray) -> np.ndarray:
-        """Return the scores and their errors: (2, rows, classes, pieces, powers of the step)."""
-        pieces, form, offsets = self.pieces, self.form, self.pieces.offsets(rows)
-        table = np.zeros((2, len(rows), len(form.classes), len(pieces.column), 3))
-        of_numbers = pieces.is_number[pieces.term_piece]
-        # A category's terms are many, and the same for all rows.
-        for terms, values in ((of_numbers, base), (~of_numbers, np.ones((1, base.shape[1])))):
-            if terms.any():
-                self._add_terms(table, np.flatnonzero(terms), values, *offsets)
-        model = _SAFETY * form.error_factor * self.scores.rounding
-        sizes = self.scores.intercept_sizes * model + self._ours * abs(self.scores.intercepts)
-        table[0, :, :, -1, 0] += self.scores.intercepts
-        table[1, :, :, -1, 0] += sizes + _SAFETY * form.slack / 2
-        return table
 
-    def _add_terms(
-        self, table: np.ndarray, terms: np.ndarray, base: np.ndarray, *offsets: np.ndarray
-    ) -> None:
-        pieces = self.pieces
-        piece, feature = pieces.term_piece[terms], pieces.term_feature[terms]
-        slope, error, value = (
-            pieces.term_slope[terms],
-            self._term_error[terms],
-            base[:, None, piece],
-        )
-        weight, (offset, error_offset) = (
-            pieces.precisions[:, feature],
-            (o[:, None, feature] for o in offsets),
-        )
-        z = (offset + value * slope - pieces.means[:, feature]) * weight
-        dz = pieces.direction[piece] * slope * weight
-        e, de = (error_offset + abs(value) * error) * weight, error * weight
-        rounding = _SAFETY * self.form.error_factor * self.scores.rounding
-        size, size_slope = abs(z), abs(dz)
-        squares = _product(z, dz, z, dz)
-        ours = _product(size, size_slope, size, size_slope)
-        drift = _product(e, de, 2 * size + e, 2 * size_slope + de)
-        starts = np.flatnonzero(np.diff(piece, prepend=-1))
-        for power in range(3):
-            error = rounding * squares[power] + self._ours * ours[power]
-            error = error + (_SAFETY / 2 + rounding) * drift[power]
-            for side, values in enumerate((-squares[power] / 2, error)):
-                summed = (
-                    np.add.reduceat(values, starts, axis=-1) if len(starts) < len(piece) else values
-                )
-                table[side, ..., power][..., piece[starts]] = summed
+@struct
+class _Terms:
+    """See `Pieces`."""
+
+    starts: np.ndarray  # of each piece's terms
+    direction: np.ndarray
+    features: np.ndarray
+    slopes: np.ndarray
+    errors: np.ndarray
+    means: np.ndarray
+    precisions: np.ndarray
+    intercepts: np.ndarray
+    intercept_errors: np.ndarray
+    rounding: float  # the model's, relative
+    ours: float
 
 
-def _product(a: Any, da: Any, b: Any, db: Any) -> tuple[np.ndarray, ...]:
-    """Return the coefficients of `(a + da s) (b + db s)`."""
-    return a * b, a * db + da * b, da * db
+@entry
+def _fill_scores(
+    t: _Terms,
+    stale: np.ndarray,
+    base: np.ndarray,
+    offset: np.ndarray,
+    error_offset: np.ndarray,
+    scores: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """Work the stale pieces' quadratics out for one row: (class, piece, power of the step)."""
+    share = _SAFETY / 2 + t.rounding
+    for c in range(len(scores)):
+        for piece in range(len(base)):
+            if not stale[piece]:
+                continue
+            score, error = scores[c, piece], errors[c, piece]
+            score[0] = score[1] = score[2] = error[0] = error[1] = error[2] = 0.0
+            if piece == len(base) - 1:
+                score[0], error[0] = t.intercepts[c], t.intercept_errors[c]
+            for term in range(t.starts[piece], t.starts[piece + 1]):
+                f, slope = t.features[term], t.slopes[term]
+                weight = t.precisions[c, f]
+                z = (offset[f] + base[piece] * slope - t.means[c, f]) * weight
+                dz, de = t.direction[piece] * slope * weight, t.errors[term] * weight
+                e = error_offset[f] * weight + abs(base[piece]) * de
+                score[0] -= z * z / 2
+                score[1] -= z * dz
+                score[2] -= dz * dz / 2
+                error[0] += (t.rounding + t.ours) * z * z + share * e * (2 * abs(z) + e)
+                error[1] += 2 * (t.rounding * z * dz + t.ours * abs(z * dz))
+                error[1] += 2 * share * (de * abs(z) + e * (abs(dz) + de))
+                error[2] += (t.rounding + t.ours) * dz * dz + share * de * (2 * abs(dz) + de)

@@ -75,8 +75,7 @@ def search_row(program: Program, search: Search) -> tuple[float, float, int, int
             nodes, share = 2 * nodes, share if at_cutoff else share / 2
             if p.upper <= s.budget or s.halt[0] or now() > s.deadline:
                 stop = DECIDED if p.upper <= s.budget else OUT_OF_TIME
-        # Under L-infinity a flip is only known to be within the radius, so that is a bisection.
-        at_cutoff = p.norm != LINF and not (at_cutoff and outcome == _OUT_OF_WORK)
+        at_cutoff = not at_cutoff or outcome == _VERIFIED
     if s.winner != UNKNOWN:
         _load_margins(p, s, s.winner)
         _undo_free_moves(p)
@@ -87,7 +86,7 @@ def search_row(program: Program, search: Search) -> tuple[float, float, int, int
 @kernel
 def _verify(p: Program, s: Search, nodes: int) -> int:
     """Search each target's tree. A look at all the roots first may shrink the radius a long way."""
-    has_several = s.target == UNKNOWN and len(s.scores) > 2 and p.norm != LINF
+    has_several = s.target == UNKNOWN and len(s.scores) > 2
     for roots_only in range(int(has_several and s.winner == UNKNOWN), -1, -1):
         s.nodes_left, s.draft.step_count, s.draft.weight_count = nodes, 0, 0
         for target in range(len(s.scores)):
@@ -133,6 +132,7 @@ def _search_tree(p: Program, s: Search) -> int:
             _round_mix(p)
             _repair(p)
         if p.radius < radius and p.norm == LINF:
+            _pull_back(p)
             return _FALSIFIED
         # A flip shortens the ranges, and may close the node. But it must not creep down to that.
         retried = not is_leaf and p.radius < radius * (0.9 if retried else 1.0)
@@ -249,6 +249,21 @@ def _least_step(p: Program, piece: int) -> float:
 
 
 @kernel
+def _pull_back(p: Program) -> None:
+    """Under L-infinity a flip uses all of the radius. Bisect on a cap for the incumbent's moves."""
+    taken, steps, low = p.taken[p.newest], p.steps[p.newest], 0.0
+    for _ in range(20):
+        cap, before = (low + p.upper) / 2, p.upper
+        copy_point(p, p.incumbent, p.newest)
+        for j in range(len(taken)):
+            if steps[j] * p.rate[taken[j]] > cap:
+                step = cap / p.rate[taken[j]]
+                steps[j] = np.floor(step) if p.integer[taken[j]] else step
+        evaluate(p, p.newest)
+        low = low if p.upper < before else cap
+
+
+@kernel
 def _undo_free_moves(p: Program) -> None:
     """Shorten the incumbent's moves whose length is free, as far as it still flips."""
     taken, steps = p.taken[p.incumbent], p.steps[p.incumbent]
@@ -296,7 +311,7 @@ def _choose_branch(p: Program, s: Search, node: np.ndarray) -> bool:
                     lost = margin(p, k, piece, step) - margin(p, k, taken[j], steps[j])
                     blame -= share * lost / p.entering[k]
         if blame > most and (first < last or high > low * (1 + 1e-12)):
-            cut, quarter = np.inf, (high - low) / 4
+            cut, quarter = 1e300, (high - low) / 4  # beyond any step
             if first == last:
                 cut = max(low + quarter, min(steps[j], high - quarter))
                 cut = min(cut, low + 1e3 * (low + s.units[first]))
