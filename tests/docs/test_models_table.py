@@ -57,8 +57,8 @@ EXAMPLES = {
         naive_bayes.BernoulliNB(),
         naive_bayes.CategoricalNB(),
     ],
-    "`GaussianNB`": [
-        naive_bayes.GaussianNB(),
+    "`GaussianNB`": [naive_bayes.GaussianNB()],
+    "QDA": [
         QuadraticDiscriminantAnalysis(),
         svm.SVC(),
         svm.SVC(kernel="poly"),

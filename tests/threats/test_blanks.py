@@ -137,6 +137,7 @@ EXACT = {
     "logistic": (lambda: LogisticRegression(C=10), True),
     "one-vs-one": (lambda: SVC(kernel="linear"), True),
     "bernoulli": (lambda: BernoulliNB(binarize=0.6), True),
+    "gaussian": (lambda: GaussianNB(var_smoothing=1e-3), True),
     "forest": (lambda: RandomForestClassifier(5, max_depth=4, random_state=0), False),
     "imputed forest": (lambda: RandomForestClassifier(3, max_depth=4, random_state=0), True),
     "histogram": (lambda: HistGradientBoostingClassifier(max_iter=4, min_samples_leaf=4), False),
@@ -167,7 +168,7 @@ def test_linear_models_and_trees_are_exact(name, seed):
 BOUNDED = {
     "neighbours": lambda: KNeighborsClassifier(3),
     "manhattan": lambda: KNeighborsClassifier(3, p=1),
-    "gaussian": GaussianNB,
+    "rbf": SVC,
     "network": lambda: MLPClassifier((5,), max_iter=60, learning_rate_init=0.05, random_state=0),
 }
 

@@ -62,7 +62,7 @@ MODELS = {
     "lightgbm": LGBMClassifier(n_estimators=5, min_child_samples=3, verbose=-1, n_jobs=1),
     "mlp": scaled(MLPClassifier((6,), solver="lbfgs", max_iter=30, random_state=0)),
 }
-EXACT = ("linear", "clipped", "bernoulli", "xgboost", "mlp")
+EXACT = ("linear", "clipped", "bernoulli", "gaussian", "xgboost", "mlp")
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
