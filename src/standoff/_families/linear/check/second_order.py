@@ -43,7 +43,7 @@ class _Ball(NamedTuple):
     radius: np.ndarray
     reach: np.ndarray
     error: np.ndarray
-    rises: np.ndarray
+    rises: np.ndarray  # how far each column may, in units of its scale
     falls: np.ndarray
 
 
@@ -90,7 +90,7 @@ class SecondOrderChecker:
         error = np.linalg.norm(abs(rows) @ inputs.errors + inputs.error_offset, axis=1) * _UP
         error += self.error_rate * radius
         u, reach = rows @ inputs.matrix + inputs.offset, self.lipschitz * radius + error
-        rises, falls = (high > rows)[:, self.columns], (low < rows)[:, self.columns]
+        rises, falls = ((room / rules.scale)[:, self.columns] for room in (high - rows, rows - low))
         ball = _Ball(u, radius, reach, error, rises, falls)
         if isinstance(form.scores, GaussianScores):
             margins = self._gaussian_margins(form.scores, task, ball, proofs)
@@ -125,10 +125,13 @@ class SecondOrderChecker:
     def _first_order(self, gradient: np.ndarray, ball: _Ball) -> tuple[np.ndarray, ...]:
         """Return the slopes that no limit blocks, what they can gain, and what rounding can."""
         slopes = gradient @ self.jacobian.T
-        slopes = np.where(np.where(slopes > 0, ball.rises, ball.falls), slopes, 0.0)
-        dual = {"l2": 2, "l1": np.inf, "linf": 1}[self.norm]
-        gain = np.linalg.norm(slopes, dual, axis=1) * ball.radius * _UP
-        return slopes, gain, np.linalg.norm(gradient, axis=1) * ball.error * _UP
+        room = np.where(slopes > 0, ball.rises, ball.falls)
+        slopes = np.where(room > 0, slopes, 0.0)
+        if self.norm == "linf":
+            gain = (abs(slopes) * np.minimum(room, ball.radius[:, None])).sum(axis=1)
+        else:
+            gain = np.linalg.norm(slopes, 2 if self.norm == "l2" else np.inf, axis=1) * ball.radius
+        return slopes, gain * _UP, np.linalg.norm(gradient, axis=1) * ball.error * _UP
 
     def _on_unit_ball(self, hessian: Any, top: float, rounding: float) -> float:
         """Bound `d @ H @ d`, given the top eigenvalue of `H`."""
@@ -282,10 +285,11 @@ class SecondOrderChecker:
         if not np.isfinite(hessian).all():
             return np.inf, 0.0, np.inf
         eigenvalues, rounding = np.linalg.eigvalsh(hessian), 5e-10 * size * self._stretch
-        sides = [
-            self._on_unit_ball(hessian, eigenvalues[-1], rounding),
-            self._on_unit_ball(-hessian, -eigenvalues[0], rounding),
-        ]
+        # Where two columns each move one way only, an entry of the wrong sign adds nothing.
+        way, sides = 1 * (row.rises > 0) - (row.falls > 0), []
+        for own, top in ((hessian, eigenvalues[-1]), (-hessian, -eigenvalues[0])):
+            idle = (own * way * way[:, None] < 0) & ~np.eye(len(way), dtype=bool)
+            sides.append(self._on_unit_ball(own * ~idle, top, rounding))
         quadratic, later = (
             np.array(sides) * row.radius**2 / 2 + size * row.error * row.reach,
             np.inf,

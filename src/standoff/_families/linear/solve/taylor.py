@@ -222,8 +222,10 @@ class KernelExpansion:
         chosen = (in_doubt[:, :count] & in_doubt[:, count:]) & (self.pairs == own).any(axis=-1)
         chosen &= max(self.jacobian.directions.shape) <= _MOST_HESSIAN_FEATURES
         found = np.full((6, len(chosen), 2, count), np.inf)
+        low, high = self.jacobian.limits(task)
+        ways = 1.0 * (high > 0) - (low < 0)  # 0 for a column that can move both ways
         for row, pair in zip(*np.nonzero(chosen), strict=True):
-            found[:, row, :, pair] = self._second_order(m.features[row] - k.origin, pair)
+            found[:, row, :, pair] = self._second_order(m.features[row] - k.origin, ways[row], pair)
         curvature, size, square, cubic, widest, longest = found.reshape(6, len(chosen), -1)
         norms, totals = np.tile(self._rkhs_norms, 2), np.tile(abs(k.duals).sum(axis=1), 2)
         intercepts = np.append(k.intercepts, -k.intercepts)
@@ -251,7 +253,7 @@ class KernelExpansion:
 
         return upper, [(np.flatnonzero(own).astype(np.int32), NO_PROOF[1]) for own in chosen]
 
-    def _second_order(self, point: np.ndarray, pair: int) -> np.ndarray:
+    def _second_order(self, point: np.ndarray, ways: np.ndarray, pair: int) -> np.ndarray:
         """Describe a score's Hessian `H = sum c_i a_i a_i'`, for the score and for its negative.
 
         Return bounds on `d @ H @ d / 2` over the unit ball and on `||H||`; and `||H||_F^2`. Under
@@ -293,9 +295,11 @@ class KernelExpansion:
                 (1 + error) * v for v in (np.cbrt(cubes.max()), sizes.max(), np.sqrt(squares.max()))
             ]
         values, slack = np.linalg.eigvalsh(hessian), 1e-9 * size * self._stretch
-        sides = [
-            _on_unit_ball(sign * hessian, (sign * values).max(), slack, norm) for sign in (1, -1)
-        ]
+        # The product of two one-way moves has a known sign, so some entries can only do harm.
+        signs, sides = np.outer(ways, ways) - np.diag(ways * ways), []
+        for sign in (1, -1):
+            helpful = np.where(sign * hessian * signs < 0, 0.0, sign * hessian)
+            sides.append(_on_unit_ball(helpful, (sign * values).max(), slack, norm))
         return np.array([[own, size, square, *third] for own in sides]).T
 
     @cached_property
@@ -366,6 +370,14 @@ class TaylorBound:
         caps, offsets = jacobian.swap_costs(task), jacobian.rounding_error(task.rows, self._ones)
         curvatures, refined = expansion.curvatures(m.above, m.below), None
         dual_norms = np.linalg.norm(m.slopes, _DUAL_ORDERS[task.norm], axis=2) * (1 + 1e-9)
+        box, sizes, room = jacobian.boxes(task), abs(m.slopes), None
+        if task.norm == "linf" and np.isfinite([box.low, box.high]).any():  # a column stops there
+            room = np.where(m.slopes > 0, box.high[:, None], -box.low[:, None])
+
+        def linear(radii: np.ndarray) -> np.ndarray:
+            if refined is None or room is None:
+                return dual_norms * radii[:, None]
+            return np.einsum("imk,imk->im", sizes, room.clip(max=radii[:, None, None])) * (1 + 1e-9)
 
         def upper(radii: np.ndarray) -> np.ndarray:
             drift = _SAFETY * (offsets + self._drift_rate * radii)
@@ -382,7 +394,7 @@ class TaylorBound:
                 reach=reach[:, None],
                 drift=drift[:, None],
                 constant=m.values + m.lengths * drift[:, None],
-                linear=dual_norms * radii[:, None],
+                linear=linear(radii),
                 remainder=remainder,
                 errors=_SAFETY * (errors * form.error_factor + form.slack),
             )
