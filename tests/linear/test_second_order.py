@@ -88,3 +88,12 @@ def test_columns_that_the_model_drops_cannot_flip_it(model, blobs):
     result = measure(model, blobs[2], threat=threat, queries=100)
     assert (result.lower > 1e70).all()
     assert check(result, model, strict=True).skipped == 0
+
+
+@pytest.mark.parametrize("seed", FEW_SEEDS)
+def test_witnesses_behind_a_float32_rotation_flip_however_it_rounds(seed):
+    X = np.float32(np.random.default_rng(seed).normal(300, 1, (60, 8)))
+    model = make_pipeline(PCA(svd_solver="full"), SVC()).fit(X, X[:, 0] > X[:, 1])
+    result = measure(model, X[:30])
+    assert (model.predict(result.witness.astype(float)) != result.label).all()
+    assert check(result, model, strict=True).skipped == 0

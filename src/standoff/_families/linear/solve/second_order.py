@@ -151,9 +151,22 @@ class _Attack:
             if len(some := found[far[found] - near[found] > 2e-5 * far[found]]):
                 probe(some, (near[some] + far[some]) / 2)
         ends = goals.copy()
-        ends[found] = at(found, far[found] * (1 + (1e-3 if task.cautious else 1e-6)))
+        more = (1e-3 if task.cautious else 1e-6) + self._drift(rows[found], at(found, far[found]))
+        ends[found] = at(found, far[found] * (1 + more))
         sizes = task.rules.sizes(task.rows[rows[found]], ends[found])
         better = sizes < self.upper[rows[found]]
         self.best[rows[found[better]]] = ends[found[better]]
         self.upper[rows[found[better]]] = sizes[better]
         return ends
+
+    def _drift(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return the share of each move that a step may round another way in another batch.
+
+        A matrix product can do that. A step that works column by column cannot.
+        """
+        inputs = self.form.inputs
+        if inputs.dtype != np.float32 or (inputs.matrix != 0).sum(axis=0).max() <= 1:
+            return np.zeros(len(rows))
+        errors = np.linalg.norm(abs(points) @ inputs.errors + inputs.error_offset, axis=1)
+        moves = np.linalg.norm((points - self.task.rows[rows]) @ inputs.matrix, axis=1)
+        return errors / 4 / np.maximum(moves, errors + 1e-300)  # it seldom comes near its bound
