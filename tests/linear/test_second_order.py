@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.feature_selection import SelectKBest
 from sklearn.naive_bayes import GaussianNB
@@ -17,6 +19,7 @@ from tests.oracles.tables import flips, pick
 
 MODELS = {
     "gaussian": GaussianNB(),
+    "rotated gaussian": make_pipeline(PCA(), GaussianNB()),
     "qda": QuadraticDiscriminantAnalysis(),
     "rbf": SVC(gamma=1.0),
     "rbf, ties broken": SVC(break_ties=True),
@@ -52,6 +55,22 @@ def test_the_bracket_holds_the_nearest_flip_on_a_grid(name, seed):
         assert np.median(result.upper[near] / truth[near]) < 1.01
 
 
+@pytest.mark.parametrize(
+    ("model", "norm", "least"),
+    [
+        (QuadraticDiscriminantAnalysis(reg_param=0.05), "l2", 0.999),
+        (SVC(), "l2", 0.85),
+        (SVC(), "l1", 0.8),
+        (SVC(kernel="poly"), "l2", 0.7),
+    ],
+)
+def test_refined_bounds_come_near_the_witness(model, norm, least):
+    X, y = load_digits(n_class=3, return_X_y=True)
+    result = measure(model.fit(X[8:] / 16, y[8:]), X[:8] / 16, threat=norm)
+    assert check(result, model, strict=True).skipped == 0
+    assert np.median(result.lower / result.upper) > least
+
+
 @pytest.mark.parametrize("model", [GaussianNB(), SVC()])
 def test_a_threshold_moves_the_boundary(model, blobs):
     model.fit(blobs[0], blobs[1] > 0)
@@ -68,4 +87,13 @@ def test_columns_that_the_model_drops_cannot_flip_it(model, blobs):
     threat = Threat(frozen=model[0].get_support(indices=True).tolist())
     result = measure(model, blobs[2], threat=threat, queries=100)
     assert (result.lower > 1e70).all()
+    assert check(result, model, strict=True).skipped == 0
+
+
+@pytest.mark.parametrize("seed", FEW_SEEDS)
+def test_witnesses_behind_a_float32_rotation_flip_however_it_rounds(seed):
+    X = np.float32(np.random.default_rng(seed).normal(300, 1, (60, 8)))
+    model = make_pipeline(PCA(svd_solver="full"), SVC()).fit(X, X[:, 0] > X[:, 1])
+    result = measure(model, X[:30])
+    assert (model.predict(result.witness.astype(float)) != result.label).all()
     assert check(result, model, strict=True).skipped == 0
