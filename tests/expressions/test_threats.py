@@ -4,15 +4,23 @@ import json
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
 from click.testing import CliRunner
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, StackingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, SplineTransformer
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    PolynomialFeatures,
+    SplineTransformer,
+)
 
 import standoff
 from standoff._cli import main
@@ -118,6 +126,29 @@ def test_no_changed_certificate_proves_more_than_is_true(model, monkeypatch):
     monkeypatch.setattr(checker.ExpressionChecker, "holds", attempt)
     assert standoff.check(result, model).proved == len(result)
     assert tried == [False] * 32
+
+
+@pytest.mark.parametrize("mu", [5e-324, 1e308, np.inf, np.nan])
+def test_an_extreme_multiplier_on_the_cost_proves_nothing(mu, monkeypatch):
+    """Only a change of job flips the label. Its price times 1e308 overflows."""
+    X = pd.DataFrame({"job": ["cook", "clerk"] * 9})
+    encoder = make_column_transformer((OneHotEncoder(), ["job"]))
+    model = make_pipeline(encoder, vote(LOGISTIC, GaussianNB())).fit(X, X.job == "cook")
+    threat = standoff.Threat("l1", cost=3)
+    result, holds, tried = measured(model, X[:1], threat), checker.ExpressionChecker.holds, []
+
+    def attempt(self, task, lower, proofs):
+        margin = self.problem.form.margins[0, 1]
+        own = int(task.rows[0].argmax())
+        steps = [RADIUS, SPLIT, own, 0, PROPAGATE, RELAX, 1, margin, PRUNE, PROPAGATE, PRUNE]
+        forged = np.array(steps), np.array([9, 0.5, 1, mu, 0])
+        tried.append(holds(self, task, np.array([9.0]), [forged])[0])
+        return holds(self, task, lower, proofs)
+
+    monkeypatch.setattr(checker.ExpressionChecker, "holds", attempt)
+    standoff.check(result, model)
+    assert result.upper[0] == 3
+    assert tried == [False]
 
 
 def test_a_multiplier_on_the_flag_of_a_blank_proves_nothing(monkeypatch):

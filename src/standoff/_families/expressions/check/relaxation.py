@@ -64,7 +64,7 @@ def back_substitute(r: Region, line: Linear) -> None:
 @kernel
 def _pass(r: Region, line: Linear, k: int, slope: float) -> None:
     line.slopes[k] += slope
-    line.magnitude += abs(slope) * size_of(r, k)
+    line.magnitude += (abs(slope) + 1e-290) * size_of(r, k)  # a slope may have underflowed
 
 
 @kernel
@@ -157,6 +157,8 @@ def dual_bound(r: Region, costs: Costs, line: Linear, mu: float, radius: float) 
     graph, total, magnitude = r.graph, line.constant, line.magnitude
     if mu > 0:
         total, magnitude = total + mu * radius, magnitude + mu * radius
+    if not magnitude < np.inf:  # a charge that overflows would rule out values within the radius
+        return np.inf
     for k in costs.numbers:
         slope, low, high, own = line.slopes[k], r.low[k], r.high[k], costs.own[k]
         if costs.integer[k]:
