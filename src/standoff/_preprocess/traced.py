@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+
+from standoff._preprocess.handlers import is_handled
 
 OBJECT = np.dtype(object)
 _PANDAS = (pd.Series, pd.DataFrame)
@@ -55,12 +58,19 @@ def refuse(what: str) -> NoReturn:
     raise Untraceable(f"uses {what}, which cannot be traced")
 
 
+def require_unhandled() -> None:
+    """A stand-in never raises as a zero or a blank would, so a trace misses the handler."""
+    if is_handled():
+        raise Untraceable("computes inside a try (use np.where)")
+
+
 @dataclass(frozen=True, eq=False)
 class Expression:
     """The `op` of its `operands`: the name of a ufunc, or one of these.
 
     input, constant    the column at the position `value`; or that value itself
     widen, astype      the operand in this dtype, which holds all its values; or need not
+    unwiden            the operand, which is in these integers if a whole batch fits them
     where, sum         as in NumPy. A sum's terms may be added in any order
     """
 
@@ -68,6 +78,8 @@ class Expression:
     operands: tuple["Expression", ...]
     dtype: np.dtype | None  # as for the caller's own rows; None for a Python number
     value: Any = None
+    may_be_wider: bool = False  # it follows from an `unwiden`, so it may hold fractions
+    may_be_bool: bool = False  # a choice that pandas keeps in booleans if a whole batch has those
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +111,16 @@ def _cell(op: str, *operands: Any, dtype: Any = None, name: str = "") -> Cell:
     parts = tuple(cell.expression for cell in cells)
     if dtype is None:
         dtype = _result_type(op, parts)
-    return Cell(Expression(op, parts, np.dtype(dtype)), rows.pop() if rows else None)
+    is_wider = op == "unwiden" or (op != "astype" and any(part.may_be_wider for part in parts))
+    is_bool = op == "where" and any(map(_may_be_bool, parts[1:]))
+    expression = Expression(
+        op, parts, np.dtype(dtype), None, is_wider and np.dtype(dtype).kind != "b", is_bool
+    )
+    return Cell(expression, rows.pop() if rows else None)
+
+
+def _may_be_bool(expression: Expression) -> bool:
+    return expression.may_be_bool or expression.dtype == bool
 
 
 def _result_type(op: str, parts: tuple[Expression, ...]) -> np.dtype:
@@ -129,7 +150,7 @@ def _stored(value: Any, old: Any) -> Cell:
         return lifted(value)
     if dtype.kind in "biu":
         whole = isinstance(new.value, int | float) and new.op == "constant" and new.value % 1 == 0
-        if not (
+        if new.may_be_wider or not (
             whole
             or (new.dtype is not None and new.dtype.kind in ("b" if dtype.kind == "b" else "biu"))
         ):
@@ -212,6 +233,7 @@ def joined(function: Callable[..., Any], parts: Any, *given: Any, **named: Any) 
 
 def cellwise(function: Callable[..., Any], *operands: Any, axis: Any = "columns") -> "Traced":
     """Apply a function to cells, with the operands lined up as NumPy or pandas would."""
+    require_unhandled()
     parts = list(map(_as_cells, operands))
     labelled = sorted((p for p in parts if isinstance(p, _PANDAS)), key=lambda p: -p.ndim)
     arrays = []
@@ -242,10 +264,33 @@ def _apply(op: str, *operands: Any, axis: Any = "columns") -> "Traced":
         and result.cells.item().expression.dtype == bool
     ):
         refuse(f"{op} on single booleans")  # Python's are integers, and NumPy's are not
+    for cell in np.ravel(result.cells) if op == "add" else ():
+        if cell.expression.dtype != bool and all(map(_may_be_bool, cell.expression.operands)):
+            raise Untraceable("adds values that may be booleans or numbers (use astype)")
     series = [part for part in _objects(operands) if isinstance(part, pd.Series)]
     if result.cells.ndim == 1 and series and len({part.name for part in series}) == 1:
         result.cells.name = series[0].name
     return result
+
+
+def _in_own_dtype(result: "Traced", x: Any) -> "Traced":
+    """pandas widens a column only if it has to for this batch, so a narrow one may stay narrow."""
+
+    def narrowed(new: Cell, old: Any) -> Cell:
+        own, wide = lifted(old).expression.dtype or OBJECT, new.expression.dtype
+        is_narrow = own.kind == "u" or (own.kind in "if" and own.itemsize < 8)
+        if not is_narrow or wide in (own, OBJECT):
+            return new
+        return _cell("positive" if own.kind == "f" else "unwiden", new, dtype=own)
+
+    if isinstance(result.cells, _PANDAS):
+        cells = np.frompyfunc(narrowed, 2, 1)(*(np.asarray(_as_cells(t)) for t in (result, x)))
+        result.cells.iloc[:] = cells
+    return result
+
+
+def _kept_where(x: "Traced", condition: Any, a: Any, b: Any) -> "Traced":
+    return _in_own_dtype(_apply("where", condition, a, b), x)
 
 
 def _plain(value: Any) -> Any:
@@ -263,7 +308,7 @@ def _select(conditions: Any, choices: Any, default: Any = 0) -> Any:
     return default
 
 
-def _nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(x: Any, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     def mended(cell: Cell) -> Cell:
         dtype = lifted(cell).expression.dtype
         largest = float(np.finfo(dtype if dtype == np.float32 else float).max)
@@ -283,12 +328,14 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
     axis, is_pandas = named.pop("axis", "columns"), isinstance(_objects(x), _PANDAS)
     if named:
         refuse(f"clip with {', '.join(named)}")
+    if is_pandas and isinstance(low, Real) and isinstance(high, Real) and high < low:
+        low, high = high, low
     for end, op in ((low, "maximum"), (high, "minimum")):
         if end is not None:
             clipped = _apply(op, x, end, axis=axis)
             # To pandas, a bound that is NaN is none.
             x = (
-                _apply("where", _apply("isnan", end), x, clipped, axis=axis)
+                _in_own_dtype(_apply("where", _apply("isnan", end), x, clipped, axis=axis), x)
                 if is_pandas
                 else clipped
             )
@@ -296,7 +343,7 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, **named: Any) -> Any:
 
 
 def _reduced(
-    name: str, x: Any, axis: Any = None, keepdims: bool = False, skipna: bool = True
+    name: str, x: Any, axis: Any = None, *, keepdims: bool = False, skipna: bool = True
 ) -> Any:
     cells = _as_cells(x)
     skips = skipna and isinstance(cells, _PANDAS)
@@ -360,7 +407,16 @@ def _filled_like(x: Any, value: Any, dtype: Any = None) -> Any:
 def _round(x: Any, decimals: int = 0) -> Any:
     if not 0 <= decimals <= 15:
         refuse(f"round to {decimals} places")
-    return _apply("divide", _apply("rint", x * 10.0**decimals), 10.0**decimals)
+    rounded = _apply("divide", _apply("rint", x * 10.0**decimals), 10.0**decimals)
+
+    def in_dtype(new: Cell, old: Any) -> Cell:
+        own = lifted(old).expression.dtype or OBJECT
+        return _cell("unwiden", new, dtype=own) if own.kind in "iu" else new
+
+    result = cellwise(in_dtype, rounded, x)
+    if isinstance(result.cells, pd.Series):
+        result.cells.name = rounded.name
+    return result
 
 
 def _replace(x: "Traced", old: Any, *new: Any) -> Any:
@@ -372,11 +428,14 @@ def _replace(x: "Traced", old: Any, *new: Any) -> Any:
     for key, value in zip(
         olds, news if isinstance(news, list) else [news] * len(olds), strict=True
     ):
-        result = _apply("where", _matches(x, key), value, result)
+        result = _kept_where(x, _matches(x, key), value, result)
     return result
 
 
 def _matches(x: Any, key: Any) -> "Traced":
+    is_text = all(lifted(cell).expression.dtype == OBJECT for cell in np.ravel(x.cells))
+    if (key is None or key is pd.NA) and not is_text:
+        refuse(f"{key} as a value of numbers")  # pandas' methods differ on whether it is NaN
     return _apply("isnan", x) if pd.isna(key) else _apply("equal", x, key)
 
 
@@ -393,7 +452,7 @@ def _map(x: "Traced", mapping: Any, axis: Any = 0, whole: bool = False) -> Any:
     result: Any = np.nan
     for key, value in mapping.items():
         result = _apply("where", _matches(x, key), value, result)
-    return result
+    return _in_own_dtype(result, pd.Series(mapping).to_numpy()[0]) if len(mapping) else result
 
 
 def _unwrapped(value: Any) -> Any:
@@ -404,7 +463,7 @@ def _unwrapped(value: Any) -> Any:
 def _fillna(x: "Traced", value: Any) -> Any:
     if x.ndim == 2 and isinstance(value, dict | pd.Series):
         return x.assign(**{k: _fillna(x[k], fill) for k, fill in value.items() if k in x.columns})
-    return _apply("where", _apply("isnan", x), value, x)
+    return _kept_where(x, _apply("isnan", x), value, x)
 
 
 def _astype(x: "Traced", dtype: Any, copy: bool = True) -> Any:
@@ -436,7 +495,8 @@ def _to_numpy(x: "Traced", dtype: Any = None, copy: bool = False) -> Any:
 def _isin(x: Any, keys: Any) -> Any:
     if type(keys) not in (list, tuple, set, frozenset, np.ndarray):
         refuse(f"isin with a {keys.__class__.__name__}")
-    tests = (_matches(x, key) for key in sorted(keys, key=repr))
+    is_pandas = isinstance(x.cells, _PANDAS)  # to NumPy, NaN is in no list
+    tests = (_matches(x, key) if is_pandas else x == key for key in sorted(keys, key=repr))
     return reduce(operator.or_, tests, cellwise(lambda _: lifted(False), x))
 
 
@@ -498,13 +558,13 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "fillna": _fillna,
     "isin": _isin,
     "map": _map,
-    "mask": lambda x, cond, other=np.nan: _apply("where", cond, other, x),
+    "mask": lambda x, cond, other=np.nan: _kept_where(x, cond, other, x),
     "pipe": lambda x, function, *given, **named: function(x, *given, **named),
     "replace": _replace,
     "round": _round,
     "select_dtypes": _select_numbers,
     "to_numpy": _to_numpy,
-    "where": lambda x, cond, other=np.nan: _apply("where", cond, x, other),
+    "where": lambda x, cond, other=np.nan: _kept_where(x, cond, x, other),
 }
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): partial(_reduced, name) for name in _REDUCTIONS},
@@ -542,7 +602,10 @@ def _called(name: str, function: Callable[..., Any], *given: Any, **named: Any) 
         refuse(f"{name} with these arguments")
     if not in_place:
         return result
-    given[0][:] = result
+    if isinstance(given[0].cells, pd.DataFrame):  # its columns may change their dtypes
+        vars(given[0])["cells"] = result.cells
+    else:
+        given[0][:] = result
     return None
 
 

@@ -4,7 +4,6 @@
 functions are copied, and in the copies those names lead to stand-ins too. Nothing else is changed.
 """
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import validation
 
 from standoff._core.registry import reader_of
+from standoff._preprocess.handlers import LIBRARIES
 from standoff._preprocess.traced import (
     OBJECT,
     REFUSALS,
@@ -28,10 +28,11 @@ from standoff._preprocess.traced import (
     joined,
     lifted,
     moved,
+    refuse,
+    require_unhandled,
     traced,
 )
 
-_LIBRARIES = {"numpy", "pandas", "scipy", "sklearn", *sys.stdlib_module_names} - {"__main__"}
 _INDEXES = [0, 1], [10**6, -7, 3]  # a step must do the same with both
 
 
@@ -142,7 +143,7 @@ def _transform_of(step: Any) -> Callable[[Any], Any]:
 
 def _is_users(function: Any) -> bool:
     module = getattr(function, "__module__", None) or "builtins"
-    return isinstance(function, FunctionType) and module.partition(".")[0] not in _LIBRARIES
+    return isinstance(function, FunctionType) and module.partition(".")[0] not in LIBRARIES
 
 
 def _stand_in(value: Any) -> Any:
@@ -179,11 +180,26 @@ class _Globals(dict[str, Any]):
         self._real = real
 
     def __missing__(self, name: str) -> Any:
-        return _length if name == "len" and name not in self._real else _stand_in(self._real[name])
+        return _stand_in(self._real[name]) if name in self._real else _BUILT_INS[name]
 
 
 def _length(value: Any) -> int:
     return RowCount(len(value)) if type(value) is Traced else len(value)
+
+
+def _is_instance(value: Any, kinds: Any) -> bool:
+    if type(value) is Traced and value.ndim == 0:
+        refuse("the type of a cell")
+    return isinstance(value, kinds)
+
+
+def _type_of(value: Any) -> type:
+    if type(value) is Traced:
+        refuse("the type of its rows")
+    return value.__class__
+
+
+_BUILT_INS = {"len": _length, "isinstance": _is_instance, "type": _type_of}
 
 
 class _Module:
@@ -232,6 +248,7 @@ def _checked(rows: Any, *_: Any, dtype: Any = "numeric", copy: bool = False, **_
     """scikit-learn's validation. Rows that it would refuse are no flips, so they may pass here."""
     if type(rows) is not Traced:
         return validation.check_array(rows, dtype=dtype, copy=copy, ensure_all_finite=False)
+    require_unhandled()
     array = _array(np.array if copy else np.asarray, rows)
     if isinstance(dtype, list | tuple):
         own = lifted(array.cells.flat[0]).expression.dtype

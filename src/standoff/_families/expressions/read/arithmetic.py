@@ -26,6 +26,7 @@ _ON_TEXT: dict[str, Callable[..., Any]] = {
     "where": lambda condition, a, b: a if condition else b,
 }
 _LARGEST_WHOLE = 2**53  # past this, integers and floats part
+_INFINITIES = [-np.inf, np.finfo(float).max]  # the thresholds that split them off
 
 
 def number(builder: Builder, feature: Feature) -> int:
@@ -54,7 +55,7 @@ def features_of(
             done[each] = inputs[each.value]
         elif each.op == "constant":
             done[each] = Categorical((), np.array([each.value], object))
-        elif each.op == "widen":
+        elif each.op in ("widen", "unwiden"):
             done[each] = operands[0]
         elif any(isinstance(x, Categorical) and not _holds_numbers(x) for x in operands):
             done[each] = _on_text(builder, each.op, operands)
@@ -91,7 +92,7 @@ class _Operation:
             weak = [part.dtype is None and self.op != "power" for part in self.parts]
             operands = list(map(b.single, operands, weak))
         x = self._value(*operands)
-        if self.dtype.kind in "iu" and self.op not in ("where", "maximum", "minimum"):
+        if self.dtype.kind in "iu" and self._may_overflow():
             limits = np.iinfo(self.dtype.name)
             low, high = max(limits.min, -_LARGEST_WHOLE), min(limits.max, _LARGEST_WHOLE)
             overflows = b.steps(
@@ -108,6 +109,13 @@ class _Operation:
             "absolute",
         )
         return b.single(x, self.is_single and not is_exact)
+
+    def _may_overflow(self) -> bool:
+        """A choice does so only in a Python number: `np.where` makes 255 of -1 beside uint8."""
+        limits = np.iinfo(self.dtype.name)
+        return self.op not in ("where", "maximum", "minimum") or any(
+            part.dtype is None and not limits.min <= part.value <= limits.max for part in self.parts
+        )
 
     def _value(self, x: int, *others: int) -> int:
         b, op, y = self.builder, self.op, others[0] if others else x
@@ -156,7 +164,9 @@ class _Operation:
                 return self._power(x, b.value_of(y))
             case "floor_divide" | "remainder" if (b.value_of(y) or 0.5) % 1 == 0 < b.value_of(y):  # type: ignore[operator]
                 quotient = b.floor(b.divide(x, y))
-                return quotient if op == "floor_divide" else b.subtract(x, b.multiply(quotient, y))
+                if op == "remainder":
+                    return b.subtract(x, b.multiply(quotient, y))
+                return b.where(b.steps(x, _INFINITIES, [1, 0, 1]), b.constant(np.nan), quotient)
         refuse(op)
 
     def _condition(self, x: int, y: int) -> int | None:
@@ -172,8 +182,7 @@ class _Operation:
             case "isnan":
                 return b.is_nan(x)
             case "isinf" | "isfinite":
-                ends = [-np.inf, np.finfo(float).max]
-                return b.steps(x, ends, [1, 0, 1] if op == "isinf" else [0, 1, 0])
+                return b.steps(x, _INFINITIES, [1, 0, 1] if op == "isinf" else [0, 1, 0])
         p, q = self._truth(x, self.parts[0]), self._truth(y, self.parts[-1])
         match op:
             case "astype":
@@ -241,6 +250,10 @@ class _Operation:
                 self.unit * (1 + 2 * self.is_single * abs(exponent)),
                 abs(exponent),
             )
+            # Of -inf, `pow` gives inf. NumPy may or may not call `sqrt` instead, which gives NaN.
+            is_pow = b.above(b.anything(0.0, 1.0), 0.5) if exponent == 0.5 else b.constant(1.0)
+            far = b.where(is_pow, b.constant(np.inf), b.constant(np.nan))
+            power = b.where(b.steps(x, [-np.inf], [1, 0]), far, power)
         else:
             power = b.power(x, int(abs(exponent)))
         power = power if exponent > 0 else b.divide(b.constant(1.0), power)

@@ -60,6 +60,8 @@ class Reading:
     stored_zeros: list[Any] = field(
         default_factory=list
     )  # the steps whose sparse rows may have any
+    # The members whose probabilities, on far rows, are rounded too coarsely to sum to 1.
+    coarse: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -37,6 +37,7 @@ COMPOSITIONS = (
     VotingClassifier,
 )
 _MOST_CLASSES = 64
+_SUM_TOLERANCE = 1e-5  # within which a temperature calibration takes a sum for 1
 
 
 class Decision(NamedTuple):
@@ -171,7 +172,7 @@ def _outputs(model: Any, flow: Flow, method: str) -> list[int]:
             b.divide(x, b.constant(len(folds))) for x in _weighted_totals(b, folds, None, False)
         ]
     member = Member(model, flow)
-    return _decision_function(member) if method == SCORES else _probabilities(member)
+    return _decision_function(member) if method == SCORES else _probabilities(member, flow)
 
 
 def _unit(model: Any, flow: Flow, method: str) -> float:
@@ -254,13 +255,23 @@ def _bagged(model: Any, flow: Flow, method: str) -> list[int]:
 def _calibrated(member: Any, flow: Flow) -> list[int]:
     b, inner, count = flow.builder, member.estimator, len(member.classes)
     method = SCORES if hasattr(inner, SCORES) else PROBABILITIES
+    earlier = len(flow.reading.coarse)
     outputs = outputs_of(inner, flow, method)
     scores, unit = outputs.numbers(), SINGLE if _is_single(outputs) else DOUBLE
-    if not np.array_equal(inner.classes_, member.classes):
+    # Under a temperature, the model inside is fitted to the places of labels that are text.
+    is_by_place = member.method == "temperature" and len(inner.classes_) == count
+    if not (is_by_place or np.array_equal(inner.classes_, member.classes)):
         raise Unsupported("a calibrated model that was fitted without one of the classes")
     scores = scores[-1:] if count == 2 else scores
     if member.method == "temperature":
-        return _tempered(b, scores, float(member.calibrators[0].beta_), method, unit)
+        if count > 2 and method == PROBABILITIES and (coarse := flow.reading.coarse[earlier:]):
+            # One far row would have the whole batch taken for scores.
+            raise Unsupported(
+                f"a temperature calibration of a {type(coarse[0]).__name__} among {count} classes, "
+                "whose probabilities may not sum to 1 (use sigmoid or isotonic)"
+            )
+        logits = _logits(b, scores, method, unit)
+        return _tempered(b, logits, float(member.calibrators[0].beta_), unit)
     chances = []
     for x, calibrator in zip(scores, member.calibrators, strict=True):
         if member.method == "isotonic":
@@ -290,16 +301,29 @@ def _isotonic(b: Builder, x: int, calibrator: Any) -> int:
     return chance if is_exact.all() else b.sum([chance], [1.0], error=8 * unit)
 
 
-def _tempered(b: Builder, scores: list[int], beta: float, method: str, unit: float) -> list[int]:
-    if method == PROBABILITIES:
-        scores = _normalised(b, scores, unit) if len(scores) == 1 else scores
-        shifted = (
-            b.sum([b.maximum(x, b.constant(0.0))], [1.0], 1e-12, relative=4 * unit) for x in scores
-        )
-        scores = [b.function(functions.LOG, x, unit) for x in shifted]
-    elif len(scores) == 1:
-        scores = [b.negative(scores[0]), scores[0]]
+def _logits(b: Builder, scores: list[int], method: str, unit: float) -> list[int]:
+    """A temperature takes logarithms if all the rows of a batch lie in [0, 1] and sum to 1.
 
+    So a row whose scores do can go either way.
+    """
+    if len(scores) == 1:
+        if method == SCORES:
+            return [b.negative(scores[0]), scores[0]]
+        scores = _normalised(b, scores, unit)
+    shifted = (
+        b.sum([b.maximum(x, b.constant(0.0))], [1.0], 1e-12, relative=4 * unit) for x in scores
+    )
+    logs = [b.function(functions.LOG, x, unit) for x in shifted]
+    if method == PROBABILITIES:
+        return logs
+    total = b.sum(scores, 1.0, relative=(len(scores) + 2) * unit)
+    inside = [b.steps(x, [-ABOVE_ZERO, 1.0], [0, 1, 0]) for x in scores]
+    sums_to_one = b.steps(total, [1 - 2 * _SUM_TOLERANCE, 1 + 2 * _SUM_TOLERANCE], [0, 1, 0])
+    takes_logs = b.all_of([*inside, sums_to_one, b.above(b.anything(0.0, 1.0), 0.5)])
+    return [b.where(takes_logs, *pair) for pair in zip(logs, scores, strict=True)]
+
+
+def _tempered(b: Builder, scores: list[int], beta: float, unit: float) -> list[int]:
     def lead(c: int, other: int) -> int:
         return b.sum([scores[c], scores[other]], [beta, -beta], relative=8 * unit)
 
@@ -336,7 +360,7 @@ def _decision_function(member: Member) -> list[int]:
     return [b.sum([scores.score(c)], [unit], error=error) for c in range(count)]
 
 
-def _probabilities(member: Member) -> list[int]:
+def _probabilities(member: Member, flow: Flow) -> list[int]:
     b, model, unit, count = member.builder, member.model, member.unit, len(member.form.classes)
     if (means := member.leaf_means()) is not None:
         return means
@@ -361,6 +385,7 @@ def _probabilities(member: Member) -> list[int]:
             return chances
         # It takes `logsumexp`, which is rounded in proportion to the top score, from each score.
         top = reduce(b.maximum, map(scores.score, range(count)))
+        flow.reading.coarse.append(model)
         return [
             b.sum([x, top], [1.0, 0.0], errors=[0.0, 8 * unit], error=8 * count * unit)
             for x in chances
