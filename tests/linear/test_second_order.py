@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
@@ -69,6 +70,21 @@ def test_refined_bounds_come_near_the_witness(model, norm, least):
     result = measure(model.fit(X[8:] / 16, y[8:]), X[:8] / 16, threat=norm)
     assert check(result, model, strict=True).skipped == 0
     assert np.median(result.lower / result.upper) > least
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-6])
+@pytest.mark.parametrize(
+    "priors", [np.float32([0.375, 0.625]), np.uint8([3, 5]), np.array([3e30, 5e30])]
+)
+def test_priors_may_have_any_dtype_and_any_sum(priors, unit):
+    model = QuadraticDiscriminantAnalysis(priors=priors, tol=0)
+    model.fit(unit * np.array([[-3.0], [-1], [1], [3]]), [0, 0, 1, 1])
+    boundary = brentq(lambda x: model.decision_function([[x * unit]])[0], -2, 2, xtol=1e-14)
+    moves = np.array([-1, -1e-6, 1e-6, 1])
+    result = measure(model, unit * (boundary + moves[:, None]), threat=Threat(scale=unit))
+    assert (result.lower <= abs(moves)).all()
+    assert (result.lower[[0, -1]] > 0.99).all()
+    check(result, model)
 
 
 @pytest.mark.parametrize("model", [GaussianNB(), SVC()])

@@ -27,7 +27,7 @@ _MOST_TERMS = 1 << 20  # a column of n one-hot categories has n^2
 
 
 def read_gaussian_bayes(model: Any, preprocess: Preprocessing) -> Form:
-    variances, priors = model.var_.astype(float), np.asarray(model.class_prior_, float)
+    variances, priors = model.var_.astype(float), np.asarray(model.class_prior_)
     _require_spread(variances, priors, model.var_.dtype)
     logs = np.log(2 * np.pi * variances) / 2
     whitenings = [sparse.diags_array(row**-0.5).tocsr() for row in variances]
@@ -49,7 +49,7 @@ def _is_column_wise(preprocess: Preprocessing) -> bool:
 
 def read_quadratic(model: Any, preprocess: Preprocessing) -> Form:
     variances = [np.asarray(s, float) for s in model.scalings_]
-    priors = np.asarray(model.priors_, float)
+    priors = np.asarray(model.priors_)
     _require_spread(np.concatenate(variances), priors, model.scalings_[0].dtype)
     whitenings = [axes * row**-0.5 for axes, row in zip(model.rotations_, variances, strict=True)]
     logs = [np.log(row) / 2 for row in variances]
@@ -115,13 +115,18 @@ def _gaussians(
     require_no_half(preprocess, means.dtype)
     # Parameters in float32 have their roots and logarithms taken in float32, whatever the input.
     single = means.dtype.itemsize < 8
-    intercepts = np.log(priors) - [row.sum() for row in logs]
+    rounding = (means.shape[1] + 8) * (2.0**-23 * single + 2.0**-50)
+    # Given priors keep their own dtype, in which the model takes their logarithm to within 4 ulps.
+    # They need not sum to 1, so that logarithm can have either sign.
+    log_priors, unit = np.log(priors.astype(float)), float(np.finfo(np.log(priors).dtype).eps)
+    prior_sizes = abs(log_priors) * max(1.0, 4 * unit / rounding)
+    intercepts = log_priors - [row.sum() for row in logs]
     scores = GaussianScores(
         means=means.astype(float),
         whitenings=whitenings,
         intercepts=intercepts,
-        intercept_sizes=1 - np.log(priors) + [(abs(row) + 1).sum() for row in logs],
-        rounding=(means.shape[1] + 8) * (2.0**-23 * single + 2.0**-50),
+        intercept_sizes=1 + prior_sizes + [(abs(row) + 1).sum() for row in logs],
+        rounding=rounding,
     )
     form = SecondOrderModel(
         inputs=preprocess.inputs,
