@@ -181,6 +181,19 @@ def test_forged_proofs_fail(norm):
         check(replace(result, lower=result.upper * 1.0001, **no_witness), model)
 
 
+@pytest.mark.parametrize("norm", ["l2", "l1"])
+def test_no_multiplier_proves_too_much(norm):
+    """The largest ones overflow in the first column only, which is the row's whole lead."""
+    model = GaussianNB().fit(np.outer([-1.0, 1, 0, 2], np.ones(4)), [0, 0, 1, 1])
+    row = np.array([[-4.0, 1.5, 1.5, 1.5]])
+    result = measure(model, row, threat=norm)
+    claim, proofs = {"lower": 1.1 * result.upper, "witness": row}, result._certificates
+    for weight in (5e-324, 1.0, 1e300, 2e307, 5e307, 1.7e308, np.inf):
+        forged = replace(proofs, weights=np.full_like(proofs.weights, weight))
+        with pytest.raises(CheckFailed, match="does not prove"):
+            check(replace(result, _certificates=forged, upper=np.array([np.inf]), **claim), model)
+
+
 @pytest.mark.parametrize("norm", ORDERS)
 def test_a_search_without_time_still_has_a_bound(norm):
     X, y = clouds(np.random.default_rng(0), 6, 12)

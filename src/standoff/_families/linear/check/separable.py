@@ -181,12 +181,17 @@ class SeparableChecker:
         return np.asarray(refuted)
 
     def _greatest(self, quadratics: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Maximise each piece's quadratic, take the best of each column, and add them up."""
+        """Maximise each piece's quadratic, take the best of each column, and add them up.
+
+        An overflow to minus infinity would hide the other columns' gains, so it gives NaN.
+        """
         a, b, c = quadratics
-        vertex = np.where(c < 0, -b / (2 * c), low)
+        vertex = np.where(c < 0, -b / c / 2, low)
         steps = [
             np.where(self.pieces.integer, near(vertex), vertex) for near in (np.floor, np.ceil)
         ]
         steps = np.clip([low, high, *steps], low, high)
-        values = np.where(low <= high, (a + steps * (b + steps * c)).max(axis=0), -np.inf)
-        return np.maximum.reduceat(values, self.pieces.starts[:-1], axis=1).sum(axis=1)
+        values = (a + steps * (b + steps * c)).max(axis=0)
+        values = np.where(low <= high, np.where(values > -np.inf, values, np.nan), -np.inf)
+        totals = np.maximum.reduceat(values, self.pieces.starts[:-1], axis=1).sum(axis=1)
+        return np.where(totals > -np.inf, totals, np.nan)
