@@ -38,7 +38,7 @@ def test_a_run_that_proves_nothing_fails_a_strict_check():
     model = make_pipeline(KernelPCA(2, kernel="rbf"), LogisticRegression()).fit(X, y)
     result = standoff.measure(model, X[:3], queries=200)
     assert standoff.check(result, model) == (0, 3)
-    with pytest.raises(StandoffError, match="no certificate"):
+    with pytest.raises(StandoffError, match=r"no certificate, since .* KernelPCA"):
         standoff.check(result, model, strict=True)
 
 

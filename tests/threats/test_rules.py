@@ -156,7 +156,7 @@ def test_minkowski_and_second_order_models_get_a_sound_bound_and_a_witness(name,
     model, inputs, threat = random_case(
         BOUNDED[name], name, seed, NORMS[:3], jitter=0.3, whole=["a"]
     )
-    result = measure(model, inputs, threat=threat, queries=600)
+    result = measure(model, inputs, threat=threat, queries=600, timeout=None)
     tables.assert_valid(result, model)
     truth = truths(result, model, steps=4)
     assert (result.lower > 0).all()

@@ -228,8 +228,8 @@ def _plain_sizes(given: Any, name: str, kinds: str) -> Any:
         place = int(usable.argmin())
         raise StandoffError(
             f"{name} is {sizes.flat[place]:g} for the column "
-            f"{place if named is None else list(named)[place]!r}, but must be a positive, finite "
-            "number. To keep a column from changing, list it in frozen."
+            f"{place if named is None else list(named)[place]!r}, but must be a positive number "
+            "between 1e-100 and 1e100. To keep a column from changing, list it in frozen."
         )
     if named is not None:
         return dict(zip(named, sizes.tolist(), strict=True))

@@ -37,8 +37,8 @@ from standoff._preprocess.steps import (
     selected,
     unwrapped,
 )
-from standoff._preprocess.traced import Untraceable
-from standoff._preprocess.tracing import copied_input, in_order, is_traceable, trace
+from standoff._preprocess.tracing.cells import Untraceable
+from standoff._preprocess.tracing.trace import copied_input, in_order, is_traceable, trace
 
 _MOST_CATEGORIES = 200  # a column with more holds names or free text, and is left as it is
 _CHANGED = -1  # in place of the input column that a feature is a copy of

@@ -177,6 +177,12 @@ def selected(step: Any) -> np.ndarray | None:
     return step.get_support(indices=True) if own else None
 
 
+def fill_values(imputer: Any) -> np.ndarray:
+    """One that was fitted on float32 may store them in float64, and casts them when it fills."""
+    is_single = getattr(imputer, "_fill_dtype", None) == np.float32
+    return np.asarray(imputer.statistics_, np.float32 if is_single else None)
+
+
 def imputed(imputer: Any) -> np.ndarray:
     """Return the columns that an imputer keeps. It drops those that were empty when fitted."""
     return np.flatnonzero([v == v or imputer.keep_empty_features for v in imputer.statistics_])

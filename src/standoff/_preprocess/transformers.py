@@ -19,7 +19,7 @@ from standoff._preprocess.affine import Affine
 from standoff._preprocess.features import Features, side_by_side
 from standoff._preprocess.monotone import MONOTONE
 from standoff._preprocess.native_codes import NativeCodes
-from standoff._preprocess.steps import ENCODERS, branches, flattened, imputed, selected
+from standoff._preprocess.steps import ENCODERS, branches, fill_values, flattened, imputed, selected
 
 
 def through(steps: list[Any], features: Features) -> Features:
@@ -113,7 +113,7 @@ def _discriminants(step: Any) -> Affine:
 
 
 def _impute(step: Any, features: Features) -> Features:
-    mark, fills = step.missing_values, step.statistics_
+    mark, fills = step.missing_values, fill_values(step)
     by_nan = mark is pd.NA or mark != mark
     if not by_nan and len(features.lookups) < features.count:
         raise Unsupported(f"an imputer that takes the number {mark!r} for a missing value")

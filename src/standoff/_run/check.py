@@ -74,6 +74,11 @@ def check(
                 f"The run is not finished: {len(waiting):,} of its {len(result):,} rows were not "
                 "reached. Run it again to go on."
             )
+        if result._origin.unsupported and skipped.any():
+            raise CheckFailed(
+                "This result has no certificate, since standoff cannot reason about "
+                f"{result._origin.unsupported}."
+            )
         _require(everyone, ~skipped, "its lower bound has no certificate")
         if (result.status == "fault").all():
             raise CheckFailed("No row of this result could be measured, so it proves nothing.")

@@ -9,8 +9,8 @@ import pandas as pd
 from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._families.expressions import functions
 from standoff._families.expressions.read.builder import Builder, Categorical
-from standoff._preprocess.traced import OBJECT, Expression, Untraceable, refuse
-from standoff._preprocess.tracing import in_order
+from standoff._preprocess.tracing.cells import OBJECT, Expression, Untraceable, refuse
+from standoff._preprocess.tracing.trace import in_order
 
 Feature = int | Categorical  # a node; or the values of a category, which may be text
 

@@ -23,13 +23,14 @@ from standoff._preprocess.steps import (
     ENCODERS,
     branch_input,
     branches,
+    fill_values,
     flattened,
     imputed,
     selected,
     step_in_words,
 )
-from standoff._preprocess.traced import Untraceable
-from standoff._preprocess.tracing import copied_input, in_order, is_traceable, trace
+from standoff._preprocess.tracing.cells import Untraceable
+from standoff._preprocess.tracing.trace import copied_input, in_order, is_traceable, trace
 from standoff._preprocess.transformers import encoded_categories, is_missing_mark
 
 Rows = Callable[[], Any]  # gives a fresh copy each time, since a step may write to its input
@@ -224,7 +225,7 @@ class Flow:
         b, mark = self.builder, step.missing_values
         filled: list[Feature] = []
         flags: list[Feature] = []
-        for x, fill in zip(self.features, step.statistics_.tolist(), strict=True):
+        for x, fill in zip(self.features, fill_values(step).tolist(), strict=True):
             if isinstance(x, Categorical):
                 missing = is_missing_mark(x.values, mark)
                 filled.append(

@@ -8,7 +8,7 @@ from itertools import pairwise
 from types import CodeType
 
 LIBRARIES = {"numpy", "pandas", "scipy", "sklearn", *sys.stdlib_module_names} - {"__main__"}
-_TRACER = "standoff._preprocess.tracing", "_run"
+_TRACER = "standoff._preprocess.tracing.trace", "_run"
 
 
 def is_handled() -> bool:

@@ -1,4 +1,4 @@
-"""Reading a transformer by running its code on stand-ins for its input (`traced.py`).
+"""Reading a transformer by running its code on stand-ins for its input (`stand_ins.py`).
 
 `np.asarray`, `pd.DataFrame` and their like cannot be told to accept a stand-in. So the step's
 functions are copied, and in the copies those names lead to stand-ins too. Nothing else is changed.
@@ -16,22 +16,19 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import validation
 
 from standoff._core.registry import reader_of
-from standoff._preprocess.handlers import LIBRARIES
-from standoff._preprocess.traced import (
+from standoff._preprocess.tracing.cells import (
     OBJECT,
     REFUSALS,
     Cell,
     Expression,
     RowCount,
-    Traced,
     Untraceable,
-    joined,
     lifted,
-    moved,
     refuse,
     require_unhandled,
-    traced,
 )
+from standoff._preprocess.tracing.handlers import LIBRARIES
+from standoff._preprocess.tracing.stand_ins import Traced, joined, moved, traced
 
 _INDEXES = [0, 1], [10**6, -7, 3]  # a step must do the same with both
 
