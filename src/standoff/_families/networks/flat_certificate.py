@@ -23,14 +23,15 @@ The slopes that a leaf does not give are not stored either: CROWN's, a max pool'
 The checker chooses them as the search does, so a search that chooses others needs a new opening.
 
 A cut is `256 * neuron + weight`, and the neurons are in order. That weight, in `CUT_STEPS`, is the
-share of the ReLU that is bounded from above by the cut, and not by the triangle. The tilts are a
-signed byte for each source of any of those neurons, in order, in `CUT_STEPS`, four to a step. In
-the terms of `bounds/hull_cuts.py`, the cut's shares start as `clip(even + sign(w) * tilt, 0, 1)`,
+share of the ReLU that is bounded from above by the cut, and not by the triangle. A source that is a
+varying ReLU with `low > 0`, of at most `MOST_EXPANDED` products, is replaced by its own sources.
+The tilts are a signed byte for each source of either kind, in order, in `CUT_STEPS`, four to a
+step. In the terms of `bounds/hull_cuts.py`, shares start as `clip(even + sign(w) * tilt, 0, 1)`,
 where `even = clip((1 + c / (|w| . r)) / 2, 0, 1)`. All of them are then moved toward 0, or toward
 1, in proportion, until `t = even * (|w| . r)`.
 """
 
 DISJUNCT, TIGHTEN, SPLIT, PROPAGATE, SHRINK, LEAF, CUTS, CLAIM = range(8)
-CUT_STEPS = 127
+CUT_STEPS, MOST_EXPANDED = 127, 64
 # The openings: interval propagation, CROWN, concave envelopes, CROWN with the max-pool relaxation.
 BY_INTERVALS, BY_CROWN, BY_ENVELOPES, BY_POOL_RELAXATION = range(4)

@@ -110,9 +110,9 @@ def back_substitute(b: Bounds, top: int) -> float:
             elif rule == DEFAULT and kind == RELU and high <= 0:
                 continue
             elif rule == OPTIMISED and h_coef * b.cuts.weight[i] < 0 and low < 0 < high:
-                constant, z_coef = substitute_cut(b, i, h_coef * b.cuts.weight[i])
+                total += substitute_cut(b, i, h_coef * b.cuts.weight[i])
                 chord = h_coef * (1 - b.cuts.weight[i]) * high / (high - low)
-                total += constant - chord * low + substitute(b, i, z_coef + chord)
+                total += substitute(b, i, chord) - chord * low if chord != 0 else 0.0
                 b.h_coef[i], b.z_coef[i] = h_coef, h_coef * crown_slope(kind, h_coef, low, high)
                 continue
             else:

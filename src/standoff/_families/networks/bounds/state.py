@@ -23,6 +23,7 @@ DEFAULT, OPTIMISED, GIVEN = range(3)
 MOST_DEPTH = 4096  # of a branch-and-bound tree
 CHANNELS = 4  # neurons with the same sources that a batch substitutes together
 _MOST_TRAIL = 1 << 19
+_MOST_CUT_WEIGHTS = 1 << 22  # past them, a ReLU makes do with its triangle
 
 
 @struct
@@ -61,6 +62,22 @@ class Cuts:
     weight: np.ndarray  # the share of its `h_coef` that takes the cut, and not the triangle
     centre: np.ndarray  # of its pre-activation over the box of its sources
     spread: np.ndarray  # half the width of that
+    # Its pre-activation in terms of those sources, as a `FlatNetwork` has it.
+    bias: np.ndarray
+    error: np.ndarray
+    merged: np.ndarray  # the weights that are being added up; all 0 between rows
+    first_run: np.ndarray  # -1 until its row is built
+    last_run: np.ndarray
+    runs: np.ndarray  # (runs, 3): the first source, the place of its weight, and the length
+    weights: np.ndarray
+    runs_used: int = 0
+    weights_used: int = 0
+
+
+def _new_cuts(net: FlatNetwork) -> Cuts:
+    count = len(net.kinds)
+    runs, weights = np.empty((_MOST_CUT_WEIGHTS, 3), np.int32), np.empty(_MOST_CUT_WEIGHTS)
+    return Cuts(*np.zeros((7, count)), *np.zeros((2, count), np.int64), runs, weights)  # type: ignore[call-arg]
 
 
 @struct
@@ -109,7 +126,7 @@ def new_bounds(net: FlatNetwork, region: Region) -> Bounds:
         net=net,
         region=region,
         batch=new_batch(count),
-        cuts=Cuts(*np.zeros((4, count))),
+        cuts=_new_cuts(net),
         varies=np.ones(count, bool),
         varying_before=np.zeros(count + 1, np.int32),
         stale_before=np.zeros(count + 1, np.int32),

@@ -70,6 +70,9 @@ class Relaxation:
     given: np.ndarray  # the `z_coef` that a leaf gives it, or NaN
     cut_weights: np.ndarray  # the share of it that a leaf bounds from above by a cut
     tilts: np.ndarray  # for the slopes of those cuts
+    row_places: np.ndarray  # among the terms of the cut that is being made, or -1
+    row_sources: np.ndarray  # by those terms
+    row_weights: np.ndarray
     # By term of a plane.
     sources: np.ndarray
     factors: np.ndarray
@@ -108,6 +111,9 @@ def new_relaxation(net: FlatNetwork, graph: Graph) -> Relaxation:
         given=np.full(count, np.nan),
         cut_weights=np.zeros(count),
         tilts=np.zeros(count),
+        row_places=np.full(count, -1),
+        row_sources=np.empty(count + len(net.weights), np.uint32),
+        row_weights=np.empty(count + len(net.weights)),
         sources=np.empty(terms, np.uint32),
         factors=np.empty(terms),
         coefs=new_table(count),
@@ -206,7 +212,7 @@ def _substitute_one(b: Relaxation, i: int, is_output: bool) -> None:
     cut_size = max(-coefs[i], 0.0) * b.cut_weights[i]
     coefs[i], side, total = 0.0, int(h_coef < 0), 0.0
     if cut_size > 0:
-        b.totals[0] += substitute_cut(b, i, -cut_size)
+        b.totals[0] += substitute_cut(b, i, -cut_size, BLOCK)
         h_coef += cut_size
     if not np.isnan(b.given[i]):
         z_coef, total = b.given[i], least_offset(b, i, h_coef, b.given[i])
@@ -219,7 +225,7 @@ def _substitute_one(b: Relaxation, i: int, is_output: bool) -> None:
     b.totals[0] += total + z_coef * net.bias[i] - abs(z_coef) * b.error[i]
     if not abs(z_coef) + cut_size < _LARGEST_COEF:
         b.totals[0] = -np.inf
-    if z_coef != 0 or cut_size > 0:
+    if z_coef != 0:
         for run in range(net.first_run[i], net.last_run[i]):
             source, start, length = _marked_run(b, i, run)
             for k in range(length):

@@ -10,6 +10,7 @@ from standoff._core.jit import entry, kernel
 from standoff._core.roundoff import DOUBLE
 from standoff._core.structs import pointer_to, read_only, struct
 from standoff._families.networks.check.flat_bounds import bound_layers, start_query
+from standoff._families.networks.check.flat_cuts import is_expanded
 from standoff._families.networks.check.flat_inputs import restrict
 from standoff._families.networks.check.flat_planes import (
     Relaxation,
@@ -163,10 +164,12 @@ def _cut(b: Relaxation, spec: Constraints, w: _Walk, top: int, which: int) -> fl
     for cut in cuts:
         i = cut >> 8
         b.cut_weights[i] = (cut & 255) / CUT_STEPS
-        for run in range(net.first_run[i], 0 if shares_runs(net, i, last) else net.last_run[i]):
-            for j in range(net.run_source[run], net.run_source[run] + net.run_length[run]):
-                b.tilts[j] = np.nan  # until it is read
+        if not shares_runs(net, i, last):
+            _await_tilts(b, i)
         last = i
+    for j in range(top):
+        if np.isnan(b.tilts[j]) and is_expanded(b, j):
+            _await_tilts(b, j)
     read = packed = 0
     for j in range(top):
         if np.isnan(b.tilts[j]):
@@ -176,6 +179,14 @@ def _cut(b: Relaxation, spec: Constraints, w: _Walk, top: int, which: int) -> fl
     for cut in cuts:
         b.cut_weights[cut >> 8] = 0.0
     return least
+
+
+@kernel
+def _await_tilts(b: Relaxation, i: int) -> None:
+    net = b.net
+    for run in range(net.first_run[i], net.last_run[i]):
+        for j in range(net.run_source[run], net.run_source[run] + net.run_length[run]):
+            b.tilts[j] = np.nan
 
 
 @kernel

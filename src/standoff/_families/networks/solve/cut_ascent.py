@@ -9,7 +9,7 @@ the steps that a certificate stores.
 import numpy as np
 
 from standoff._core.jit import kernel
-from standoff._families.networks.bounds.hull_cuts import cut_at, measure_box
+from standoff._families.networks.bounds.hull_cuts import build_row, cut_at, is_expanded, measure_box
 from standoff._families.networks.bounds.propagation import bound_output
 from standoff._families.networks.flat_certificate import CUT_STEPS, CUTS
 from standoff._families.networks.flat_network import RELU, shares_runs
@@ -36,7 +36,7 @@ def measure_boxes(s: Search) -> None:
         bound_output(b, i)
     for i in s.unstable[: s.unstable_count]:
         cuts.spread[i] = 0.0
-        if b.net.kinds[i] == RELU and b.low[i] < 0 < b.high[i]:
+        if b.net.kinds[i] == RELU and b.low[i] < 0 < b.high[i] and build_row(b, i):
             measure_box(b, i)
             looseness = 2 * cuts.spread[i] / (b.high[i] - b.low[i])
             if looseness > _MOST_LOOSENESS:
@@ -99,6 +99,10 @@ def write_cuts(s: Search) -> None:
             if not shares_runs(s.bounds.net, i, last):
                 mark_sources(s, i)
             last = i
+    # In rising order, so that the sources of sources are not expanded in their turn.
+    for j in range(last):
+        if marks[j] and is_expanded(s.bounds, j):
+            mark_sources(s, j)
     packed = held = 0
     for j in range(last):
         if marks[j]:

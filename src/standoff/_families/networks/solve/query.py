@@ -11,6 +11,7 @@ from standoff._core.jit import entry, kernel, now
 from standoff._core.structs import pointer_to
 from standoff._families.networks import flat_certificate as certificate
 from standoff._families.networks.bounds.crown import lower_bound, neuron_objective
+from standoff._families.networks.bounds.hull_cuts import forget_rows
 from standoff._families.networks.bounds.propagation import propagate
 from standoff._families.networks.bounds.specification import Specification
 from standoff._families.networks.bounds.state import MOST_DEPTH, is_unstable, tighten
@@ -60,6 +61,7 @@ def run_query(
     write_weight(draft, radius)
     outcome, lowest = OVERFLOW, -np.inf
     if propagate(b, radius, opening, s.deadline):
+        forget_rows(b)
         _read_shared_bounds(s, len(b.low))
         outcome, lowest = _rule_out_disjuncts(s, spec, effort)
         clear_unstable(s)
