@@ -63,7 +63,7 @@ def build_row(b: Bounds, i: int) -> bool:
             cuts.error[i] += abs(weight) * b.z_error[j]
             for own in range(net.first_run[j], net.last_run[j]):
                 source, start = np.int64(net.run_source[own]), net.base[j] + net.run_weight[own]
-                first, past = min(first, source), max(past, source + np.int64(net.run_length[own]))
+                first, past = min(first, source), max(past, source + np.int64(net.run_length[own]))  # type: ignore[assignment]
                 for at in range(net.run_length[own]):
                     merged[source + at] += weight * net.weights[start + at]
     for j in range(first, past):
