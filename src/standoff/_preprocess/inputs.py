@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from standoff._core.errors import Unsupported
 from standoff._domains.table import dense
@@ -27,6 +28,22 @@ class InputMap:
     dtype: np.dtype  # float32 if the classifier may be given that
     is_sparse: bool  # if the classifier may be given a sparse matrix
     is_identity: bool
+
+    @classmethod
+    def identity(cls, unreadable: np.ndarray, dtype: np.dtype, is_sparse: bool) -> "InputMap":
+        width = len(unreadable)
+        return cls(
+            matrix=sparse.eye_array(width, format="csr"),
+            offset=np.zeros(width),
+            errors=sparse.csr_array((width, width)),
+            error_offset=np.zeros(width),
+            floor=np.full(width, -np.inf),
+            ceiling=np.full(width, np.inf),
+            unreadable=unreadable,
+            dtype=dtype,
+            is_sparse=is_sparse,
+            is_identity=True,
+        )
 
     @property
     def is_exact(self) -> bool:

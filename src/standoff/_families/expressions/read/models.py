@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.svm import SVC, NuSVC
 
 from standoff._core.errors import Unsupported
@@ -122,15 +121,4 @@ def _refused_inputs(space: Space, graph: Any, enclose: Enclose) -> InputMap:
     unreadable[space.flags] = [
         box is None for box in enclose(graph, low, high, np.ones(low.shape, bool))
     ]
-    return InputMap(
-        matrix=sparse.eye_array(width, format="csr"),
-        offset=np.zeros(width),
-        errors=sparse.csr_array((width, width)),
-        error_offset=np.zeros(width),
-        floor=np.full(width, -np.inf),
-        ceiling=np.full(width, np.inf),
-        unreadable=unreadable,
-        dtype=space.dtype,
-        is_sparse=space.table.is_sparse,
-        is_identity=True,
-    )
+    return InputMap.identity(unreadable, space.dtype, space.table.is_sparse)

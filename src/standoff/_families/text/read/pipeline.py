@@ -162,18 +162,7 @@ class _FeatureSteps(Preprocessing):
         if self.steps:
             return super().inputs
         width, dtype = self.space.width, self.space.table.dtype
-        return InputMap(
-            matrix=sparse.eye_array(width, format="csr"),
-            offset=np.zeros(width),
-            errors=sparse.csr_array((width, width)),
-            error_offset=np.zeros(width),
-            floor=np.full(width, -np.inf),
-            ceiling=np.full(width, np.inf),
-            unreadable=np.zeros(width, bool),
-            dtype=dtype,
-            is_sparse=True,
-            is_identity=True,
-        )
+        return InputMap.identity(np.zeros(width, bool), dtype, is_sparse=True)
 
     def probes(self, unreadable: np.ndarray) -> np.ndarray:
         return np.random.default_rng(0).integers(0, 3, (3, self.space.width)).astype(float)
