@@ -61,6 +61,7 @@ class Task(Generic[RulesT]):
     rules: RulesT
     target: int
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))  # all that are known so far
+    predictions: np.ndarray | None = None  # (m,) a regressor's own, around which its bands lie
     budget: float | None = None
     timeout: float = np.inf  # seconds per row
     seed: int = 0
@@ -99,7 +100,8 @@ class Task(Generic[RulesT]):
         return Brackets.empty(self.labels, *self.rows.shape[1:])
 
     def part(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, rows=self.rows[rows], labels=self.labels[rows])
+        own = None if self.predictions is None else self.predictions[rows]
+        return replace(self, rows=self.rows[rows], labels=self.labels[rows], predictions=own)
 
 
 @dataclass(eq=False)
@@ -119,6 +121,8 @@ class Brackets:
     stop: np.ndarray
     seconds: np.ndarray
     queries: np.ndarray
+    scores: np.ndarray  # the model's own, for the row and for its witness; NaN where not known
+    witness_scores: np.ndarray
     certified: np.ndarray  # False where the proof of `lower` was too large to keep
     # By row: the steps and weights that prove `lower`, where it needs any.
     proofs: dict[int, Proof] = field(default_factory=dict)
@@ -141,6 +145,8 @@ class Brackets:
             stop=np.full(count, Stop.FINISHED, np.int64),
             seconds=np.zeros(count),
             queries=np.zeros(count, np.int64),
+            scores=np.full(count, np.nan),
+            witness_scores=np.full(count, np.nan),
             certified=np.ones(count, np.bool_),
         )
 
@@ -169,6 +175,8 @@ class Brackets:
             ("certified", higher),
             ("upper", nearer),
             ("witness_labels", nearer),
+            ("scores", ~np.isnan(later.scores)),
+            ("witness_scores", nearer),
         ):
             own = getattr(self, name)
             own[at] = np.where(taken, getattr(later, name), own[at])

@@ -11,6 +11,7 @@ from standoff._core.fingerprint import fingerprint
 from standoff._core.roundoff import DOUBLE
 from standoff._families.linear.decision_rule import DecisionRule
 from standoff._preprocess.inputs import InputMap
+from standoff._preprocess.outputs import OutputMap
 from standoff._search.task import Task
 
 
@@ -53,9 +54,10 @@ class LinearModel:
     single: bool = False  # most of the error is float32's
     classes: np.ndarray
     fingerprint: str = ""
+    output_map: OutputMap | None = None  # of a regressor
 
     def proves_labels(self, task: Task) -> bool:
-        return task.bounds_show_labels and not len(self.cells.columns)
+        return task.bounds_show_labels and not len(self.cells.columns) and self.output_map is None
 
     def named(self) -> "LinearModel":
         """Return the form with its fingerprint."""

@@ -207,6 +207,11 @@ class LinearScores:
         values, errors = _products(rows, *self._fixed)
         values += self._intercepts
         errors += self._error_offset
+        if form.output_map is not None:
+            offsets, strict = form.output_map.offsets(task)
+            doubt = abs(offsets - strict)  # a witness steps over it, unless it has no end
+            values += offsets
+            errors += np.where(doubt < 1e99, doubt, 0) + 2.0**-44 * abs(offsets)
         if (task.labels == UNKNOWN).any():
             task = replace(task, labels=form.decision_rule.winners(values))
         nullable = rows[:, self.variables.nullable]

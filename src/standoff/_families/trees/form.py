@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from standoff._preprocess.inputs import InputMap
+from standoff._preprocess.outputs import OutputMap
 from standoff._search.task import Task
 
 EVERY_CLASS = -1  # in place of the one class that a tree scores
@@ -83,6 +84,7 @@ class TreeEnsemble:
     inputs: InputMap  # only for what the model cannot take: the cells are in the input's own units
     classes: np.ndarray
     fingerprint: str
+    output_map: OutputMap | None = None  # of a regressor
 
     def proves_labels(self, task: Task) -> bool:
         return False

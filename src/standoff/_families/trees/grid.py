@@ -11,7 +11,15 @@ from numba import int64
 from standoff._core.jit import kernel
 from standoff._core.structs import read_only, struct
 from standoff._domains.rules import L0, L2, NORM_CODES, Rules, summand
-from standoff._families.trees.form import EVERY_CLASS, Cells, Splits, TreeEnsemble, with_sides
+from standoff._families.trees.form import (
+    EVERY_CLASS,
+    LARGEST_VALUE,
+    Cells,
+    Splits,
+    TreeEnsemble,
+    with_sides,
+)
+from standoff._search.task import Task
 
 BUDGET_BITS = 24  # a budget is under 2 ** BUDGET_BITS units
 UNREACHABLE = 1 << 40  # the integer cost of a cell outside the radius
@@ -97,6 +105,17 @@ def grid_of(form: TreeEnsemble, rules: Rules) -> Grid:
         leaf_error=read_only(scores.leaf_error, np.int32),
         sum_error=int(scores.sum_error),
     )
+
+
+def base_scores(form: TreeEnsemble, task: Task) -> np.ndarray:
+    """Return the classes' base scores: one line for all rows, or for a regressor one for each."""
+    scores = form.scores
+    if form.output_map is None:
+        return read_only(scores.base[None], np.int64)
+    # A later class needs a lead of 1, so rounding up asks for any lead at all.
+    offsets = np.ceil(form.output_map.offsets(task)[task.cautious])
+    reach = 2.0 * (LARGEST_VALUE * len(scores.outputs) + abs(scores.base).max() + scores.sum_error)
+    return read_only(scores.base + offsets.clip(-reach, reach), np.int64)
 
 
 def _with_one_hot_column(members: np.ndarray, cells: Cells, splits: Splits) -> tuple[Cells, Splits]:
@@ -214,9 +233,9 @@ def leaf_margin(grid: Grid, tree: int, leaf: int, target: int, competitor: int) 
 
 
 @kernel
-def required_margin(grid: Grid, target: int, competitor: int) -> int:
+def required_margin(base: np.ndarray, target: int, competitor: int) -> int:
     """Return the least sum of leaf margins at which the target wins, before rounding error."""
-    return grid.base[competitor] - grid.base[target] + (target > competitor)
+    return base[competitor] - base[target] + (target > competitor)
 
 
 def cost_of(size: float, norm: str) -> float:

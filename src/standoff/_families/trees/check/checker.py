@@ -35,6 +35,7 @@ from standoff._families.trees.grid import (
     PRUNE,
     UNREACHABLE,
     Grid,
+    base_scores,
     budget_under,
     cost_of,
     fill_costs,
@@ -58,6 +59,7 @@ class Replay:
     grid: Grid
     halt: np.ndarray
     targeted: bool
+    base: np.ndarray  # by class: the row's base score
     # By cell.
     costs: np.ndarray
     int_costs: np.ndarray
@@ -81,13 +83,17 @@ class Replay:
 
 class TreesChecker:
     def __init__(self, form: TreeEnsemble, rules: Rules, workers: Workers) -> None:
-        self.grid, self.workers = grid_of(form, rules), workers
+        self.form, self.grid, self.workers = form, grid_of(form, rules), workers
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
+        bases = base_scores(self.form, task)
+
         def part(rows: slice) -> list[bool]:
-            replay = self._replay(task)
-            places = range(rows.start, rows.stop)
-            return [self._row_holds(replay, task, k, lower[k], proofs[k]) for k in places]
+            replay, holds = self._replay(task), []
+            for k in range(rows.start, rows.stop):
+                replay.base[:] = bases[min(k, len(bases) - 1)]
+                holds.append(self._row_holds(replay, task, k, lower[k], proofs[k]))
+            return holds
 
         return np.concatenate(self.workers.map(part, self.workers.slices(len(lower), 64)))
 
@@ -98,6 +104,7 @@ class TreesChecker:
             grid=grid,
             halt=self.workers.halt,
             targeted=bool(task.target != UNKNOWN),
+            base=np.empty(len(grid.base), np.int64),
             costs=np.empty(cells),
             int_costs=np.empty(cells, np.int64),
             excluded_at=np.empty(cells, np.int64),
@@ -228,7 +235,7 @@ def _gap(r: Replay, pairs: np.ndarray, mu: int, target: int, competitor: int) ->
         bound += _tree_term(r, tree, target, competitor)
     for j in range(0, len(pairs), 2):
         r.multiplier[pairs[j]] = 0
-    required = required_margin(r.grid, target, competitor) - r.grid.sum_error
+    required = required_margin(r.base, target, competitor) - r.grid.sum_error
     if r.bits == 0:
         return bound - required if r.sample >= required else _MINUS_INFINITY
     return bound - required - (r.sample - required) % (r.bits & -r.bits)

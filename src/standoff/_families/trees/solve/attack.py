@@ -70,7 +70,7 @@ def surplus(s: Search, target: int, competitor: int, error: int) -> int:
     """After `fill_scores`, return the target's margin less the required one. Zero is enough."""
     margin = s.primal.scores[target] - s.primal.scores[competitor]
     margin += s.row.error_sign * (error + s.grid.sum_error)
-    return margin - required_margin(s.grid, target, competitor)
+    return margin - required_margin(s.row.base, target, competitor)
 
 
 @kernel

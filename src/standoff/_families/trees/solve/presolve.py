@@ -269,6 +269,6 @@ def _attainable_margin(s: Search, sub: Subproblem) -> int:
         for slot in range(2 * i, 2 * i + 2):
             subtree_term[slot] = margin[slot]
             bits |= (margin[slot] - leftmost) * (child[slot] < 0)
-    required = required_margin(s.grid, s.query.target, s.query.competitor)
+    required = required_margin(s.row.base, s.query.target, s.query.competitor)
     required -= s.row.error_sign * s.grid.sum_error
     return required + ((sample - required) & ((bits & -bits) - 1)) if bits else required

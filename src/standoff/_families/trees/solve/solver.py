@@ -11,7 +11,7 @@ from standoff._core.structs import pointer_to, read_only, struct
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
 from standoff._families.trees.form import TreeEnsemble
-from standoff._families.trees.grid import cost_of, fill_costs, grid_of, size_under
+from standoff._families.trees.grid import base_scores, cost_of, fill_costs, grid_of, size_under
 from standoff._families.trees.solve.radius_search import solve_row
 from standoff._families.trees.solve.state import OUT_OF_MEMORY, OUT_OF_TIME, Search, new_search
 from standoff._search.certificates import Proof, ProofRoom
@@ -23,11 +23,12 @@ _ROWS_PER_CALL, _SECONDS_PER_CALL = 32, 0.05
 
 @struct
 class Batch:
-    """A task, and its answers. The box has one line for each row, or one for all."""
+    """A task, and its answers. The box and the base scores have a line per row, or one for all."""
 
     rows: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    base: np.ndarray
     labels: np.ndarray
     target: int
     error_sign: int
@@ -47,6 +48,7 @@ class TreesSolver:
 
     def __init__(self, form: TreeEnsemble, rules: Rules, workers: Workers) -> None:
         self.grid, self.workers, self.room = grid_of(form, rules), workers, ProofRoom()
+        self.form = form
         self._searches: PerThread[Search] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
@@ -80,6 +82,7 @@ class TreesSolver:
             rows=read_only(task.rows),
             low=read_only(task.limits[0]),
             high=read_only(task.limits[1]),
+            base=base_scores(self.form, task),
             labels=read_only(task.labels, np.int64),
             target=int(task.target),
             error_sign=-1 if task.cautious else 1,
@@ -133,6 +136,8 @@ def _solve_rows(search: Search, batch: Batch, first: int, end: int) -> int:
             return i
         row.label, row.deadline = batch.labels[i], started + batch.timeout
         proof.end = proof.written + 2 * proof.cap  # since earlier, weaker proofs stay in the buffer
+        for c in range(len(row.base)):
+            row.base[c] = batch.base[min(i, len(batch.base) - 1), c]
         fill_costs(s.grid, batch.rows[i], batch.low[box], batch.high[box], row.costs, row.missing)
         batch.ended[i] = solve_row(s, batch.target, batch.goal)
         batch.proven[i], batch.found[i] = np.inf, s.primal.upper < np.inf

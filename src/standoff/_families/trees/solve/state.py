@@ -27,6 +27,7 @@ class Row:
 
     costs: np.ndarray  # by cell of the grid
     missing: np.ndarray  # by column: its value is missing, and stays so
+    base: np.ndarray  # by class: its base score
     label: int = 0
     error_sign: int = 1  # rounding errors count for a flip, or with -1 against it
     integer_costs: bool = False
@@ -217,7 +218,7 @@ def new_search(grid: Grid, halt: np.ndarray) -> Search:
 
     return Search(
         grid=grid,
-        row=Row(np.zeros(cells), np.zeros(columns, np.bool_)),
+        row=Row(np.zeros(cells), np.zeros(columns, np.bool_), np.zeros(classes, np.int64)),
         progress=Progress(
             **zeros(classes, proven="f8", unit="f8", step="f8", work="f8", attacked="?"),
             **zeros((classes, 2), span="i8"),
