@@ -1,6 +1,6 @@
 """What `harden` gains on test rows, at the budget where 45% of validation rows are proven safe."""
 
-import warnings
+from dataclasses import replace
 
 import numpy as np
 from harness import heading, line, timed
@@ -10,7 +10,7 @@ from study_models import chosen_cases, fitted
 import standoff
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.training import Training
-from standoff._studies.hardening.harden import accuracy_of, hardened
+from standoff._studies.hardening.harden import hardened
 
 # Model, data and norm; for texts also the label that the attacker wants.
 CASES = [
@@ -18,7 +18,6 @@ CASES = [
     *("filter:sms:words:ham", "filter:sms:words"),
     *("network:spambase:linf", "network:pendigits:linf", "network:satimage:linf"),
 ]
-DEFAULTS = {"max_loss": 0.02, "rounds": 12, "timeout": 0.05, "n_jobs": -1}
 
 
 def threat_for(name, norm, target, X):
@@ -45,16 +44,22 @@ def run(folder, kind, name, norm, target=None):
     attacked = test[test.y != target]
     budget = budget_for(model, valid[valid.y != target][:200], threat)
     training, checks = Training(model, *train, None, 0), valid[:1000]
-    with warnings.catch_warnings(action="ignore"):
-        seconds, found = timed(
-            lambda: hardened(training, threat, budget, (checks.X, checks.y), **DEFAULTS)
-        )
+    seconds, found = timed(lambda: hardened(training, threat, budget, (checks.X, checks.y)))
     models = model, found.model
-    before, after = (accuracy_of(m, attacked, budget, threat=threat, timeout=0.2) for m in models)
+    judge = replace(found.judge, examples=attacked, settings={"threat": threat, "timeout": 0.2})
+    before, after = (judge.measured(m).overall for m in models)
     pairs = [[m.score(test.X, test.y) for m in models], *zip(before[1:], after[1:], strict=True)]
     shares = (f"{100 * old:.1f} to {100 * new:.1f}" for old, new in pairs)
     size = f"{norm} {budget:g}" + f", to {target}" * (target is not None)
-    line(kind, name, size, *shares, found.method or "nothing helped", found.refits, seconds)
+    line(
+        kind,
+        name,
+        size,
+        *shares,
+        found.method or "nothing helped",
+        training.trainer.refits,
+        seconds,
+    )
 
 
 if __name__ == "__main__":

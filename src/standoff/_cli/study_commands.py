@@ -16,7 +16,6 @@ from standoff._cli.models import open_file, open_model, program_options
 from standoff._cli.options import flag, gathered, option, output_option, together
 from standoff._cli.terminal import show, tell
 from standoff._core.errors import StandoffError, listing
-from standoff._core.figures import counted
 
 if TYPE_CHECKING:
     from standoff._cli.inputs import Study
@@ -173,12 +172,19 @@ def degrade(
 @option("--test", "FILE", "Rows for the final figures, which choose nothing.")
 @option("--test-labels", "FILE", "As --labels, for the test rows.")
 @option(
+    "--scoring",
+    "NAME",
+    "What to raise: accuracy (the default), balanced_accuracy, f1_macro or the like.",
+    default="accuracy",
+)
+@option(
     "--max-loss",
     "F",
     "The clean accuracy that may be spent (default 0.02, which is two points).",
     default=0.02,
 )
-@option("--rounds", "N", "The most rounds of retraining (default 12).", default=12)
+@option("--max-seconds", "S", "The time limit (default 600), or inf.", default=600.0)
+@option("--rounds", "N", "The most models from each recipe (default 12).", default=12)
 @option("--timeout", "S", "Seconds to measure a row (default 0.05), or inf.", default=0.05)
 @options.jobs_option
 @options.seed_option
@@ -191,7 +197,6 @@ def harden(
     valid_labels: str | None,
     test: str | None,
     test_labels: str | None,
-    timeout: float,
     jobs: int,
     seed: int,
     as_json: bool,
@@ -201,11 +206,11 @@ def harden(
     """Make a model that is proven safe on more rows.
 
     MODEL is a model file, and TRAIN holds the labelled rows that it was fitted on. Prints clean,
-    proven and attacked accuracy before and after.
+    proven and attacked accuracy before and after, by class. Ctrl-C keeps the best model so far.
     """
     # `standoff.harden` returns only the model, and not the figures that are printed here.
     from standoff._run.refits.training import Training
-    from standoff._studies.hardening.harden import Accuracy, accuracy_of, hardened
+    from standoff._studies.hardening.harden import hardened
 
     options.require("--valid", valid, valid_labels=valid_labels)
     options.require("--test", test, test_labels=test_labels)
@@ -214,30 +219,13 @@ def harden(
     checks = valid and study.labelled(valid, valid_labels, "--valid-labels")
     tests = test and training.held_out(*study.labelled(test, test_labels, "--test-labels"), "test")
     study.finish()
-    limits = {"timeout": None if timeout == math.inf else timeout, "n_jobs": jobs}
     threat = study.threat(**rules)
-    found = hardened(training, threat, budget, checks, tell=tell, **settings, **limits)
+    found = hardened(training, threat, budget, checks, n_jobs=jobs, tell=tell, **settings)
     study.save(found.model, output)
-    before, after, rows = found.before, found.after, counted(found.rows, "validation row")
-    if tests:
-        before, after = (
-            accuracy_of(model, tests, budget, threat=found.threat, seed=seed, **limits)
-            for model in (study.model, found.model)
-        )
-        rows = counted(len(tests), "test row")
-    figures = {"before": before._asdict(), "after": after._asdict(), "on": rows}
-    how = {"method": found.method or None, "refits": found.refits, "note": found.seed_note}
-    lines = [
-        f"Hardened by {found.method}."
-        if found.method
-        else "Nothing helped: this is a plain refit.",
-        f"Accuracy at budget {budget:g}, on {rows}:",
-        " " * 8 + "".join(f"{name:>10}" for name in Accuracy._fields),
-        "  before" + "".join(f"{share:10.1%}" for share in before),
-        "  after " + "".join(f"{share:10.1%}" for share in after),
-        f"{counted(found.refits, 'refit')}. {found.seed_note}".rstrip(),
-    ]
-    _print(as_json, {**figures, **how}, "\n".join(lines))
+    found = found.on_test_rows(tests) if tests else found
+    _print(as_json, found.as_json(), found.summary())
+    for message in found.warnings():
+        tell(f"Warning: {message}")
 
 
 @click.command()

@@ -6,12 +6,16 @@ import time
 from typing import Any
 
 
+def is_watched() -> bool:
+    """Say whether this is a terminal or a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 class Progress:
     """With `shown=None`, the bar appears after a second, on a terminal or in a notebook."""
 
     def __init__(self, total: int, shown: bool | None) -> None:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        delay = 0.0 if shown else 1.0 if shown is None and watched else float("inf")
+        delay = 0.0 if shown else 1.0 if shown is None and is_watched() else float("inf")
         self._due = time.perf_counter() + delay
         self._total, self._done = total, 0
         self._bar: Any = None

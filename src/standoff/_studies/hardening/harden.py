@@ -1,11 +1,12 @@
 """`harden`: try each recipe, and keep the model that is proven safe on most validation rows."""
 
+import sys
+import time
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,37 +14,19 @@ from standoff._core.errors import StandoffError
 from standoff._core.options import checked_count, checked_share, checked_size
 from standoff._core.threat import Threat
 from standoff._run import inputs
-from standoff._run.measure import measure
-from standoff._run.refits.examples import Examples
-from standoff._run.refits.trainer import Fit, RefitFailed
+from standoff._run.progress import is_watched
+from standoff._run.refits.trainer import Fit
 from standoff._run.refits.training import Training
 from standoff._run.subject import Subject
-from standoff._studies.hardening import adversarial_training, pruning
-from standoff._studies.hardening.context import Context, Defence, Recipe
+from standoff._studies.hardening.context import Context
+from standoff._studies.hardening.judge import Judge, Scoring
+from standoff._studies.hardening.outcome import Hardening
+from standoff._studies.hardening.overlap import overlap_in
+from standoff._studies.hardening.search import Search
 
-_REFIT_TOLERANCE, _MOST_HELD_OUT, _PATIENCE, _LEAST_GAIN = 0.35, 1000, 3, 0.005
-_SHORTFALL = 0.02
-_ATTACKED = 1e-3  # its weight beside proven accuracy
-
-
-class Accuracy(NamedTuple):
-    clean: float
-    proven: float
-    attacked: float  # the share that no witness breaks
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Hardening:
-    """`before` and `after` are on the validation rows, from models that were not fitted on them."""
-
-    model: Any
-    method: str  # empty if nothing helped
-    before: Accuracy
-    after: Accuracy
-    rows: int
-    threat: Threat
-    refits: int
-    seed_note: str
+_REFIT_TOLERANCE, _MOST_HELD_OUT = 0.35, 1000
+_FEW_HELD_OUT = 0.05  # a share of the rows that is not worth a second run
+_MEASURING = 0.2  # the greatest share of the time limit that one model's open rows may take
 
 
 def harden(
@@ -54,27 +37,57 @@ def harden(
     threat: Threat | str,
     budget: float,
     valid: tuple[Any, Any] | None = None,
+    scoring: Any = "accuracy",
     max_loss: float = 0.02,
+    max_seconds: float | None = 600.0,
     rounds: int = 12,
     timeout: float | None = 0.05,
     fit: Fit | None = None,
     n_jobs: int = -1,
     seed: int = 0,
+    progress: bool | None = None,
 ) -> Any:
     """Return a new fitted model of the same kind, proven safe on more rows at this budget.
 
-    If nothing helps, warn, and return a plain refit.
+    Print its clean and proven accuracy, by class. If nothing helps, warn, and return a plain refit.
+    Ctrl-C returns the best model so far.
 
     valid: `(X_valid, y_valid)`, on which models are compared. By default a fifth of the training
         rows is held out, and the winning recipe is then run again on them all.
-    max_loss: the clean accuracy that may be given up on those rows; 0.02 is two points.
-    rounds: the most rounds of attack and refit.
+    scoring: what to raise, as scikit-learn names it, or a scorer of labels. A row that is not
+        proven safe counts as a mistake.
+    max_loss: the clean score that may be given up on those rows; 0.02 is two points.
+    max_seconds: the time limit, or None. Training is planned to end by then.
+    rounds: the most models that are taken from each recipe. More rounds train for longer.
     timeout, n_jobs: as for `measure`, which judges each model.
     fit: a function `(model, X, y)` that trains an unfitted copy, in place of its own `fit`.
     seed: for the search, and for every refit where the model has no seed of its own.
+    progress: whether to show each model's figures; by default, in a terminal or a notebook. With
+        False, the table at the end is not printed either.
     """
-    training = Training(model, X_train, y_train, fit, seed)
-    return hardened(training, threat, budget, valid, max_loss, rounds, timeout, n_jobs).model
+
+    def tell(line: str) -> None:
+        if progress or (progress is None and is_watched()):
+            print(line, file=sys.stderr, flush=True)
+
+    found = hardened(
+        Training(model, X_train, y_train, fit, seed),
+        threat,
+        budget,
+        valid,
+        scoring=scoring,
+        max_loss=max_loss,
+        max_seconds=max_seconds,
+        rounds=rounds,
+        timeout=timeout,
+        n_jobs=n_jobs,
+        tell=tell,
+    )
+    if progress is not False:
+        print(found.summary())
+    for message in found.warnings():
+        warnings.warn(message, stacklevel=2)
+    return found.model
 
 
 def hardened(
@@ -82,69 +95,77 @@ def hardened(
     threat: Threat | str,
     budget: float,
     valid: Any,
-    max_loss: Any,
-    rounds: Any,
-    timeout: Any,
-    n_jobs: Any,
+    *,
+    scoring: Any = "accuracy",
+    max_loss: Any = 0.02,
+    max_seconds: Any = 600.0,
+    rounds: Any = 12,
+    timeout: Any = 0.05,
+    n_jobs: Any = -1,
     tell: Callable[[str], None] = lambda line: None,
 ) -> Hardening:
+    """Do the work of `harden`, and return the figures with the model."""
     budget, rounds = checked_size("budget", budget), checked_count("rounds", rounds, 1)
-    max_loss = checked_share("max_loss", max_loss)
+    max_loss, seconds = checked_share("max_loss", max_loss), _limit("max_seconds", max_seconds)
+    deadline, timeout = time.monotonic() + seconds, _limit("timeout", timeout)
     if not (valid is None or (isinstance(valid, tuple | list) and len(valid) == 2)):
         raise StandoffError("valid must be the pair (X_valid, y_valid), or None.")
     if threat is None:
         raise StandoffError("threat must be a Threat or the name of a norm, not None.")
     subject, everyone = training.subject(threat), np.arange(len(training.examples))
     inputs.require_class(subject.threat.target, training.classes)
-    trainer = training.trainer
+    trainer, held = (
+        training.trainer,
+        _held_out(training, subject) if valid is None else everyone[:0],
+    )
+    validation = training.examples[held] if valid is None else training.held_out(*valid)
+    scorer = Scoring(scoring, trainer, training.examples)
+    settings = {"threat": subject.threat_for_parts(), "n_jobs": n_jobs, "queries": 500}
+    settings |= {"timeout": min(timeout, max(_MEASURING * seconds / len(validation), 1e-3))}
+    settings |= {"seed": trainer.seed, "progress": False}
     # A module goes on from its own weights, which our plain loop may not match from scratch.
     goes_on = training.is_module and trainer.fit is None
-    plain = deepcopy(trainer.model) if goes_on else training.plain_refit(_REFIT_TOLERANCE)
-    settings = {"timeout": timeout, "n_jobs": n_jobs, "queries": 500}
-    settings["threat"] = subject.threat_for_parts()
-    settings |= {"seed": trainer.seed, "progress": False}
-    whole = part = Context(training, subject, everyone, plain, budget, settings)
-    if valid is None:
-        held = _held_out(training, subject)
-        validation, kept = training.examples[held], np.setdiff1d(everyone, held)
-        base = trainer.refit(training.examples[kept])
-        part = Context(training, subject, kept, base, budget, settings)
-    else:
-        validation = training.held_out(*valid)
-    search = _Search(part, validation, max_loss, rounds, tell)
-    for defence in (pruning.defence(part), adversarial_training.defence(part)):
-        if defence is not None:
-            search.through(defence)
-    model, method, best = plain, "", search.best
-    if best.recipe is None:
-        warnings.warn(
-            f"Nothing raised robust accuracy at budget {budget:g} for at most "
-            f"{100 * max_loss:g} points of clean accuracy, so this is a plain refit. "
-            "Try another budget, or a greater max_loss.",
-            stacklevel=3,
-        )
-    else:
-        method, model = best.recipe.name(best.rounds), best.model
-        if part is not whole:
-            *_, again = plain, *islice(best.recipe.models(whole), best.rounds)
-            # A second run can go another way. On rows that it has now seen, it must do as well.
-            if search.measured(again).proven >= best.accuracy.proven - _SHORTFALL:
-                model = again
+    whole = part = Context(
+        training=training,
+        subject=subject,
+        index=everyone,
+        plain=deepcopy(trainer.model) if goes_on else training.plain_refit(_REFIT_TOLERANCE),
+        budget=budget,
+        class_weights=scorer.class_weights,
+        rounds=rounds,
+        deadline=deadline,
+        settings=settings,
+        tell=tell,
+    )
+    if len(held):
+        kept = np.setdiff1d(everyone, held)
+        part = replace(whole, index=kept, plain=trainer.refit(training.examples[kept]))
+    overlap, judge = overlap_in(whole), Judge(trainer, validation, budget, scorer, settings)
+    search, model, ending = Search(part, judge, max_loss), None, "interrupted"
+    try:
+        search.run()
+        if len(held) >= _FEW_HELD_OUT * len(everyone):
+            model = search.repeated(whole)
+        ending = "time limit" if search.is_cut_short else "finished"
+    except KeyboardInterrupt:
+        pass
+    best = search.best
     return Hardening(
-        model=model,
-        method=method,
+        model=whole.plain if best.recipe is None else best.model if model is None else model,
+        method="" if best.recipe is None else best.recipe.name(best.rounds),
+        judge=judge,
         before=search.before,
-        after=best.accuracy,
-        rows=len(validation),
-        threat=subject.threat,
-        refits=trainer.refits,
-        seed_note=trainer.seed_note,
+        after=best.figures,
+        overlap=overlap,
+        max_loss=max_loss,
+        least_loss=search.least_loss,
+        ending=ending,
     )
 
 
-def accuracy_of(model: Any, examples: Examples, budget: float, **settings: Any) -> Accuracy:
-    result = measure(model, examples.X, examples.y, budget=budget, **settings)
-    return Accuracy(float(np.mean(result.label == result.y)), *result.robust_accuracy(budget))
+def _limit(name: str, seconds: Any) -> float:
+    is_none = seconds is None or (isinstance(seconds, float) and seconds == np.inf)
+    return np.inf if is_none else checked_size(name, seconds)
 
 
 def _held_out(training: Training, subject: Subject[Any, Any]) -> np.ndarray:
@@ -159,76 +180,3 @@ def _held_out(training: Training, subject: Subject[Any, Any]) -> np.ndarray:
     if len(held) == 0:
         raise StandoffError("There are too few training rows to hold any out. Pass valid=.")
     return np.sort(held)
-
-
-class _Best(NamedTuple):
-    accuracy: Accuracy
-    recipe: Recipe | None = None
-    rounds: int = 0
-    model: Any = None
-
-
-class _Search:
-    def __init__(
-        self,
-        context: Context,
-        validation: Examples,
-        max_loss: float,
-        rounds: int,
-        tell: Callable[[str], None],
-    ) -> None:
-        self.context, self.validation, self.rounds, self.tell = context, validation, rounds, tell
-        self.before = self.measured(context.plain)
-        self.floor, self.best = self.before.clean - max_loss - 1e-12, _Best(self.before)
-        self._scores: dict[str, float] = {}  # by recipe, since two strengths may give the same
-
-    def through(self, defence: Defence) -> None:
-        """Try ever stronger recipes until one costs too much, then some in between."""
-        scores = {0.0: self._score(self.before)}
-        for strength in defence.strengths:
-            scores[strength] = self._follow(defence.recipe(strength))
-            if scores[strength] == -np.inf:
-                break
-        for _ in range(defence.refinements):
-            best = max(scores, key=scores.__getitem__)
-            if stronger := [strength for strength in scores if strength > best]:
-                between = (best + min(stronger)) / 2
-                scores[between] = self._follow(defence.recipe(between))
-
-    def _follow(self, recipe: Recipe) -> float:
-        """Go on while a recipe's rounds improve. Return its best score within the cap."""
-        if (name := recipe.name(1)) not in self._scores:
-            best, idle = -np.inf, 0
-            try:
-                for rounds, model in enumerate(recipe.models(self.context), 1):
-                    score = self._evaluated(model, recipe, rounds)
-                    # While every row is broken, progress cannot show.
-                    idle = 0 if score > best * (1 + _LEAST_GAIN) or score == 0 else idle + 1
-                    best = max(best, score)
-                    if idle == _PATIENCE or rounds == self.rounds:
-                        break
-            except RefitFailed as error:
-                self.tell(f"This recipe ends here. {error}")
-            self._scores[name] = best
-        return self._scores[name]
-
-    def _evaluated(self, model: Any, recipe: Recipe, rounds: int) -> float:
-        clean = self.context.training.trainer.accuracy(model, self.validation)
-        if clean < self.floor:
-            self.tell(f"{recipe.name(rounds)}: clean {clean:.1%}, which is too low")
-            return -np.inf
-        found, before = self.measured(model), self.before
-        self.tell(f"{recipe.name(rounds)}: clean {clean:.1%}, proven {found.proven:.1%}")
-        has_proofs = found.proven or before.proven
-        gain = found.proven - before.proven if has_proofs else found.attacked - before.attacked
-        if gain >= _LEAST_GAIN and self._score(found) > self._score(self.best.accuracy):
-            self.best = _Best(found, recipe, rounds, model)
-        return self._score(found)
-
-    def _score(self, accuracy: Accuracy) -> float:
-        """Where there are no proofs, attacks decide. Clean accuracy is not spent for a trifle."""
-        robust = accuracy.proven + _ATTACKED * accuracy.attacked
-        return robust * (1 + accuracy.clean - self.before.clean)
-
-    def measured(self, model: Any) -> Accuracy:
-        return accuracy_of(model, self.validation, self.context.budget, **self.context.settings)
