@@ -24,7 +24,10 @@ def test_a_budget_between_the_two_ends_is_open(result):
 
 def test_the_frame_has_a_line_for_each_row(result):
     frame = result.to_frame()
-    assert " ".join(frame) == "label lower upper exact witness_label evidence status note changes"
+    assert (
+        " ".join(frame)
+        == "label lower upper exact witness_label evidence status note score witness_score changes"
+    )
     assert frame.changes.tolist() == ["x0 1 -> 5", "x0 4 -> 5", "x0 9 -> 5", ""]
 
 

@@ -210,7 +210,7 @@ def test_regressors_and_rankers_are_refused_by_name():
         (RandomForestRegressor(2).fit(X, y), "RandomForestRegressor is a regressor"),
         (xgboost.XGBRegressor(n_estimators=2).fit(X, y), "XGBRegressor is a regressor"),
         (xgboost.XGBRanker(n_estimators=2).fit(X, y, group=[150]), "XGBRanker is a ranker"),
-        (xgboost.train({}, xgboost.DMatrix(X, y), 2), "'reg:squarederror'.* a regressor"),
+        (xgboost.train({}, xgboost.DMatrix(X, y), 2), "XGBoost booster is a regressor"),
         (lightgbm.LGBMRanker(verbose=-1).fit(X, y, group=[150]).booster_, "'lambdarank'.* ranker"),
     ]:
         with pytest.raises(StandoffError, match=named):

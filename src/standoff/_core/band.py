@@ -36,6 +36,7 @@ class Band:
     tolerance: float | str | None = None
     threshold: float | None = None
     target: Any = None  # the only label that counts as a flip
+    column: int | None = None  # of a model that predicts several values
 
     @property
     def classes(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid, RadiusNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 
+from standoff._core.band import Band
 from standoff._core.errors import Unsupported
 from standoff._core.family import Form
 from standoff._core.fingerprint import fingerprint
@@ -74,7 +75,7 @@ def read(
     model: Any,
     space: Space,
     as_given: Callable[..., Any],
-    threshold: float | None,
+    threshold: float | Band | None,
     composes: bool = True,
 ) -> Form:
     """Return the model's decision rule, as it rounds for rows of this dtype and container.
@@ -85,6 +86,8 @@ def read(
         values = space.without_grid()
         own = read(model, values, partial(as_given, space=values), threshold, composes)
         return cast(Form, on_grid(own, space, space.grid))
+    if isinstance(threshold, Band):
+        raise Unsupported("a regressor")
     if isinstance(model, OnnxTable):
         return _named(read_onnx_table(model, space, as_given, threshold))
     preprocess = Preprocessing([], space, as_given)

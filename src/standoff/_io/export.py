@@ -19,7 +19,7 @@ from standoff._result.poisoning import Poisoning
 from standoff._result.result import Result
 
 _MOST_SPARSE_COLUMNS = 10_000
-_RESULT_COLUMNS = 10  # `row`, and those of `to_frame()`
+_RESULT_COLUMNS = 12  # `row`, and those of `to_frame()`
 _READ_ONLY = (".xls", ".ods")
 
 
@@ -60,7 +60,7 @@ def export(result: Result, path: FilePath) -> None:
     lines = lines.reset_index(drop=True)
     lines["witness_label"] = _scattered(lines[["witness_label"]][found], found)["witness_label"]
     if result.y is not None:
-        lines.insert(0, "true_label", as_words(result.y))
+        lines.insert(0, "true_value" if result._band() else "true_label", as_words(result.y))
     lines.insert(0, "row", names)
     if isinstance(result, Poisoning):
         lines, cells = _with_added_rows(lines, result)

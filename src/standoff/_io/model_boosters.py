@@ -14,7 +14,7 @@ import numpy as np
 from standoff._core.errors import StandoffError
 from standoff._core.extras import extra
 from standoff._families.trees.read import lgbm, ubjson, xgb
-from standoff._families.trees.read.boosters import LabelledBooster, as_classifier
+from standoff._families.trees.read.boosters import LabelledBooster, as_estimator
 from standoff._families.trees.read.catboost import cbm
 from standoff._families.trees.read.nodes import require_sound
 from standoff._io import model_catboost
@@ -28,7 +28,7 @@ def is_booster(content: bytes) -> bool:
 
 
 def parse_booster(content: bytes) -> Any:
-    """Return the classifier in what the `save_model` of XGBoost, LightGBM or CatBoost writes."""
+    """Return the model in what the `save_model` of XGBoost, LightGBM or CatBoost writes."""
     if content.startswith(cbm.START):
         return model_catboost.load_binary(content)
     if re.match(rb"\{[iUIlL]", content):
@@ -43,7 +43,7 @@ def parse_booster(content: bytes) -> Any:
     # The sizes are offsets in bytes, which other line ends make wrong. The library can do without.
     text = re.sub(r"\ntree_sizes=.*", "", text).rstrip() + "\n"
     _check_lightgbm(text)
-    return as_classifier(extra("lightgbm", "lightgbm").Booster(model_str=text))
+    return as_estimator(extra("lightgbm", "lightgbm").Booster(model_str=text))
 
 
 def check_boosters(archive: ZipFile) -> None:
@@ -88,14 +88,15 @@ def _load_xgboost(content: bytes, document: dict[str, Any]) -> Any:
         raise not_a_model()
     _check_xgboost(document)
     xgboost = extra("xgboost", "xgboost")
-    labelled = as_classifier(xgboost.Booster(model_file=bytearray(content)))
-    if "classifier" not in document["learner"]["attributes"].get("scikit_learn", ""):
+    labelled = as_estimator(xgboost.Booster(model_file=bytearray(content)))
+    saver = document["learner"]["attributes"].get("scikit_learn", "")
+    if "classifier" not in saver and "regressor" not in saver:
         return labelled
-    # Unlike the raw booster, the classifier that saved this file stops at its best round.
-    classifier = xgboost.XGBClassifier()
-    classifier.load_model(bytearray(content))
-    setattr(classifier, _FROM_OWN_FILE, True)
-    return classifier
+    # Unlike the raw booster, the estimator that saved this file stops at its best round.
+    model = xgboost.XGBClassifier() if "classifier" in saver else xgboost.XGBRegressor()
+    model.load_model(bytearray(content))
+    setattr(model, _FROM_OWN_FILE, True)
+    return model
 
 
 def lacks_missing(model: Any) -> bool:
@@ -109,7 +110,7 @@ def with_missing(model: Any, missing: float) -> Any:
     if np.isnan(missing):
         return model
     if type(model) is LabelledBooster:
-        # Only XGBoost's classifier holds the value. It labels rows as the raw booster does, if it
+        # Only XGBoost's estimators hold the value. One predicts as the raw booster does, if it
         # has no best round to stop at and is given probabilities.
         if xgb.learner_of(model.booster)["objective"]["name"] == "binary:logitraw":
             raise StandoffError(
@@ -117,7 +118,8 @@ def with_missing(model: Any, missing: float) -> Any:
                 "cells of the data blank."
             )
         model.booster.set_attr(best_iteration=None, best_score=None)
-        content, model = model.booster.save_raw(), extra("xgboost", "xgboost").XGBClassifier()
+        xgboost, content = extra("xgboost", "xgboost"), model.booster.save_raw()
+        model = xgboost.XGBRegressor() if model.regresses else xgboost.XGBClassifier()
         model.load_model(content)
     model.missing = missing
     return model

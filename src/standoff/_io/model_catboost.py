@@ -12,9 +12,10 @@ from typing import Any
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.extras import extra
+from standoff._families.trees.read.boosters import is_regressor
 from standoff._families.trees.read.catboost.cbm import document_of
 from standoff._families.trees.read.catboost.counters import FREQUENCIES, MEANS
-from standoff._families.trees.read.catboost.models import catboost_classifier
+from standoff._families.trees.read.catboost.models import catboost_estimator
 from standoff._families.trees.read.catboost.stored import (
     DEEPEST,
     NAMES_KEY,
@@ -37,8 +38,8 @@ def check_binary(content: bytes) -> None:
 
 def load_binary(content: bytes) -> Any:
     check_binary(content)
-    model = catboost_classifier(_empty_model().load_model(stream=io.BytesIO(content)))
-    if not 2 <= len(model.classes_) == len(set(model.classes_)):
+    model = catboost_estimator(_empty_model().load_model(stream=io.BytesIO(content)))
+    if not is_regressor(model) and not 2 <= len(model.classes_) == len(set(model.classes_)):
         raise ValueError("it does not list two or more distinct classes")
     return model
 

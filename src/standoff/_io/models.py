@@ -42,7 +42,7 @@ def save_model(model: Any, path: FilePath, first_index: int | None = None) -> No
 def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
     """Read a model that holds only trusted types and sound indices, or a pickle that is trusted."""
     # The readers import Numba, which fitting has no use for.
-    from standoff._families.trees.read.boosters import as_classifier
+    from standoff._families.trees.read.boosters import as_estimator
     from standoff._io.model_boosters import check_boosters, is_booster, not_a_model, parse_booster
 
     if is_onnx(path):
@@ -55,13 +55,13 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
                 _check_members(archive.namelist())
                 check_unpacked(unpacked_size(archive), os.path.getsize(path))
                 check_boosters(archive)
-            return as_classifier(_load_skops(path))
+            return as_estimator(_load_skops(path))
         if is_booster(content := read_bytes(path)):
             _require_no_trust(trust_pickle)
             return parse_booster(content)
         if not (content.startswith(_PICKLE_STARTS) or _is_named_pickle(path)):
             raise not_a_model()
-        model = as_classifier(_load_pickle(content, trust_pickle))
+        model = as_estimator(_load_pickle(content, trust_pickle))
         return model if callable(model) else _classifier(model)
 
 
@@ -117,7 +117,7 @@ def _load_skops(path: FilePath) -> Any:
 
 def _classifier(model: Any) -> Any:
     if not hasattr(model, "predict"):
-        raise StandoffError(f"It holds a {type(model).__name__}. Give a fitted classifier.")
+        raise StandoffError(f"It holds a {type(model).__name__}. Give a fitted model.")
     return model
 
 

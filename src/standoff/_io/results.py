@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from standoff._core.band import checked_tolerance
 from standoff._core.errors import StandoffError, listing
 from standoff._core.options import ARITHMETICS
 from standoff._core.threat import WORDS, Threat
@@ -108,6 +109,13 @@ def _check_rows(result: Result) -> None:
     count = _count_texts if result.threat.norm == WORDS else _count_rows
     rows = count(result.X, _row_shaped_witness(result))
     _require(isinstance(result.threshold, float | None), "threshold is not a number")
+    _require(checked_tolerance(result.tolerance) == result.tolerance, "tolerance is misspelled")
+    _require(result.tolerance is None or result.score is not None, "a tolerance has no score")
+    for name in ("score", "witness_score"):
+        if (scores := getattr(result, name)) is not None:
+            _require_vector(name, scores, rows, np.float64)
+    if result.y is not None and result._band() is not None:
+        _require_vector("y", result.y, rows, np.number)
     _require(isinstance(result.output, str | int | None), "output is not a name or a position")
     _require(result.arithmetic in ARITHMETICS, "its arithmetic is unknown")
     for name in ("lower", "upper"):

@@ -44,6 +44,7 @@ class Origin:
     queries: int = 0
     seed: int = 0
     unsupported: str | None = None  # why nothing is proven
+    is_regression: bool = False  # the scores are predictions, and `y` holds true values
     format: int = FORMAT  # whose meaning of a threat the run had
     # By column: the size of the least change to a value, infinite if there is none; and what it
     # costs to fill or blank a cell, NaN if none can be blank. Empty for texts, and in format 1.

@@ -1,12 +1,13 @@
 """The answer: one bracket per row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from standoff._core.band import Band
 from standoff._core.figures import at_least, at_most, counted
 from standoff._core.inert import inert
 from standoff._core.labels import as_words
@@ -70,6 +71,11 @@ class Result:
     seconds: np.ndarray
     queries: np.ndarray
     threshold: float | None = None
+    tolerance: float | str | None = None
+    # A regressor's prediction. Of two classes, the second's probability, or else its score; of
+    # more, that of the row's `label`. NaN where a row has none, and None if no row has.
+    score: np.ndarray | None = None
+    witness_score: np.ndarray | None = None
     output: str | int | None = None
     arithmetic: str = "model"
     _certificates: Certificates
@@ -109,6 +115,8 @@ class Result:
         """Return one line per row, with the index of `X` if it has one."""
         names = ("label", "lower", "upper", "exact", "witness_label", "evidence", "status", "note")
         columns: dict[str, Any] = {name: as_words(getattr(self, name)) for name in names}
+        if self.score is not None:
+            columns |= {"score": self.score, "witness_score": self.witness_score}
         columns["changes"] = self._changes().in_words()
         indexed = isinstance(self.X, pd.DataFrame | pd.Series)
         return pd.DataFrame(columns, self.X.index if indexed else None)
@@ -138,6 +146,8 @@ class Result:
             f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
         ]
         lines += [f"  {line}" for line in self._limits().in_words(self._origin.budget)]
+        if band := self._band():
+            lines += [f"  {line}" for line in self._moves_in_words(band)]
         measured = self.status != "fault"
         if measured.any():
             lines.append(f"{'':19}{'least':>11}{'median':>11}{'greatest':>11}")
@@ -151,7 +161,8 @@ class Result:
             shares = ", ".join(f"{name} ({share:.0%})" for name, share in leaders)
             lines.append(f"  witnesses lean most on {shares}")
         if wrong := self._misclassified().sum():
-            lines.append(f"  {wrong:,} misclassified before any change")
+            kind = "mispredicted" if band else "misclassified"
+            lines.append(f"  {wrong:,} {kind} before any change")
         if self.threat.target is not None and (there := np.sum(self.label == self.threat.target)):
             lines.append(f"  {there:,} with the target label already, which cannot flip to it")
         if waiting := len(self._origin.waiting):
@@ -163,6 +174,23 @@ class Result:
                 first = having[0]
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
         return "\n".join(map(inert, lines))
+
+    def _band(self) -> Band | None:
+        """Return what a flip is, if the model is a regressor."""
+        if self.tolerance is None and (self.threshold is None or not self._origin.is_regression):
+            return None
+        return Band(self.tolerance, self.threshold, self.threat.target)
+
+    def _moves_in_words(self, band: Band) -> Iterator[str]:
+        yield f"a flip is where {band.in_words()}"
+        if (
+            self.score is not None
+            and self.witness_score is not None
+            and np.isfinite(self.upper).any()
+        ):
+            row = int(self.upper.argmin())
+            before, after = self.score[row], self.witness_score[row]
+            yield f"the least change takes row {row} from {before:.6g} to {after:.6g}"
 
     def _layout(self) -> Layout | None:
         return Layout.of(self.X) if has_parts(self.X) else None
@@ -197,5 +225,8 @@ class Result:
     def _misclassified(self) -> np.ndarray:
         if self.y is None:
             return np.zeros(len(self), bool)
+        if (band := self._band()) is not None and self.score is not None:
+            own = 0 if band.threshold is None else self.label
+            return (band.positions(self.y, self.score) != own) & pd.notna(self.label)
         wrong = (self.label != self.y) & pd.notna(self.label)
         return wrong.reshape(len(self), -1).any(axis=1)

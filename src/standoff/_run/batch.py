@@ -130,6 +130,17 @@ class Batch:
         self._require(not (known.lower > known.upper).any())
         return proposed[~flipped]
 
+    def score(self, most: int) -> None:
+        """Ask for the model's own scores of the rows and their witnesses, within `most` queries."""
+        known, predict, started = self.known, self.predict, clock()
+        has_room = (predict.queries[self.index] + 2 <= most) | (self.subject.band is not None)
+        rows = np.flatnonzero((known.labels != UNKNOWN) & has_room)
+        places = np.flatnonzero(np.isfinite(known.upper[rows]))
+        known.scores[rows], known.witness_scores[rows[places]] = predict.reported(
+            self.index[rows], known.labels[rows], places, part(known.witness, rows[places])
+        )
+        known.seconds += (clock() - started) / len(self.index)
+
     def unsettled(self) -> np.ndarray:
         """Return the labelled rows that have no witness, and might; or might have a nearer one."""
         known = self.known
@@ -150,6 +161,7 @@ class Batch:
             rows=part(self.task.rows, rows),
             labels=self.known.labels[rows],
             classes=self.predict.classes,
+            predictions=self.predict.predictions(self.index[rows]),
             flips=flips,
         )
 
@@ -159,7 +171,8 @@ class Batch:
         if len(some := sampled(np.arange(len(labels)), _LABELS_TRIED)):
             task = replace(
                 self.task_of(rows[:0]),
-                rows=self.task.rows[rows[places[some]]],
+                rows=self.task.rows[tried := rows[places[some]]],
+                predictions=self.predict.predictions(self.index[tried]),
                 labels=labels[some],
                 flips=lambda points, of: np.ones(len(of), bool),
                 advance=lambda count: None,

@@ -12,10 +12,10 @@ from standoff._families.dispatch import METHODS, checker_of, in_arithmetic
 from standoff._io.migrations import question_of
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import Result
-from standoff._run import inputs
 from standoff._run.batch import LABELS_COMPARED
 from standoff._run.job import subject_of
 from standoff._run.refits.check import check_poisoning
+from standoff._run.regression import RegressionPredictor, model_and_band
 from standoff._run.subject import AnySubject
 from standoff._search.task import UNKNOWN, Task, is_flip
 
@@ -43,11 +43,10 @@ def check(
     if isinstance(result, Poisoning):
         return Checked(check_poisoning(result, model, train, fit, _require), 0)
     layout, result = result._layout(), result._flat()
-    model = inputs.classifier(model, result.X, result.output, result.threshold, layout)
+    model, band = model_and_band(model, result, layout)
     try:
-        threshold = inputs.checked_threshold(result.threshold, model, inputs.classes_of(model))
         X, threat = question_of(result)
-        subject = subject_of(model, X, threat, threshold, is_new=False)
+        subject = subject_of(model, X, threat, result.threshold, is_new=False, band=band)
         rows, witnesses = subject.space, subject.witnesses(result.witness)
     except StandoffError as error:
         raise CheckFailed(f"This result is for another model. {error}") from None
@@ -133,6 +132,10 @@ class _Audit:
         self.predict = subject.predictor(None if form is None else form.classes)
         if result.label.ndim > 1:
             self.predict.expect_several_labels()
+        if isinstance(self.predict, RegressionPredictor):
+            if result.score is None or result.witness_score is None:
+                raise CheckFailed("This result is for another model, which is a classifier.")
+            self.predict.own[:] = result.score
         self.target = subject.target(self.predict)
         self.labels = self.predict.codes(result.label)
         self.witness_labels = self.predict.codes(result.witness_label)
@@ -150,12 +153,14 @@ class _Audit:
             rules=self.subject.rules,
             target=self.target,
             classes=self.predict.classes,
+            predictions=self.predict.predictions(index),
         )
         found = np.isfinite(result.upper[index])
         proven = (result.lower[index] > 0) & (result.evidence[index] == "certificate")
         sound = np.ones(len(index), bool)
         sound[list(self.subject.faults(rows, form))] = False
         _require(index, sound | ~(found | proven), "it breaks the threat's own rules")
+        self._predictions(index[task.labels != UNKNOWN])
         self._witnesses(index[found], task.part(found))
         searched = proven & ~self.subject.pinned(task)
         implied = searched & (form is not None and form.proves_labels(task))
@@ -170,6 +175,26 @@ class _Audit:
             index, task = index[searched], task.part(searched)
             holds = self.checker.holds(task, result.lower[index], result._certificates.of(index))
             _require(index, holds, "its certificate does not prove its lower bound")
+
+    def _predictions(self, index: np.ndarray) -> None:
+        """A regressor's bands lie around its stored predictions, so those must be the model's."""
+        result, predict = self.result, self.predict
+        if not isinstance(predict, RegressionPredictor):
+            return
+        found = index[np.isfinite(result.upper[index])]
+        for rows, points, stored, name in (
+            (index, np.empty((len(index), 0)), result.score, "score"),
+            (
+                found,
+                self.subject.space.values(found, self.witnesses),
+                result.witness_score,
+                "witness_score",
+            ),
+        ):
+            assert stored is not None
+            agrees = predict.agrees(predict.values([points], rows), stored[rows], rows)
+            is_unknown = np.isnan(stored[rows]) & (name == "witness_score")
+            _require(rows, agrees | is_unknown, f"the model does not predict its `{name}`")
 
     def _witnesses(self, index: np.ndarray, task: Task[Any]) -> None:
         points, upper = self.subject.space.values(index, self.witnesses), self.result.upper[index]

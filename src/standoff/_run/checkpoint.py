@@ -142,8 +142,9 @@ class Checkpoint:
             raise self._refusal("a run on data with other true labels")
         if stored.threat != subject.threat:
             raise self._refusal(f"a run under another threat ({describe(stored.threat)})")
-        if (stored.threshold, stored.output) != (subject.threshold, self.job.request.output):
-            raise self._refusal("a run of the model with another threshold or output")
+        now = subject.threshold, subject.band and subject.band.tolerance, self.job.request.output
+        if (stored.threshold, stored.tolerance, stored.output) != now:
+            raise self._refusal("a run of the model with another threshold, tolerance or output")
         if stored.arithmetic != self.job.request.arithmetic:
             raise self._refusal(f"a run in another arithmetic ({stored.arithmetic})")
         if stored._origin.format == 1 and not self._means_the_same(stored):
@@ -201,11 +202,17 @@ class Checkpoint:
             **{name: getattr(stored, name)[index] for name in _KEPT},
             witness=self.job.subject.space.values(index, witnesses),
             witness_labels=predict.codes(stored.witness_label[index]),
+            scores=_scores(stored.score, index),
+            witness_scores=_scores(stored.witness_score, index),
             certified=stored.evidence[index] == "certificate",
             proofs={place: proof for place, proof in proofs if len(proof[0]) + len(proof[1])},
             faults={place: stored.note[index[place]] for place in faulty},
             classes=predict.classes,
         )
+
+
+def _scores(stored: np.ndarray | None, index: np.ndarray) -> np.ndarray:
+    return np.full(len(index), np.nan) if stored is None else stored[index]
 
 
 def _digest_of(job: Job) -> str:

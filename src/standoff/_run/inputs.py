@@ -10,7 +10,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,14 +21,16 @@ from standoff._domains.layout import Layout
 from standoff._domains.resolve import ColumnRules, renamed
 from standoff._domains.table import Table, dense, from_tensor, is_tensor, sampled
 from standoff._families.composite.read import is_multilabel
+from standoff._families.names import model_in_words
 from standoff._families.networks.read.models import runnable
 from standoff._families.networks.read.runtime import Runtime
 from standoff._families.onnx_ml.model import OnnxTable, onnx_table
 from standoff._families.trees.read.boosters import (
-    as_classifier,
+    as_estimator,
     bare_catboost,
     column_count,
     column_names,
+    is_regressor,
 )
 
 
@@ -36,12 +38,23 @@ def classifier(model: Any, X: Any, output: Any, threshold: Any, layout: Layout |
     """Return what labels rows like these: the model, or a wrapper of a network or booster."""
     if (table := onnx_table(model, X, output, threshold, layout)) is not None:
         return table
-    model = runnable(as_classifier(model), X, output, threshold, layout)
+    model = runnable(as_estimator(model), X, output, threshold, layout)
     require_classifier(model)
     return model
 
 
 def require_classifier(model: Any) -> None:
+    require_model(model)
+    if is_regressor(model):
+        raise StandoffError(
+            f"{model_in_words(model)} is a regressor, and has no label to flip. To measure it, say "
+            "what a flip is: a move of more than tolerance=5.0 or tolerance='10%', or a crossing "
+            "of threshold= (--tolerance or --threshold on the command line). The studies need a "
+            "classifier."
+        )
+
+
+def require_model(model: Any) -> None:
     name = type(model).__name__
     if isinstance(model, type):
         raise StandoffError(
@@ -49,13 +62,11 @@ def require_classifier(model: Any) -> None:
         )
     if not (hasattr(model, "predict") or callable(model)):
         raise StandoffError(
-            f"model is a {name}, which has no predict. Pass a fitted classifier, or a function "
-            "from a batch of rows to labels."
+            f"model is a {name}, which has no predict. Pass a fitted model, or a function "
+            "from a batch of rows to predictions."
         )
     if not isinstance(model, BaseEstimator) or not hasattr(model, "fit"):
         return
-    if is_regressor(model):
-        raise StandoffError(f"{name} is a regressor, and has no label to flip. Pass a classifier.")
     try:
         check_is_fitted(model)
     except NotFittedError:
@@ -190,15 +201,20 @@ def warn_of_order(model: Any, X: Any, table: Any) -> None:
         )
 
 
-def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) -> float | None:
-    if threshold is None:
-        return None
+def finite_threshold(threshold: Any) -> float:
     if (
         isinstance(threshold, bool)
         or not isinstance(threshold, Real)
         or not np.isfinite(float(threshold))
     ):
         raise StandoffError(f"threshold must be a finite number, not {threshold!r}.")
+    return float(threshold)
+
+
+def checked_threshold(threshold: Any, model: Any, classes: np.ndarray | None) -> float | None:
+    if threshold is None:
+        return None
+    threshold = finite_threshold(threshold)
     if is_multilabel(model):
         if not isinstance(model, Runtime):
             raise StandoffError(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from standoff._core.band import Band
 from standoff._core.errors import TOO_LARGE, StandoffError, Unsupported
 from standoff._core.family import AnyForm
 from standoff._core.options import checked_allowance, checked_count, checked_size
@@ -16,6 +17,7 @@ from standoff._families.networks.read.models import layout_of
 from standoff._result.origin import Origin
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
+from standoff._run.regression import model_and_band, true_values
 from standoff._run.subject import AnySubject
 from standoff._run.table_subject import TableSubject
 from standoff._run.text_subject import TextSubject, is_about_texts
@@ -25,13 +27,26 @@ _OF_ONE = ("patch", WORDS)
 
 
 def subject_of(
-    model: Any, X: Any, threat: Any, threshold: float | None, is_new: bool = True
+    model: Any,
+    X: Any,
+    threat: Any,
+    threshold: float | None,
+    is_new: bool = True,
+    band: Band | None = None,
 ) -> AnySubject:
+    subject: AnySubject
+    if band is None:
+        threshold = inputs.checked_threshold(threshold, model, inputs.classes_of(model))
+    else:
+        threshold = band.threshold
     if is_about_texts(threat, X):
-        return TextSubject(model, X, threat, threshold)
-    table = inputs.aligned(model, X)
-    threat = inputs.with_whole_inputs(inputs.threat_for(threat, X, table), model, table)
-    return TableSubject(model, table, threat, threshold, is_new)
+        subject = TextSubject(model, X, threat, threshold)
+    else:
+        table = inputs.aligned(model, X)
+        threat = inputs.with_whole_inputs(inputs.threat_for(threat, X, table), model, table)
+        subject = TableSubject(model, table, threat, threshold, is_new)
+    subject.band = band
+    return subject
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,6 +61,7 @@ class Request:
     queries: int
     starts: Any
     threshold: float | None
+    tolerance: float | str | None
     output: str | int | None
     arithmetic: str
     seed: int
@@ -61,18 +77,15 @@ class Job:
                 raise StandoffError(f"The norm {norm!r} is for one input, but X has several.")
             starts = None if request.starts is None else layout.joined(request.starts, "starts")
             request = replace(request, X=layout.joined(request.X), starts=starts)
-        model = inputs.classifier(
-            request.model, request.X, request.output, request.threshold, layout
-        )
-        self.classes = inputs.classes_of(model)
-        threshold = inputs.checked_threshold(request.threshold, model, self.classes)
-        self.subject = subject = subject_of(model, request.X, request.threat, threshold)
+        model, band = model_and_band(request.model, request, layout)
+        self.classes = inputs.classes_of(model) if band is None else band.classes
+        subject = subject_of(model, request.X, request.threat, request.threshold, band=band)
+        self.subject = subject
+        self.has_several_labels = band is None and request.has_several_labels
         inputs.require_class(subject.threat.target, self.classes)
         if isinstance(subject, TableSubject):
             inputs.warn_of_order(model, request.X, subject.space.table)
-        if subject.threat.target is not None and (
-            request.has_several_labels or is_multilabel(model)
-        ):
+        if subject.threat.target is not None and (self.has_several_labels or is_multilabel(model)):
             raise StandoffError(
                 "The model gives a row several labels, and any change of them is a flip. Leave "
                 "target out."
@@ -89,11 +102,24 @@ class Job:
         )
         self.queries = checked_allowance("queries", request.queries)
         self.starts = None if request.starts is None else subject.starts(request.starts)
+        self.is_regression = band is not None
         self.form: AnyForm | None = None
         self.unsupported: str | None = None  # once set, rows are only searched by queries
 
     def __len__(self) -> int:
         return len(self.subject.space)
+
+    def truth(self, y: Any) -> np.ndarray | None:
+        """Return a copy of the true labels or, for a regressor, of the true values."""
+        if (band := self.subject.band) is not None:
+            return true_values(y, len(self), band.column)
+        labels = inputs.true_labels(y, len(self), self.classes, self.has_several_labels)
+        # Only `y` tells a function or a network with one output from a classifier.
+        is_cut = self.subject.threshold is not None and not hasattr(self.subject.model, "fit")
+        is_cut = is_cut and (self.classes is None or self.classes.tolist() == [0, 1])
+        if is_cut and labels is not None and labels.ndim == 1 and labels.dtype.kind in "iuf":
+            self.is_regression = not np.isin(labels, (0, 1)).all()
+        return labels
 
     def read(self) -> None:
         """Find the model's form, or why nothing can be proven."""
@@ -118,7 +144,7 @@ class Job:
 
     def predictor(self) -> Predictor:
         predict = self.subject.predictor(self.classes if self.form is None else self.form.classes)
-        if self.request.has_several_labels:
+        if self.has_several_labels:
             predict.expect_several_labels()
         return predict
 
@@ -133,4 +159,5 @@ class Job:
             queries=self.queries,
             seed=self.settings.seed,
             unsupported=self.unsupported,
+            is_regression=self.is_regression,
         )

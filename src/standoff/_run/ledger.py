@@ -32,6 +32,9 @@ class Ledger:
         job, known = self.job, self.known
         codes = np.array([*map(self.predict.code, found.classes), UNKNOWN])
         labels, witness_labels = codes[found.labels], codes[found.witness_labels]
+        if job.request.tolerance is not None:
+            # A band that rounding has moved voids the earlier try, as a new label does.
+            known.labels[index[abs(found.scores - known.scores[index]) > 0]] = UNKNOWN
         nearer = known.merge(index, replace(found, labels=labels, witness_labels=witness_labels))
         at = as_slice(index)
         places = np.flatnonzero(nearer | np.isinf(known.upper[at]))
@@ -80,6 +83,8 @@ class Ledger:
         witness_labels = np.where(np.isfinite(known.upper), known.witness_labels, known.labels)
         status, note = statuses_of(known, job, job.subject.target(self.predict))
         waiting, cut_short = map(np.flatnonzero, (self.waiting, known.stop == Stop.CUT_SHORT))
+        is_scored = job.subject.band is not None or not np.isnan(known.scores).all()
+        witness_scores = np.where(np.isfinite(known.upper), known.witness_scores, np.nan)
         X, witness = job.subject.space.given, self._witnesses.all()
         if job.layout is not None:
             X, witness = job.layout.split(X), job.layout.split(witness, job.request.X)
@@ -91,6 +96,8 @@ class Ledger:
             witness=witness,
             label=self.predict.spelled(known.labels),
             witness_label=self.predict.spelled(witness_labels),
+            score=known.scores if is_scored else None,
+            witness_score=witness_scores if is_scored else None,
             evidence=evidence_of(known),
             status=status,
             note=note,
@@ -98,6 +105,7 @@ class Ledger:
             y=self.y,
             threat=job.subject.threat,
             threshold=job.subject.threshold,
+            tolerance=job.subject.band and job.subject.band.tolerance,
             output=job.request.output,
             arithmetic=job.request.arithmetic,
             seconds=known.seconds,

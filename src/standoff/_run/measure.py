@@ -35,6 +35,7 @@ def measure(
     queries: int = 10_000,
     starts: Any = None,
     threshold: float | None = None,
+    tolerance: float | str | None = None,
     output: str | int | None = None,
     arithmetic: str = "model",
     n_jobs: int = -1,
@@ -45,19 +46,23 @@ def measure(
 ) -> Result:
     """Bracket, for each row of `X`, the smallest change that flips the model's prediction.
 
-    model: a fitted classifier, or a function from a batch of rows to labels or class scores.
+    model: a fitted classifier or regressor, or a function from a batch of rows to labels, class
+        scores or predicted values.
     X: an array, tensor, sparse matrix, DataFrame (pandas, polars or Arrow) or `DataLoader`, in the
         units that the model is given; or, for the norm "words", a list of texts. For a network
         with several inputs, a tuple or a dict with an array or a tensor for each.
     y: true labels. They only mark wrong rows as broken; brackets are about the model's own label.
+        For a regressor, true values: a row is wrong if its value would be a flip.
     threat: a `Threat`, or the name of a norm.
     budget: stop work on a row once it is known to be safe or broken at this size.
     timeout: seconds of search per row, or None for no limit.
     queries, starts: for a search by queries, the most rows that the model is given per input, and
         extra rows to start from.
     threshold: for two classes, label a row with the second where its probability, or else its
-        score, is at least this.
-    output: which of a network's outputs is the prediction, by name or position.
+        score, is at least this. For a regressor, label it 1 where its prediction is, and else 0.
+    tolerance: for a regressor, a flip is a move of the prediction by more than this number, or
+        than this share of it, as in "10%". The target "above" or "below" counts only that way.
+    output: which of a network's or a regressor's outputs is the prediction, by name or position.
     arithmetic: "model" allows for the model's own rounding. For a network, "real" proves the
         stored weights in exact arithmetic instead, as other verifiers do.
     n_jobs: threads; -1 for all cores.
@@ -78,13 +83,14 @@ def measure(
             queries=queries,
             starts=starts,
             threshold=threshold,
+            tolerance=tolerance,
             output=output,
             arithmetic=checked_arithmetic(arithmetic),
             seed=seed,
             has_several_labels=several,
         )
     )
-    truth = inputs.true_labels(y, len(job), job.classes, several)
+    truth = job.truth(y)
     if client is not None:
         from standoff._run.cluster import require_client
 

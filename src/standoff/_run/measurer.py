@@ -8,6 +8,7 @@ import numpy as np
 
 from standoff._core.errors import TOO_LARGE, Unsupported
 from standoff._core.family import Solver
+from standoff._core.threat import WORDS
 from standoff._core.workers import Workers
 from standoff._domains.table import part, with_part
 from standoff._families.dispatch import METHODS, solver_of
@@ -95,12 +96,28 @@ class Measurer:
     def _attacked(self, batch: Batch) -> Brackets:
         given = [] if self.job.starts is None else [self.job.starts]
         self._labels[batch.index] = batch.known.labels
-        self.job.subject.attack(batch, lambda: [self._peers, *given], self.job.form)
+        self.job.subject.attack(batch, lambda: [*self._sources(), *given], self.job.form)
+        if self.job.subject.band is not None or self._affords_scores(batch):
+            batch.score(self.job.queries)
         return batch.known
+
+    def _affords_scores(self, batch: Batch) -> bool:
+        """A classifier's take two more calls of the model. Some runs are little more than that."""
+        form = self.job.proving_form
+        saves_calls = form is not None and form.proves_labels(batch.task)
+        return batch.task.norm != WORDS and (self.predict.is_quick or not saves_calls)
+
+    def _sources(self) -> list[Source]:
+        """Under a tolerance every peer is within its own band, and may be outside a row's."""
+        peers, band = self._peers, self.job.subject.band
+        if band is None or band.tolerance is None:
+            return [peers]
+        return [peers, Source(peers.points, np.full(len(peers.labels), UNKNOWN))]
 
     def _bounded(self, points: np.ndarray, index: np.ndarray) -> Batch:
         task = replace(self.settings, rows=points, labels=self._labels[index])
-        batch, form = Batch(task, index, self.predict, self.job.queries), self.job.proving_form
+        most = self.job.queries - (self.job.subject.band is not None)  # one is for `Batch.score`
+        batch, form = Batch(task, index, self.predict, most), self.job.proving_form
         if form is None:
             batch.label()
             return batch

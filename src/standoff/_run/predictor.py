@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.failures import ModelFailed, patience
 from standoff._core.labels import as_lines, one_per_row, with_label
+from standoff._domains.table import dense
 from standoff._families.composite.read import is_multilabel
 from standoff._preprocess.steps import innermost
 from standoff._run.answers import AnswerForm, against, cut, distinct_labels
@@ -140,6 +142,33 @@ class Predictor:
 
         self._submit(score, [points], owners, most)
         return scores.values
+
+    def predictions(self, index: np.ndarray) -> np.ndarray | None:
+        """Return `Task.predictions` for these labelled rows. A classifier has none."""
+        return None
+
+    def reported(
+        self, index: np.ndarray, labels: np.ndarray, places: np.ndarray, witnesses: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return `Result.score` for these rows, and for the witnesses of some of them."""
+        names = ("predict_proba", "decision_function")
+        method = next((getattr(self.model, n) for n in names if hasattr(self.model, n)), None)
+        method = method or (self._method if self.offers_scores() else None)
+        if is_multilabel(self.model) or (self._form.is_multilabel and self._form.columns > 1):
+            method = None
+
+        def scores(points: np.ndarray, at: np.ndarray | slice) -> np.ndarray:
+            if method is not None and len(points) and self.failure is None:
+                self.queries[index[at]] += 1
+                with suppress(_Refusal, ModelFailed, TypeError, ValueError, IndexError):
+                    lines = dense(self._call(method, points.copy(), index[at]))
+                    lines = lines.reshape(len(points), -1).astype(float, copy=False)
+                    if lines.shape[1] <= 2:
+                        return lines[:, -1]
+                    return lines[np.arange(len(lines)), self.columns(labels[at])]
+            return np.full(len(points), np.nan)
+
+        return scores(np.empty((len(index), 0)), slice(None)), scores(witnesses, places)
 
     def offers_scores(self) -> bool:
         """Say whether `score` is worth a try. A function shows it by its first answer."""

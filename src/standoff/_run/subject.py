@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from standoff._core.band import Band
 from standoff._core.family import AnyForm
 from standoff._core.threat import Threat
 from standoff._domains.protocols import Constraints, Encoding
 from standoff._run.predictor import Predictor
+from standoff._run.regression import RegressionPredictor
 from standoff._search.task import UNKNOWN, Brackets, Task
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class Subject(ABC, Generic[_Space, _Rules]):
 
     model: Any
     threshold: float | None
+    band: Band | None = None  # what a flip is, if the model is a regressor
     threat: Threat  # with its scale worked out
     space: _Space
     rules: _Rules
@@ -94,7 +97,7 @@ class Subject(ABC, Generic[_Space, _Rules]):
         return nullcontext()
 
     def predictor(self, classes: np.ndarray | None) -> Predictor:
-        return Predictor(self, classes)
+        return RegressionPredictor(self, self.band) if self.band else Predictor(self, classes)
 
     def target(self, predict: Predictor) -> int:
         return UNKNOWN if self.threat.target is None else predict.code(self.threat.target)

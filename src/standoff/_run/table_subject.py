@@ -114,7 +114,7 @@ class TableSubject(Subject[Space, Rules]):
         attack_table(batch, lambda: [*sources()[:1], *(self._examples or ()), *sources()[1:]], form)
 
     def read(self) -> Form:
-        form = read(self.model, self.space, self.as_given, self.threshold)
+        form = read(self.model, self.space, self.as_given, self.band or self.threshold)
         self.rules = self.rules.without_refused(refused := form.inputs.unreadable)
         is_blank = self.rules.costs.is_blank.copy()
         is_blank[self.space.flags] = True

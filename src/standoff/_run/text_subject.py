@@ -56,6 +56,8 @@ class TextSubject(Subject[Texts, WordRules]):
         self.rules = WordRules(self.threat, tokeniser)
 
     def read(self) -> AnyForm:
+        if self.band is not None:
+            raise Unsupported("a regressor of texts")
         return read_text(self.model, self.rules, self.threat, self.threshold)
 
     def as_given(self, points: np.ndarray, owners: np.ndarray) -> Any:

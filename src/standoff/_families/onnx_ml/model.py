@@ -36,8 +36,8 @@ def is_for_tables(graph: Any, layout: Layout | None = None) -> bool:
     return bool(operators & _FOR_TABLES) or (by_column and layout is None)
 
 
-def onnx_table(model: Any, X: Any, output: Any, threshold: Any, layout: Layout | None) -> Any:
-    """Return an ONNX model for tables as a classifier of rows like these, or else None."""
+def as_onnx_table(model: Any, X: Any, output: Any, by_scores: bool, layout: Layout | None) -> Any:
+    """Return what runs an ONNX model for tables on rows like these, or else None."""
     if isinstance(model, getattr(sys.modules.get("onnxruntime"), "InferenceSession", ())):
         proto, given = proto_of(model), model
     elif isinstance(model, getattr(sys.modules.get("onnx"), "ModelProto", ())):
@@ -49,8 +49,18 @@ def onnx_table(model: Any, X: Any, output: Any, threshold: Any, layout: Layout |
             return None
         model = OnnxTable.of(proto, given)
     inputs = model.inputs.for_rows(len(Table(X).all_columns), layout)
-    model = OnnxTable(model.session, inputs, model.output).predicting(output, threshold is not None)
-    if threshold is None and not model.labels_itself and model.score_count == 1:
+    return OnnxTable(model.session, inputs, model.output).predicting(output, by_scores)
+
+
+def onnx_table(model: Any, X: Any, output: Any, threshold: Any, layout: Layout | None) -> Any:
+    """Return an ONNX model for tables as a classifier of rows like these, or else None."""
+    model = as_onnx_table(model, X, output, threshold is not None, layout)
+    if (
+        model is not None
+        and threshold is None
+        and not model.labels_itself
+        and model.score_count == 1
+    ):
         raise StandoffError(
             f"The output {model.output!r} is a single score. Say where it is cut with threshold= "
             "(--threshold on the command line), or choose a label with output=."

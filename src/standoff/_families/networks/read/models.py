@@ -62,37 +62,54 @@ def runnable(
 
     With a `layout`, the rows are flat.
     """
-    if _is_a(model, "onnx", "ModelProto"):
-        model = OnnxModel(model)
-    elif _is_a(model, "onnxruntime", "InferenceSession"):
-        model = OnnxModel(proto_of(model), model)
-    if not (isinstance(model, OnnxModel) or _is_a(model, "torch.nn", "Module")):
+    if not is_network(model):
         if output is not None:
             raise StandoffError(
                 "output chooses among the outputs of a PyTorch module or an ONNX model, but model "
                 f"is a {type(model).__name__}. Leave it out."
             )
         return model
-    data = Table(X).data
-    shape, rows = data.shape[1:], _some_rows(data)
-    if isinstance(model, OnnxModel):
-        model = model.predicting(output, threshold is not None).for_rows(shape, layout)
-    else:
-        from standoff._families.networks.read.torch_module import SeveralInputs, TorchModule
-
-        if output is None and threshold is None and callable(getattr(model, "predict", None)):
-            raise StandoffError(
-                "The module has a predict method, which may decide otherwise than the largest "
-                "output of forward. To measure forward, pass torch.nn.Sequential(model), or give "
-                "threshold=. To attack predict itself, pass a function that calls it."
-            )
-        model = TorchModule(SeveralInputs(model, layout) if layout else model, shape, output)
-        model.require_same_call(rows)
+    if output is None and threshold is None:
+        require_no_predict(model)
+    model, rows = (
+        as_runtime(model, X, output, threshold is not None, layout),
+        _some_rows(Table(X).data),
+    )
     if threshold is not None:
         _note_threshold(model, rows, threshold)
     elif not model.labels_itself:
         _require_evident_label(model, rows)
     return model
+
+
+def is_network(model: Any) -> bool:
+    kinds = ("onnx", "ModelProto"), ("onnxruntime", "InferenceSession"), ("torch.nn", "Module")
+    return isinstance(model, OnnxModel) or any(_is_a(model, *kind) for kind in kinds)
+
+
+def as_runtime(model: Any, X: Any, output: Any, by_scores: bool, layout: Layout | None) -> Runtime:
+    """Return what runs a module or an ONNX model on rows like these."""
+    data = Table(X).data
+    if _is_a(model, "onnx", "ModelProto"):
+        model = OnnxModel(model)
+    elif _is_a(model, "onnxruntime", "InferenceSession"):
+        model = OnnxModel(proto_of(model), model)
+    if isinstance(model, OnnxModel):
+        return model.predicting(output, by_scores).for_rows(data.shape[1:], layout)
+    from standoff._families.networks.read.torch_module import SeveralInputs, TorchModule
+
+    module = TorchModule(SeveralInputs(model, layout) if layout else model, data.shape[1:], output)
+    module.require_same_call(_some_rows(data))
+    return module
+
+
+def require_no_predict(model: Any) -> None:
+    if _is_a(model, "torch.nn", "Module") and callable(getattr(model, "predict", None)):
+        raise StandoffError(
+            "The module has a predict method, which may decide otherwise than the largest "
+            "output of forward. To measure forward, pass torch.nn.Sequential(model), or give "
+            "threshold=. To attack predict itself, pass a function that calls it."
+        )
 
 
 def _some_rows(data: Any) -> np.ndarray:
@@ -119,7 +136,7 @@ def _require_evident_label(model: Runtime, rows: np.ndarray) -> None:
         raise StandoffError(
             "The network has one output, which was not seen on both sides of 0, so it may be a "
             "probability. Say where it is cut with threshold= (--threshold on the command line): "
-            "0.5 for a probability, or 0 for a logit."
+            "0.5 for a probability, or 0 for a logit. For a regressor, tolerance= will do too."
         )
     if model.output_count > 1 and _are_separate_probabilities(model, rows):
         raise StandoffError(

@@ -7,20 +7,25 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse, special
+from sklearn import base
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._families.trees.read import lgbm, xgb
-from standoff._families.trees.read.catboost.models import catboost_classifier, is_catboost
-from standoff._preprocess.steps import classifiers
+from standoff._families.trees.read.catboost.models import catboost_estimator, is_catboost
+from standoff._preprocess.steps import classifiers, innermost
 
-_CLASSIFIERS = {"xgboost": ("XGBClassifier", "XGBRFClassifier"), "lightgbm": ("LGBMClassifier",)}
+_ESTIMATORS = {
+    "xgboost": ("XGBClassifier", "XGBRFClassifier", "XGBRegressor", "XGBRFRegressor"),
+    "lightgbm": ("LGBMClassifier", "LGBMRegressor"),
+}
+_EITHER_KIND = ("reg:logistic", "cross_entropy")  # they fit shares as well as labels
 
 
 def _library_of(model: Any, *names: str) -> str | None:
-    """Name the library of which the model is a classifier, or else one of these classes."""
+    """Name the library of which the model is an estimator, or else one of these classes."""
     library = type(model).__module__.partition(".")[0]
-    if library in _CLASSIFIERS:
-        kinds = [getattr(sys.modules[library], name) for name in names or _CLASSIFIERS[library]]
+    if library in _ESTIMATORS:
+        kinds = [getattr(sys.modules[library], name) for name in names or _ESTIMATORS[library]]
         return library if type(model) in kinds else None
     return None
 
@@ -39,15 +44,33 @@ def reads_absent_as_missing(model: Any) -> bool:
     return (booster_in(model) or ("",))[0] == "xgboost"
 
 
-def as_classifier(model: Any) -> Any:
-    """Wrap a raw booster as a classifier, and refuse a ranker. Pass on all else."""
+def as_estimator(model: Any, regresses: bool = False) -> Any:
+    """Wrap a raw booster, and refuse a ranker. Pass on all else.
+
+    An objective that suits both kinds of model makes a classifier, unless it `regresses`.
+    """
+    if type(model) is LabelledBooster and regresses:
+        model = model.booster
     if (library := _library_of(model, "Booster")) is not None:
-        return LabelledBooster(library, model)
+        return LabelledBooster(library, model, regresses)
     if type(model).__name__ in ("XGBRanker", "LGBMRanker"):
         raise StandoffError(
             f"{type(model).__name__} is a ranker, and has no label to flip. Pass a classifier."
         )
-    return catboost_classifier(model)
+    return catboost_estimator(model)
+
+
+def is_regressor(model: Any) -> bool:
+    last = innermost(model)
+    if is_catboost(last) or type(last) is LabelledBooster:
+        return (
+            is_catboost(last, "CatBoostRegressor", "CatBoost")
+            if is_catboost(last)
+            else last.regresses
+        )
+    if isinstance(model, base.BaseEstimator):
+        return bool(base.is_regressor(model))
+    return getattr(model, "_estimator_type", None) == "regressor"
 
 
 def bare_catboost(model: Any) -> Any:
@@ -81,11 +104,14 @@ def column_names(model: Any, given: Sequence[Any] = ()) -> Any:
 
 
 class LabelledBooster:
-    """Labels rows by a raw booster's largest score of a class, or by cutting each output."""
+    """Labels rows by a raw booster's largest score of a class, or by cutting each output.
+
+    One that `regresses` has no classes, and predicts its outputs as they are.
+    """
 
     multilabel_ = False
 
-    def __init__(self, library: str, booster: Any) -> None:
+    def __init__(self, library: str, booster: Any, regresses: bool = False) -> None:
         self.library, self.booster = library, booster
         if library == "xgboost":
             learner, names = xgb.learner_of(booster), booster.feature_names
@@ -99,19 +125,24 @@ class LabelledBooster:
             names = None if names == [f"Column_{k}" for k in range(len(names))] else names
             outputs = int(head["num_tree_per_iteration"])
             self.n_features_in_ = booster.num_feature()
-        if objective not in (*xgb.CUTS, *xgb.MULTICLASS, *lgbm.OBJECTIVES):
-            kind = "a ranker" if "rank" in objective else "a regressor"
+        if "rank" in objective:
             raise StandoffError(
-                f"This booster has the objective {objective!r}, so it counts as {kind} and has "
+                f"This booster has the objective {objective!r}, so it counts as a ranker and has "
                 "no label to flip. Pass a classifier, or a function from rows to labels."
             )
+        self.regresses = objective not in (*xgb.CUTS, *xgb.MULTICLASS, *lgbm.OBJECTIVES)
+        self.regresses |= regresses and objective in _EITHER_KIND
+        self.multilabel_ &= not self.regresses
         self._gives_logits = objective in ("binary:logitraw", "multi:softmax")
-        self.classes_ = np.arange(max(2, outputs))
+        if not self.regresses:
+            self.classes_ = np.arange(max(2, outputs))
         if names:
             self.feature_names_in_ = np.array(names, object)
 
     def predict(self, rows: Any) -> np.ndarray:
         outputs = self._outputs(rows)
+        if self.regresses:
+            return outputs
         if outputs.ndim == 2 and not self.multilabel_:
             return outputs.argmax(axis=1)
         return (outputs > (0 if self._gives_logits else 0.5)).astype(int)

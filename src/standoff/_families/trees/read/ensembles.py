@@ -37,7 +37,9 @@ LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
 
 
 def is_trees(model: Any) -> bool:
-    return type(model) in LAYOUTS or boosters.booster_in(model) is not None or is_catboost(model)
+    """Say whether this is a classifier made of trees."""
+    is_booster = boosters.booster_in(model) is not None or is_catboost(model)
+    return type(model) in LAYOUTS or (is_booster and not boosters.is_regressor(model))
 
 
 def read_cut_trees(

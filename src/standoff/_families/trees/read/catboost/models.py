@@ -12,27 +12,30 @@ from standoff._families.trees.read.catboost.stored import Stored, stored_of
 _SEVERAL_LABELS = ("MultiLogloss", "MultiCrossEntropy")
 
 
-def is_catboost(model: Any, name: str = "CatBoostClassifier") -> bool:
-    return type(model) is getattr(sys.modules.get("catboost"), name, None)
+def is_catboost(model: Any, *names: str) -> bool:
+    """Say whether the model has one of these classes, by default any but the ranker's."""
+    library = sys.modules.get("catboost")
+    names = names or ("CatBoostClassifier", "CatBoostRegressor", "CatBoost")
+    return library is not None and any(type(model) is getattr(library, k, None) for k in names)
 
 
-def catboost_classifier(model: Any) -> Any:
-    """Return a CatBoost model as a classifier, or refuse it. Pass on all else."""
-    names = ("CatBoostClassifier", "CatBoost", "CatBoostRegressor", "CatBoostRanker")
-    if not any(is_catboost(model, name) for name in names):
+def catboost_estimator(model: Any) -> Any:
+    """Return a CatBoost model as a classifier or a regressor, or refuse it. Pass on all else."""
+    if not (is_catboost(model) or is_catboost(model, "CatBoostRanker")):
         return model
     name, library = type(model).__name__, sys.modules["catboost"]
     if not model.is_fitted():
         raise StandoffError(f"This {name} is not fitted. Call model.fit(X, y) first.")
     loss = loss_of(model)
-    is_custom = is_catboost(model) and loss.startswith("PythonUserDefined")
-    if name in names[2:] or not (is_custom or model._is_classification_objective(loss)):
-        kind = "a ranker" if model._is_ranking_objective(loss) else "a regressor"
+    if name == "CatBoostRanker" or (name == "CatBoost" and model._is_ranking_objective(loss)):
         raise StandoffError(
-            f"This {name} has the loss {loss!r}, so it counts as {kind} and has no label to flip. "
-            "Pass a classifier, or a function from rows to labels."
+            f"This {name} has the loss {loss!r}, so it counts as a ranker and has no label to "
+            "flip. Pass a classifier, or a function from rows to labels."
         )
-    model = model if is_catboost(model) else library.to_classifier(model)
+    is_custom = name == "CatBoostClassifier" and loss.startswith("PythonUserDefined")
+    if name == "CatBoostRegressor" or not (is_custom or model._is_classification_objective(loss)):
+        return library.to_regressor(model) if name == "CatBoostClassifier" else model
+    model = model if name == "CatBoostClassifier" else library.to_classifier(model)
     if has_several_labels(model):
         model = copy(model)
         model.multilabel_ = True
