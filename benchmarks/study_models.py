@@ -8,12 +8,13 @@ from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
@@ -21,6 +22,7 @@ from standoff._core.mail import MailText
 from standoff._run.refits.examples import Examples
 
 warnings.simplefilter("ignore", ConvergenceWarning)
+warnings.filterwarnings("ignore", "n_components > n_samples")  # which makes the kernel exact
 
 MODELS = {
     "1-nn": [KNeighborsClassifier(1)],
@@ -28,6 +30,7 @@ MODELS = {
     "svm": [LinearSVC()],
     "logistic": [LogisticRegression(max_iter=300)],
     "rbf": [SVC()],
+    "kernel-ridge": [Normalizer(), Nystroem(gamma=1, n_components=200), RidgeClassifier(0.01)],
     "bayes": [GaussianNB()],
     "tree": [DecisionTreeClassifier(random_state=0)],
     "forest": [RandomForestClassifier(30, random_state=0)],
@@ -38,11 +41,15 @@ MODELS = {
 }
 
 
-def fitted(kind, name, train):
+def learner(kind, name):
     """Spambase's columns differ widely in scale, so they are standardised."""
     first = {"spambase": [StandardScaler()], "spamassassin": [MailText()]}.get(name, [])
     steps = [*first, *map(clone, MODELS[kind])]
-    return (make_pipeline(*steps) if len(steps) > 1 else steps[0]).fit(*train)
+    return make_pipeline(*steps) if len(steps) > 1 else steps[0]
+
+
+def fitted(kind, name, train):
+    return learner(kind, name).fit(*train)
 
 
 def joined(train, X_added, y_added):

@@ -7,6 +7,7 @@ if _typing.TYPE_CHECKING:
     from standoff import forms, testing
     from standoff._core.errors import StandoffError
     from standoff._core.kl_neighbors import KLNeighborsClassifier
+    from standoff._core.partition_ensemble import PartitionEnsemble
     from standoff._core.registry import register
     from standoff._core.threat import Threat
     from standoff._io.results import load, save
@@ -22,6 +23,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "KLNeighborsClassifier",
+    "PartitionEnsemble",
     "Result",
     "StandoffError",
     "Threat",
@@ -43,6 +45,7 @@ __all__ = [
 # Names load on first use, so that `standoff --help` does not wait for NumPy and Numba.
 _HOMES = {
     "KLNeighborsClassifier": "_core.kl_neighbors",
+    "PartitionEnsemble": "_core.partition_ensemble",
     "Result": "_result.result",
     "StandoffError": "_core.errors",
     "Threat": "_core.threat",

@@ -8,6 +8,10 @@ class StandoffError(Exception):
     """Bad input or a failed check. The message says what, where, and what to do."""
 
 
+class BadParameter(StandoffError, ValueError):
+    """From one of our estimators: scikit-learn's tools expect a ValueError from `fit`."""
+
+
 class Unsupported(Exception):
     """We cannot reason about part of a model. The message names that part."""
 

@@ -8,12 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from standoff._core.errors import StandoffError
+from standoff._core.errors import BadParameter
 from standoff._core.labels import with_label
-
-
-class _BadParameter(StandoffError, ValueError):
-    """scikit-learn's tools expect a ValueError from `fit`."""
 
 
 def _is_label(value: Any) -> bool:
@@ -40,18 +36,18 @@ class KLNeighborsClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> "KLNeighborsClassifier":
         whole = isinstance(self.k, Integral) and isinstance(self.l, Integral)
         if not (whole and 1 <= self.l <= self.k):
-            raise _BadParameter(
+            raise BadParameter(
                 f"l={self.l!r} of k={self.k!r} neighbours cannot agree. "
                 "Choose whole numbers with 1 <= l <= k."
             )
         if not (self.abstain_label is None or _is_label(self.abstain_label)):
-            raise _BadParameter(
+            raise BadParameter(
                 f"abstain_label={self.abstain_label!r} cannot stand among labels. "
                 "Choose text or a whole number."
             )
         X, y = validate_data(self, X, y, accept_sparse="csr")
         if self.k > len(y):
-            raise _BadParameter(
+            raise BadParameter(
                 f"k={self.k} is more than the number of rows (n_samples = {len(y)}). Lower k."
             )
         self.neighbors_ = KNeighborsClassifier(self.k).fit(X, y)
@@ -61,7 +57,7 @@ class KLNeighborsClassifier(ClassifierMixin, BaseEstimator):
             text = isinstance(self.classes_[0], str)
             self.abstain_label_ = "abstain" if text else min(int(self.classes_[0]), 0) - 1
         if self.abstain_label_ in self.classes_.tolist():
-            raise _BadParameter(
+            raise BadParameter(
                 f"{self.abstain_label_!r} is one of the classes. Choose another abstain_label."
             )
         return self

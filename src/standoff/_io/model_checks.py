@@ -88,6 +88,7 @@ TRUSTED = [
     "sklearn.calibration._TemperatureScaling",
     "sklearn.multiclass._ConstantPredictor",
     "sklearn.utils._bunch.Bunch",
+    "standoff._core.partition_ensemble.PartitionEnsemble",
     # Searches, which keep how they split and scored.
     "builtins.range",
     "sklearn.metrics._scorer._CurveScorer",

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from standoff._core.errors import StandoffError, Unsupported, plain
 from standoff._core.kl_neighbors import KLNeighborsClassifier
+from standoff._core.partition_ensemble import PartitionEnsemble
 from standoff._domains.space import Space
 from standoff._preprocess.steps import require_unchanged
 from standoff._run.refits.examples import Examples, row_count, taken, widened
@@ -23,6 +24,7 @@ from standoff._run.refits.naive_bayes import (
     read_bayes,
 )
 from standoff._run.refits.neighbors import NeighborVotes, read_neighbors
+from standoff._run.refits.partitions import PartitionVotes
 from standoff._run.refits.trainer import RefitFailed
 from standoff._search.task import UNKNOWN
 
@@ -52,20 +54,26 @@ class Targets:
         self.plain, self.refusals = training.plain_refit(_REFIT_TOLERANCE), dict[int, str]()
         everyone = np.arange(row_count(X))
         self.labels = self._labels(self.trainer.model, everyone)
-        self.plain_labels = self._labels(self.plain, everyone)
         if len(self.refusals) == len(everyone):
             raise StandoffError(f"The model refused every row of X. {self.refusals[0]}")
-        self._form: _Form | None = None
+        self._form: _Form | PartitionVotes | None = None
         try:
             self._form = self._checked_form()
         except Unsupported as cause:
             self._unsupported = str(cause)
+        if isinstance(self._form, PartitionVotes):  # Asking every member again would be slow.
+            self.plain_labels = list(self._form.labels)
+        else:
+            self.plain_labels = self._labels(self.plain, everyone)
 
-    def _checked_form(self) -> _Form:
+    def _checked_form(self) -> _Form | PartitionVotes:
         """A bound from the wrong rows says nothing of the model. These models keep a record."""
         injection, examples = self.injection, self.injection.training.examples
         if self.trainer.fit is not None:
             raise Unsupported("what fit= does")
+        if type(self.plain) is PartitionEnsemble:
+            answered = np.setdiff1d(np.arange(row_count(self.X)), list(self.refusals))
+            return PartitionVotes(injection.training, self.plain, self.X, answered)
         form = _read(self.plain, injection)
         if not _agree(form, _read(self.trainer.model, injection)):
             raise StandoffError(
@@ -112,6 +120,8 @@ class Targets:
         if self.target is not None and label == self.target:
             return Bound(np.inf)
         target = UNKNOWN if self.target is None else self.code(self.target)
+        if isinstance(self._form, PartitionVotes):
+            return Bound(*self._form.fewest(row, target, len(self.injection.allowed) > 1))
         given, code = self.trainer.given(self.row(row)), self.code(refitted)
         try:
             if isinstance(self._form, NeighborVotes):
@@ -157,6 +167,8 @@ def _read(model: Any, injection: Injection) -> _Form:
     all_numbers = isinstance(space, Space) and space.table.width == len(space.table.all_columns)
     if kind in (KNeighborsClassifier, KLNeighborsClassifier):
         return read_neighbors(classifier, steps, injection.rules if all_numbers else None)
+    if kind is PartitionEnsemble:
+        raise Unsupported("steps in front of a PartitionEnsemble (put them in its estimator)")
     if not (steps or all_numbers):
         raise Unsupported(f"a refit of {kind.__name__} on columns that are not numbers")
     if kind is BernoulliNB and length is None:

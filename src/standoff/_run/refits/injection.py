@@ -1,5 +1,6 @@
 """Which rows a poisoner may inject into the training set, and how to make them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -108,10 +109,15 @@ class Injection:
         words = words if listed is None else [word for word in words if word in listed]
         return (words if self.threat.repeat else list(dict.fromkeys(words)))[: self.length]
 
-    def texts(self, messages: list[list[str]], codes: Any, like: int = 0) -> Examples:
-        """Make texts of these words. Any other columns are those of the row `like`."""
+    def texts(
+        self, messages: list[list[str]], codes: Any, like: int = 0, endings: Sequence[str] = ()
+    ) -> Examples:
+        """Make texts of these words and endings. Any other columns are those of the row `like`."""
         start = "\n" * self.threat.mail  # a message with no headers
-        bodies = objects([Text(start + edited("", self.usable(words))) for words in messages])
+        parts = zip(messages, endings or [""] * len(messages), strict=True)
+        bodies = objects(
+            [Text(start + edited("", self.usable(words)) + end) for words, end in parts]
+        )
         plain = Texts(self.space.data, vectoriser=self.space.vectoriser)
         return self._labelled(plain.rebuild(bodies, np.full(len(bodies), like)), codes)
 

@@ -14,6 +14,7 @@ from sklearn.frozen import FrozenEstimator
 
 from standoff._core.errors import StandoffError
 from standoff._core.options import checked_count
+from standoff._core.partition_ensemble import PartitionEnsemble, shared_seed
 from standoff._families.trees.read.boosters import column_names
 from standoff._families.trees.read.catboost.models import copy_threshold, prepare_clone
 from standoff._preprocess.steps import innermost
@@ -77,7 +78,7 @@ class Trainer:
     def refit(self, examples: Examples, blank: Any = None) -> Any:
         model = self.blank() if blank is None else blank
         self.refits += 1
-        with self.guarded(f"be refitted on {len(examples):,} rows"), _global_seed(self.seed):
+        with self.guarded(f"be refitted on {len(examples):,} rows"), shared_seed(self.seed):
             return self._fitted(model, examples)
 
     def _fitted(self, model: Any, examples: Examples) -> Any:
@@ -170,16 +171,5 @@ def _kind(model: Any) -> str:
 
 
 def _seeds(model: Any) -> dict[str, Any]:
-    settings = model.get_params(deep=True)
+    settings = model.get_params(deep=type(model) is not PartitionEnsemble)  # It seeds its members.
     return {name: s for name, s in settings.items() if name.rpartition("__")[2] == "random_state"}
-
-
-@contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
-    """A splitter, or a model with no `random_state`, draws from NumPy's shared generator."""
-    state = np.random.get_state()
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(state)

@@ -2,6 +2,7 @@
 
 Against naive Bayes they are the messages at which the bound is greatest. Otherwise they are
 mislabelled copies of the input, of its rare words, or of a point of high influence near it.
+`partitions.py` has the attack on a `PartitionEnsemble`.
 """
 
 from collections import Counter
@@ -18,6 +19,7 @@ from standoff._run.refits.injection import Injection
 from standoff._run.refits.naive_bayes import MultinomialSubproblem
 from standoff._run.refits.trainer import RefitFailed
 from standoff._search.task import UNKNOWN
+from standoff._studies.poisoning.partitions import PartitionAttack
 from standoff._studies.surrogates import Influence, linear_scores
 
 Candidate = Callable[[int], Examples]
@@ -64,6 +66,17 @@ class Candidates:
         direction = self._influence.best_step(point[0], own, code)
         for step in _STEP_SIZES:
             yield self.injection.rows(point + step * direction, code, place)
+
+    def against_partitions(
+        self, row: int, bound: Bound
+    ) -> Iterator[Callable[[int], Examples | None]]:
+        """Yield searches for a whole set of rows. Each takes the most rows that it may use."""
+        for code in self._labels(row, bound):
+            yield partial(self._partition_attack.against, row, code)
+
+    @cached_property
+    def _partition_attack(self) -> PartitionAttack:
+        return PartitionAttack(self.targets)
 
     @cached_property
     def _influence(self) -> Influence | None:

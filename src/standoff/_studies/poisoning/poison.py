@@ -1,6 +1,6 @@
 """`poison`: a proven least number of added rows, and a search for rows that really flip."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from standoff._core.clock import clock
 from standoff._core.errors import plain
 from standoff._core.labels import with_label
-from standoff._core.options import checked_allowance, checked_count
+from standoff._core.options import checked_count
+from standoff._core.partition_ensemble import PartitionEnsemble
 from standoff._core.threat import Threat
 from standoff._families.names import model_in_words
 from standoff._result.origin import Origin
@@ -16,7 +17,7 @@ from standoff._result.poisoning import Poisoning
 from standoff._run import inputs
 from standoff._run.progress import Progress
 from standoff._run.refits.bounds import Bound, Targets
-from standoff._run.refits.examples import row_count
+from standoff._run.refits.examples import Examples, row_count
 from standoff._run.refits.injection import Injection, require_rules_for_new_rows
 from standoff._run.refits.trainer import Fit, RefitFailed
 from standoff._run.refits.training import Training
@@ -52,14 +53,14 @@ def poison(
     length: the most words in an added text, or for naive Bayes on counts the greatest sum of an
         added row. By default that of the longest training row.
     budget: the most rows to try adding. By default as many as there are training rows.
-    refits: the most refits for each row of `X`.
+    refits: the most refits for each row of `X`. With 0, only the lower bounds are worked out.
     fit: a function `(model, X, y)` that trains an unfitted copy, in place of its own `fit`.
     seed: for every refit, where the model has no seed of its own.
     """
     require_rules_for_new_rows(threat)
     training = Training(model, X_train, y_train, fit, seed)
     rows = training.alike(X, "X")
-    count, refits = row_count(rows), checked_allowance("refits", refits)
+    count, refits = row_count(rows), checked_count("refits", refits, 0)
     most = len(training.examples) if budget is None else checked_count("budget", budget, 0)
     truth = inputs.true_labels(y, count, training.classes)
     injection = Injection(training, threat, label, length, rows)
@@ -115,8 +116,11 @@ class _Search:
         self.bound = targets.bound(row)
         if self.bound.rows == 0 and row not in targets.refusals:
             self.upper, self.witness_label = 0, targets.plain_labels[row]
-        elif 0 < self.bound.rows <= self.most:
-            self._try(candidates.of(row, self.bound))
+        elif 0 < self.bound.rows <= self.most and self.most_refits:
+            if type(targets.plain) is PartitionEnsemble:
+                self._confirm(candidates.against_partitions(row, self.bound))
+            else:
+                self._try(candidates.of(row, self.bound))
         self.seconds = clock() - started
 
     def _try(self, candidates: Iterable[Candidate]) -> None:
@@ -136,10 +140,18 @@ class _Search:
             if self.upper <= lower or self.refits >= self.most_refits:
                 return
 
+    def _confirm(self, searches: Iterable[Callable[[int], Examples | None]]) -> None:
+        """These searches choose their own number of rows. Each later one must do better."""
+        for search in searches:
+            if added := search(int(min(self.upper - 1, self.most))):
+                self._flips_with(added)
+            if self.upper <= self.bound.rows or self.refits >= self.most_refits:
+                return
+
     def _flips(self, candidate: Candidate, count: int) -> bool:
-        if self.refits >= self.most_refits:
-            return False
-        added = candidate(count)
+        return self.refits < self.most_refits and self._flips_with(candidate(count))
+
+    def _flips_with(self, added: Examples) -> bool:
         if not self.targets.injection.admits(added):
             return False
         self.refits += 1
@@ -148,7 +160,7 @@ class _Search:
         except RefitFailed:
             return False
         if flips := self.targets.is_flip(self.row, label):
-            self.upper, self.witness, self.witness_label = count, added, label
+            self.upper, self.witness, self.witness_label = len(added), added, label
         return flips
 
     def outcome(self, has_budget: bool) -> tuple[str, str]:

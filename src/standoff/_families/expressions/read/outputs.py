@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.linear_model import SGDClassifier
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
@@ -15,13 +16,15 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC, NuSVC
 
 from standoff._core.errors import Unsupported
+from standoff._core.partition_ensemble import PartitionEnsemble
 from standoff._core.registry import is_plug_in
 from standoff._core.roundoff import DOUBLE, SINGLE
+from standoff._core.row_hashes import canonical_cell
 from standoff._families.composite import platt
 from standoff._families.composite.cutoffs import CUT_OFFS, LINKS, cut_off_of
 from standoff._families.expressions import functions
 from standoff._families.expressions.form import ABOVE_ZERO
-from standoff._families.expressions.read.builder import Builder
+from standoff._families.expressions.read.builder import Builder, Categorical
 from standoff._families.expressions.read.flow import Flow
 from standoff._families.expressions.read.members import Member
 from standoff._families.trees.form import TreeEnsemble
@@ -33,10 +36,11 @@ COMPOSITIONS = (
     BaggingClassifier,
     CalibratedClassifierCV,
     OneVsRestClassifier,
+    PartitionEnsemble,
     StackingClassifier,
     VotingClassifier,
 )
-_MOST_CLASSES = 64
+_MOST_CLASSES, _MOST_MEMBER_COLUMNS = 64, 20_000
 _SUM_TOLERANCE = 1e-5  # within which a temperature calibration takes a sum for 1
 
 
@@ -103,6 +107,8 @@ def decision_of(model: Any, flow: Flow) -> Decision:
             raise Unsupported("a vote among members with other classes than its own")
         votes = [decision_of(member, flow).indicators(b) for member in model.estimators_]
         return Decision.argmax(b, _weighted_totals(b, votes, model._weights_not_none, False))
+    if _is_composed(model, PartitionEnsemble):
+        return Decision.argmax(b, _partition_votes(model, flow))
     if _is_composed(model, VotingClassifier, BaggingClassifier, CalibratedClassifierCV):
         return Decision.argmax(b, outputs_of(model, flow, PROBABILITIES).numbers())
     if _is_composed(model, OneVsRestClassifier):
@@ -250,6 +256,31 @@ def _bagged(model: Any, flow: Flow, method: str) -> list[int]:
         relative = None if is_whole else (count + 2) * _unit(model, flow, method)
         totals = [b.sum(own, 1.0, relative=relative) for own in zip(*parts, strict=True)]
     return [b.divide(total, b.constant(count)) for total in totals]
+
+
+def _partition_votes(model: PartitionEnsemble, flow: Flow) -> list[int]:
+    """Its members see numbers as float64, and every blank as NaN."""
+    b, given, votes = flow.builder, flow, [list[int]() for _ in model.classes_]
+    if len(model.estimators_) * len(given.features) > _MOST_MEMBER_COLUMNS:
+        raise Unsupported("a PartitionEnsemble with so many members and columns")
+
+    def features() -> list[Any]:
+        return [
+            x._replace(values=np.fromiter(map(canonical_cell, x.values), object))
+            if isinstance(x, Categorical)
+            else x
+            for x in given.features
+        ]
+
+    flow = _shared(model, given.giving(model._checked_rows, features))
+    for member, codes in zip(model.estimators_, model.estimators_classes_, strict=True):
+        is_constant = type(member) is DummyClassifier and len(codes) == 1
+        own = [b.constant(1.0)] if is_constant else decision_of(member, flow).indicators(b)
+        if len(own) != len(codes):
+            raise Unsupported("a PartitionEnsemble whose members can abstain")
+        for code, node in zip(codes, own, strict=True):
+            votes[code].append(node)
+    return [b.sum(own, 1.0, relative=None) if own else b.constant(0.0) for own in votes]
 
 
 def _calibrated(member: Any, flow: Flow) -> list[int]:
