@@ -32,6 +32,7 @@ from standoff._families.on_grid import on_grid
 from standoff._families.onnx_ml.model import OnnxTable
 from standoff._families.onnx_ml.read import read_onnx_table
 from standoff._families.plug_ins import plug_ins_in, read_plug_in, require_refusals
+from standoff._families.regressors import read_regressor
 from standoff._families.trees.read.ensembles import is_trees, read_trees
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.steps import unwrapped
@@ -80,14 +81,19 @@ def read(
 ) -> Form:
     """Return the model's decision rule, as it rounds for rows of this dtype and container.
 
-    A model that no one family can state becomes a graph of its parts, if it `composes`.
+    A model that no one family can state becomes a graph of its parts, if it `composes`. For a
+    regressor, a `Band` takes the place of the threshold.
     """
     if space.grid is not None:
         values = space.without_grid()
         own = read(model, values, partial(as_given, space=values), threshold, composes)
         return cast(Form, on_grid(own, space, space.grid))
     if isinstance(threshold, Band):
-        raise Unsupported("a regressor")
+        preprocess = Preprocessing([], space, as_given)
+        form = _named(read_regressor(model, preprocess, threshold, composes))
+        if plug_ins_in(model):
+            require_refusals(model, form, preprocess)
+        return form
     if isinstance(model, OnnxTable):
         return _named(read_onnx_table(model, space, as_given, threshold))
     preprocess = Preprocessing([], space, as_given)

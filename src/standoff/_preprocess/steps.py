@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.ensemble import BaggingClassifier
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.feature_selection import RFE, RFECV, SelectorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import RANSACRegressor
 from sklearn.model_selection import (
     FixedThresholdClassifier,
     GridSearchCV,
@@ -34,6 +35,7 @@ _SEARCHES = (GridSearchCV, RandomizedSearchCV, HalvingGridSearchCV, HalvingRando
 _INNER = {
     **dict.fromkeys(_SEARCHES, "best_estimator_"),
     FrozenEstimator: "estimator",
+    RANSACRegressor: "estimator_",
     SelfTrainingClassifier: "estimator_",
 }
 
@@ -94,6 +96,8 @@ def classifiers(model: Any) -> Iterator[tuple[list[Any], Any]]:
         members = [getattr(model, "estimator_", model.estimator)]
     elif isinstance(model, CalibratedClassifierCV):
         members = [member.estimator for member in model.calibrated_classifiers_]
+    elif isinstance(model, TransformedTargetRegressor):
+        members = [model.regressor_]
     elif pairs := bagged(model):
         for subset, member in pairs:
             yield from (([*steps, subset, *inner], last) for inner, last in classifiers(member))

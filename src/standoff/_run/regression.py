@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
 
 from standoff._core.band import LABELS, Band, checked_tolerance
 from standoff._core.errors import StandoffError, suggestion
@@ -39,14 +38,12 @@ def model_and_band(
     if tolerance is not None and threshold is not None:
         raise StandoffError("tolerance and threshold each say what a flip is. Give only one.")
     model = as_estimator(model, regresses=tolerance is not None)
-    if tolerance is None and (threshold is None or not _has_only_values(model, output)):
+    if tolerance is None and (threshold is None or not _has_only_values(model, X, output, layout)):
         return inputs.classifier(model, X, output, threshold, layout), None
     model, column = _with_column(model, X, output, layout)
     inputs.require_model(model)
-    is_sklearn = isinstance(model, BaseEstimator)
-    if not isinstance(model, Runtime | OnnxTable) and (
-        hasattr(model, "classes_") or (is_sklearn and is_classifier(model))
-    ):
+    has_labels = hasattr(model, "classes_") and not isinstance(model, Runtime | OnnxTable)
+    if has_labels and not is_regressor(model):
         raise StandoffError(
             f"tolerance is for a regressor, but {type(model).__name__} is a classifier. Leave it "
             "out. To bound the move of a probability, pass a function that returns it."
@@ -61,39 +58,53 @@ def model_and_band(
     return model, Band(tolerance, threshold, target, column)
 
 
-def _has_only_values(model: Any, output: Any) -> bool:
-    """Say whether a threshold is on a regressor. A network or a function may be either kind."""
-    if _is_graph(model) or is_regressor(model):
-        return not _is_graph(model)
+def _has_only_values(model: Any, X: Any, output: Any, layout: Layout | None) -> bool:
+    """Say whether a threshold needs a regressor's path. One output is cut as a classifier's is."""
+    if _is_graph(model):
+        whole = _with_columns(model, X, layout) if _is_position(output) else None
+        return whole is not None and not getattr(whole, "head", "")
     if not hasattr(model, "predict"):
         return output is not None
-    return not any(hasattr(model, k) for k in ("classes_", "predict_proba", "decision_function"))
+    methods = ("classes_", "predict_proba", "decision_function")
+    return is_regressor(model) or not any(hasattr(model, name) for name in methods)
 
 
 def _is_graph(model: Any) -> bool:
     return is_network(model) or isinstance(model, OnnxTable)
 
 
+def _is_position(output: Any) -> bool:
+    return isinstance(output, Integral | str) and str(output).removeprefix("-").isdecimal()
+
+
 def _with_column(model: Any, X: Any, output: Any, layout: Layout | None) -> tuple[Any, int | None]:
     """`output` is a column of the predictions, unless a network keeps its outputs apart."""
-    is_whole = isinstance(output, Integral | str) and str(output).removeprefix("-").isdecimal()
     if not _is_graph(model):
-        if output is not None and not is_whole:
+        if output is not None and not _is_position(output):
             raise StandoffError(f"output must be the position of a prediction, not {output!r}.")
         return model, None if output is None else int(output)
-
     if output is None:
         require_no_predict(model)
+    if _is_position(output) and (whole := _with_columns(model, X, layout)) is not None:
+        return whole, int(output)
+    return _network(model, X, output, layout), None
 
-    def network(key: Any) -> Any:
-        table = as_onnx_table(model, X, key, True, layout)
-        return table or as_runtime(model, X, key, True, layout)
 
+def _network(model: Any, X: Any, output: Any, layout: Layout | None) -> Any:
+    table = as_onnx_table(model, X, output, True, layout)
+    return table or as_runtime(model, X, output, True, layout)
+
+
+def _with_columns(model: Any, X: Any, layout: Layout | None) -> Any:
+    """Return the network if it has just one output, and that has several columns; or else None."""
     with suppress(StandoffError):
-        whole = network(None) if is_whole else None
-        if getattr(whole, "score_count", 0) > 1 or getattr(whole, "output_count", 0) > 1:
-            return whole, int(output)
-    return network(output), None
+        _network(model, X, 1, layout)
+        return None
+    with suppress(StandoffError):
+        whole = _network(model, X, None, layout)
+        count = whole.score_count if isinstance(whole, OnnxTable) else whole.output_count
+        return whole if count > 1 else None
+    return None
 
 
 def true_values(y: Any, rows: int, column: int | None) -> np.ndarray | None:

@@ -27,6 +27,7 @@ import numpy as np
 
 from standoff._core.structs import read_only, struct
 from standoff._preprocess.inputs import InputMap
+from standoff._preprocess.outputs import OutputMap
 from standoff._search.task import Task
 
 FREE, LOOKUP, SUM, ADD, MULTIPLY, DIVIDE, MAXIMUM, SINGLE, FLOOR = range(9)
@@ -136,6 +137,7 @@ class ExpressionGraph:
     inputs: InputMap  # only for what the model cannot take
     classes: np.ndarray
     fingerprint: str
+    output_map: OutputMap | None = None  # of a regressor, whose offsets shift `needed` by row
 
     def proves_labels(self, task: Task) -> bool:
         return False

@@ -96,7 +96,11 @@ class Problem:
         beaten = [task.labels[row]]
         if task.target != UNKNOWN:
             beaten = [other for other in range(len(form.classes)) if other != target]
-        np.maximum.at(low, form.margins[target, beaten], form.needed[target, beaten])
+        needed = form.needed[target, beaten]
+        if form.output_map is not None:
+            offsets = form.output_map.offsets(task.part(slice(row, row + 1)))[task.cautious][0]
+            needed = needed + offsets[beaten] - offsets[target]
+        np.maximum.at(low, form.margins[target, beaten], needed)
         return box._replace(low=low)
 
     @cached_property

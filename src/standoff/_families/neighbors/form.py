@@ -17,12 +17,14 @@ A *core* is a set of halfspace constraints `score(above) >= score(below)`, with 
 show that no perturbation under the radius meets them all.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from standoff._preprocess.inputs import InputMap
+from standoff._preprocess.outputs import OutputMap
 from standoff._search.task import Task
 
 LEAF = -1
@@ -85,9 +87,26 @@ class KnnModel:
     rounding: Rounding
     fingerprint: str
     examples: Any  # the training points, dense or CSR
+    output_map: OutputMap | None = None  # of a regressor with one neighbour
+    values: np.ndarray | None = None  # its raw score at each training point
 
     def proves_labels(self, task: Task) -> bool:
-        return task.bounds_show_labels
+        return task.bounds_show_labels and self.output_map is None
+
+    def classifiers(self, task: Task) -> Iterator[tuple["KnnModel", np.ndarray]]:
+        """Label a regressor's points by the rows' bands. Yield each classifier, with its rows."""
+        assert self.output_map is not None
+        assert self.values is not None
+        offsets, scores = (
+            self.output_map.offsets(task)[task.cautious],
+            np.outer(self.values, self.output_map.signs),
+        )
+        lines, which = np.unique(offsets, axis=0, return_inverse=True)
+        for k, line in enumerate(lines):
+            labels = (scores + line).argmax(axis=1).astype(np.int32)
+            sizes = np.bincount(labels, minlength=len(self.classes))
+            own = replace(self, labels=labels, class_sizes=sizes, output_map=None, values=None)
+            yield own, np.flatnonzero(which.ravel() == k)
 
     @property
     def is_constant(self) -> bool:
@@ -126,6 +145,16 @@ class MinkowskiModel:
     underflow: float  # underflow moves `distance ** power` by less than `underflow ** power`
     ball_tree: bool  # which adds and subtracts distances that may have underflowed
     fingerprint: str
+    output_map: OutputMap | None = None  # of a regressor, whose raw score is the neighbours' mean
+    values: np.ndarray | None = None  # of each training point
+    mean_error: float = 0.0  # the rounding of that mean, as a share of the largest value in it
 
     def proves_labels(self, task: Task) -> bool:
         return False
+
+    def edges(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
+        """Return `(a, b)`, by row and class: a flip to that class needs `a * mean + b >= 0`."""
+        assert self.output_map is not None
+        signs, offsets = self.output_map.signs, self.output_map.offsets(task)[0]
+        own = task.labels[:, None]
+        return signs - signs[own], offsets - np.take_along_axis(offsets, own, axis=1)

@@ -14,6 +14,7 @@ from standoff._families.networks.bounds.batched import FEW_NEURONS, run_network
 from standoff._families.networks.flat_network import FlatNetwork, flatten
 from standoff._families.networks.graph import Affine, Convolution, Graph, Pullback, Unsafe
 from standoff._preprocess.inputs import InputMap
+from standoff._preprocess.outputs import OutputMap
 from standoff._search.task import UNKNOWN, Task
 
 
@@ -23,7 +24,8 @@ class Network:
 
     The scores are the graph's outputs or, with a `contrast`, 0 and `outputs @ contrast - cut`.
     A `multilabel` network labels each output by its side of `cut`. A row's scores are then 0, for
-    its own labels, and how far each output has crossed the cut.
+    its own labels, and how far each output has crossed the cut. A regressor's raw score is
+    `outputs @ contrast`, and its `output_map` makes the scores of each row from that.
     """
 
     method: ClassVar = "network"
@@ -41,6 +43,7 @@ class Network:
     runs_itself: bool = False  # take the gradients from `differentiate`, however small it is
     device: Any = None  # PyTorch's, if the module is not on the CPU
     contrast: np.ndarray | None = None
+    output_map: OutputMap | None = None
     multilabel: bool = False
     cut: float = 0.0
     slack: float = 0.0
@@ -100,33 +103,42 @@ class Network:
         return self._attacked_graph.run(points.astype("f" if self.single else "d"))
 
     def run(
-        self, points: np.ndarray, sides: np.ndarray | None = None
+        self, points: np.ndarray, sides: np.ndarray | None = None, offsets: np.ndarray | None = None
     ) -> tuple[np.ndarray, Pullback]:
-        """Return the class scores, and the backward pass."""
+        """Return the class scores, and the backward pass. `sides` and `offsets` are by point."""
         outputs, pullback = self.outputs(points)
         if sides is not None:
             scores = np.column_stack([np.zeros(len(points)), sides * (self.cut - outputs)])
             return scores, lambda weights: pullback(-sides * weights[:, 1:])
         if (contrast := self.contrast) is None:
             return outputs.astype(float), pullback
-        scores = np.column_stack([np.zeros(len(points)), outputs @ contrast - self.cut])
-        return scores, lambda weights: pullback(weights[:, 1:] * contrast)
+        scores = np.outer(outputs @ contrast - self.cut, self._signs)
+        scores = scores if offsets is None else scores + offsets
+        return scores, lambda weights: pullback(np.outer(weights @ self._signs, contrast))
+
+    @cached_property
+    def _signs(self) -> np.ndarray:
+        return np.arange(2.0) if self.output_map is None else self.output_map.signs
 
     def unsafe(self, task: Task, row: int) -> Unsafe:
-        """Return the outputs that flip a row. Rows with the same label get the same object."""
+        """Return the outputs that flip a row. A classifier has one such object for each label."""
         if self.multilabel:
             # A proof covers the row itself, so it also proves that these sides are its own.
             sides = self.sides(self._attacked_graph.run(task.rows[[row]])[0][0])
             constraints, sizes = sparse.diags_array(sides).tocsr(), np.ones(len(sides), int)
             return Unsafe(constraints, -sides * self.cut - self.slack, sizes)
         label, target = task.labels[row], task.target
+        if self.output_map is not None:
+            return self._flips(
+                label, target, self.output_map.offsets(task.part(slice(row, row + 1)))[0][0]
+            )
         if (label, target) not in self._unsafe:
-            self._unsafe[label, target] = self._flips(label, target)
+            self._unsafe[label, target] = self._flips(label, target, np.array([0, -self.cut]))
         return self._unsafe[label, target]
 
     def grouped(self, task: Task, rows: np.ndarray) -> Iterator[tuple[Unsafe, np.ndarray]]:
         """Yield each specification of these rows, with the places of the rows that have it."""
-        keys = np.arange(len(rows)) if self.multilabel else task.labels[rows]
+        keys = np.arange(len(rows)) if self.multilabel or self.output_map else task.labels[rows]
         for key in np.unique(keys):
             places = np.flatnonzero(keys == key)
             yield self.unsafe(task, rows[places[0]]), places
@@ -135,7 +147,7 @@ class Network:
     def _unsafe(self) -> dict[tuple[int, int], Unsafe]:
         return {}
 
-    def _flips(self, label: int, target: int) -> Unsafe:
+    def _flips(self, label: int, target: int, offsets: np.ndarray) -> Unsafe:
         """Untargeted, each other class is a disjunct. A target must beat them all, in one."""
         classes = np.arange(len(self.classes))
         if target == UNKNOWN:
@@ -148,8 +160,10 @@ class Network:
             scores = sparse.eye_array(len(classes), format="csr")
             constraints, constants = scores[losers] - scores[winners], np.zeros(len(winners))
         else:
-            constraints = sparse.csr_array(np.outer(losers - winners, self.contrast))
-            constants = (winners - losers) * self.cut
+            constraints = sparse.csr_array(
+                np.outer(self._signs[losers] - self._signs[winners], self.contrast)
+            )
+            constants = offsets[losers] - offsets[winners]
         return Unsafe(constraints, constants - self.slack, sizes)
 
     @cached_property

@@ -18,6 +18,8 @@ from standoff._families.trees.form import (
     TreeEnsemble,
     with_sides,
 )
+from standoff._preprocess.links import Affine
+from standoff._preprocess.outputs import OutputMap
 
 
 def as_trees(form: ExpressionGraph, space: Space) -> TreeEnsemble | None:
@@ -47,7 +49,8 @@ def as_trees(form: ExpressionGraph, space: Space) -> TreeEnsemble | None:
         sum_error=int(np.sort(errors)[-2:].sum() + (form.needed[1, 0] == 0)),
     )
     cells, splits = _on_cells(form, space, forest)
-    name = fingerprint(form.fingerprint)
+    name, output_map = fingerprint(form.fingerprint), form.output_map
+    output_map = output_map and OutputMap((Affine(1 / scale), *output_map.steps))
     return TreeEnsemble(
         cells=cells,
         splits=splits,
@@ -55,6 +58,7 @@ def as_trees(form: ExpressionGraph, space: Space) -> TreeEnsemble | None:
         inputs=form.inputs,
         classes=form.classes,
         fingerprint=name,
+        output_map=output_map,
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.neural_network import MLPClassifier
+from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.registry import is_plug_in
@@ -211,12 +211,13 @@ class Member:
             return self._second_order(form)
         if (
             isinstance(form, KnnModel)
+            and form.output_map is None
             and (form.quorum, form.vote_offset) == (1, 0)
             and form.rounding.metric is None
             and form.ties_to_first
         ):
             return self._votes(form)
-        if type(self.model) is MLPClassifier and not is_plug_in(self.model):
+        if type(self.model) in (MLPClassifier, MLPRegressor) and not is_plug_in(self.model):
             return self._perceptron()
         name = type(self.model).__name__
         raise Unsupported(self._refusal or f"this {name} as a part of a larger model")

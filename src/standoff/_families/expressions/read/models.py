@@ -18,15 +18,15 @@ from standoff._families.composite.cutoffs import CUT_OFFS, usual_method
 from standoff._families.expressions.form import FREE, ExpressionGraph, Node, flattened
 from standoff._families.expressions.read.as_trees import as_trees
 from standoff._families.expressions.read.builder import Builder
-from standoff._families.expressions.read.flow import Flow, Reading, Rows
-from standoff._families.expressions.read.outputs import COMPOSITIONS, cut_off, decision_of
+from standoff._families.expressions.read.flow import Flow, Reading, Rows, Run
+from standoff._families.expressions.read.outputs import COMPOSITIONS, Decision, cut_off, decision_of
 from standoff._families.expressions.read.probes import Enclose, require_agreement
 from standoff._families.trees.read.ensembles import is_trees
 from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.steps import bagged, unwrapped
 
-_ROWS_TRIED, _MOST_COLUMNS = 32, 4096
+_ROWS_TRIED, MOST_COLUMNS = 32, 4096
 
 
 def has_parts(model: Any, space: Space, threshold: float | None) -> bool:
@@ -34,7 +34,7 @@ def has_parts(model: Any, space: Space, threshold: float | None) -> bool:
     steps, last = unwrapped(model)
     is_wrapper = type(last) in (*COMPOSITIONS, *CUT_OFFS) and (bagged(last) or not is_trees(last))
     is_cut = threshold is not None and type(last) in (SVC, NuSVC)
-    fits = space.width <= _MOST_COLUMNS and hasattr(model, "classes_")
+    fits = space.width <= MOST_COLUMNS and hasattr(model, "classes_")
     return fits and bool(is_wrapper or is_cut or steps)
 
 
@@ -47,7 +47,7 @@ def read_expressions(
 ) -> Form:
     """`read` gives the form of a basic classifier. `enclose` is the checker's own arithmetic."""
     space, classes = preprocess.space, np.asarray(model.classes_)
-    reading = Reading(model, Builder(space), preprocess, _own_row(model, preprocess), read)
+    reading = Reading(model, Builder(space), preprocess, own_row(model, preprocess), read)
     flow, places = Flow.start(reading), {label: k for k, label in enumerate(classes.tolist())}
 
     def predict(rows: Rows) -> np.ndarray:
@@ -57,9 +57,17 @@ def read_expressions(
         decision = decision_of(model, flow)
     else:
         decision = cut_off(flow, model, threshold, usual_method(model), True)
-    nodes = tuple(reading.builder.nodes)
+    form = graph_of(reading, decision, classes, enclose, predict if threshold is None else None)
+    return as_trees(form, space) or form
+
+
+def graph_of(
+    reading: Reading, decision: Decision, classes: np.ndarray, enclose: Enclose, predict: Run | None
+) -> ExpressionGraph:
+    """Compare the nodes with the model, and keep those that the decision needs."""
+    space, nodes = reading.root.space, tuple(reading.builder.nodes)
     graph = flattened(nodes, space.width)
-    require_agreement(reading, graph, enclose, decision, predict if threshold is None else None)
+    require_agreement(reading, graph, enclose, decision, predict)
     nodes, renumbered = _needed(nodes, space.width, decision.margins)
     graph = flattened(nodes, space.width)
     # Products and logarithms may round another way on another machine, so they count as float32.
@@ -75,7 +83,7 @@ def read_expressions(
                 graph.floor,
             )
         ]
-    form = ExpressionGraph(
+    return ExpressionGraph(
         nodes=nodes,
         margins=renumbered[decision.margins],
         needed=decision.needed,
@@ -85,10 +93,9 @@ def read_expressions(
             classes.tolist(), graph.op, graph.operand, graph.children, *numbers
         ),
     )
-    return as_trees(form, space) or form
 
 
-def _own_row(model: Any, preprocess: Preprocessing) -> Rows:
+def own_row(model: Any, preprocess: Preprocessing) -> Rows:
     index = sampled(np.arange(len(preprocess.space)), _ROWS_TRIED)
     for row in index:
         with suppress(Exception), warnings.catch_warnings(action="ignore"):

@@ -1,6 +1,7 @@
 """Re-proving a `KnnModel` bound from its certificate. Every point is scored afresh, in float64."""
 
 from collections.abc import Iterator
+from copy import copy
 from itertools import islice
 
 import numpy as np
@@ -36,6 +37,13 @@ class KnnChecker:
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Say for each row whether its proof shows that no perturbation under `lower` flips it."""
+        if self.form.output_map is not None:
+            holds = np.zeros(len(lower), bool)
+            for form, rows in self.form.classifiers(task):
+                checker = copy(self)  # the rest does not depend on labels
+                checker.form = form
+                holds[rows] = checker.holds(task.part(rows), lower[rows], [proofs[k] for k in rows])
+            return holds
         if task.rules.discrete:
             return self._discrete_holds(task, lower, proofs)
         return self._boxes_hold(task, self.jacobian.boxes(task), lower, proofs)

@@ -46,8 +46,11 @@ class MinkowskiChecker:
             ends = self._cosine_ends if form.order == COSINE else self._minkowski_ends
             with np.errstate(all="ignore"):
                 near, far = ends(features[row], lower[row], errors[row])
-                vote = _Vote(form, int(task.labels[row]), task.target, near, far)
-                return not (np.isnan(far).any() or np.isnan(near).any() or vote.may_flip())
+                if np.isnan(far).any() or np.isnan(near).any():
+                    return False
+                if form.values is not None:
+                    return not _may_leave_band(form, task.part(slice(row, row + 1)), near, far)
+                return not _Vote(form, int(task.labels[row]), task.target, near, far).may_flip()
 
         safe = np.array(self.workers.map(is_safe, range(len(lower))), bool)
         safe &= stays_in_range(lower, overflow_radii(form.limit, self.jacobian, task.rows))
@@ -110,6 +113,29 @@ class MinkowskiChecker:
                 gaps = (points - x) @ transform if transform.ndim == 2 else (points - x) * transform
                 out[:] = _norm(gaps, form.order)
         return distances
+
+
+def _may_leave_band(form: MinkowskiModel, task: Task, near: np.ndarray, far: np.ndarray) -> bool:
+    """Say whether the weighted values of any possible top k reach an edge of one row's band.
+
+    In any order of the points, the top k holds the first `m`, for some `m < k`, and its other
+    members are no further than the next point, unless it is the first k.
+    """
+    assert form.values is not None
+    k, order = form.n_neighbors, np.argsort(far, kind="stable")
+    near, far, (slopes, offsets) = near[order], far[order], form.edges(task)
+    for c, (slope, offset) in enumerate(zip(slopes[0], offsets[0], strict=True)):
+        if c == task.labels[0] or task.target not in (UNKNOWN, c):
+            continue
+        values = slope * form.values[order]
+        gains = values + offset + form.mean_error * (abs(values) + abs(offset)) + 1e-300
+        if form.weighted:
+            gains = gains / np.where(gains >= 0, near, far)
+        for m in range(k):
+            others = np.sort(gains[m:][near[m:] <= far[m]])[::-1][: k - m]
+            if len(others) == k - m and not gains[:m].sum() + others.sum() < 0:
+                return True
+    return False
 
 
 class _Vote:

@@ -1,7 +1,7 @@
-"""Readers for scikit-learn's neighbour and centroid classifiers, and for our (k, l) rule."""
+"""Readers for scikit-learn's neighbour and centroid models, and for our (k, l) rule."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,12 +9,16 @@ from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.family import Form
 from standoff._core.fingerprint import fingerprint
 from standoff._core.labels import with_label
+from standoff._core.roundoff import DOUBLE, SINGLE
 from standoff._families.neighbors.form import KnnModel
 from standoff._families.neighbors.read.forms import knn_form, minkowski_form
 from standoff._families.neighbors.read.metrics import Metric, read_metric
 from standoff._families.neighbors.read.settings import n_neighbors_of, outlier_labels, radius_of
 from standoff._families.neighbors.read.sparse_rows import require_plain_inputs, stored_rows
+from standoff._preprocess.links import Affine, Levels
+from standoff._preprocess.outputs import OutputMap
 from standoff._preprocess.pipeline import Preprocessing
+from standoff._search.task import UNKNOWN
 
 
 def read_knn(model: Any, preprocess: Preprocessing) -> Form:
@@ -22,6 +26,38 @@ def read_knn(model: Any, preprocess: Preprocessing) -> Form:
     metric, weighted = read_metric(model, inputs), _is_weighted(model) and k > 1
     points, labels = _training_points(model, preprocess, metric)
     return knn_form(inputs, points, labels, model.classes_, metric, k, weighted=weighted)
+
+
+def read_knn_regressor(model: Any, preprocess: Preprocessing, column: int) -> Form:
+    """One neighbour's value is stated by its rank, which leaves no tie with the edge of a band."""
+    k, inputs, classes = n_neighbors_of(model), preprocess.inputs, np.arange(3)
+    metric, weighted = read_metric(model, inputs), _is_weighted(model)
+    points, stored = _stored_points(model, preprocess, metric), np.asarray(model._y)
+    if len(stored) != points.shape[0]:
+        raise StandoffError("The model's stored values do not match its rows. Fit it again.")
+    if (
+        stored.dtype.kind not in "biuf"
+        or stored.dtype == np.float16
+        or not (abs(stored) < 2.0**53 if stored.dtype.kind != "f" else abs(stored) < 1e30).all()
+    ):
+        raise Unsupported("target values that are enormous, or neither float32 nor float64")
+    values = stored.reshape(len(stored), -1)[:, column].astype(float)
+    unit, labels = (
+        SINGLE if stored.dtype == np.float32 or metric.single else DOUBLE,
+        np.zeros(len(values), np.int32),
+    )
+    form: Any
+    if k > 1:
+        form = minkowski_form(inputs, points, labels, classes, metric, k=k, weighted=weighted)
+        form = replace(form, output_map=OutputMap(), mean_error=4 * (k + 4) * unit)
+    else:
+        levels, values = np.unique(values, return_inverse=True)
+        steps = (Levels(levels), *[Affine(unit=unit)] * weighted)
+        form = replace(
+            knn_form(inputs, points, labels, classes, metric, 1), output_map=OutputMap(steps)
+        )
+    name = fingerprint(form.fingerprint, stored.astype(float))
+    return cast(Form, replace(form, values=1.0 * values, labels=labels + UNKNOWN, fingerprint=name))
 
 
 def read_kl_neighbors(model: Any, preprocess: Preprocessing) -> Form:
@@ -82,16 +118,18 @@ def _is_weighted(model: Any) -> bool:
     return bool(model.weights == "distance")
 
 
+def _stored_points(model: Any, preprocess: Preprocessing, metric: Metric) -> Any:
+    if metric.search == "brute":
+        require_plain_inputs(preprocess, metric.any_order)
+        return stored_rows(model._fit_X, metric.any_order)
+    # A tree may hold its own copy of the points, and then that copy is what it searches.
+    return stored_rows(model._tree.data)
+
+
 def _training_points(
     model: Any, preprocess: Preprocessing, metric: Metric
 ) -> tuple[Any, np.ndarray]:
-    if metric.search == "brute":
-        require_plain_inputs(preprocess, metric.any_order)
-        points = stored_rows(model._fit_X, metric.any_order)
-    else:
-        # A tree may hold its own copy of the points, and then that copy is what it searches.
-        points = stored_rows(model._tree.data)
-    labels = np.asarray(model._y)
+    points, labels = _stored_points(model, preprocess, metric), np.asarray(model._y)
     if labels.shape != points.shape[:1] or labels.min() < 0 or labels.max() >= len(model.classes_):
         raise StandoffError("The model's stored labels do not match its rows. Fit it again.")
     return points, labels.astype(np.int32)

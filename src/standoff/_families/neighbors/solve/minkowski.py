@@ -9,6 +9,9 @@ in the interval
 If no choice of distances from their intervals flips the vote, `r` is safe. That covers every
 Minkowski metric, weights by distance, and a fixed radius. The test is monotone in `r`, so the
 radius search is a bisection.
+
+For a regressor, each point has a *gain*: how far its value is past an edge of the band, times the
+most favourable of its weights. No flip is possible if every possible top k has a negative total.
 """
 
 import numpy as np
@@ -70,6 +73,8 @@ class MinkowskiSolver:
             inverse = np.divide(1, lengths, np.zeros(len(lengths)), where=lengths > 1e-5)
             rates, errors = np.where(inverse > 0, rates * inverse, np.inf), errors * inverse
         outliers = np.array([c for c in form.outliers if task.target in (UNKNOWN, c)], int)
+        none = np.empty((0, 0))
+        slopes, offsets = (none, none) if form.values is None else form.edges(task)
         return Intervals(
             n_neighbors=form.n_neighbors,
             ball_radius=form.radius,
@@ -89,6 +94,11 @@ class MinkowskiSolver:
             rates=rates,
             input_errors=errors + 3 * form.underflow * form.ball_tree,
             outlier_flips=(task.labels[:, None] != outliers).any(axis=1),
+            all_values=none if form.values is None else form.values[order],
+            edge_slopes=slopes,
+            edge_offsets=offsets,
+            mean_error=form.mean_error,
+            best_gains=np.empty(form.n_neighbors),
             most=np.zeros(len(form.classes)),
             least=np.zeros(len(form.classes)),
             distances=np.empty(0),
@@ -189,6 +199,12 @@ class Intervals:
     rates: np.ndarray  # how far a perturbation of norm 1 moves a distance
     input_errors: np.ndarray  # how far the input's rounding, or a ball tree's underflow, does
     outlier_flips: np.ndarray  # having no point within the ball may count as a flip
+    # For a regressor; else empty.
+    all_values: np.ndarray  # per input, in the order of the distances
+    edge_slopes: np.ndarray  # per input and class, from `MinkowskiModel.edges`
+    edge_offsets: np.ndarray
+    mean_error: float
+    best_gains: np.ndarray  # falling
     # Per class: the greatest and least weight of its votes.
     most: np.ndarray
     least: np.ndarray
@@ -205,11 +221,46 @@ def _verify(intervals: Intervals, radii: np.ndarray, margin: float, safe: np.nda
     """Mark the inputs that no perturbation within their radius can flip."""
     s = pointer_to(intervals)
     s.relative_error *= margin
+    s.mean_error *= margin
     for q in range(len(radii)):
         s.distances, s.labels = s.all_distances[q], s.all_labels[q]
         s.label, s.length = s.own_labels[q], s.lengths[q]
         s.half_width = s.input_errors[q] + (s.rates[q] * radii[q] if s.rates[q] > 0 else 0.0)
-        safe[q] = s.label == s.target or not _may_flip(s, s.outlier_flips[q])
+        may_flip = _may_leave_band(s, q) if len(s.all_values) else _may_flip(s, s.outlier_flips[q])
+        safe[q] = s.label == s.target or not may_flip
+
+
+@kernel
+def _may_leave_band(s: Intervals, q: int) -> bool:
+    for c in range(len(s.most)):
+        if c != s.label and s.target in (UNKNOWN, c):
+            for first_out in range(s.n_neighbors):
+                if not _total_gain(s, q, c, first_out) < 0:
+                    return True
+    return False
+
+
+@kernel
+def _total_gain(s: Intervals, q: int, target: int, first_out: int) -> float:
+    """Bound any top k with all the points before this one, and none that is surely further."""
+    slope, offset, best = s.edge_slopes[q, target], s.edge_offsets[q, target], s.best_gains
+    free, reach, total = s.n_neighbors - first_out, _end(s, first_out, 1.0), 0.0
+    for place in range(free):
+        best[place] = -np.inf
+    for i in range(len(s.distances)):
+        near, value = _end(s, i, -1.0), slope * s.all_values[q, i]
+        if near > reach:
+            break
+        gain = value + offset + s.mean_error * (abs(value) + abs(offset)) + 1e-300
+        gain *= _weight(s, near if gain >= 0 else _end(s, i, 1.0))
+        if i < first_out:
+            total += gain
+        elif gain > best[free - 1]:
+            for place in range(free):
+                best[place], gain = max(best[place], gain), min(best[place], gain)
+    for place in range(free):
+        total += best[place]
+    return total if best[free - 1] > -np.inf else -np.inf  # too few points are near enough
 
 
 @kernel

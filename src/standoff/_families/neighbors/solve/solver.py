@@ -1,5 +1,6 @@
 """Sharing the inputs out among threads, in blocks that suit the screen's matrix products."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,8 @@ class KnnSolver:
             )
 
     def solve(self, task: Task) -> Brackets:
+        if self.form.output_map is not None:
+            return self._by_labelling(task)
         if task.rules.discrete:
             found = solve_discrete(self.solve_boxes, self.jacobian, self.proof_room, task)
             _mark_out_of_range(found, self._in_range(task.rows, self.scores.centred(task.rows)))
@@ -50,6 +53,24 @@ class KnnSolver:
             found.witness = self.jacobian.moved(task.rows, found.witness)
         if self.form.rounding.single:
             found.stop[(found.stop == Stop.FINISHED) & found.found] = Stop.SINGLE
+        return found
+
+    def _by_labelling(self, task: Task) -> Brackets:
+        """A cautious task's labels leave out the points in doubt, so its bounds are no proof."""
+        found = task.no_brackets()
+        for form, rows in self.form.classifiers(task):
+            solver, scores = copy(self), copy(self.scores)  # the rest does not depend on labels
+            solver.form, solver.scores, solver.scratch, scores.form = (
+                form,
+                scores,
+                PerThread(),
+                form,
+            )
+            answer = solver.solve(task.part(rows))
+            if task.cautious:
+                answer.lower[:] = 0
+            found.merge(rows, answer)
+            found.witness[rows], found.found[rows] = answer.witness, answer.found
         return found
 
     def solve_boxes(

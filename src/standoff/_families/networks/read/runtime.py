@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -14,6 +15,8 @@ from standoff._core.errors import MISREAD, StandoffError, Unsupported, listing
 from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Graph, Pullback
 from standoff._families.networks.read.builder import Builder, Tensor
+from standoff._preprocess.links import Affine, Function
+from standoff._preprocess.outputs import OutputMap
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import require_agreement
 
@@ -113,6 +116,27 @@ class Runtime(ABC):
 
 
 def read_runtime(model: Runtime, preprocess: Preprocessing, threshold: float | None) -> Network:
+    return _read(model, preprocess, partial(_rule, model, threshold))
+
+
+def read_runtime_regressor(model: Runtime, preprocess: Preprocessing, column: int) -> Network:
+    """The prediction is one output. If that is the only one, a last sigmoid is its link."""
+    if model.head not in ("", "sigmoid"):
+        raise Unsupported(f"one output of a {model.head}, as a regressor")
+
+    def rule(unit: float) -> dict[str, Any]:
+        # A library's sigmoid may be a rational function, whose error is not relative near 0.
+        link = Function("expit", 4 * unit), Affine(1.0, 1.0, 4 * unit), Affine(1.0, -1.0)
+        contrast = np.eye(model.output_count)[column]
+        return {"contrast": contrast, "output_map": OutputMap(link if model.head else ())}
+
+    return _read(model, preprocess, rule)
+
+
+def _read(
+    model: Runtime, preprocess: Preprocessing, rule_for: Callable[[float], dict[str, Any]]
+) -> Network:
+    """`rule_for` gives the fields of the decision rule, from the unit roundoff."""
     if not preprocess.inputs.is_identity:
         raise Unsupported("a network that is given text or missing values")
     graph, unproven = None, None
@@ -121,11 +145,11 @@ def read_runtime(model: Runtime, preprocess: Preprocessing, threshold: float | N
         model.require_known_rounding()
         probes = preprocess.probes(preprocess.inputs.unreadable)
         model.require_same_outputs(graph, model.head, probes)
-        rule = _rule(model, threshold, graph.unit)
+        rule = rule_for(graph.unit)
     except Unsupported as cause:
         if model.differentiate is None and (graph is None or str(cause) == MISREAD):
             raise
-        unproven, rule = str(cause), _rule(model, threshold, 0.0)
+        unproven, rule = str(cause), rule_for(0.0)
     return Network(
         inputs=preprocess.inputs,
         graph=None if unproven else graph,

@@ -45,6 +45,7 @@ class AttackBatch:
         self._per_call = max(1, _CELLS_PER_CALL // self.cells)
         self.witness, self.upper = task.rows.copy(), np.full(count, np.inf)
         self._sides = None
+        self._offsets = None if form.output_map is None else form.output_map.offsets(task)[0]
         if form.multilabel:
             outputs = [form.outputs(task.rows[part])[0] for part in self._parts(count)]
             self._sides = form.sides(np.concatenate(outputs))
@@ -56,6 +57,14 @@ class AttackBatch:
         share = (1e-5 if form.single else 1e-9) * (30 if task.cautious else 1)
         sizes = np.nan_to_num(abs(self.scores).max(axis=1), posinf=0.0) + abs(form.cut)
         self.confidence = share * (sizes + 1e-3) + 2 * form.slack
+        if form.output_map is not None:
+            # The raw score has the rounding error, however narrow the band. An edge may be missing.
+            offsets, strict = form.output_map.offsets(task)
+            near = (abs(offsets) < 1e99) & (abs(strict) < 1e99)
+            sizes = np.where(near, abs(offsets) + abs(self.scores), 0.0).max(axis=1)
+            self.confidence = share / 4 * sizes + np.where(near, abs(offsets - strict), 0.0).max(
+                axis=1
+            )
 
     def targets(self, most: int) -> np.ndarray:
         """Return (rows, targets): the classes to aim at, the highest score first."""
@@ -118,7 +127,8 @@ class AttackBatch:
         return self.upper > max(self.task.budget or 0.0, 1.0 * counted)
 
     def _run(self, points: np.ndarray, owners: np.ndarray | slice) -> tuple[np.ndarray, Pullback]:
-        return self.form.run(points, None if self._sides is None else self._sides[owners])
+        lines = (None if own is None else own[owners] for own in (self._sides, self._offsets))
+        return self.form.run(points, *lines)
 
     def _parts(self, count: int) -> list[slice]:
         return [slice(at, at + self._per_call) for at in range(0, count, self._per_call)]

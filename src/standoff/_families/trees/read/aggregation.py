@@ -17,6 +17,7 @@ from standoff._core.errors import Unsupported
 from standoff._core.roundoff import DOUBLE
 from standoff._families.trees.form import EVERY_CLASS, LARGEST_VALUE, Link, Scores
 from standoff._families.trees.read.nodes import Nodes
+from standoff._preprocess.outputs import Step
 
 Outputs = tuple[np.ndarray, np.ndarray | None]  # some rows' scores, and probabilities if known
 
@@ -98,6 +99,7 @@ class Sum:
     logit_scale: float | None = None
     decision_scale: float = 1.0  # for two classes, the decision function over the margin
     link_error: float = 0.0  # a margin up to this may be lost between the scores and the label
+    link: tuple[Step, ...] = ()  # of a regressor: from the second class's score to the prediction
 
     def evaluate(self, nodes: Nodes, leaves: np.ndarray) -> Outputs:
         classes, outputs = np.arange(len(self.base)), self.outputs[:, None]
@@ -105,7 +107,8 @@ class Sum:
         scores = self.base + (nodes.values[leaves] * counted).sum(axis=1)
         return scores, None if self.logit_scale is None else softmax(self.logit_scale * scores, 1)
 
-    def fixed_point(self, nodes: Nodes, cutoff: Cutoff | None) -> Scores:
+    def fixed_point(self, nodes: Nodes, cutoff: Cutoff | None, has_cut: bool = True) -> Scores:
+        """A regressor has no one cut, so its sums must be right at every level."""
         values, base, link_error = nodes.values, self.base.astype(float), self.link_error
         if not (np.isfinite(values).all() and np.isfinite(base).all()):
             raise Unsupported("a leaf or a base score that is not finite")
@@ -120,7 +123,7 @@ class Sum:
         for c in range(len(base)):
             own = largest[(self.outputs == c) | (self.outputs == EVERY_CLASS)]
             sums = abs(base[c]) + (own.cumsum() if self.in_order else np.full(len(own), own.sum()))
-            if self.in_order and len(base) == 2 and (self.outputs == 1).all():
+            if has_cut and self.in_order and len(base) == 2 and (self.outputs == 1).all():
                 # Rounding matters only where the total is near the cut. There, no sum on the way
                 # is further from the cut than the trees still to come can make up.
                 sums = np.minimum(sums, abs(base[0]) + link_error + own.sum() - own.cumsum())

@@ -5,7 +5,7 @@ columns narrower than float64, on which a step may round a cut another way.
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,17 @@ from standoff._families.trees.read.nodes import Nodes
 from standoff._preprocess.columns import ColumnWise
 from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.pipeline import Preprocessing
+
+
+class Reading(NamedTuple):
+    """Trees over the cells of the input columns, before their leaves are made into scores."""
+
+    trees: Nodes
+    cells: Cells
+    splits: Splits
+    inputs: InputMap
+    given: Any  # some probe rows, as the model is given them
+    leaves: np.ndarray  # that those reach
 
 
 def compose(

@@ -17,12 +17,13 @@ from standoff._families.trees.read.catboost.models import is_catboost
 from standoff._families.trees.read.catboost.trees import read_catboost
 from standoff._families.trees.read.compose import column_steps, compose
 from standoff._families.trees.read.nodes import Nodes
+from standoff._preprocess.columns import ColumnWise
 from standoff._preprocess.native_codes import NativeCodes
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import real_scores
 from standoff._preprocess.steps import unwrapped
 
-_PROBES, _TOLERANCE = 16, 1e-4
+PROBES, _TOLERANCE = 16, 1e-4
 
 LAYOUTS: dict[type, Callable[[Any], tuple[Nodes, Aggregation]]] = {
     tree.DecisionTreeClassifier: scikit.single_tree,
@@ -79,18 +80,11 @@ def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = No
         raise Unsupported("a threshold on more than two classes")
     if is_catboost(model):
         return read_catboost(model, preprocess, cutoff)
-    given, coded = None, preprocess
-    if native.has_native_categories(model):
-        given = preprocess.transformed(_readable_row(preprocess))
-        codes = NativeCodes(native.native_categories(model, native.categorical_dtypes(given)))
-        if codes.known:
-            coded = preprocess.then([codes])
-    absent_is_missing = sparse.issparse(given) and boosters.reads_absent_as_missing(model)
-    steps = column_steps(coded, absent_is_missing and getattr(model, "missing", None) != 0)
+    steps, given = steps_before(model, preprocess)
     layout = LAYOUTS.get(type(model))
-    nodes, aggregation = layout(model) if layout else _read_booster(model, given, preprocess)
+    nodes, aggregation = layout(model) if layout else read_booster(model, given, preprocess)
     form = compose(nodes, aggregation, steps, np.asarray(model.classes_), cutoff)
-    points = steps.probes(form.inputs.unreadable)[:_PROBES]
+    points = steps.probes(form.inputs.unreadable)[:PROBES]
     outputs = aggregation.evaluate(nodes, nodes.leaves(steps.features(points)))
     given = preprocess.transformed(points)
     _require_agreement(model, given, *outputs)
@@ -100,6 +94,18 @@ def read_trees(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None = No
         if not np.allclose(margins, real[:, :1], _TOLERANCE, _TOLERANCE):
             raise Unsupported(MISREAD)
     return form
+
+
+def steps_before(model: Any, preprocess: Preprocessing) -> tuple[ColumnWise, Any]:
+    """Return all that comes before the splits. For a booster, also a row as it is given one."""
+    given, coded = None, preprocess
+    if native.has_native_categories(model):
+        given = preprocess.transformed(_readable_row(preprocess))
+        codes = NativeCodes(native.native_categories(model, native.categorical_dtypes(given)))
+        if codes.known:
+            coded = preprocess.then([codes])
+    absent_is_missing = sparse.issparse(given) and boosters.reads_absent_as_missing(model)
+    return column_steps(coded, absent_is_missing and getattr(model, "missing", None) != 0), given
 
 
 def _require_agreement(
@@ -131,11 +137,14 @@ def _readable_row(preprocess: Preprocessing) -> np.ndarray:
     return row
 
 
-def _read_booster(model: Any, given: Any, preprocess: Preprocessing) -> tuple[Nodes, Sum]:
+def read_booster(
+    model: Any, given: Any, preprocess: Preprocessing, output: int | None = None
+) -> tuple[Nodes, Sum]:
+    """With an `output`, read the booster as a regressor."""
     library, booster = boosters.booster_in(model) or ("", None)
     raw = type(model) is boosters.LabelledBooster
     if library == "xgboost":
-        # Only the classifier stops at the best round.
+        # Only the estimator stops at the best round.
         best = None if raw else getattr(model, "best_iteration", None)
         rounds, missing = None if best is None else best + 1, np.nan if raw else model.missing
         if preprocess.stores_zeros and sparse.issparse(given) and missing != 0:
@@ -143,8 +152,9 @@ def _read_booster(model: Any, given: Any, preprocess: Preprocessing) -> tuple[No
                 "XGBoost behind signed hashing, where it tells words that cancel from none at all "
                 "(set alternate_sign=False, or missing=0)"
             )
-        return xgb.read(booster, rounds, missing, sparse.issparse(given), 0.0 if raw else None)
-    if not raw and callable(model.objective):
+        cut = 0.0 if raw else None
+        return xgb.read(booster, rounds, missing, sparse.issparse(given), cut, output)
+    if not raw and callable(model.objective) and output is None:
         raise Unsupported("an objective of the model's own")
     if not raw and any(k.startswith("pred") and v for k, v in model.get_params().items()):
         raise Unsupported("LightGBM's options for prediction, such as pred_early_stop")
@@ -154,7 +164,7 @@ def _read_booster(model: Any, given: Any, preprocess: Preprocessing) -> tuple[No
         on_integers = preprocess.given(lambda rows: rows.astype(np.int64))
         if _is_integer_array(on_integers.transformed(_readable_row(preprocess))):
             raise Unsupported("whole numbers that LightGBM casts to float32 (pass X as float64)")
-    return lgbm.read(booster, casts)
+    return lgbm.read(booster, casts, regresses=output is not None)
 
 
 def _is_integer_array(rows: Any) -> bool:

@@ -11,8 +11,17 @@ from standoff._core.errors import Unsupported, listing
 from standoff._core.roundoff import DOUBLE
 from standoff._families.trees.read.aggregation import Sum, round_robin
 from standoff._families.trees.read.nodes import Nodes, RawTree, set_bits
+from standoff._preprocess.links import Affine, Function
 
 OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
+# For a regressor: the functions from the sum to the prediction.
+_LINKS = {
+    **dict.fromkeys(["regression", "regression_l1", "huber", "fair", "quantile", "mape"], ()),
+    **dict.fromkeys(["poisson", "gamma", "tweedie"], ("exp",)),
+    "cross_entropy": ("expit",),
+    "cross_entropy_lambda": ("exp", "log1p"),
+    "custom": (),
+}
 
 _ZERO = float(np.float32(1e-35))  # the library reads anything this small as 0
 _UNDER_ZERO = float(np.nextafter(-_ZERO, -1))
@@ -42,10 +51,10 @@ def categorical_columns(booster: Any) -> list[int]:
     return sorted(columns.union(map(int, listed[1].split(",")) if listed else ()))
 
 
-def read(booster: Any, casts_to_float32: bool) -> tuple[Nodes, Sum]:
+def read(booster: Any, casts_to_float32: bool, regresses: bool = False) -> tuple[Nodes, Sum]:
     head, *blocks = sections(booster.model_to_string())
     objective, *options = head.get("objective", "custom").split()
-    if objective not in OBJECTIVES:
+    if objective not in (_LINKS if regresses else OBJECTIVES):
         raise Unsupported(f"the objective {objective!r}")
     if any(block.get("is_linear", "0") != "0" for block in blocks):
         raise Unsupported("LightGBM's linear leaves")
@@ -55,6 +64,16 @@ def read(booster: Any, casts_to_float32: bool) -> tuple[Nodes, Sum]:
     nodes = Nodes.of(trees, booster.num_feature(), sentinel=(_UNDER_ZERO, _ZERO))
     nodes = nodes.on_float32() if casts_to_float32 else nodes
     outputs, base = round_robin(len(blocks), np.zeros(int(head["num_tree_per_iteration"])))
+    if regresses:
+        if len(base) > 2 or set(options) - {"sqrt"}:
+            raise Unsupported(
+                f"the objective {head['objective']!r}"
+                if options
+                else "a regressor with several outputs"
+            )
+        mean = [Affine(1 / len(blocks))] * ("average_output" in head)
+        names = _LINKS[objective] or ("signed_square",) * ("sqrt" in options)
+        return nodes, Sum(outputs=outputs, base=base, link=(*mean, *map(Function, names)))
     scale = float(dict(o.partition(":")[::2] for o in options).get("sigmoid", 1))
     if "average_output" in head:
         scale /= np.count_nonzero(outputs == outputs[0])

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._domains.frames import as_pandas
@@ -29,7 +29,8 @@ def categorical_dtypes(rows: Any) -> Dtypes:
 
 
 def has_native_categories(model: Any) -> bool:
-    return type(model) is HistGradientBoostingClassifier or booster_in(model) is not None
+    is_binned = type(model) in (HistGradientBoostingClassifier, HistGradientBoostingRegressor)
+    return is_binned or booster_in(model) is not None
 
 
 def native_categories(model: Any, named: Dtypes | None) -> dict[int, Categorical]:

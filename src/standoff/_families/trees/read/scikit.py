@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.dummy import DummyClassifier
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier
+from sklearn.tree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
 
 from standoff._core.errors import Unsupported
 from standoff._core.roundoff import DOUBLE
@@ -13,7 +18,7 @@ from standoff._families.trees.read.aggregation import Aggregation, Mean, Sum, ro
 from standoff._families.trees.read.nodes import Nodes, RawTree, set_bits
 from standoff._preprocess.steps import require_unchanged
 
-_TREES = (DecisionTreeClassifier, ExtraTreeClassifier, DecisionTreeRegressor)
+_TREES = (DecisionTreeClassifier, ExtraTreeClassifier, DecisionTreeRegressor, ExtraTreeRegressor)
 
 
 def single_tree(model: Any) -> tuple[Nodes, Aggregation]:
@@ -37,6 +42,20 @@ def bagging(model: Any) -> tuple[Nodes, Aggregation]:
     return _on_float32(trees, model, _takes_nan(model.estimators_[0])), Mean()
 
 
+def averaged_regressors(model: Any, output: int) -> Nodes:
+    """Return the trees of a forest, of bagging, or of a regressor that is one tree."""
+    members = getattr(model, "estimators_", [model])
+    trees = [_tree(member, output) for member in members]
+    if hasattr(model, "estimators_features_"):
+        if model.n_estimators != len(
+            members
+        ):  # `predict` goes by it, even if it is set after `fit`
+            raise Unsupported("a BaggingRegressor with other members than n_estimators")
+        pairs = zip(trees, model.estimators_features_, strict=True)
+        trees = [tree._replace(feature=own[tree.feature.clip(0)]) for tree, own in pairs]
+    return _on_float32(trees, model, _takes_nan(members[0]))
+
+
 def ada_boost(model: Any) -> tuple[Nodes, Aggregation]:
     """Each tree votes with its weight. Of two classes, the score is twice the margin's share."""
     trees, classes = [], model.classes_
@@ -54,9 +73,9 @@ def ada_boost(model: Any) -> tuple[Nodes, Aggregation]:
     return _on_float32(trees, model, False), voting
 
 
-def gradient_boosting(model: Any) -> tuple[Nodes, Aggregation]:
+def gradient_boosting(model: Any, dummy: type = DummyClassifier) -> tuple[Nodes, Sum]:
     start = model.init_
-    if not (start == "zero" or (type(start) is DummyClassifier and start.strategy != "stratified")):
+    if not (start == "zero" or (type(start) is dummy and start.strategy != "stratified")):
         raise Unsupported(f"a booster that starts from a {type(start).__name__}")
     trees = [_tree(member) for member in model.estimators_.flat]
     trees = [tree._replace(values=tree.values * model.learning_rate) for tree in trees]
@@ -66,7 +85,7 @@ def gradient_boosting(model: Any) -> tuple[Nodes, Aggregation]:
     return _on_float32(trees, model, False), Sum(outputs=outputs, base=base, logit_scale=scale)
 
 
-def histogram_boosting(model: Any) -> tuple[Nodes, Aggregation]:
+def histogram_boosting(model: Any) -> tuple[Nodes, Sum]:
     order = np.arange(model.n_features_in_)
     if model._preprocessor is not None:  # it moves the categorical columns to the front
         order = np.argsort(~model.is_categorical_, kind="stable")
@@ -91,7 +110,7 @@ def _histogram_tree(predictor: Any, order: np.ndarray) -> RawTree:
     )
 
 
-def _tree(member: Any) -> RawTree:
+def _tree(member: Any, output: int = 0) -> RawTree:
     if type(member) not in _TREES:
         raise Unsupported(f"an ensemble of {type(member).__name__}")
     require_unchanged(member)
@@ -102,7 +121,7 @@ def _tree(member: Any) -> RawTree:
         feature=tree.feature,
         threshold=tree.threshold,
         missing_right=tree.missing_go_to_left == 0,
-        values=tree.value[:, 0],
+        values=tree.value[:, output],
     )
 
 

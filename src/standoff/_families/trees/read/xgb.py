@@ -18,10 +18,19 @@ from standoff._families.trees.read.nodes import (
     last_cast_to_under,
 )
 from standoff._families.trees.read.ubjson import decoded
+from standoff._preprocess.links import Function
 
 # For two classes: the margin above which the label is the second.
 CUTS = {"binary:logistic": 0.0, "reg:logistic": 0.0, "binary:logitraw": 0.5, "binary:hinge": 0.0}
 MULTICLASS = ("multi:softprob", "multi:softmax")
+# For a regressor: the function from the sum to the prediction.
+_LINKS = {
+    **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror", "reg:pseudohubererror"], ""),
+    **dict.fromkeys(["reg:absoluteerror", "reg:quantileerror", "binary:logitraw"], ""),
+    **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], "exp"),
+    **dict.fromkeys(["survival:aft", "survival:cox"], "exp"),
+    **dict.fromkeys(["reg:logistic", "binary:logistic"], "expit"),
+}
 
 
 def learner_of(booster: Any) -> dict[str, Any]:
@@ -49,14 +58,22 @@ def category_names(learner: dict[str, Any]) -> dict[int, np.ndarray]:
 
 
 def read(
-    booster: Any, rounds: int | None, missing: float, is_sparse: bool, logit_cut: float | None
+    booster: Any,
+    rounds: int | None,
+    missing: float,
+    is_sparse: bool,
+    logit_cut: float | None,
+    output: int | None = None,
 ) -> tuple[Nodes, Sum]:
-    """Read the first `rounds` rounds. `logit_cut` replaces the cut of `binary:logitraw`."""
+    """Read the first `rounds` rounds. `logit_cut` replaces the cut of `binary:logitraw`.
+
+    With an `output`, the booster is a regressor, and only that output's trees are read.
+    """
     learner = learner_of(booster)
     objective, forest = learner["objective"]["name"], forest_of(learner)
     if "trees" not in forest:
         raise Unsupported("XGBoost's linear booster")
-    if objective not in (*CUTS, *MULTICLASS):
+    if objective not in ((*CUTS, *MULTICLASS) if output is None else _LINKS):
         raise Unsupported(f"the objective {objective!r}")
     if has_vector_leaves(learner):
         raise Unsupported("XGBoost's trees with vector leaves")
@@ -65,30 +82,68 @@ def read(
         raise Unsupported("a booster with no trees")
     if (weights := learner["gradient_booster"].get("weight_drop")) is not None:
         trees = [t._replace(values=t.values * w) for t, w in zip(trees, weights, strict=False)]
+    outputs, is_dart = np.asarray(forest["tree_info"][: len(trees)], int), weights is not None
+    if output is None:
+        summation = _sum(learner, outputs, is_dart, logit_cut)
+    else:
+        output %= int(learner["learner_model_param"].get("num_target", 1))
+        trees = [tree for tree, own in zip(trees, outputs, strict=True) if own == output]
+        summation = _regression(learner, output, len(trees), is_dart)
     nodes = Nodes.of(trees, booster.num_features(), categories_go_right=True)
     nodes = replace(nodes, threshold=last_cast_to_under(nodes.threshold))
     if (sentinel := _sentinel(missing, is_sparse)) is not None:
         nodes = replace(nodes, sentinel=sentinel, has_sentinel=np.ones(len(nodes.feature), bool))
-    outputs = np.asarray(forest["tree_info"][: len(trees)], int)
-    return nodes, _sum(learner, outputs, weights is not None, logit_cut)
+    return nodes, summation
+
+
+def _base_scores(learner: dict[str, Any]) -> np.ndarray:
+    stored = json.loads(learner["learner_model_param"]["base_score"])
+    return np.atleast_1d(np.float32(stored)).astype(float)
+
+
+def _summed(dart: bool, **fields: Any) -> Sum:
+    # Dart adds the base to each tree's score, and takes it away again.
+    return Sum(precision=SINGLE * (1 + 3 * dart), in_order=not dart, **fields)
+
+
+def _logit(base: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the margin of a base score, and its error: the library's own logit cancels."""
+    if not 1e-6 < base[0] < 1 - 1e-6:
+        raise Unsupported("a base score within 1e-6 of 0 or 1")
+    return np.log(base / (1 - base)), 4 * SINGLE / (1 - base[0])
+
+
+def _regression(learner: dict[str, Any], output: int, count: int, dart: bool) -> Sum:
+    """The base score is stored as a prediction, so the link is undone on it."""
+    objective, scores = learner["objective"]["name"], _base_scores(learner)
+    if objective == "reg:quantileerror" and int(learner["learner_model_param"]["num_target"]) > 1:
+        raise Unsupported("several quantiles in one booster, which the library may put in order")
+    base, error, link = scores[[output % len(scores)]], 0.0, _LINKS[objective]
+    if link == "expit":
+        base, error = _logit(base)
+    elif link == "exp":
+        with np.errstate(all="ignore"):
+            base = np.log(base)
+    return _summed(
+        dart,
+        outputs=np.ones(count, int),
+        base=np.append(0.0, base),
+        link_error=error + 4 * SINGLE * bool(link),
+        link=(Function(link, SINGLE),) if link else (),
+    )
 
 
 def _sum(learner: dict[str, Any], outputs: np.ndarray, dart: bool, cut: float | None) -> Sum:
     objective, settings = learner["objective"]["name"], learner["learner_model_param"]
-    base = np.atleast_1d(np.float32(json.loads(settings["base_score"]))).astype(float)
-    # Dart adds the base to each tree's score, and takes it away again.
-    summed = partial(Sum, precision=SINGLE * (1 + 3 * dart), in_order=not dart)
-    error = 16 * SINGLE
+    base, summed, error = _base_scores(learner), partial(_summed, dart), 16 * SINGLE
     if objective in MULTICLASS:
         base = np.resize(base, int(settings["num_class"]))
         return summed(outputs=outputs, base=base, logit_scale=1.0, link_error=error)
     if outputs.any():
         raise Unsupported("a booster with several outputs")
     if logistic := objective.endswith("logistic"):
-        if not 1e-6 < base[0] < 1 - 1e-6:
-            raise Unsupported("a base score within 1e-6 of 0 or 1")
-        error += 4 * SINGLE / (1 - base[0])  # the library's own logit cancels
-        base = np.log(base / (1 - base))
+        base, cancelled = _logit(base)
+        error += cancelled
     cut = cut if cut is not None and objective == "binary:logitraw" else CUTS[objective]
     base, scale = np.append(cut, base), 1.0 if logistic else None
     return summed(outputs=outputs + 1, base=base, logit_scale=scale, link_error=error)

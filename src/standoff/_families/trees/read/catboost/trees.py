@@ -1,4 +1,4 @@
-"""From a fitted CatBoost classifier to the form of its trees."""
+"""From a fitted CatBoost model to the form of its trees."""
 
 import sys
 import warnings
@@ -27,7 +27,7 @@ from standoff._families.trees.read.catboost.counters import (
 )
 from standoff._families.trees.read.catboost.models import has_several_labels, loss_of, stored_in
 from standoff._families.trees.read.catboost.stored import Stored
-from standoff._families.trees.read.compose import column_steps, ensemble_of, over_cells
+from standoff._families.trees.read.compose import Reading, column_steps, ensemble_of, over_cells
 from standoff._families.trees.read.conditions import inlined
 from standoff._families.trees.read.nodes import Nodes, RawTree
 from standoff._preprocess.native_codes import NativeCodes
@@ -44,7 +44,21 @@ Test = Above | tuple[int, np.ndarray]  # the second is a column, and the codes t
 def read_catboost(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None) -> TreeEnsemble:
     if has_several_labels(model):
         raise Unsupported("a CatBoostClassifier that gives several labels to a row")
-    stored, classes = stored_in(model), np.asarray(model.classes_)
+    (read, stored), classes = read_splits(model, preprocess), np.asarray(model.classes_)
+    trees, summation = _summation(read.trees, stored, model, len(classes))
+    _require_same_scores(
+        model, stored, read.given, summation.evaluate(trees, read.leaves)[0], summation
+    )
+    if cutoff is None:
+        summation = _at_own_threshold(summation, _own_threshold(model, stored))
+    elif len(stored.bias) > 1:
+        cutoff = cutoff._replace(error=cutoff.error + _SOFTMAX_ERROR)
+    scores = summation.fixed_point(trees, cutoff)
+    return ensemble_of(read.cells, read.splits, scores, read.inputs, classes)
+
+
+def read_splits(model: Any, preprocess: Preprocessing) -> tuple[Reading, Stored]:
+    stored = stored_in(model)
     if not stored.trees:
         raise Unsupported("a booster with no trees")
     values = {k: _values_in(preprocess, k) for k in stored.categorical}
@@ -56,8 +70,7 @@ def read_catboost(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None) 
 
     trees = Nodes.of(stored.trees, len(stored.conditions))
     used, feature = np.unique(trees.feature, return_inverse=True)
-    trees, summation = _summation(replace(trees, feature=feature), stored, model, len(classes))
-    writer = _ConditionWriter(stored, hashes)
+    trees, writer = replace(trees, feature=feature), _ConditionWriter(stored, hashes)
     # A model with no split at all still needs one tree here.
     written = [writer.tree(stored.conditions[k]) for k in used.tolist()] or [writer.constant()]
     if max(tree.feature.max() for tree in written) >= len(steps.columns):
@@ -67,14 +80,9 @@ def read_catboost(model: Any, preprocess: Preprocessing, cutoff: Cutoff | None) 
 
     points = steps.probes(inputs.unreadable)[:_PROBES]
     answers = conditions.values[conditions.leaves(steps.features(points)), 0]
-    scores = summation.evaluate(trees, trees.leaves(answers))[0]
-    _require_same_scores(model, stored, preprocess.transformed(points), scores, summation)
-    if cutoff is None:
-        summation = _at_own_threshold(summation, _own_threshold(model, stored))
-    elif len(stored.bias) > 1:
-        cutoff = cutoff._replace(error=cutoff.error + _SOFTMAX_ERROR)
+    _require_same_order(model, stored, given := preprocess.transformed(points))
     splits = inlined(trees, conditions, tests, cells, TOO_MANY)
-    return ensemble_of(cells, splits, summation.fixed_point(trees, cutoff), inputs, classes)
+    return Reading(trees, cells, splits, inputs, given, trees.leaves(answers)), stored
 
 
 def _values_in(preprocess: Preprocessing, column: int) -> list[Any]:
@@ -139,15 +147,18 @@ def _at_own_threshold(summation: Sum, threshold: float) -> Sum:
     )
 
 
-def _require_same_scores(
-    model: Any, stored: Stored, given: Any, scores: np.ndarray, summation: Sum
-) -> None:
-    """Compare our reading with the real model on some rows, since another release may differ."""
+def _require_same_order(model: Any, stored: Stored, given: Any) -> None:
     if isinstance(frame := as_pandas(given), pd.DataFrame):
         names, own = list(map(str, frame.columns)), model.feature_names_
         placed = [name for k in stored.columns for name in names[k : k + 1]]
         if own not in (placed, list(map(str, stored.columns))) and {*own} <= {*names}:
             raise Unsupported("columns that reach CatBoost in another order than in training")
+
+
+def _require_same_scores(
+    model: Any, stored: Stored, given: Any, scores: np.ndarray, summation: Sum
+) -> None:
+    """Compare our reading with the real model on some rows, since another release may differ."""
     try:
         with warnings.catch_warnings(action="ignore"):
             raw = model.predict(given, "RawFormulaVal").reshape(len(scores), -1)
