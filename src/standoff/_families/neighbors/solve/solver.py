@@ -1,7 +1,9 @@
 """Sharing the inputs out among threads, in blocks that suit the screen's matrix products."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -66,7 +68,8 @@ class KnnSolver:
                 PerThread(),
                 form,
             )
-            answer = solver.solve(task.part(rows))
+            flips = partial(_flips_among, task.flips, rows)
+            answer = solver.solve(replace(task.part(rows), flips=flips))
             if task.cautious:
                 answer.lower[:] = 0
             found.merge(rows, answer)
@@ -109,6 +112,10 @@ class KnnSolver:
         fits = np.abs(centred).max(axis=1) < 1e15 * self.screen.input_unit
         radii = overflow_radii(self.form.limit, self.jacobian, rows)
         return np.where(fits, radii * (1 - 1e-6), 0.0)
+
+
+def _flips_among(flips: Any, rows: np.ndarray, points: np.ndarray, of: np.ndarray) -> Any:
+    return flips(points, rows[of])
 
 
 def _mark_out_of_range(found: Brackets, in_range: np.ndarray) -> None:
