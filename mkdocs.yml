@@ -40,6 +40,7 @@ nav:
       - guide/glossary.md
   - Reference:
       - reference/python.md
+      - reference/rules.md
       - reference/studies.md
       - reference/command-line.md
       - reference/files.md
@@ -53,6 +54,7 @@ nav:
       - methods/trees.md
       - methods/networks.md
       - methods/compositions.md
+      - methods/rules.md
       - methods/text.md
       - methods/black-boxes.md
       - methods/studies.md

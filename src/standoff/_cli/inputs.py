@@ -12,7 +12,7 @@ from standoff._cli.terminal import tell
 from standoff._core.errors import StandoffError, plain
 from standoff._core.mail import MailText
 from standoff._core.threat import WORDS, Threat
-from standoff._domains.resolve import ColumnRules
+from standoff._domains.columns import ColumnRules
 from standoff._families.text.read.tokens import first_steps
 from standoff._io.data import Data, read_data
 from standoff._io.labels import matched_label

@@ -78,3 +78,4 @@ class Method(NamedTuple):
     checker: "Callable[[Any, Any, Workers], Checker]"
     batch_cells: int = 1 << 22  # numbers in the rows that are best solved together
     fills_blanks: bool = False  # whether it can fill and blank numbers, or must hold them fixed
+    couples: bool = False  # whether it takes linear rules, `max_changes` and a relative scale

@@ -1,14 +1,15 @@
 """Which changes an attacker may make, and how their size is measured."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from fractions import Fraction
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import StandoffError, listing, plain, suggestion
+from standoff._core import threat_fields as read
+from standoff._core.errors import StandoffError, plain, suggestion
+from standoff._core.figures import counted
+from standoff._core.threat_fields import RELATIVE
 
 NORM_ORDERS = {"l2": 2.0, "l1": 1.0, "linf": np.inf, "l0": 0.0, "patch": 0.0}
 COLUMN_RULES = ("frozen", "integer", "increase_only", "decrease_only")
@@ -16,9 +17,8 @@ COSTS = ("cost", "missing")
 WORDS = "words"
 NORMS = (*NORM_ORDERS, WORDS)
 WORD_RULES = {"delete": False, "repeat": True, "words": None, "mail": False}  # with defaults
-SPREADS = ("std", "iqr", "range")
-
-_Limit = float | tuple[float, ...]
+TEXT_FIELDS = ("norm", "target", *WORD_RULES)
+VALUE_LISTS = ("allowed", "ordered")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Threat:
     bounds: `(low, high)`, each a number or one number per column, or a dict from column to a pair
         of numbers. `None` leaves a side open.
     frozen: columns that cannot change.
+    only: the only columns that can change.
+    max_changes: the most columns that change at once. A category, or linked columns, count as one.
     integer: columns that hold whole numbers, or True for every numeric one. No dtype makes a
         column whole.
     step: each numeric column lies on a grid with this step, from its lower bound or else from 0:
@@ -39,8 +41,16 @@ class Threat:
     increase_only, decrease_only: columns that can move one way.
     one_hot: groups of columns that hold exactly one 1. Categories that the model's own pipeline
         encodes need no listing.
-    scale: the change that costs 1. One number per column, a dict from column to number, or "std",
-        "iqr" or "range" of `X`. By default one unit. It is for numbers, not for categories.
+    allowed: a dict from column to the values that it may change to.
+    ordered: a dict from column to all its values, from the lowest up. Each step along them has the
+        column's `cost`, and the column can be increase_only or decrease_only.
+    linked: groups of columns that change together, as one category, among their combinations in
+        `X`. In place of a group, a table (or a dict of lists) gives the combinations itself.
+    rules: linear relations between columns, such as "paid + fee <= 0.9 * limit", by <=, >= or ==.
+        "ratio == debt / income" makes a derived column, which follows the others at no cost.
+    scale: the change that costs 1. One number per column, a dict from column to number, "std",
+        "iqr" or "range" of `X`, or "relative" for each cell's own size, so that a 0 cannot move. By
+        default one unit. It is for numbers, not for categories.
     cost: what it costs to change a categorical or bool column. A number, or a dict from column to
         number. By default 1.
     missing: what it costs to fill a blank cell with any allowed value, or to blank a value, in a
@@ -60,11 +70,17 @@ class Threat:
     _: KW_ONLY
     bounds: Any = None
     frozen: Any = ()
+    only: Any = None
+    max_changes: int | None = None
     integer: Any = ()
     step: Any = None
     increase_only: Any = ()
     decrease_only: Any = ()
     one_hot: Any = ()
+    allowed: Any = None
+    ordered: Any = None
+    linked: Any = ()
+    rules: Any = ()
     scale: Any = None
     cost: Any = 1.0
     missing: Any = 1.0
@@ -80,32 +96,46 @@ class Threat:
             raise StandoffError(f"There is no norm {self.norm!r}. {suggestion(self.norm, NORMS)}")
         if np.ndim(self.target) != 0:
             raise StandoffError(f"target must be one label, not {self.target!r}.")
-        # Plain, copied values: a threat then compares and saves, whatever the caller edits.
-        fields = {
+        values = {
             "norm": norm,
             "target": plain(self.target),
-            "bounds": _plain_bounds(self.bounds),
-            "one_hot": _plain_groups(self.one_hot),
-            "scale": _plain_scale(self.scale),
-            "step": None if self.step is None else _plain_step(self.step),
-            **{name: _plain_costs(getattr(self, name), name) for name in COSTS},
-            **{name: _plain_columns(getattr(self, name), name) for name in COLUMN_RULES},
-            **{name: _switch(getattr(self, name), name) for name in ("delete", "repeat", "mail")},
-            "words": _plain_words(self.words),
+            "bounds": read.plain_bounds(self.bounds),
+            "one_hot": read.plain_groups(self.one_hot),
+            "scale": read.plain_scale(self.scale),
+            "step": None if self.step is None else read.plain_step(self.step),
+            **{name: read.plain_costs(getattr(self, name), name) for name in COSTS},
+            **{name: read.plain_columns(getattr(self, name), name) for name in COLUMN_RULES},
+            **{
+                name: read.switch(getattr(self, name), name)
+                for name in ("delete", "repeat", "mail")
+            },
+            **{name: read.plain_values(getattr(self, name), name) for name in VALUE_LISTS},
+            "only": None if self.only is None else read.plain_columns(self.only, "only"),
+            "max_changes": read.plain_count(self.max_changes),
+            "linked": read.plain_links(self.linked),
+            "rules": read.plain_rules(self.rules),
+            "words": read.plain_words(self.words),
         }
-        for name, value in fields.items():
+        for name, value in values.items():
             object.__setattr__(self, name, value)
         _refuse_foreign_rules(self)
+        if self.only == ():
+            raise StandoffError(
+                "only lists no column, so nothing could change. Name one, or drop it."
+            )
         if self.integer is True and self.step is not None:
             raise StandoffError("integer=True is a step of 1 for every column. Drop it, or step.")
 
 
 def _refuse_foreign_rules(threat: Threat) -> None:
+    given = [f.name for f in fields(threat) if getattr(threat, f.name) != f.default]
     if threat.norm == WORDS:
-        for name in ("bounds", "scale", "step", "one_hot", *COLUMN_RULES, *COSTS):
-            if getattr(threat, name) not in (None, (), 1.0 if name in COSTS else None):
-                raise StandoffError(f'{name} is for columns, not for the norm "words". Drop it.')
+        for name in (name for name in given if name not in TEXT_FIELDS):
+            raise StandoffError(f'{name} is for columns, not for the norm "words". Drop it.')
         return
+    for name in ("max_changes", "linked", "rules", *VALUE_LISTS) if threat.norm == "patch" else ():
+        if name in given:
+            raise StandoffError(f'{name} is for tables, not for the norm "patch". Drop it.')
     for name, default in WORD_RULES.items():
         if getattr(threat, name) != default:
             raise StandoffError(
@@ -129,7 +159,11 @@ def _describe_words(threat: Threat) -> str:
 def _describe_numbers(threat: Threat) -> str:
     names = {"linf": "L-infinity", "patch": "square patch"}
     words = names.get(threat.norm, threat.norm.upper()) + " changes"
-    words = words if threat.scale is None else "scaled " + words
+    if threat.scale is not None:
+        words = f"{RELATIVE if threat.scale == RELATIVE else 'scaled'} {words}"
+    if threat.only is not None:
+        few = ", ".join(map(str, threat.only))
+        words += f" to {few if len(threat.only) <= 4 else f'{len(threat.only)} columns'} alone"
     if isinstance(threat.bounds, tuple) and all(np.isscalar(side) for side in threat.bounds):
         words += " within [{:g}, {:g}]".format(*threat.bounds)
     elif threat.bounds is not None:
@@ -137,12 +171,16 @@ def _describe_numbers(threat: Threat) -> str:
     if threat.step is not None:
         is_shared = isinstance(threat.step, float)
         words += f", in steps of {step_in_words(threat.step)}" if is_shared else ", on a grid"
-    listed = {name: getattr(threat, name) for name in (*COLUMN_RULES, "one_hot")}
+    listed = {name: getattr(threat, name) for name in (*COLUMN_RULES, "one_hot", *VALUE_LISTS)}
     rules = [
         f"{'all' if columns is True else len(columns)} {name.replace('_', '-')}"
         for name, columns in listed.items()
         if columns
     ]
+    for name, each in (("link", threat.linked), ("rule", threat.rules)):
+        rules += [counted(len(each), name)] if each else []
+    if threat.max_changes is not None:
+        rules.append(f"at most {counted(threat.max_changes, 'change')}")
     for name in COSTS:
         if (given := getattr(threat, name)) != 1:
             rules.append(f"{name} by column" if isinstance(given, dict) else f"{name}={given:g}")
@@ -154,156 +192,3 @@ def step_in_words(step: float) -> str:
     fraction = Fraction(step).limit_denominator(65535)
     is_fraction = float(f"{step:g}") != step and float(fraction) == step
     return str(fraction) if is_fraction else f"{step:g}"
-
-
-def _switch(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise StandoffError(f"{name} must be true or false, not {value!r}.")
-    return bool(value)
-
-
-def _plain_words(words: Any) -> tuple[str, ...] | None:
-    if words is None:
-        return None
-    if isinstance(words, str | bytes) or not isinstance(words, Iterable):
-        raise StandoffError(f'words must be a list, such as ["lunch", "thanks"], not {words!r}.')
-    listed: list[Any] = [plain(word) for word in words]
-    for word in listed:
-        if not isinstance(word, str) or len(word.split()) != 1:
-            raise StandoffError(f"words holds {word!r}, which is not one word. Split or remove it.")
-    # A set has another order in each process, and the order decides among equal words.
-    listed = sorted(listed) if isinstance(words, set | frozenset) else listed
-    return tuple(dict.fromkeys(word.strip() for word in listed))
-
-
-def _plain_columns(columns: Any, name: str) -> tuple[Hashable, ...] | bool:
-    if columns is None:
-        return ()
-    if name == "integer" and isinstance(columns, bool | np.bool_):
-        return bool(columns) or ()
-    lone = isinstance(columns, str) or not isinstance(columns, Iterable)
-    listed = [plain(column) for column in ([columns] if lone else columns)]
-    if any(isinstance(column, bool) or not isinstance(column, Hashable) for column in listed):
-        raise StandoffError(
-            f"{name} must list columns by name or position, but it holds {listing(listed, 3)}. "
-            "For a mask, pass numpy.flatnonzero(mask)."
-        )
-    return tuple(dict.fromkeys(listed))
-
-
-def _plain_groups(groups: Any) -> tuple[Any, ...]:
-    if groups is None:
-        return ()
-    listed = list(groups) if isinstance(groups, Iterable) else [groups]
-    if any(isinstance(group, str) or not isinstance(group, Iterable) for group in listed):
-        raise StandoffError("one_hot must be a list of groups, such as [['red', 'green', 'blue']].")
-    return tuple(group for group in (_plain_columns(g, "one_hot") for g in listed) if group)
-
-
-def _plain_scale(scale: Any) -> Any:
-    if scale is None:
-        return None
-    if isinstance(scale, str):
-        if scale.lower() not in SPREADS:
-            raise StandoffError(f"There is no scale {scale!r}. {suggestion(scale, SPREADS)}")
-        return scale.lower()
-    kinds = f"numbers, a dict from column to number, or one of {listing(SPREADS)}"
-    return _plain_sizes(scale, "scale", kinds)
-
-
-def _plain_step(step: Any) -> Any:
-    kinds = "a number such as 1/255, one for each column, or a dict from column to number"
-    if isinstance(step, bool | np.bool_ | str) or _as_dict(step) == {}:
-        raise StandoffError(f"step must be {kinds}, not {step!r}.")
-    return _plain_sizes(step, "step", kinds)
-
-
-def _plain_sizes(given: Any, name: str, kinds: str) -> Any:
-    named = _as_dict(given)
-    try:
-        sizes = np.asarray(given if named is None else list(named.values()), np.float64)
-    except (TypeError, ValueError):
-        raise StandoffError(f"{name} must be {kinds}.") from None
-    if not (usable := (sizes > 1e-100) & (sizes < 1e100)).all():
-        place = int(usable.argmin())
-        raise StandoffError(
-            f"{name} is {sizes.flat[place]:g} for the column "
-            f"{place if named is None else list(named)[place]!r}, but must be a positive number "
-            "between 1e-100 and 1e100. To keep a column from changing, list it in frozen."
-        )
-    if named is not None:
-        return dict(zip(named, sizes.tolist(), strict=True))
-    return tuple(sizes.ravel().tolist()) if sizes.ndim else float(sizes)
-
-
-def _plain_costs(given: Any, name: str) -> float | dict[Hashable, float]:
-    def checked(cost: Any, where: str) -> float:
-        if isinstance(cost, bool | np.bool_) or not isinstance(cost, Real):
-            raise StandoffError(
-                f"{name} must be a number, or a dict from column to number, but is {cost!r}{where}."
-            )
-        size: Any = plain(cost)
-        if not (1e-100 < size < 1e100 or (name == "missing" and size == np.inf)):
-            way_out = "use inf" if name == "missing" else "list the column in frozen"
-            raise StandoffError(
-                f"{name} is {size!r}{where}, but must be a positive number under 1e100. "
-                f"To forbid the change, {way_out}."
-            )
-        return float(size)
-
-    if (named := _as_dict(given)) is None:
-        return 1.0 if given is None else checked(given, "")
-    return {c: checked(cost, f" for the column {c!r}") for c, cost in named.items()} or 1.0
-
-
-def _as_dict(values: Any) -> dict[Hashable, Any] | None:
-    """Return a mapping or a pandas Series as a dict, so that its names are not lost."""
-    return {plain(k): v for k, v in values.items()} if hasattr(values, "items") else None
-
-
-def _plain_bounds(bounds: Any) -> Any:
-    if bounds is None:
-        return None
-    if isinstance(bounds, tuple | list) and len(bounds) == 2:
-        named = [_as_dict(side) for side in bounds]
-        if columns := {column: None for side in named for column in side or ()}:
-            bounds = {
-                column: [
-                    s if n is None else n.get(column) for s, n in zip(bounds, named, strict=True)
-                ]
-                for column in columns
-            }
-    if not isinstance(bounds, Mapping):
-        return _plain_pair(bounds, "bounds")
-    pairs = {
-        plain(column): _plain_pair(pair, f"bounds[{plain(column)!r}]")
-        for column, pair in bounds.items()
-    }
-    for column, pair in pairs.items():
-        if not all(np.isscalar(side) for side in pair):
-            raise StandoffError(f"bounds[{column!r}] must be two numbers, such as (0, 1).")
-    return pairs
-
-
-def _plain_pair(pair: Any, name: str) -> tuple[_Limit, _Limit]:
-    try:
-        given_low, given_high = pair
-        low, high = _plain_side(given_low, -np.inf), _plain_side(given_high, np.inf)
-        in_order = np.less_equal(low, high)
-    except (TypeError, ValueError):
-        raise StandoffError(
-            f"{name} must be a pair (low, high) of numbers, or of arrays with one number per "
-            "column, such as (0, 1)."
-        ) from None
-    if not in_order.all():
-        where = f" in column {in_order.argmin()}" if in_order.ndim else ""
-        raise StandoffError(
-            f"{name} allows no value{where}: low must be at most high, and neither can be NaN. "
-            "Use None for an open side."
-        )
-    return low, high
-
-
-def _plain_side(side: Any, open_end: float) -> _Limit:
-    values = np.asarray(open_end if side is None else side, dtype=np.float64)
-    return tuple(values.ravel().tolist()) if values.ndim else float(values)

@@ -7,7 +7,8 @@ import numpy as np
 
 from standoff._core.errors import StandoffError
 from standoff._core.threat import COSTS, Threat
-from standoff._domains.resolve import ColumnRules, category_numbers
+from standoff._domains.axes import category_numbers
+from standoff._domains.columns import ColumnRules
 from standoff._domains.space import Space
 
 
@@ -32,21 +33,26 @@ def require_effect(threat: Threat, space: Space) -> None:
     )
     _require_scale_on_numbers(threat, columns, numbers, table.is_bool)
     stepping = numbers & ~table.is_bool & moves & ~columns.listed["integer"]
+    stepping &= ~columns.follows(table.numeric)
     columns.refuse(
-        named["step"] & ~stepping, "is frozen, integer or no number, so step would do nothing."
+        named["step"] & ~stepping,
+        "is frozen, integer, set by another rule or no number, so step would do nothing.",
     )
     if (threat.integer is True or threat.step is not None) and not stepping.any():
         raise StandoffError(
             f"{'integer' if threat.step is None else 'step'} would do nothing, since every column "
             "is frozen, a category, or whole already. Drop it."
         )
-    swaps = choices | (columns.uses > 0) | (numbers & table.is_bool)
+    swaps = choices | (columns.uses > 0) | (numbers & table.is_bool) | columns.is_category
     columns.refuse(
         named["cost"] & numbers & ~swaps,
         "holds numbers, and cost is for categories. To weigh its changes, use scale.",
     )
     missing = named["missing"] & (columns.missing < np.inf)
-    columns.refuse((named["cost"] | missing) & ~moves, "is frozen, so a cost would do nothing.")
+    frozen = columns.stated_frozen
+    columns.refuse((named["cost"] | missing) & frozen, "is frozen, so a cost would do nothing.")
+    listed = np.isin(everyone, [*columns.allowed, *columns.ordered])
+    columns.refuse(listed & frozen, "is frozen, so a list of its values would do nothing.")
     columns.refuse(missing & (columns.uses > 0), "is in a one_hot group, which holds no blank.")
     columns.refuse(
         (named["cost"] | missing) & ~(swaps | numbers),

@@ -1,96 +1,22 @@
-"""From a `Threat` to `Rules`: finding the columns that it names, and refusing contradictions."""
+"""From a `Threat` to `Rules`, for each column by itself. `coupling.py` adds what ties them."""
 
 import warnings
-from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from standoff._core.errors import StandoffError, listing, suggestion
-from standoff._core.threat import COLUMN_RULES, COSTS, Threat
+from standoff._core.errors import StandoffError, listing
+from standoff._core.threat import Threat
+from standoff._core.threat_fields import RELATIVE
+from standoff._domains.axes import category_numbers, choice_axis
+from standoff._domains.columns import ColumnRules
 from standoff._domains.grid import Grid
+from standoff._domains.groups import Group
 from standoff._domains.image import patch_image
-from standoff._domains.rules import Costs, Group, Rules
-from standoff._domains.space import Choice, Space
+from standoff._domains.rules import Costs, Rules
+from standoff._domains.space import Space
 from standoff._domains.table import Table
-
-
-class ColumnRules:
-    """The threat, with one entry for each of the table's columns."""
-
-    def __init__(self, threat: Threat, names: Sequence[Hashable]) -> None:
-        self.names, self._positions = names, {name: k for k, name in enumerate(names)}
-        self.listed = {rule: np.zeros(len(names), bool) for rule in COLUMN_RULES}
-        for rule, mask in self.listed.items():
-            if (given := getattr(threat, rule)) is not True:  # which only the table can resolve
-                mask[[self._find(column, rule) for column in given]] = True
-        self.groups = [[self._find(column, "one_hot") for column in g] for g in threat.one_hot]
-        bounds = threat.bounds or (-np.inf, np.inf)
-        if isinstance(bounds, dict):
-            bounds = [{column: pair[side] for column, pair in bounds.items()} for side in (0, 1)]
-        self.low = self._spread(bounds[0], -np.inf, "bounds")
-        self.high = self._spread(bounds[1], np.inf, "bounds")
-        self.scale = self._spread(
-            None if isinstance(threat.scale, str) else threat.scale, 1, "scale"
-        )
-        self.step = self._spread(threat.step, 0, "step")
-        self.cost, self.missing = (self._spread(getattr(threat, name), 1, name) for name in COSTS)
-        self.uses = np.bincount([k for group in self.groups for k in group], minlength=len(names))
-
-    def named(self, given: Any, rule: str) -> list[int]:
-        """Return the positions of the columns that a rule names, if it is a dict."""
-        return [self._find(column, rule) for column in given] if isinstance(given, dict) else []
-
-    def refuse(self, faulty: np.ndarray, cause: str) -> None:
-        if faulty.any():
-            raise StandoffError(f"The column {self.names[int(faulty.argmax())]!r} {cause}")
-
-    def _find(self, column: Hashable, rule: str) -> int:
-        if column in self._positions:
-            return self._positions[column]
-        if isinstance(column, Integral) and -len(self.names) <= int(column) < len(self.names):
-            return int(column) % len(self.names)
-        raise StandoffError(
-            f"{rule} names the column {column!r}, which X does not have. "
-            + suggestion(column, self.names)
-        )
-
-    def _spread(self, given: Any, default: float, rule: str) -> np.ndarray:
-        values = np.full(len(self.names), float(default))
-        if isinstance(given, dict):
-            if len(set(places := self.named(given, rule))) < len(places):
-                raise StandoffError(f"{rule} has a column both by name and by position. Drop one.")
-            values[places] = list(given.values())
-        elif np.ndim(given) and len(given) != len(values):
-            raise StandoffError(
-                f"{rule} has {len(given)} values, but X has {len(values)} columns. "
-                "Give one number, or one for each column."
-            )
-        elif given is not None:
-            values[:] = given
-        return values
-
-
-def renamed(threat: Threat, names: Sequence[Hashable], new: Sequence[Hashable]) -> Threat:
-    """Return the same threat, with every column called by its entry in `new`."""
-    columns, labels = ColumnRules(threat, names), np.fromiter(new, object, len(new))
-    fields: dict[str, Any] = {rule: labels[mask] for rule, mask in columns.listed.items()}
-    fields["integer"] = threat.integer is True or fields["integer"]
-    fields["one_hot"] = [labels[group] for group in columns.groups]
-    if isinstance(threat.bounds, dict) or any(map(np.ndim, threat.bounds or ())):
-        pairs = zip(labels, zip(columns.low, columns.high, strict=True), strict=True)
-        fields["bounds"] = {label: pair for label, pair in pairs if np.isfinite(pair).any()}
-    if isinstance(threat.scale, dict | tuple):
-        fields["scale"] = dict(zip(labels, columns.scale, strict=True))
-    if isinstance(threat.step, dict | tuple):
-        fields["step"] = dict(zip(labels[on := columns.step > 0], columns.step[on], strict=True))
-    for name in COSTS:
-        if isinstance(given := getattr(threat, name), dict):
-            places = columns.named(given, name)
-            fields[name] = dict(zip(labels[places], given.values(), strict=True))
-    return replace(threat, **fields)
 
 
 def blankable(threat: Threat, table: Table) -> list[int]:
@@ -98,12 +24,13 @@ def blankable(threat: Threat, table: Table) -> list[int]:
     if not isinstance(threat.missing, dict):
         return []
     columns = ColumnRules(threat, table.all_columns)
-    return [k for k in columns.named(threat.missing, "missing") if columns.missing[k] < np.inf]
+    named = [k for k in columns.named(threat.missing, "missing") if columns.missing[k] < np.inf]
+    return named + [k for k, sources in columns.derived.items() if sources.intersection(named)]
 
 
 def with_numeric_scale(threat: Threat, table: Table) -> Threat:
     """Work out a scale that is given as a spread of the rows."""
-    if not isinstance(threat.scale, str):
+    if not isinstance(threat.scale, str) or threat.scale == RELATIVE:
         return threat
     columns, everyone = ColumnRules(threat, table.all_columns), np.arange(len(table))
     values = table.values(everyone)
@@ -115,7 +42,8 @@ def with_numeric_scale(threat: Threat, table: Table) -> Threat:
             spread = np.nanmax(values, axis=0) - np.nanmin(values, axis=0)
             spread = spread if threat.scale == "range" else np.nanstd(values, axis=0) * (spread > 0)
     spread[((columns.uses > 0) | table.is_bool)[table.numeric]] = 1.0
-    if (flat := table.numeric[~(spread > 0) & ~columns.listed["frozen"][table.numeric]]).size:
+    unscaled = columns.listed["frozen"] | columns.is_category | columns.is_derived
+    if (flat := table.numeric[~(spread > 0) & ~unscaled[table.numeric]]).size:
         warnings.warn(
             f"The {threat.scale} of the column {listing(table.all_columns[k] for k in flat)} is 0 "
             "in X, so a change of one unit there costs 1. To choose, give scale as numbers.",
@@ -129,8 +57,10 @@ def with_numeric_scale(threat: Threat, table: Table) -> Threat:
 def resolve(threat: Threat, space: Space) -> Rules:
     """Return the rules over the space's coordinates, and tell it how its numbers are held."""
     table, columns = space.table, ColumnRules(threat, space.table.all_columns)
-    frozen, uses = columns.listed["frozen"], columns.uses
     _refuse_contradictions(columns, space)
+    # A follower's own coordinates are constants.
+    follows, uses = columns.follows(table.numeric), columns.uses
+    frozen = columns.listed["frozen"] | follows
     binary = (uses > 0) | (table.is_bool & ~frozen)
     free = np.isin(np.arange(len(uses)), table.numeric) & ~frozen & ~binary
     # Steps of 1 from an integer need no grid, and then no allowance for its rounding.
@@ -163,7 +93,15 @@ def resolve(threat: Threat, space: Space) -> Rules:
     groups = [Group(np.searchsorted(table.numeric, group)) for group in columns.groups]
     may_rise, may_fall = coordinates(rises, False), coordinates(falls, False)
     for choice in space.choices:
-        groups.append(_choice_rules(choice, columns, may_rise, may_fall))
+        axis, at = choice_axis(choice, columns, threat.norm), choice.coordinates
+        if not frozen[choice.position]:
+            may_rise[at], may_fall[at] = axis.is_open, ~choice.missing | (axis.blank_cost < np.inf)
+        groups.append(Group(at, (axis,) if axis.way or axis.by_distance else ()))
+    zero = None
+    if threat.scale == RELATIVE:
+        zero = coordinates(np.where(free, 0.0, np.nan), np.nan)
+        if space.grid is not None:
+            zero[: table.width] = space.grid.levels(zero[: table.width])
     return Rules(
         norm=threat.norm,
         dtype=table.dtype,
@@ -176,17 +114,24 @@ def resolve(threat: Threat, space: Space) -> Rules:
         groups=tuple(groups),
         nullable=space.nullable,
         flags=space.flags,
-        costs=_costs(columns, space, low, high, whole),
+        costs=_costs(columns, space, low, high, whole, frozen),
         image=patch_image(threat, space, low[~frozen], high[~frozen]),
+        max_changes=threat.max_changes,
+        zero=zero,
     )
 
 
 def _costs(
-    columns: ColumnRules, space: Space, low: np.ndarray, high: np.ndarray, whole: np.ndarray
+    columns: ColumnRules,
+    space: Space,
+    low: np.ndarray,
+    high: np.ndarray,
+    whole: np.ndarray,
+    frozen: np.ndarray,
 ) -> Costs:
     """Work the costs out, given the limits of each of the table's columns."""
     costs, table = Costs.plain(space.width), space.table
-    missing = np.where(columns.listed["frozen"], np.inf, columns.missing)
+    missing = np.where(frozen, np.inf, columns.missing)
     for group in columns.groups:
         if len(given := set(columns.cost[group].tolist()) - {1.0}) > 1:
             names = listing(columns.names[k] for k in group)
@@ -212,42 +157,26 @@ def _refuse_contradictions(columns: ColumnRules, space: Space) -> None:
     uses = columns.uses
     up, down = columns.listed["increase_only"], columns.listed["decrease_only"]
     columns.refuse(up & down, "is both increase_only and decrease_only. To fix it, use frozen.")
+    is_named = np.isin(np.arange(len(uses)), columns.only)
+    columns.refuse(columns.stated_frozen & is_named, "is in both only and frozen. Keep it in one.")
     columns.refuse(uses > 1, "is in more than one one_hot group. Keep it in one.")
     text = np.ones(len(uses), bool)
     text[space.table.numeric] = False
     columns.refuse(text & (uses > 0), "holds categories, not 0 and 1. Take it out of one_hot.")
     for choice in space.choices:
         text[choice.position] = category_numbers(choice) is None
-    for rule in ("integer", "increase_only", "decrease_only"):
+    columns.refuse(
+        text & columns.listed["integer"],
+        "holds text or categories, so it cannot be integer. Take it off the list.",
+    )
+    text[list(columns.ordered)] = False
+    for rule, listed in (("increase_only", up), ("decrease_only", down)):
         columns.refuse(
-            text & columns.listed[rule],
-            f"holds text or categories, so it cannot be {rule}. Take it off the list.",
+            text & listed,
+            f"holds text or categories, so it cannot be {rule}. Give their order in ordered, or "
+            "take it off the list.",
         )
     for group in columns.groups:
         if np.sum(columns.low[group] > 0) > 1 or (columns.high[group] < 1).all():
             names = listing(columns.names[k] for k in group)
             raise StandoffError(f"Within their bounds, {names} cannot hold one 1. Widen them.")
-
-
-def category_numbers(choice: Choice) -> np.ndarray | None:
-    """Return the categories as numbers, with NaN for a blank; or None if any is text."""
-    values = np.where(choice.missing, np.nan, choice.values)
-    return values.astype(float) if all(isinstance(v, int | float) for v in values) else None
-
-
-def _choice_rules(
-    choice: Choice, columns: ColumnRules, rises: np.ndarray, falls: np.ndarray
-) -> Group:
-    """Open the categories that a row may move to. Numbers among them obey the rules on numbers."""
-    k, numbers = choice.position, category_numbers(choice)
-    open_to, ranks = np.arange(len(choice.values)) < choice.known, None
-    if numbers is not None:
-        open_to &= (numbers >= columns.low[k]) & (numbers <= columns.high[k])
-        open_to &= (numbers == np.rint(numbers)) | ~columns.listed["integer"][k]
-        ranks = numbers if columns.listed["increase_only"][k] else None
-        ranks = -numbers if columns.listed["decrease_only"][k] else ranks
-    if not columns.listed["frozen"][k]:
-        fills = columns.missing[k] < np.inf
-        rises[choice.coordinates] = open_to | (choice.missing & fills)
-        falls[choice.coordinates] = ~choice.missing | fills
-    return Group(choice.coordinates, ranks)

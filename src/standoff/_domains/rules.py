@@ -9,17 +9,13 @@ import numpy as np
 from standoff._core.jit import add, entry, larger
 from standoff._core.roundoff import inward
 from standoff._core.structs import read_only
+from standoff._domains.followers import Formula
+from standoff._domains.groups import Group
 from standoff._domains.image import Image
+from standoff._domains.relations import Relations
 
 L2, L1, LINF, L0 = 0, 1, 2, 3
 NORM_CODES = {"l2": L2, "l1": L1, "linf": LINF, "l0": L0}
-
-
-class Group(NamedTuple):
-    """Coordinates of which exactly one is 1. Moving that 1 is one change."""
-
-    members: np.ndarray
-    ranks: np.ndarray | None = None  # if given, the 1 cannot move to a lower rank
 
 
 class Costs(NamedTuple):
@@ -28,7 +24,7 @@ class Costs(NamedTuple):
     Such a change adds its cost to the size as a move of that many units of scale would.
     """
 
-    category: np.ndarray  # of moving a group's 1 from one value to another
+    category: np.ndarray  # of moving a group's 1; the least, if the group has axes
     blank: np.ndarray  # of filling or blanking the coordinate's column; infinite if forbidden
     is_blank: np.ndarray  # the members of groups that stand for a blank cell
     typical: np.ndarray  # a number to fill a blank with, where many will do
@@ -59,6 +55,10 @@ class Rules:
     flags: np.ndarray
     costs: Costs
     image: Image | None = None  # for a patch
+    # These go beyond a box and a norm. `dispatch.py` keeps them from solvers that do not know them.
+    relations: Relations | None = None
+    max_changes: int | None = None
+    zero: np.ndarray | None = None  # a number's scale is its distance from this, unless that is NaN
 
     @cached_property
     def grouped(self) -> np.ndarray:
@@ -66,6 +66,15 @@ class Rules:
         for group in self.groups:
             members[group.members] = True
         return members
+
+    @cached_property
+    def column(self) -> np.ndarray:
+        """The first coordinate of each one's column. A group is one column, and has one change."""
+        first = np.arange(len(self.low))
+        for members, _ in self.groups:
+            first[members] = members.min()
+        first[self.flags] = first[self.nullable]
+        return first
 
     @cached_property
     def movable(self) -> np.ndarray:
@@ -90,7 +99,32 @@ class Rules:
         """Whether no number can be filled or blanked, and every change of category costs 1."""
         blank = self.costs.blank[self.grouped]
         unit = (self.costs.category == 1).all() and ((blank == 1) | np.isinf(blank)).all()
+        axes = [axis for group in self.groups for axis in group.axes]
+        unit &= all(not a.by_distance and a.cost == 1 and a.blank_cost in (1, np.inf) for a in axes)
         return bool(unit) and self.least_fill_cost == np.inf
+
+    @property
+    def formulas(self) -> tuple[Formula, ...]:
+        return self.relations.formulas if self.relations else ()
+
+    @property
+    def couples_columns(self) -> bool:
+        """Whether a row's allowed changes are less than a box."""
+        return self.relations is not None or self.max_changes is not None
+
+    def scales(self, rows: np.ndarray) -> np.ndarray:
+        """Return each row's scale; just one, where all rows have the same."""
+        if self.zero is None:
+            return self.scale[None]
+        sizes = abs(rows - self.zero)  # a cell of 0 cannot move, so its scale does not matter
+        return np.where(sizes > 0, sizes.clip(1e-100), self.scale)
+
+    def changed(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Mark one coordinate of each column that the points change."""
+        moved = np.where(self.grouped, points > rows, points != rows)
+        moved[:, self.nullable] |= moved[:, self.flags]
+        moved[:, self.flags] = False
+        return moved
 
     def lattice_sizes(self, size: float) -> tuple[float, float]:
         """Return the nearest sizes that a change can have: under this one, and from it on.
@@ -112,30 +146,36 @@ class Rules:
         return replace(self, costs=self.costs._replace(blank=blank))
 
     def without_refused(self, refused: np.ndarray) -> "Rules":
-        """Forbid the blanks on which the model raises, given its flags and categories that do."""
-        rises = self.rises & ~(refused & self.costs.is_blank)
+        """Forbid the blanks and the categories on which the model raises."""
+        rises = self.rises & ~(refused & self.grouped)
         return replace(self, rises=rises).with_blanks_fixed(self.nullable[refused[self.flags]])
 
     def swap_costs(self, rows: np.ndarray) -> np.ndarray:
         """Return, for each row, what it costs to move a group's 1 to each member."""
         costs, blanks = np.tile(self.costs.category, (len(rows), 1)), self.costs.is_blank
-        for members, _ in self.groups:
-            if blanks[members].any() and (cost := self.costs.blank[members[0]]) < np.inf:
+        for group in self.groups:
+            members = group.members
+            if group.axes:  # finite and above 0 throughout, since `limits` says what is forbidden
+                own = group.costs(rows)
+                costs[:, members] = np.where((own > 0) & (own < np.inf), own, costs[:, members])
+            elif blanks[members].any() and (cost := self.costs.blank[members[0]]) < np.inf:
                 from_blank = rows[:, members[blanks[members]]].any(axis=1, keepdims=True)
                 costs[:, members] = np.where(from_blank | blanks[members], cost, costs[:, members])
         return costs
 
     def limits(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the box that each row must stay in; just one, where all rows have the same."""
-        if (self.rises & self.falls).all() and not self.groups:
+        if (self.rises & self.falls).all() and not self.groups and self.zero is None:
             return self.low[None], self.high[None]
-        low, high = np.where(self.falls, self.low, rows), np.where(self.rises, self.high, rows)
+        moves = True if self.zero is None else rows != self.zero
+        low = np.where(self.falls & moves, self.low, rows)
+        high = np.where(self.rises & moves, self.high, rows)
         for side in (low, high):
             side[:, self.nullable] = np.where(rows[:, self.flags], 0.0, side[:, self.nullable])
-        for members, ranks in self.groups:
+        for group in self.groups:
+            members = group.members
             own, room = rows[:, members], high[:, members]
-            if ranks is not None:
-                room = room * ~(ranks < ranks[own.argmax(axis=1)][:, None])  # a blank has NaN
+            room = room * (group.costs(rows) < np.inf) if group.axes else room
             others = (room * (1 - own)).any(axis=1, keepdims=True)
             stuck = low[:, members].any(axis=1, keepdims=True) | ~others
             low[:, members] = own * stuck
@@ -186,7 +226,7 @@ class Rules:
         # In a group, only the coordinate that rises is counted.
         weights = read_only(1 / self.scale), read_only(~self.grouped / self.scale)
         norm = NORM_CODES[self.norm]
-        if not self.has_plain_costs:
+        if not self.has_plain_costs or self.zero is not None:
             rows, points = np.zeros(points.shape), self._cell_costs(rows, points)
             weights, norm = (read_only(np.ones(len(self.scale))),) * 2, L1 if norm == L0 else norm
         _fill_sizes(read_only(rows), read_only(points), *weights, norm, sizes)
@@ -194,7 +234,8 @@ class Rules:
 
     def _cell_costs(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         (numbers, flags), changes = self.fillable, points - rows
-        moves = np.sign(abs(changes)) if self.norm == "l0" else abs(changes) * (1 / self.scale)
+        moves = abs(changes)
+        moves = np.sign(moves) if self.norm == "l0" else moves * (1 / self.scales(rows))
         costs = np.where(self.grouped, changes.clip(0) * self.swap_costs(rows), moves)
         switched = changes[:, flags] != 0
         costs[:, numbers] = np.where(switched, self.costs.blank[numbers], costs[:, numbers])

@@ -1,12 +1,5 @@
-"""The solver and the checker of each form, and what is done around them for every table.
+"""The solver and the checker of each form, with the reductions that its threat needs."""
 
-Two reductions apply to any family. Clipping by a scaler brings no two rows further apart, so a
-bound for the clipped row holds for the row. And a perturbation that fills or blanks a number costs
-at least `Rules.least_fill_cost`, so a bound with every blank fixed holds up to that cost. The proof
-of such a bound ends with one more weight: the bound before it was capped.
-"""
-
-from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -35,25 +28,28 @@ from standoff._families.neighbors.solve.solver import KnnSolver
 from standoff._families.networks.check.checker import NetworkChecker
 from standoff._families.networks.form import Network
 from standoff._families.networks.solve.solver import NetworkSolver
+from standoff._families.reductions import (
+    ClippedChecker,
+    ClippedSolver,
+    FixedBlanksChecker,
+    FixedBlanksSolver,
+)
+from standoff._families.side_constraints.check import ConstrainedTreesChecker
+from standoff._families.side_constraints.solve import ConstrainedTreesSolver
 from standoff._families.text.check.checker import CountChecker, WordChecker
 from standoff._families.text.solve.counts import CountSolver
 from standoff._families.text.solve.solver import WordSolver
 from standoff._families.trees.check.checker import TreesChecker
 from standoff._families.trees.solve.solver import TreesSolver
-from standoff._search.certificates import NO_PROOF, Proof
-from standoff._search.task import Brackets, Stop, Task
+from standoff._families.uncoupled import UncoupledChecker, UncoupledSolver
 
 
 def solver_of(form: AnyForm, rules: Constraints, workers: Workers) -> Solver:
-    if isinstance(rules, Rules):
-        return _TableSolver(cast(Form, form), rules, workers)
-    return METHODS[form.method].solver(form, rules, workers)
+    return _method_for(form, rules).solver(form, rules, workers)
 
 
 def checker_of(form: AnyForm, rules: Constraints, workers: Workers) -> Checker:
-    if isinstance(rules, Rules):
-        return _TableChecker(cast(Form, form), rules, workers)
-    return METHODS[form.method].checker(form, rules, workers)
+    return _method_for(form, rules).checker(form, rules, workers)
 
 
 def _bare_solver(form: Form, rules: Rules, workers: Workers) -> Solver:
@@ -69,11 +65,11 @@ METHODS: dict[str, Method] = {
     "ranking": Method(KnnSolver, KnnChecker),
     "shells": Method(MinkowskiSolver, MinkowskiChecker),
     # Each pass of the closed form over a batch of this size stays in the cache.
-    "linear": Method(LinearSolver, LinearChecker, batch_cells=1 << 19, fills_blanks=True),
+    "linear": Method(LinearSolver, LinearChecker, 1 << 19, fills_blanks=True, couples=True),
     "curved": Method(SecondOrderSolver, SecondOrderChecker),
     "separable": Method(SeparableSolver, SeparableChecker, fills_blanks=True),
-    "trees": Method(TreesSolver, TreesChecker, fills_blanks=True),
-    "expressions": Method(ExpressionSolver, ExpressionChecker, fills_blanks=True),
+    "trees": Method(TreesSolver, TreesChecker, fills_blanks=True, couples=True),
+    "expressions": Method(ExpressionSolver, ExpressionChecker, fills_blanks=True, couples=True),
     "network": Method(NetworkSolver, NetworkChecker, batch_cells=1 << 20),
     "words": Method(WordSolver, WordChecker, batch_cells=1 << 13),
     "counts": Method(
@@ -101,58 +97,38 @@ def fills_blanks(form: AnyForm) -> bool:
     return all(METHODS[member.method].fills_blanks for member in members)
 
 
-def _with_blanks_fixed(form: Form, rules: Rules) -> Rules | None:
-    is_needed = rules.least_fill_cost < np.inf and not fills_blanks(form)
-    return rules.with_blanks_fixed() if is_needed else None
+def is_relaxed(form: AnyForm, rules: Constraints) -> bool:
+    """Say whether the solver allows more changes than the threat, so its bracket stays open."""
+    if isinstance(form, MultiLabel):
+        return any(is_relaxed(member, rules) for member in form.members.values())
+    return (
+        isinstance(rules, Rules) and rules.couples_columns and not _couples(cast(Form, form), rules)
+    )
 
 
-class _TableSolver:
-    def __init__(self, form: Form, rules: Rules, workers: Workers) -> None:
-        self.form, self._fixed = form, _with_blanks_fixed(form, rules)
-        self._solver = _bare_solver(form, self._fixed or rules, workers)
-
-    def solve(self, task: Task) -> Brackets:
-        if self._fixed is None:
-            return self._clipped(task)
-        found, cap = task.no_brackets(), task.rules.least_fill_cost
-        task = replace(task, rules=self._fixed)
-        found.lower[task.pinned()] = np.inf
-        if len(rows := np.flatnonzero(~task.pinned())):
-            flips: Any = task.flips
-            part = replace(task.part(rows), flips=lambda points, of: flips(points, rows[of]))
-            found.merge(rows, answer := self._clipped(part))
-            found.witness[rows], found.found[rows] = answer.witness, answer.found
-        for row, bound in enumerate(found.lower):
-            steps, weights = found.proofs.get(row, NO_PROOF)
-            found.proofs[row] = steps, np.append(weights, bound)
-        capped = (found.lower > cap) & (task.labels != task.target)
-        found.lower[capped], found.stop[capped] = cap, Stop.BLANKS
-        return found
-
-    def _clipped(self, task: Task) -> Brackets:
-        clipped = self.form.inputs.clipped(task)
-        answer = self._solver.solve(clipped)
-        if clipped is not task:
-            unmoved = answer.witness == clipped.rows
-            unmoved[:, task.rules.nullable] &= unmoved[:, task.rules.flags]
-            answer.witness = np.where(unmoved, task.rows, answer.witness)
-        return answer
+def _couples(form: Form, rules: Rules) -> bool:
+    """Clipping moves a row, so its rules and its relative scale would be another's."""
+    takes_formulas = form.method == "expressions" or not rules.formulas
+    return METHODS[form.method].couples and takes_formulas and not form.inputs.clips
 
 
-class _TableChecker:
-    def __init__(self, form: Form, rules: Rules, workers: Workers) -> None:
-        self.form, self._fixed = form, _with_blanks_fixed(form, rules)
-        self._checker = _bare_checker(form, self._fixed or rules, workers)
-
-    def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
-        if self._fixed is None:
-            return np.asarray(self._checker.holds(self.form.inputs.clipped(task), lower, proofs))
-        proven = np.array([weights[-1] if len(weights) else 0.0 for _, weights in proofs])
-        holds = (lower <= task.rules.least_fill_cost) | (task.labels == task.target)
-        holds &= lower <= proven
-        task = replace(task, rules=self._fixed)
-        if len(rows := np.flatnonzero(holds & ~task.pinned())):
-            own = [(proofs[row][0], proofs[row][1][:-1]) for row in rows]
-            clipped = self.form.inputs.clipped(task.part(rows))
-            holds[rows] = self._checker.holds(clipped, proven[rows], own)
-        return holds
+def _method_for(form: Any, rules: Constraints) -> Method:
+    method = METHODS[form.method]
+    if not isinstance(rules, Rules):
+        return method
+    fills, reductions = fills_blanks(form), list[tuple[Any, Any]]()
+    if form.inputs.clips:
+        reductions.append((ClippedSolver, ClippedChecker))
+    if isinstance(form, MultiLabel):
+        pass  # each member gets its own
+    elif not _couples(form, rules):
+        if rules.couples_columns or rules.zero is not None:
+            reductions.append((UncoupledSolver, UncoupledChecker))
+        fills &= not rules.formulas
+    elif form.method == "trees" and rules.relations is not None:
+        method = Method(ConstrainedTreesSolver, ConstrainedTreesChecker)
+    if rules.least_fill_cost < np.inf and not fills:
+        reductions.append((FixedBlanksSolver, FixedBlanksChecker))
+    for solver, checker in reductions:
+        method = Method(partial(solver, method.solver), partial(checker, method.checker))
+    return method

@@ -7,15 +7,24 @@ from dataclasses import fields
 from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
+from standoff._core.formulas import respelled
 from standoff._core.options import parsed_number
-from standoff._core.threat import COLUMN_RULES, COSTS, WORD_RULES, WORDS, Threat
+from standoff._core.threat import (
+    COLUMN_RULES,
+    COSTS,
+    TEXT_FIELDS,
+    VALUE_LISTS,
+    WORD_RULES,
+    WORDS,
+    Threat,
+)
+from standoff._domains.columns import ColumnRules
 from standoff._io.layout import find_name
 from standoff._io.reading import FilePath, reading
 
 _MOST_CHARACTERS = 1 << 20
 _EXAMPLE = 'Write lines such as frozen = ["age", "sex"], with plain quotation marks and spaces.'
 _KEYS = [field.name for field in fields(Threat)]
-_TEXT_KEYS = ("norm", "target", *WORD_RULES)
 
 
 def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
@@ -28,7 +37,7 @@ def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
         settings: dict[str, Any] = {"norm": WORDS} if columns is None else {}
         for key, value in given.items():
             try:
-                if columns is None and key in _KEYS and key not in _TEXT_KEYS:
+                if columns is None and key in _KEYS and key not in TEXT_FIELDS:
                     raise StandoffError(f"{key} is for columns, but the data are texts. Drop it.")
                 settings[key] = _setting(key, value, columns or ())
                 Threat(**{"norm": WORDS if key in WORD_RULES else "l2", key: settings[key]})
@@ -71,7 +80,17 @@ def _setting(key: str, value: Any, columns: Sequence[Hashable]) -> Any:
         return value
     if key == "integer" and isinstance(value, bool):
         return value
-    if key in COLUMN_RULES:
+    if key == "rules":
+        return _rules(value, columns)
+    if key == "linked":
+        return (
+            [_link(link, columns) for link in value]
+            if isinstance(value, list)
+            else [_link(value, columns)]
+        )
+    if key in VALUE_LISTS and isinstance(value, dict):
+        return _per_column(key, value, columns)
+    if key in (*COLUMN_RULES, "only"):
         listed = value if isinstance(value, list) else [value]
         return [_column(name, key, columns) for name in listed]
     if key == "one_hot":
@@ -87,6 +106,27 @@ def _setting(key: str, value: Any, columns: Sequence[Hashable]) -> Any:
     return value
 
 
+def _link(link: Any, columns: Sequence[Hashable]) -> Any:
+    if isinstance(link, dict):
+        return _per_column("linked", link, columns)
+    return [_column(name, "linked", columns) for name in link] if isinstance(link, list) else link
+
+
+def _rules(rules: Any, columns: Sequence[Hashable]) -> list[str]:
+    """Spell the names in each rule as the table does, as for any other key."""
+    names = [column for column in columns if isinstance(column, str)]
+
+    def spelled(name: str) -> str:
+        position = find_name(name, names)
+        return name if position is None or name in names else names[position]
+
+    texts = [
+        respelled(place, text, spelled) for place, text in enumerate(Threat(rules=rules).rules)
+    ]
+    ColumnRules(Threat(rules=texts), columns)  # here, an unknown name is refused with its line
+    return texts
+
+
 def _per_column(key: str, table: dict[str, Any], columns: Sequence[Hashable]) -> dict[Any, Any]:
     found = {}
     for name, value in table.items():
@@ -99,7 +139,8 @@ def _per_column(key: str, table: dict[str, Any], columns: Sequence[Hashable]) ->
             )
         if (column := _column(name, key, columns)) in found:
             raise StandoffError(f"{key} names the column {column!r} twice. Remove one.")
-        found[column] = _numbers(value, f"{key} of {name!r}")
+        is_list = key in (*VALUE_LISTS, "linked")
+        found[column] = value if is_list else _numbers(value, f"{key} of {name!r}")
     return found
 
 

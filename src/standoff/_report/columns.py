@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.figures import about
+from standoff._core.threat_fields import RELATIVE
+from standoff._domains.columns import ColumnRules, renamed
 from standoff._domains.image import Image
-from standoff._domains.resolve import renamed
 from standoff._domains.table import Table, sampled
 from standoff._report.pictures import before_and_after, heat_map, layout
 from standoff._report.run import Card, Run, name
@@ -45,12 +46,17 @@ class Columns:
         self.image = layout(self.table, result.threat.norm == "patch" and not run.is_poisoning)
         # The same threat, with every column given by its position.
         self.threat = renamed(result.threat, self.table.all_columns, range(self.count))
+        rules = ColumnRules(result.threat, self.table.all_columns)
+        self.frozen = np.flatnonzero(rules.listed["frozen"])
+        self._unscaled = np.flatnonzero(
+            rules.listed["frozen"] | rules.is_category | rules.is_derived
+        )
         self._statisticss: dict[int, dict[str, float]] = {}
 
     @property
     def scales(self) -> list[tuple[int, float]]:
         """The change that costs 1 in each column of numbers that can move."""
-        moving = np.setdiff1d(self.table.numeric, self.threat.frozen).tolist()
+        moving = np.setdiff1d(self.table.numeric, self._unscaled).tolist()
         return [(column, self.threat.scale[column]) for column in moving]
 
     @property
@@ -121,11 +127,12 @@ class Columns:
         return np.argsort(-self._usage[1], kind="stable").tolist()
 
     def _move(self, column: int, size: float | None, deviation: float) -> float | str:
-        if column in self.threat.frozen:
+        if column in self.frozen:
             return "frozen"
         if size is None or not deviation > 0 or any(column in g for g in self.threat.one_hot):
             return np.nan
-        scale = self.threat.scale
+        if (scale := self.threat.scale) == RELATIVE or column in self._unscaled:
+            return np.nan
         return size * (scale[column] if isinstance(scale, dict) else scale or 1) / deviation
 
     def _categories(self, column: int) -> dict[str, Any]:

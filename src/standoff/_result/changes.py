@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.threat import Threat
-from standoff._domains.resolve import ColumnRules
+from standoff._core.threat_fields import RELATIVE
+from standoff._domains.columns import ColumnRules
 from standoff._domains.table import Table, batches
 
 _COLUMNS_NAMED = 6
@@ -24,7 +25,7 @@ class Changes:
         numeric = [np.bincount(t.numeric, minlength=self.width) for t in (self.before, self.after)]
         self.is_numeric = np.logical_and(*numeric)
         self.rules = ColumnRules(threat, columns)
-        self.counts_columns = threat.norm == "l0"
+        self.counts_columns, self.is_relative = threat.norm == "l0", threat.scale == RELATIVE
 
     def in_words(self) -> list[str]:
         """Name each witness's costliest changes, as in `hours 40 -> 47; job Sales -> Tech`."""
@@ -66,7 +67,8 @@ class Changes:
 
     def _costs(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         rules = self.rules
-        units = np.where(self.before.is_bool | (rules.uses > 0), 1 / rules.cost, rules.scale)
+        is_number = ~(self.before.is_bool | (rules.uses > 0) | rules.is_category)
+        units = np.where(is_number, rules.scale, 1 / rules.cost)
         for index in batches(rows, self.width, 1 << 20):
             old, new = (
                 table.values(index).compress(self.is_numeric[table.numeric], axis=1)
@@ -76,7 +78,12 @@ class Changes:
             switched = np.zeros(costs.shape, bool)  # filled or blanked
             with np.errstate(invalid="ignore", over="ignore"):
                 moves = np.fmax(np.abs(new - old), 0)
-                sizes = moves / units[self.is_numeric]
+                sizes = (
+                    np.where(rules.is_category[self.is_numeric], moves > 0, moves)
+                    / units[self.is_numeric]
+                )
+                if self.is_relative:
+                    sizes /= np.where(is_number[self.is_numeric] & (abs(old) > 0), abs(old), 1)
             costs[:, self.is_numeric] = np.where((sizes == 0) & (moves > 0), 5e-324, sizes)
             switched[:, self.is_numeric] = np.isnan(old) != np.isnan(new)
             for k in np.flatnonzero(~self.is_numeric).tolist():
@@ -85,6 +92,9 @@ class Changes:
                 costs[present, k] = (old[present] != new[present]) * rules.cost[k]
                 switched[:, k] = pd.isna(old) != pd.isna(new)
             costs = np.where(switched, rules.missing, costs)
+            for link in rules.links:  # one change, which its columns share
+                costs[:, link] /= np.count_nonzero(costs[:, link], axis=1, keepdims=True).clip(1)
+            costs[:, rules.is_derived] = 5e-324 * (costs[:, rules.is_derived] > 0)
             # Numbers that stand for categories can lie far apart, though a swap costs only 1.
             yield index, np.minimum(costs, np.maximum(self.upper[index, None], 5e-324))
 

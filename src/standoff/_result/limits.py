@@ -8,7 +8,9 @@ import numpy as np
 
 from standoff._core.figures import about, in_full
 from standoff._core.threat import WORDS, Threat
-from standoff._domains.resolve import ColumnRules
+from standoff._core.threat_fields import RELATIVE
+from standoff._domains.columns import ColumnRules
+from standoff._domains.links import with_link_tables
 from standoff._domains.table import Table
 from standoff._result.changes import column_name
 from standoff._result.origin import Origin
@@ -41,6 +43,7 @@ class Limits:
             return [self._limit("cannot change", frozen.listed["frozen"])] if frozen else []
         if np.isinf(values).any():
             limits.append(self._limit("cannot change", np.isinf(values)))
+        limits += self._by_rows(np.isfinite(values))
         if budget is not None:
             for cost in np.unique(values[(values > budget) & np.isfinite(values)]):
                 words = f"cannot move at budget {in_full(budget)}, as a step costs {about(cost)}"
@@ -57,6 +60,28 @@ class Limits:
 
     def in_words(self, budget: float | None) -> list[str]:
         return [f"{words}: {', '.join(columns)}" for words, columns in self.listed(budget)]
+
+    def _by_rows(self, moves: np.ndarray) -> list[Limit]:
+        """Name the limits that come from what `X` happens to hold."""
+        threat, limits = self.threat, []
+        if not threat.linked and threat.scale != RELATIVE:
+            return []
+        table = self._table
+        columns = ColumnRules(threat, table.all_columns)
+        for link, given, own in zip(
+            columns.links, threat.linked, with_link_tables(threat, table).linked, strict=True
+        ):
+            words = f"change together, among the {len(next(iter(own.values()))):,} combinations in "
+            words += "a table" if isinstance(given, dict) else "X"
+            limits.append(self._limit(words, np.isin(np.arange(len(moves)), link)))
+        if threat.scale == RELATIVE:
+            zero = moves & ~(
+                table.is_bool | (columns.uses > 0) | columns.is_category | columns.is_derived
+            )
+            zero[table.numeric] &= [(table.numbers(k) == 0).any() for k in table.numeric.tolist()]
+            zero &= np.isin(np.arange(len(moves)), table.numeric)
+            limits += [self._limit("a cell of 0 cannot move", zero)] if zero.any() else []
+        return limits
 
     @cached_property
     def _table(self) -> Table:

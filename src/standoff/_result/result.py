@@ -13,8 +13,8 @@ from standoff._core.inert import inert
 from standoff._core.labels import as_words
 from standoff._core.options import checked_size
 from standoff._core.threat import WORDS, Threat, describe
+from standoff._domains.columns import ColumnRules
 from standoff._domains.layout import Layout, has_parts
-from standoff._domains.resolve import ColumnRules
 from standoff._domains.table import Table
 from standoff._result.changes import Changes
 from standoff._result.curve import Margins, draw

@@ -13,6 +13,7 @@ from standoff._core.clock import clock
 from standoff._core.errors import MISREAD, Unsupported
 from standoff._core.family import AnyForm, Solver
 from standoff._domains.table import part, sampled, with_part
+from standoff._families.dispatch import is_relaxed
 from standoff._run.predictor import Predictor
 from standoff._search.task import UNKNOWN, Brackets, Stop, Task, is_decided, is_flip
 
@@ -65,7 +66,7 @@ class Batch:
         Raise `Unsupported` if any answer of the model's contradicts the form.
         """
         known, pinned = self.known, self.subject.pinned(self.task)
-        self._improves = form.method == "expressions"
+        self._improves = form.method == "expressions" or is_relaxed(form, self.task.rules)
         guessing = form.proves_labels(self.task) and not pinned.any()
         if not guessing:
             self.label()

@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.threat import Threat
+from standoff._domains.columns import ColumnRules, renamed
 from standoff._domains.frames import is_foreign_frame
 from standoff._domains.layout import Layout
-from standoff._domains.resolve import ColumnRules, renamed
 from standoff._domains.table import Table, dense, from_tensor, is_tensor, sampled
 from standoff._families.composite.read import is_multilabel
 from standoff._families.names import model_in_words

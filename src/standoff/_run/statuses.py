@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from standoff._families.dispatch import is_relaxed
 from standoff._families.linear.subproblem import MAX_CONSTRAINTS
 from standoff._families.networks.read.runtime import Runtime
 from standoff._families.onnx_ml.model import OnnxTable
@@ -51,6 +52,7 @@ def evidence_of(known: Brackets) -> np.ndarray:
 def statuses_of(known: Brackets, job: Job, target: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's status and note. Of the reasons below, the last that applies is given."""
     closes, cannot_flip = job.form is not None and job.form.closes, np.isinf(known.lower)
+    closes = closes and not (job.form and is_relaxed(job.form, job.subject.rules))
     decided = is_decided(known.lower, known.upper, job.settings.budget)
     reasons: list[tuple[np.ndarray | slice, str, str]] = [
         (slice(None), "limit", _OPEN_BY_TIES if closes else _OPEN_BY_METHOD),

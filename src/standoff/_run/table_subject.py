@@ -9,16 +9,21 @@ import numpy as np
 
 from standoff._core.errors import StandoffError
 from standoff._core.family import Form
-from standoff._core.roundoff import LARGEST
-from standoff._core.threat import Threat, step_in_words
+from standoff._core.threat import Threat
+from standoff._domains.axes import with_listed_categories
+from standoff._domains.columns import ColumnRules
+from standoff._domains.contradictions import require_consistent
+from standoff._domains.coupling import coupled
 from standoff._domains.idle_options import require_effect
-from standoff._domains.resolve import ColumnRules, blankable, resolve, with_numeric_scale
-from standoff._domains.rules import Rules, all_within
+from standoff._domains.links import with_link_tables
+from standoff._domains.projection import projected
+from standoff._domains.resolve import blankable, resolve, with_numeric_scale
+from standoff._domains.rules import Rules
 from standoff._domains.space import Space
 from standoff._domains.table import Table, batches, like_given, part
 from standoff._families.categories import categories_of, missing_marker, seen_categories
+from standoff._families.followers import read_coupled
 from standoff._families.plug_ins import plug_ins_in
-from standoff._families.reading import read
 from standoff._result.result import rounding_of
 from standoff._run import inputs
 from standoff._run.batch import Batch
@@ -26,6 +31,7 @@ from standoff._run.containers import Handover
 from standoff._run.starts import Source, given_starts, stored_starts
 from standoff._run.subject import Faults, Subject
 from standoff._run.table_attack import attack_table
+from standoff._run.table_faults import table_faults
 from standoff._search.task import Brackets, Stop, Task
 
 _PROBES = 4  # rows of a batch whose bounds are put to the model itself
@@ -38,13 +44,17 @@ class TableSubject(Subject[Space, Rules]):
         """A threat that `is_new`, and not from a result, may have no option that does nothing."""
         self.model, self.threshold = model, threshold
         known = categories_of(model, table) if hasattr(model, "predict") else seen_categories(table)
+        known = with_listed_categories(known, threat, table, hasattr(model, "predict"))
         self._named_blanks = blankable(threat, table)
         self._marker = missing_marker(model) if hasattr(model, "predict") else np.nan
         self.space = Space(table, known, [*self._named_blanks, *self._blanks(table, threat, known)])
         if is_new:
             require_effect(threat, self.space)
         self.threat = with_numeric_scale(threat, self.space.table)
-        self.rules = resolve(self.threat, self.space)
+        self.space, self.rules = coupled(self.threat, self.space, resolve(self.threat, self.space))
+        require_consistent(self.threat, self.space, self.rules)
+        self._columns = ColumnRules(threat, table.all_columns)
+        self._follows = self._columns.follows(self.space.table.numeric)
         self._handover = Handover(model, table)
         self._has_plug_in = bool(plug_ins_in(model))
         self._examples: list[Source] | None = None
@@ -82,7 +92,13 @@ class TableSubject(Subject[Space, Rules]):
 
     def project(self, task: Task, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         low, high = (side if len(side) == 1 else part(side, rows) for side in task.limits)
-        return task.rules.allowed(points, low, high)
+        return projected(
+            task.rules,
+            part(task.rows, rows) if task.rules.couples_columns else points,
+            points,
+            low,
+            high,
+        )
 
     def pinned(self, task: Task) -> np.ndarray:
         return task.pinned()
@@ -114,11 +130,13 @@ class TableSubject(Subject[Space, Rules]):
         attack_table(batch, lambda: [*sources()[:1], *(self._examples or ()), *sources()[1:]], form)
 
     def read(self) -> Form:
-        form = read(self.model, self.space, self.as_given, self.band or self.threshold)
+        cut = self.band or self.threshold
+        form = read_coupled(self.model, self.space, self.rules, self.as_given, cut)
         self.rules = self.rules.without_refused(refused := form.inputs.unreadable)
         is_blank = self.rules.costs.is_blank.copy()
         is_blank[self.space.flags] = True
         taken = self.space.positions[is_blank & ~refused]
+        taken = np.append(taken, np.flatnonzero(self._follows))
         for position in np.setdiff1d(self._named_blanks, taken)[:1].astype(int):
             raise StandoffError(
                 f"missing names the column {self.space.table.all_columns[position]!r}, but the "
@@ -129,7 +147,8 @@ class TableSubject(Subject[Space, Rules]):
     def step_costs(self) -> tuple[np.ndarray, np.ndarray]:
         rules, space = self.rules, self.space
         counts = rules.norm in ("l0", "patch")
-        steps = np.where(rules.grouped, rules.costs.category, counts or rules.integer / rules.scale)
+        by_number = counts or rules.integer / rules.scale * (rules.zero is None)
+        steps = np.where(rules.grouped, rules.costs.category, by_number)
         moves = rules.movable & ~rules.costs.is_blank
         for members, _ in rules.groups:
             moves[members] &= np.sum(moves[members]) > 1
@@ -138,14 +157,26 @@ class TableSubject(Subject[Space, Rules]):
         is_blank = rules.costs.is_blank.copy()
         is_blank[space.nullable] = True
         blanks[space.positions[is_blank]] = rules.costs.blank[is_blank]
+        for link, group in zip(
+            links := getattr(space, "links", []),
+            rules.groups[len(rules.groups) - len(links) :],
+            strict=True,
+        ):
+            least = values[link.positions[0]]
+            for k, axis in zip(link.positions, group.axes, strict=True):
+                values[k] = least if axis.is_open.any() else np.inf
+                blanks[k] = axis.blank_cost if np.isnan(axis.values).any() else np.nan
+        for k, sources in self._columns.derived.items():
+            values[k], blanks[k] = values[list(sources)].min(), np.nan
         return values, blanks
 
     def threat_for_parts(self) -> Threat:
         names, costs = self.space.table.all_columns, self.step_costs()[1]
-        if isinstance(self.threat.missing, dict) or self.threat.missing in (1, np.inf):
-            return self.threat
+        threat = with_link_tables(self.threat, self.space.table)
+        if isinstance(threat.missing, dict) or threat.missing in (1, np.inf):
+            return threat
         blanks = np.flatnonzero(np.isfinite(costs)).tolist()
-        return replace(self.threat, missing={names[k]: costs[k] for k in blanks})
+        return replace(threat, missing={names[k]: costs[k] for k in blanks})
 
     def starts(self, given: Any) -> Source:
         return given_starts(self.model, given, self.space)
@@ -159,8 +190,8 @@ class TableSubject(Subject[Space, Rules]):
         alike = alike and np.array_equal(table.numeric, witnesses.numeric)
         read = [*table.numeric, *(choice.position for choice in space.choices)]
         unread = np.setdiff1d(np.arange(len(table.all_columns)), read).tolist()
-        if alike and space.grid is not None:
-            # The model is asked about the floats of the witnesses' levels, so they must be those.
+        if alike and (space.grid is not None or self.rules.formulas):
+            # The model is asked about the floats of levels and formulas, so they must be those.
             for index in batches(np.arange(len(table)), space.width):
                 rebuilt = space.alike(Table(space.rebuild(space.values(index, witnesses), index)))
                 alike &= np.array_equal(
@@ -169,59 +200,4 @@ class TableSubject(Subject[Space, Rules]):
         return alike and all(table.column(k).equals(witnesses.column(k)) for k in unread)
 
     def faults(self, points: np.ndarray, form: Form | None) -> Faults:
-        rules = self.rules
-        faults: Faults = {}
-        tests: list[tuple[Any, Any, bool]] = []
-        if not np.vdot(points, points) < LARGEST**2 / 2:
-            tests.append((~(np.abs(points) < LARGEST), self._enormous, False))
-        if form is not None and form.inputs.unreadable.any():
-            tests.append(((points != 0) & form.inputs.unreadable, self._unreadable, False))
-        if not all_within(points, rules.low, rules.high):
-            outside = (points < rules.low) | (points > rules.high)
-            outside[:, rules.nullable] &= points[:, rules.flags] == 0
-            tests.append((outside, self._outside, True))
-        if rules.integer.any():
-            tests.append((rules.misfits(points), self._misfit, True))
-        if len(rules.nullable) and self.threat.missing != np.inf:
-            blank = np.zeros(points.shape, bool)
-            blank[:, rules.nullable] = points[:, rules.flags] * rules.grouped[rules.nullable]
-            tests.append((blank, self._misfit, True))
-        for wrong, explain, labelled in tests:
-            for row in np.flatnonzero(wrong.any(axis=1)).tolist() if wrong.any() else ():
-                if row not in faults:
-                    k = int(wrong[row].argmax())
-                    name = self.space.table.all_columns[self.space.positions[k]]
-                    faults[row] = f"Column {name!r} {explain(k, points[row, k])}.", labelled
-        return faults
-
-    def _enormous(self, k: int, value: float) -> str:
-        own = self._value(k, value)
-        return f"is {own}, but only numbers under {LARGEST:g} can be measured. Replace it"
-
-    def _unreadable(self, k: int, value: float) -> str:
-        for choice in self.space.choices:
-            if k in choice.coordinates:
-                category = choice.values[k - choice.coordinates[0]]
-                return f"is {category!r}, a category that the model does not know. Replace it"
-        return "is nan, but the model takes no missing value there. Replace it"
-
-    def _outside(self, k: int, value: float) -> str:
-        own, low, high = (self._value(k, v) for v in (value, self.rules.low[k], self.rules.high[k]))
-        return f"is {own}, outside the bounds [{low}, {high}]. Widen them, or clip it"
-
-    def _misfit(self, k: int, value: float) -> str:
-        if self.rules.grouped[k]:
-            return "is in a one_hot group that does not hold exactly one 1. Mend the row"
-        if (grid := self.space.grid) is not None and grid.on[k]:
-            return (
-                f"is {self._value(k, value)}, which is off the grid from {grid.origin[k]:g} in "
-                f"steps of {step_in_words(grid.step[k])}. Round it, or mend step and bounds"
-            )
-        if self.threat.integer is True or self.threat.step is not None:
-            return f"is {value:.17g}, but the threat keeps it whole. Round it, or change the threat"
-        return f"is {value:.17g}, but is listed as integer. Round it, or take it off the list"
-
-    def _value(self, k: int, coordinate: float) -> str:
-        if (grid := self.space.grid) is None or k >= len(grid.on) or not grid.on[k]:
-            return f"{coordinate:.17g}"
-        return f"{grid.origin[k] + coordinate * grid.step[k]:.12g}"
+        return table_faults(self.threat, self.space, self.rules, points, form)

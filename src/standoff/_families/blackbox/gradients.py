@@ -130,6 +130,6 @@ def gradient_from_scores(
     margins = queries.margins(owners, points).reshape(len(rows), count + 1, -1)
     points = points.reshape(probes.shape)
     taken = points[:, places + 1, columns] - points[:, 0, columns]
-    taken = taken / queries.task.rules.scale[columns]
+    taken = taken / queries.scales[np.ix_(rows, columns)]
     slopes = quotient(margins[:, 1:] - margins[:, :1], taken[:, :, None])
     return margins[:, 0], np.nan_to_num(slopes, posinf=0.0, neginf=0.0)

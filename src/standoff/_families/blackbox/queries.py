@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from standoff._core.clock import clock
+from standoff._domains.projection import projected
 from standoff._search.task import UNKNOWN, Task
 
 
@@ -74,16 +75,19 @@ class Queries:
         self.task, self.oracle, rules = task, oracle, task.rules
         self.random = np.random.default_rng(task.seed)
         self.count, self.width = task.rows.shape
+        self.scales = np.broadcast_to(rules.scales(task.rows), task.rows.shape)
         with np.errstate(over="ignore"):
-            self.low, self.high = ((side - task.rows) / rules.scale for side in task.limits)
+            self.low, self.high = (
+                (side - task.rows) / rules.scales(task.rows) for side in task.limits
+            )
         self.numeric = rules.movable & ~rules.grouped  # movable, and no category
-        self.lattice_step = np.where(rules.integer & self.numeric, 1 / rules.scale, 0.0)
+        self.lattice_step = np.where(rules.integer & self.numeric, 1 / self.scales.max(axis=0), 0.0)
         self.best, self.size = task.rows.copy(), np.full(self.count, np.inf)
         self.label = np.full(self.count, UNKNOWN)
         # With few columns a gradient step has few probes, and most of its calls go to bisection.
         plenty = oracle.left().max() >= 100 * (self.width + 10)
         self.arity = 3 if plenty and self.width <= 32 else 1
-        self._scaled, self._started = bool((rules.scale != 1).any()), clock()
+        self._scaled, self._started = bool((rules.scales(task.rows) != 1).any()), clock()
         # No perturbation is smaller than one lattice step, or than one column.
         swaps = np.minimum(rules.costs.category, rules.costs.blank)
         steps = np.where(rules.grouped, swaps, self.lattice_step)[rules.movable]
@@ -101,13 +105,13 @@ class Queries:
     def points(self, rows: np.ndarray, deltas: np.ndarray) -> np.ndarray:
         """Return the allowed point nearest to each perturbation."""
         task = self.task
-        points = task.rows[rows]
-        points += deltas * task.rules.scale if self._scaled else deltas
-        return task.rules.allowed(points, *task.box(rows))
+        own = task.rows[rows]
+        points = own + (deltas * self.scales[rows] if self._scaled else deltas)
+        return projected(task.rules, own, points, *task.box(rows))
 
     def deltas(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
         deltas = points - self.task.rows[rows]
-        return deltas / self.task.rules.scale if self._scaled else deltas
+        return deltas / self.scales[rows] if self._scaled else deltas
 
     def query(self, rows: np.ndarray, deltas: np.ndarray) -> Adversarials:
         """Ask about each perturbation, as the rules round it."""

@@ -15,7 +15,7 @@ class Initializer:
 
     def __init__(self, queries: Queries, starts: np.ndarray) -> None:
         self.queries, task = queries, queries.task
-        self.starts = (starts - task.rows[:, None]) / task.rules.scale
+        self.starts = (starts - task.rows[:, None]) / queries.scales[:, None]
         self.usable = np.isfinite(self.starts).all(axis=2)
         self.starts[~self.usable] = 0.0
         # The starts tell how far the data spread. Without any, go by the box or the rows.
@@ -24,7 +24,7 @@ class Initializer:
         self.spread = float(
             np.abs(self.starts * numeric).max(initial=0.0)
             or room[np.isfinite(room)].max(initial=0.0)
-            or np.abs(task.rows / task.rules.scale * numeric).max()
+            or np.abs(task.rows / queries.scales * numeric).max()
             or 1.0
         )
         self.found: list[Adversarials] = []

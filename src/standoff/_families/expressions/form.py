@@ -19,13 +19,15 @@ A denominator of zero is +0, or has either sign where the `constant` of DIVIDE i
 leaves its domain the model raises, so such a row is no flip.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from standoff._core.structs import read_only, struct
+from standoff._domains.followers import Affine
+from standoff._domains.rules import Rules
 from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.outputs import OutputMap
 from standoff._search.task import Task
@@ -138,6 +140,7 @@ class ExpressionGraph:
     classes: np.ndarray
     fingerprint: str
     output_map: OutputMap | None = None  # of a regressor, whose offsets shift `needed` by row
+    derived: dict[int, int] = field(default_factory=dict)  # by coordinate: its formula's node
 
     def proves_labels(self, task: Task) -> bool:
         return False
@@ -191,3 +194,32 @@ def flattened(nodes: tuple[Node, ...], width: int) -> Graph:
         missing_right=read_only(forest.missing_right, np.bool_),
         leaves=read_only(forest.leaves),
     )
+
+
+def add_sum(
+    nodes: list[Node], terms: Affine, error: float, rules: Rules, at: dict[int, int]
+) -> int:
+    """Append a node for a sum of columns, give or take a share of its terms, and return it.
+
+    `at` gives the node of each derived coordinate.
+    """
+    operands, weights, owners = [], [], np.where(rules.grouped, rules.column, -1)
+    used = np.flatnonzero((terms.slopes != 0) | terms.blanks)
+    for owner in np.unique(owners[used]).tolist():
+        members = np.flatnonzero(owners == owner)
+        if owner < 0:
+            numbers = np.intersect1d(members, np.flatnonzero(terms.slopes)).tolist()
+            operands += [at.get(k, k) for k in numbers]
+            weights += terms.slopes[numbers].tolist()
+        else:
+            values = np.where(terms.blanks, np.nan, terms.slopes)[members]
+            nodes.append(Node(LOOKUP, tuple(members.tolist()), values))
+            operands.append(len(nodes) - 1)
+            weights.append(1.0)
+    own, offset = np.array(weights), terms.offset
+    nodes.append(
+        Node(SUM, tuple(operands), own, error * abs(own), offset, error * abs(offset))
+        if operands
+        else Node(FREE, floor=offset, ceiling=offset, takes_nan=False)
+    )
+    return len(nodes) - 1

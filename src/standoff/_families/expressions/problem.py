@@ -2,18 +2,21 @@
 
 A box gives each node a range of numbers, which is empty if `low > high`, and says whether the node
 may be NaN. A change's cost is the sum of its columns' costs (of squares under L2), or the largest
-under L-infinity. A further rule of a threat is a node whose range is narrowed in the first box.
+under L-infinity. A linear rule of a threat is one more node, whose range the first box narrows.
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from standoff._core.structs import read_only, struct
+from standoff._domains.followers import Affine
+from standoff._domains.relations import PROOF_ERRORS
 from standoff._domains.rules import NORM_CODES, Rules, summand
-from standoff._families.expressions.form import ExpressionGraph, Graph
+from standoff._families.expressions.form import ExpressionGraph, Graph, add_sum
 from standoff._search.task import UNKNOWN, Task
 
 # The steps of a certificate, which the checker's docstring describes.
@@ -21,12 +24,13 @@ RADIUS, SPLIT, PROPAGATE, RELAX, PRUNE = range(5)
 RIGHT_FIRST, MISSING_RIGHT = 1, 2  # the flags of a SPLIT
 
 LARGEST_FLOAT = float(np.finfo(float).max)
+_ROOM = 1e-9
 NARROW = 1e-9  # a range under this share of its ends is not worth a slope
 
 
 @struct
 class Costs:
-    """What it costs to change one row. The last four have an entry for each coordinate."""
+    """What it costs to change one row. From `own` on, arrays have an entry by coordinate."""
 
     norm: int
     numbers: np.ndarray  # the coordinates that are columns by themselves
@@ -36,6 +40,7 @@ class Costs:
     weight: np.ndarray  # the size of a move by 1; 0 for a member
     price: np.ndarray  # of making a member 1, or of filling or blanking a number
     integer: np.ndarray
+    max_changes: int = 0  # for no limit
 
 
 class Box(NamedTuple):
@@ -51,8 +56,16 @@ def most_levels(graph: Graph) -> int:
 
 class Problem:
     def __init__(self, form: ExpressionGraph, rules: Rules) -> None:
+        nodes, self._sums = list(form.nodes), []
+        if (relations := rules.relations) is not None:
+            for slopes, lifts, error in zip(
+                relations.matrix, relations.lifts, relations.error, strict=True
+            ):
+                terms = Affine(slopes, 0.0, lifts)
+                self._sums.append(add_sum(nodes, terms, PROOF_ERRORS * error, rules, form.derived))
+            form = replace(form, nodes=tuple(nodes))
         self.form, self.rules, self.graph = form, rules, form.graph
-        is_number = ~rules.grouped
+        self._is_number = is_number = ~rules.grouped
         is_number[rules.flags] = False
         groups = [members for members, _ in rules.groups]
         self._costs = partial(
@@ -61,7 +74,7 @@ class Problem:
             numbers=read_only(np.flatnonzero(is_number), np.int64),
             group_starts=read_only(np.cumsum([0, *map(len, groups)]), np.int64),
             members=read_only(np.concatenate([np.empty(0, int), *groups]), np.int64),
-            weight=read_only(is_number / rules.scale),
+            max_changes=min(rules.max_changes or 0, len(is_number)),
             integer=read_only(rules.integer | rules.grouped, np.bool_),
         )
 
@@ -84,7 +97,13 @@ class Problem:
         box.low[inputs] = np.maximum(box.low[inputs], low.clip(-LARGEST_FLOAT))
         box.high[inputs] = np.minimum(box.high[inputs], high.clip(max=LARGEST_FLOAT))
         box.nan[inputs] &= nan
-        return self._costs(own=read_only(own), price=read_only(price)), box
+        if (relations := rules.relations) is not None:
+            # With some room, a point can be sure to obey both sides of an equation.
+            limits, sizes = relations.limits(values[None])[0], relations.sums(values[None])[1][0]
+            room = _ROOM * (sizes + abs(limits)) + 4 * PROOF_ERRORS * relations.error * sizes
+            box.high[self._sums] = limits + np.where(relations.error > 0, room, 0.0)
+        weight = read_only(self._is_number / rules.scales(values[None])[0])
+        return self._costs(own=read_only(own), weight=weight, price=read_only(price)), box
 
     def targets(self, task: Task, row: int) -> list[int]:
         wanted = range(len(self.form.classes)) if task.target == UNKNOWN else [task.target]

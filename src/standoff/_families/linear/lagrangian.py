@@ -7,14 +7,22 @@ under L2. For constraints `A d >= b` and any multipliers `m >= 0`, weak duality 
 
 The maximum is the cost's conjugate. It separates by column, so it is exact for integers and options
 too. Without the cost term, a bound above 0 is a Farkas certificate: no `d` in the box is feasible.
-L-infinity needs only that, since its ball is a box.
+L-infinity needs only that, since its ball is a box. A limit on the number of changes is a sum over
+the columns too, so its multiplier is a fixed charge on each column that changes.
 """
 
 import numpy as np
 
 from standoff._core.jit import kernel
 from standoff._domains.rules import L0, L2, LINF
-from standoff._families.linear.subproblem import Subproblem, constraint_scores, right_hand_side
+from standoff._families.linear.subproblem import (
+    Subproblem,
+    constraint_scores,
+    error_weight_of,
+    is_change,
+    right_hand_side,
+    rule_of,
+)
 
 
 @kernel
@@ -79,6 +87,8 @@ def tighten_bounds(p: Subproblem) -> bool:
             return False
         for k in range(starts[group], starts[group + 1]):
             high[k] *= costs[k - numbers] <= spare + additive * least
+    if p.max_changes and not _keep_to_max_changes(p):
+        return False
     # A number that has moved is not missing, and one that is missing cannot move.
     for k in range(numbers):
         present = p.present[k]
@@ -90,6 +100,30 @@ def tighten_bounds(p: Subproblem) -> bool:
             if high[present] + high[present + 1] == 0:
                 return False
     return True
+
+
+@kernel
+def _keep_to_max_changes(p: Subproblem) -> bool:
+    """Say if the changes that the node forces are allowed. If no more are, rule all others out."""
+    low, high, starts, spare = p.tight_low, p.tight_high, p.group_starts, p.max_changes
+    for turn in range(2):
+        for k in range(len(p.scale)):
+            if not is_change(p, k):
+                continue
+            if not low[k] <= 0 <= high[k]:
+                spare -= turn == 0
+            elif turn == 1:
+                low[k] = high[k] = 0.0
+        for group in range(len(starts) - 1):
+            may_stay = False
+            for k in range(starts[group], starts[group + 1]):
+                may_stay |= high[k] > 0 and not is_change(p, k)
+            spare -= turn == 0 and not may_stay
+            for k in range(starts[group], starts[group + 1]):
+                high[k] *= not (turn == 1 and may_stay and is_change(p, k))
+        if spare != 0:
+            break
+    return spare >= 0
 
 
 @kernel
@@ -108,7 +142,7 @@ def _open_options(p: Subproblem, start: int, end: int) -> float:
 @kernel
 def aggregate(p: Subproblem, constraints: np.ndarray, multipliers: np.ndarray) -> float:
     """Put `m @ A` in `normal`, and its rounding error in `normal_error`. Return `m @ b`."""
-    normal, error, rhs = p.normal, p.normal_error, 0.0
+    normal, error, rhs, p.charge = p.normal, p.normal_error, 0.0, 0.0
     for k in range(len(normal)):
         normal[k] = error[k] = 0.0
     for at in range(len(constraints)):
@@ -116,7 +150,9 @@ def aggregate(p: Subproblem, constraints: np.ndarray, multipliers: np.ndarray) -
         if multiplier > 0:
             above, below, _ = constraint_scores(p, constraints[at])
             first, second = p.slopes[above], p.slopes[below]
-            own, others, weight = p.errors[above], p.errors[below], multiplier * p.error_weight
+            own, others = p.errors[above], p.errors[below]
+            weight = multiplier * error_weight_of(p, above)
+            p.charge += multiplier * (rule_of(p, constraints[at]) == len(p.lifts))
             for k in range(len(normal)):
                 normal[k] += multiplier * (first[k] - second[k])
                 error[k] += weight * (own[k] + others[k])
@@ -139,6 +175,7 @@ def conjugate(p: Subproblem, with_cost: bool, low: np.ndarray, high: np.ndarray)
             point[k] = 0.0
             if high[k] > 0:
                 value = normal[k] + error[k] - (costs[k - numbers] if with_cost else 0.0)
+                value -= p.charge if p.charge > 0 and is_change(p, k) else 0.0
                 value += moved if k == starts[group] else 0.0
                 if value > most or best < 0 or (value == most and costs[k - numbers] == 0):
                     best, most = k, value
@@ -179,4 +216,9 @@ def _one_way(
         amount = far if slope * p.scale[k] > 1 else near
     if amount == 0 or amount == np.inf:
         return amount, amount
-    return slope * amount - (_number_cost(p, k, amount) if with_cost else 0.0), amount
+    value = slope * amount - (_number_cost(p, k, amount) if with_cost else 0.0)
+    if p.charge > 0 and is_change(p, k):
+        value -= p.charge
+        if near == 0 and value <= 0:
+            return 0.0, 0.0
+    return value, amount

@@ -2,7 +2,8 @@
 
 A constraint says that one score is at least another: `gain(d) >= deficit`, with the rounding error
 as a term on each side. Constraint `j < classes` ranks the target above class `j`. Constraint
-`classes + k` holds one-vs-one classifier `k` to the vote that a branch has fixed for it.
+`classes + k` holds one-vs-one classifier `k` to the vote that a branch has fixed for it. The
+threat's own rules follow, each as a score that must be at least 0, and last `max_changes`.
 
 A certificate is a branch-and-bound tree per target class, with Lagrange multipliers at the leaves:
 
@@ -29,23 +30,26 @@ class Subproblem:
     # The threat. See `Variables`.
     norm: int
     columns: np.ndarray  # per number: its coordinate
-    scale: np.ndarray
     integer: np.ndarray
     group_starts: np.ndarray
     group_number: np.ndarray  # per group: the number whose states are its options, or -1
     present: np.ndarray  # per number: its option "present", or -1. "Missing" follows it.
     fixed_target: int  # UNKNOWN for an untargeted attack
+    first_rule: int  # among the scores. After the rules' comes one that is always 0
+    lifts: np.ndarray  # (rule, variable): the options under which a rule does not apply
+    max_changes: int  # 0 for no limit
     # The decision rule.
     classes: int
     ranked: bool
     pairs: np.ndarray
     ties_to_last: bool
     tie_break_error: float
-    # Per row. The limits, `all_missing`, slopes and errors may be given just once.
+    # Per row. The limits, scales, `all_missing`, slopes and errors may be given just once.
     rows: np.ndarray
     rows_low: np.ndarray
     rows_high: np.ndarray
     labels: np.ndarray
+    all_scales: np.ndarray
     all_costs: np.ndarray  # of the options
     all_missing: np.ndarray  # per number. The cost of filling one pays for any value.
     cost_steps: np.ndarray  # the lattice step of the costs, or 0
@@ -55,6 +59,7 @@ class Subproblem:
     score_errors: np.ndarray
     score_steps: np.ndarray
     # The current row, and the current node of its tree.
+    scale: np.ndarray
     slopes: np.ndarray
     errors: np.ndarray
     missing: np.ndarray
@@ -70,6 +75,7 @@ class Subproblem:
     label: int = 0
     target: int = 0
     error_weight: float = 1.0  # positive relaxes the constraints, for a proof; negative tightens
+    charge: float = 0.0  # for each change, in the weighted sum of constraints
     radius: float = 0.0
     max_cost: float = 0.0  # within the radius
 
@@ -77,6 +83,7 @@ class Subproblem:
 @kernel
 def load_row(p: Subproblem, row: int) -> None:
     p.row, p.label = row, p.labels[row]
+    p.scale = p.all_scales[min(row, len(p.all_scales) - 1)]
     p.missing = p.all_missing[min(row, len(p.all_missing) - 1)]
     p.slopes = p.all_slopes[min(row, len(p.all_slopes) - 1)]
     p.errors = p.all_errors[min(row, len(p.all_errors) - 1)]
@@ -153,7 +160,49 @@ def is_implied(p: Subproblem, constraint: int) -> bool:
     """Say whether every counterexample in this node meets the constraint."""
     if constraint < p.classes:
         return p.ranked and must_beat(p, constraint) and _vote_margin(p, constraint) <= 0
-    return p.winners[constraint - p.classes] != UNKNOWN
+    rule = rule_of(p, constraint)
+    if rule < 0:
+        return p.winners[constraint - p.classes] != UNKNOWN
+    return (
+        open_lift(p, rule) < 0
+        if rule < len(p.lifts)
+        else rule == len(p.lifts) and p.max_changes > 0
+    )
+
+
+@kernel
+def rule_of(p: Subproblem, constraint: int) -> int:
+    """Return a constraint's place among the rules. The model's are before, and the count after."""
+    return constraint - p.classes - len(p.winners)
+
+
+@kernel
+def open_lift(p: Subproblem, rule: int) -> int:
+    """Return an option that would lift a rule and is within the radius, or -1."""
+    for k in range(len(p.scale), len(p.low)):
+        if p.lifts[rule, k] and p.tight_high[k] > 0:
+            return k
+    return -1
+
+
+@kernel
+def is_change(p: Subproblem, k: int) -> bool:
+    """Say whether a variable other than 0 is a change. A filled number's is that of its state."""
+    return not p.missing[k] if k < len(p.scale) else p.all_costs[p.row, k - len(p.scale)] > 0
+
+
+@kernel
+def changes_of(p: Subproblem, point: np.ndarray) -> int:
+    count = 0
+    for k in range(len(point)):
+        count += point[k] != 0 and is_change(p, k)
+    return count
+
+
+@kernel
+def error_weight_of(p: Subproblem, score: int) -> float:
+    """A witness may lie right on a rule, which an equation leaves no way to avoid."""
+    return max(p.error_weight, 0.0) if p.first_rule <= score < len(p.slopes) - 1 else p.error_weight
 
 
 @kernel
@@ -167,6 +216,8 @@ def constraint_scores(p: Subproblem, constraint: int) -> tuple[int, int, bool]:
     """Return the score that must be above, the one below, and whether a tie is enough."""
     if constraint < p.classes:
         return p.target, constraint, wins_tie(p, constraint)
+    if rule_of(p, constraint) >= 0:  # for the count, which is no score, both are the 0
+        return p.first_rule + rule_of(p, constraint), len(p.slopes) - 1, True
     return vote_scores(p, constraint - p.classes, p.winners[constraint - p.classes])
 
 
@@ -175,11 +226,15 @@ def deficit(p: Subproblem, above: int, below: int, tie_suffices: bool) -> float:
     """Return what the perturbation must add to one score's margin over another."""
     scores, errors = p.scores[p.row], p.score_errors[p.row]
     tie = p.score_steps[p.row] * (-0.5 if tie_suffices else 0.5)
-    return scores[below] - scores[above] + tie - p.error_weight * (errors[above] + errors[below])
+    tie *= not p.first_rule <= above < len(p.slopes) - 1
+    error = error_weight_of(p, above) * (errors[above] + errors[below])
+    return scores[below] - scores[above] + tie - error
 
 
 @kernel
 def right_hand_side(p: Subproblem, constraint: int) -> float:
+    if rule_of(p, constraint) == len(p.lifts):
+        return -p.max_changes - 1e-7
     above, below, tie_suffices = constraint_scores(p, constraint)
     rhs = deficit(p, above, below, tie_suffices)
     if constraint < p.classes and p.tie_break_error > 0 and p.error_weight > 0:
@@ -204,7 +259,15 @@ def gain(p: Subproblem, above: int, below: int, point: np.ndarray) -> float:
     for k in range(len(point)):
         total = add(total, (first[k] - second[k]) * point[k])
         error = add(error, (own[k] + others[k]) * abs(point[k]))
-    return total + p.error_weight * error
+    return total + error_weight_of(p, above) * error
+
+
+@kernel
+def left_hand_side(p: Subproblem, constraint: int, point: np.ndarray) -> float:
+    if rule_of(p, constraint) == len(p.lifts):
+        return -1.0 * changes_of(p, point)
+    above, below, _ = constraint_scores(p, constraint)
+    return gain(p, above, below, point)
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 
 from standoff._core.jit import add, entry
 from standoff._core.structs import read_only
+from standoff._domains.relations import PROOF_ERRORS, Relations
 from standoff._domains.rules import NORM_CODES, Rules, summand
 from standoff._families.linear.decision_rule import DecisionRule
 from standoff._families.linear.form import Cells, LinearModel
@@ -48,6 +49,9 @@ class Variables:
         owners = self.numbers.searchsorted(self.nullable[moves])
         self.group_number[len(sizes) + moves], self.present[owners] = owners, self.states[moves]
         self.continuous = len(self.group_starts) == 1 and not rules.integer[self.numbers].any()
+        self.continuous &= not rules.couples_columns and rules.zero is None
+        # An option that is a cell has no one value, so a rule cannot be stated on it.
+        self.relations = (rules.relations or Relations.none(width)).apart_from(np.flatnonzero(cut))
 
     def filled(self, task: Task) -> np.ndarray:
         """Return the rows from which perturbations are counted: missing values are filled."""
@@ -72,13 +76,21 @@ class Variables:
         if len(self.nullable):
             flags = self.flags[np.isin(self.states, self.present)]
             missing[:, self.present >= 0] = task.rows[:, flags]
+        first_rule, lifts = scores["scores"].shape[1], np.zeros((0, len(self.places)), bool)
+        if rules.couples_columns:
+            scores, lifts = self._with_rules(task, scores)
+        scales = read_only(rules.scales(task.rows)[:, self.numbers])
         given = scores | {"rows": self.filled(task), "rows_low": low, "rows_high": high}
         given |= dict.fromkeys(("slopes", "errors"), np.empty((0, 0)))
         scratch = ("low", "high", "tight_low", "tight_high", "normal", "normal_error", "point")
         return Subproblem(
             norm=NORM_CODES[rules.norm],
             columns=self.numbers,
-            scale=rules.scale[self.numbers],
+            all_scales=scales,
+            scale=scales[0],
+            first_rule=first_rule,
+            lifts=lifts,
+            max_changes=min(rules.max_changes or 0, len(self.places)),
             integer=rules.integer[self.numbers],
             group_starts=self.group_starts,
             group_number=self.group_number,
@@ -98,6 +110,33 @@ class Variables:
             **{name: read_only(values) for name, values in given.items()},  # type: ignore[arg-type]
             **{name: np.zeros(len(self.places)) for name in scratch},  # type: ignore[arg-type]
         )
+
+    def _with_rules(
+        self, task: Task, scores: dict[str, np.ndarray]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Add a score for each rule, which is its limit less its sum, and then the score 0."""
+        relations = self.relations
+        rows, limits = self.filled(task).copy(), relations.limits(task.rows)
+        rows[:, self.categories] = 0
+        limits[rows @ relations.lifts.T > 0] = np.inf  # by a blank that stays
+        matrix, lifts = (
+            np.pad(part, ((0, 0), (0, len(self.cells.columns))))[:, self.places]
+            for part in (relations.matrix, relations.lifts)
+        )
+        matrix[:, self.states] = 0  # "present" stands at its number's coordinate
+        error = PROOF_ERRORS * relations.error + 2.0**-44
+        sizes = abs(rows) @ abs(relations.matrix).T + abs(np.where(limits < np.inf, limits, 0))
+        added = {
+            "scores": limits - rows @ relations.matrix.T,
+            "score_errors": error * sizes,
+            "all_slopes": -matrix[None],
+            "all_errors": error[:, None] * abs(matrix[None]),
+        }
+        for name, own in added.items():
+            own = np.broadcast_to(own, (len(scores[name]), *own.shape[1:]))
+            zero = np.zeros_like(scores[name][:, :1])
+            scores = scores | {name: np.concatenate([scores[name], own, zero], axis=1)}
+        return scores, np.ascontiguousarray(lifts)
 
     def perturbed(self, task: Task, values: np.ndarray) -> np.ndarray:
         """Return the rows with these values of the variables."""
@@ -132,7 +171,8 @@ class Variables:
         if len(self.open_cells) == 0:
             return np.empty((len(task.rows), 0))
         columns = self.cells.columns[self.open_cells]
-        sizes = abs(self._entries(task)[0] - task.rows[:, columns]) / self.rules.scale[columns]
+        sizes = abs(self._entries(task)[0] - task.rows[:, columns])
+        sizes /= self.rules.scales(task.rows)[:, columns]
         with np.errstate(over="ignore"):
             added = np.where(sizes < np.inf, sizes ** {"l2": 2, "l0": 0}.get(task.norm, 1), np.inf)
         own = self.cells.holding(task.rows[:, self.cells.columns])[:, self.open_cells]
@@ -164,7 +204,11 @@ class Variables:
     def _cost_steps(self, costs: np.ndarray) -> np.ndarray:
         """Return, for each row, a number that divides every cost; or 0."""
         rules, scales = self.rules, self.rules.scale[self.numbers]
-        if not rules.integer[self.numbers].all() or len(np.unique(scales)) > 1:
+        if (
+            not rules.integer[self.numbers].all()
+            or len(np.unique(scales)) > 1
+            or rules.zero is not None
+        ):
             return np.zeros(len(costs))
         scale = rules.scale[np.append(self.numbers, self.cells.columns)[:1]].min(initial=np.inf)
         lattice_step = 1.0 if scale == np.inf else scale ** -(2.0 if rules.norm == "l2" else 1.0)

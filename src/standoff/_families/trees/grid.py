@@ -3,6 +3,8 @@
 A perturbation picks one cell in each column. Its cost is the sum of theirs (of squares under L2),
 or the largest under L-infinity. Each rule of a threat is an infinite cost for some cells. A query
 at one radius rounds costs down to integer multiples of a `unit`, so its arithmetic is exact.
+
+Under `max_changes` there is a second budget, in which each cell that is a change counts 1.
 """
 
 import numpy as np
@@ -24,6 +26,7 @@ from standoff._search.task import Task
 BUDGET_BITS = 24  # a budget is under 2 ** BUDGET_BITS units
 UNREACHABLE = 1 << 40  # the integer cost of a cell outside the radius
 LARGEST_MULTIPLIER = 1 << 30  # of an edge
+COUNT_BITS = 8  # the multiplier on `max_changes` counts in 2 ** COUNT_BITS
 HALF_BITS = 19  # the budget's multiplier has twice this many, and counts in 2 ** -BUDGET_BITS
 
 # The steps of a certificate, which the checker's docstring describes.
@@ -45,13 +48,8 @@ class Grid:
     high: np.ndarray
     refused: np.ndarray
     cut_error: np.ndarray
-    weight: np.ndarray  # the size of a move by 1, rounded down
     flag: np.ndarray  # per numeric column: the coordinate that says it is missing, or -1
-    floor: np.ndarray  # per coordinate: the bounds on a value that fills a missing one
-    ceiling: np.ndarray
-    category_cost: np.ndarray  # per coordinate, as in `Costs`
     blank_cost: np.ndarray
-    is_blank: np.ndarray
     roots: np.ndarray
     children: np.ndarray  # by edge: 2 * split, plus 1 for the right one
     column: np.ndarray
@@ -63,6 +61,21 @@ class Grid:
     base: np.ndarray
     leaf_error: np.ndarray
     sum_error: int
+    max_changes: int  # the most columns whose cell may be a change; 0 for no limit
+
+
+@struct
+class Inputs:
+    """Rows, and what the threat says of their coordinates: in a line for each, or one for all.
+
+    A number's range is for where it is present. Its flag's range says whether it may be, or not.
+    """
+
+    rows: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    weight: np.ndarray  # the size of a move by 1, rounded down
+    swap_cost: np.ndarray
 
 
 def grid_of(form: TreeEnsemble, rules: Rules) -> Grid:
@@ -70,12 +83,12 @@ def grid_of(form: TreeEnsemble, rules: Rules) -> Grid:
     numeric = int(np.isneginf(cells.low[cells.starts[:-1]]).sum())  # only these are unbounded
     for members, _ in rules.groups:
         if members[0] < numeric:
-            cells, splits = _with_one_hot_column(members, cells, splits)
+            values = dict(zip(members.tolist(), np.eye(len(members)), strict=True))
+            cells, splits = with_joined_column(members, values, cells, splits)
     cells, splits = _with_missing_cells(rules.fillable[0], cells, splits)
     flag = np.full(numeric, -1)
     flag[rules.nullable] = rules.flags
     integer = rules.integer[cells.coordinate]
-    exact = rules.integer & (np.frexp(rules.scale)[0] == 0.5)
     firsts = np.repeat(cells.starts[splits.column], np.diff(splits.starts))
     return Grid(
         norm=NORM_CODES[rules.norm],
@@ -86,13 +99,8 @@ def grid_of(form: TreeEnsemble, rules: Rules) -> Grid:
         high=read_only(np.where(integer, np.floor(cells.high), cells.high)),
         refused=read_only(cells.refused, np.bool_),
         cut_error=read_only(cells.cut_error),
-        weight=read_only(np.where(exact, 1.0, 1 - 1e-14) / rules.scale),
         flag=read_only(flag, np.int64),
-        floor=read_only(rules.low),
-        ceiling=read_only(rules.high),
-        category_cost=read_only(summand(rules.costs.category, rules.norm)),
         blank_cost=read_only(summand(rules.costs.blank, rules.norm)),
-        is_blank=read_only(rules.costs.is_blank, np.bool_),
         roots=read_only(splits.roots, np.int32),
         children=read_only(splits.children.ravel(), np.int32),
         column=read_only(splits.column, np.uint32),
@@ -104,7 +112,19 @@ def grid_of(form: TreeEnsemble, rules: Rules) -> Grid:
         base=read_only(scores.base, np.int64),
         leaf_error=read_only(scores.leaf_error, np.int32),
         sum_error=int(scores.sum_error),
+        max_changes=min(rules.max_changes or 0, len(cells.cut_error)),
     )
+
+
+def inputs_of(task: Task) -> Inputs:
+    rules, (low, high), scales = task.rules, task.limits, task.rules.scales(task.rows)
+    if rules.least_fill_cost < np.inf:
+        low, high = rules.box_around(np.zeros(task.rows.shape), low, high)
+        high[:, rules.fillable[1]] = 1
+    exact = rules.integer & (np.frexp(scales)[0] == 0.5)
+    swaps = rules.swap_costs(task.rows[: 1 if rules.has_plain_costs else None])
+    weights = np.where(exact, 1.0, 1 - 1e-14) / scales
+    return Inputs(*map(read_only, (task.rows, low, high, weights, summand(swaps, rules.norm))))
 
 
 def base_scores(form: TreeEnsemble, task: Task) -> np.ndarray:
@@ -118,15 +138,24 @@ def base_scores(form: TreeEnsemble, task: Task) -> np.ndarray:
     return read_only(scores.base + offsets.clip(-reach, reach), np.int64)
 
 
-def _with_one_hot_column(members: np.ndarray, cells: Cells, splits: Splits) -> tuple[Cells, Splits]:
-    """Add a column whose cell says which member is 1, and move the members' splits to it."""
+def with_joined_column(
+    members: np.ndarray, values: dict[int, np.ndarray], cells: Cells, splits: Splits
+) -> tuple[Cells, Splits]:
+    """Add a column whose cell says which member is 1, and move other columns' splits to it.
+
+    `values` has, for each of those, its value with each member: a number, or a category's place.
+    """
     parts, column, places = [], splits.column.copy(), np.arange(len(members))
-    for place, member in enumerate(members.tolist()):
-        which = np.flatnonzero(splits.column == member)
-        own = cells.high[cells.starts[member] : cells.starts[member + 1]].searchsorted([0, 1])
-        passed = [np.append(0, np.cumsum(splits.breakpoints <= c)) for c in own]
-        off, on = ((p[splits.starts[which + 1]] - p[splits.starts[which]]) % 2 > 0 for p in passed)
-        parts.append((which, places, np.where(places == place, on[:, None], off[:, None])))
+    for k, own in values.items():
+        which, first, end = np.flatnonzero(splits.column == k), *cells.starts[k : k + 2]
+        taken = cells.high[first:end].searchsorted(own) if cells.low[first] < 0 else own
+        starts, counts = splits.starts[which], np.diff(splits.starts)[which]
+        right = np.zeros((len(which), len(members)), bool)
+        for j in range(counts.max(initial=0)):
+            right[counts > j] ^= splits.breakpoints[starts[counts > j] + j, None] <= taken
+        parts.append(
+            (which, places, np.where(np.isnan(own), splits.missing_right[which, None], right))
+        )
         column[which] = len(cells.cut_error)
     ones = np.ones(len(members))
     added = Cells(cells.starts[-1:] + len(members), members, ones, ones, ones == 0, np.zeros(1))
@@ -154,31 +183,48 @@ def _with_missing_cells(columns: np.ndarray, cells: Cells, splits: Splits) -> tu
 
 
 @kernel
+def line_of(lines: np.ndarray, row: int) -> int:
+    return min(row, len(lines) - 1)
+
+
+@kernel
 def fill_costs(
     grid: Grid,
-    row: np.ndarray,
+    inputs: Inputs,
+    i: int,
     low: np.ndarray,
     high: np.ndarray,
     costs: np.ndarray,
     missing: np.ndarray,
 ) -> None:
-    """Write each cell's cost, never above the true one. Mark the values that must stay missing."""
+    """Write each cell's cost for row `i` in a box, never above the true one.
+
+    Mark the values that must stay missing.
+    """
+    row, weights, swaps = (
+        inputs.rows[i],
+        inputs.weight[line_of(inputs.weight, i)],
+        inputs.swap_cost[line_of(inputs.swap_cost, i)],
+    )
     for k in range(len(missing)):
         first, end = grid.cell_starts[k], grid.cell_starts[k + 1]
         missing[k] = k < grid.numeric and grid.flag[k] >= 0 and row[grid.flag[k]] != 0
         if k >= grid.numeric:
-            _fill_category_costs(grid, row, high, costs, first, end)
+            for c in range(first, end):
+                at = grid.coordinate[c]
+                costs[c] = np.inf if high[at] == 0 else 0.0 if row[at] != 0 else swaps[at]
             continue
         fill = grid.blank_cost[k]
         if fill < np.inf:
             end, is_missing, missing[k] = end - 1, missing[k], False
-            costs[end] = 0.0 if is_missing else fill
-            if is_missing:
+            costs[end] = np.inf if high[grid.flag[k]] == 0 else 0.0 if is_missing else fill
+            if is_missing or low[grid.flag[k]] != 0:
                 for c in range(first, end):
-                    fits = max(grid.low[c], grid.floor[k]) <= min(grid.high[c], grid.ceiling[k])
-                    costs[c] = fill if fits and not grid.refused[c] else np.inf
+                    fits = max(grid.low[c], low[k]) <= min(grid.high[c], high[k])
+                    is_open = fits and not grid.refused[c] and low[grid.flag[k]] == 0
+                    costs[c] = fill if is_open else np.inf
                 continue
-        value, weight = row[k], grid.weight[k]
+        value, weight = row[k], weights[k]
         for c in range(first, end):
             least, most = max(grid.low[c], low[k]), min(grid.high[c], high[k])
             nearest = min(max(value, least), most)
@@ -190,19 +236,6 @@ def fill_costs(
             if least > most or (grid.refused[c] and nearest != value):
                 cost = np.inf
             costs[c] = 0.0 if least <= value <= most else cost
-
-
-@kernel
-def _fill_category_costs(
-    grid: Grid, row: np.ndarray, high: np.ndarray, costs: np.ndarray, first: int, end: int
-) -> None:
-    is_missing = False
-    for c in range(first, end):
-        is_missing |= grid.is_blank[grid.coordinate[c]] and row[grid.coordinate[c]] != 0
-    for c in range(first, end):
-        k = grid.coordinate[c]
-        cost = grid.blank_cost[k] if is_missing or grid.is_blank[k] else grid.category_cost[k]
-        costs[c] = 0.0 if row[k] != 0 else cost if high[k] != 0 else np.inf
 
 
 @kernel

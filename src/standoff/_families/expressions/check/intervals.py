@@ -102,14 +102,20 @@ def least_cost(costs: Costs, k: int, low: float, high: float, nan: bool) -> floa
 
 
 @kernel
+def _may_stay(r: Region, costs: Costs, k: int) -> bool:
+    own, low, high = costs.own[k], r.low[k], r.high[k]
+    return bool(r.nan[k] if own != own else low <= own <= high)
+
+
+@kernel
 def within_radius(r: Region, costs: Costs, radius: float) -> bool:
     """Take from each column the values that cost too much. Say whether any point is left."""
-    adds, spent = costs.norm != LINF, 0.0
+    adds, spent, changes = costs.norm != LINF, 0.0, 0
     for k in costs.numbers:
         r.least[k] = least_cost(costs, k, r.low[k], r.high[k], r.nan[k])
         if r.least[k] == np.inf or r.least[k] > radius:
             return False
-        spent += r.least[k]
+        spent, changes = spent + r.least[k], changes + (not _may_stay(r, costs, k))
     for g in range(len(costs.group_starts) - 1):
         members, ones = costs.members[costs.group_starts[g] : costs.group_starts[g + 1]], 0
         for k in members:
@@ -124,12 +130,14 @@ def within_radius(r: Region, costs: Costs, radius: float) -> bool:
             return False
         for k in members:
             r.least[k] = least
-        spent += least
+        spent, changes = spent + least, changes + (least > 0)
     r.spare = radius - spent if adds and radius < np.inf else np.inf
-    if r.spare < 0:
+    if r.spare < 0 or 0 < costs.max_changes < changes:
         return False
+    must_stay = 0 < costs.max_changes == changes  # every column that can
     for k in costs.numbers:
         most, own = r.least[k] + r.spare if adds else radius, costs.own[k]
+        most = 0.0 if must_stay and _may_stay(r, costs, k) else most
         if own != own:
             r.low[k] = np.inf if costs.price[k] > most else r.low[k]
             r.high[k] = -np.inf if costs.price[k] > most else r.high[k]
@@ -144,7 +152,8 @@ def within_radius(r: Region, costs: Costs, radius: float) -> bool:
     for g in range(len(costs.group_starts) - 1):
         members, count = costs.members[costs.group_starts[g] : costs.group_starts[g + 1]], 0
         for k in members:
-            if costs.price[k] > (r.least[k] + r.spare if adds else radius):
+            most = r.least[k] + r.spare if adds else radius
+            if costs.price[k] > (0.0 if must_stay and r.least[k] == 0 else most):
                 r.high[k] = min(r.high[k], 0.0)
             count += r.high[k] >= 1
         for k in members:

@@ -6,7 +6,7 @@ from numba import int64
 from standoff._core.jit import kernel
 from standoff._domains.rules import L0, L2, LINF
 from standoff._families.expressions.problem import Costs
-from standoff._families.expressions.solve.columns import point_cost, span_of
+from standoff._families.expressions.solve.columns import changes_of, point_cost, span_of
 from standoff._families.expressions.solve.intervals import forward, inherit
 from standoff._families.expressions.solve.state import FLIPS, MAY_FLIP, Search, copy
 
@@ -42,6 +42,8 @@ def try_point(s: Search, c: Costs, level: int, point: np.ndarray) -> int:
         s.low[level + 1, k] = np.inf if is_blank else point[k]
         s.high[level + 1, k] = -np.inf if is_blank else point[k]
     if forward(s, c, level + 1, np.inf) >= 0:
+        return _NO_FLIP
+    if 0 < c.max_changes < changes_of(c, point):
         return _NO_FLIP
     found, cost = MAY_FLIP if s.doubt >= 0 else FLIPS, point_cost(c, point)
     for kind in range(found + 1):

@@ -27,7 +27,7 @@ from standoff._families.expressions.form import (
 )
 from standoff._families.expressions.functions import domain_start
 from standoff._families.expressions.problem import MISSING_RIGHT, RIGHT_FIRST, Costs
-from standoff._families.expressions.solve.columns import span_of
+from standoff._families.expressions.solve.columns import is_moved, number_cost, span_of
 from standoff._families.expressions.solve.intervals import (
     inherit,
     knot_before,
@@ -74,6 +74,29 @@ def choose_split(s: Search, c: Costs, level: int, by_fractions: bool) -> bool:
     s.split_node[level], s.split_threshold[level] = node, threshold
     s.split_flags[level] = RIGHT_FIRST * right_first + MISSING_RIGHT * missing_right
     return True
+
+
+@kernel
+def split_on_change(s: Search, c: Costs, level: int) -> None:
+    """The candidate changes too many columns. Split off its dearest change that is not forced."""
+    node, dearest, threshold, right_first = -1, -1.0, 0.0, False
+    for k in s.open_numbers[: s.number_count]:
+        x, own = s.candidate[k], c.own[k]
+        if (
+            is_moved(c, k, x)
+            and not is_moved(c, k, s.nearest[k])
+            and number_cost(c, k, x) > dearest
+        ):
+            node, dearest, right_first = k, number_cost(c, k, x), np.isnan(x) or x > own
+            threshold = (
+                np.inf if np.isnan(x + own) else own if x > own else np.nextafter(own, -np.inf)
+            )
+    for group in s.open_groups[: s.group_count]:
+        for k in c.members[span_of(c, group)]:
+            if s.candidate[k] == 1 and s.least[k] == 0 and 0 < c.price[k] > dearest:
+                node, dearest, threshold, right_first = k, c.price[k], 0.0, True
+    s.split_node[level], s.split_threshold[level] = node, threshold
+    s.split_flags[level] = RIGHT_FIRST * right_first + MISSING_RIGHT
 
 
 @kernel

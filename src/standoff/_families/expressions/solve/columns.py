@@ -50,6 +50,21 @@ def point_cost(c: Costs, point: np.ndarray) -> float:
 
 
 @kernel
+def is_moved(c: Costs, k: int, x: float) -> bool:
+    return x != c.own[k] and not (np.isnan(x) and np.isnan(c.own[k]))
+
+
+@kernel
+def changes_of(c: Costs, point: np.ndarray) -> int:
+    count = 0
+    for k in c.numbers:
+        count += is_moved(c, k, point[k])
+    for k in c.members:
+        count += point[k] == 1 and c.price[k] > 0
+    return count
+
+
+@kernel
 def fit_to_radius(s: Search, c: Costs, level: int) -> bool:
     """Narrow the box's columns, and list those that are still open. Say whether a point is left."""
     low, high, nan = s.low[level], s.high[level], s.nan[level]
@@ -60,9 +75,13 @@ def fit_to_radius(s: Search, c: Costs, level: int) -> bool:
     s.spare = s.radius - spent if additive else np.inf
     if s.spare < 0:
         return False
+    spare_changes = c.max_changes - changes_of(c, s.nearest) if c.max_changes else 1
+    if spare_changes < 0:
+        return False
     s.number_count, s.group_count, s.fixed_cost = 0, 0, 0.0
     for k in c.numbers:
         most = s.least[k] + s.spare if additive else s.radius
+        most = 0.0 if spare_changes == 0 and not is_moved(c, k, s.nearest[k]) else most
         if c.price[k] > most and np.isnan(c.own[k]):
             low[k], high[k] = np.inf, -np.inf
         elif not np.isnan(c.own[k]):
@@ -80,7 +99,8 @@ def fit_to_radius(s: Search, c: Costs, level: int) -> bool:
     for group in range(len(c.group_starts) - 1):
         count, last = 0, 0
         for k in c.members[span_of(c, group)]:
-            if high[k] >= 1 and c.price[k] <= (s.least[k] + s.spare if additive else s.radius):
+            most = s.least[k] + s.spare if additive else s.radius
+            if high[k] >= 1 and c.price[k] <= (0 if spare_changes == 0 == s.least[k] else most):
                 count, last = count + 1, k
             else:
                 high[k] = min(high[k], 0.0)

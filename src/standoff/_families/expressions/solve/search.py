@@ -24,8 +24,8 @@ from standoff._families.expressions.solve.attack import (
     round_to_box,
     try_point,
 )
-from standoff._families.expressions.solve.branching import choose_split
-from standoff._families.expressions.solve.columns import fit_to_radius
+from standoff._families.expressions.solve.branching import choose_split, split_on_change
+from standoff._families.expressions.solve.columns import changes_of, fit_to_radius
 from standoff._families.expressions.solve.dual import (
     add_constraint,
     cut_off,
@@ -158,6 +158,10 @@ def _explore(s: Search, c: Costs, level: int) -> int:
     copy(s.nearest, s.mixed)
     for turn in range(MOST_CONSTRAINTS):
         round_to_box(s, c, level, s.mixed, s.candidate)
+        if 0 < c.max_changes < changes_of(c, s.candidate):
+            split_on_change(s, c, level)
+            write_split(s, s.split_node[level], s.split_threshold[level], s.split_flags[level])
+            return DIVIDED
         if try_point(s, c, level, s.candidate) >= s.wanted:
             line_search(s, c, level)
             return NARROWED

@@ -177,7 +177,7 @@ def _leaf_holds(p: Subproblem, r: _Replay, count: int) -> bool:
     if not (may_win_vote(p) and tighten_bounds(p)):
         return True
     for at in range(count):
-        known = 0 <= constraints[at] < p.classes + len(p.winners) and is_implied(p, constraints[at])
+        known = constraints[at] >= 0 and is_implied(p, constraints[at])
         if not (known and 1e-150 < multipliers[at] < 1e150):
             return False
     rhs = aggregate(p, constraints, multipliers)

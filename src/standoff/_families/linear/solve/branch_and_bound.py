@@ -32,11 +32,13 @@ from standoff._families.linear.subproblem import (
     MAX_CONSTRAINTS,
     Subproblem,
     branch,
+    changes_of,
     deficit,
     gain,
     go_to_root,
     may_win_vote,
     must_beat,
+    open_lift,
     vote_scores,
     wins_tie,
 )
@@ -90,8 +92,9 @@ class Search:
     too_deep: bool = False
 
 
-def new_search(rule: DecisionRule, variables: int, halt: np.ndarray) -> Search:
-    constraints = min(rule.classes + len(rule.pairs), MAX_CONSTRAINTS)
+def new_search(rule: DecisionRule, p: Subproblem, halt: np.ndarray) -> Search:
+    constraints = rule.classes + len(rule.pairs) + len(p.lifts) + (p.max_changes > 0)
+    constraints, variables = min(constraints, MAX_CONSTRAINTS), len(p.low)
     return Search(
         relaxation=new_relaxation(constraints, variables, halt),
         targets=np.empty(rule.classes, np.int64),
@@ -185,10 +188,13 @@ def _visit(p: Subproblem, s: Search, depth: int) -> int:
             return step
     _round(p, r.mean, s.candidate)
     step = _most_fractional(p, s, depth)
-    if (step == LEAF and not s.strict) or _classify(p, s, s.candidate) == _WINS:
+    broken = _broken_rule(p, s.candidate)
+    if step == LEAF and 0 <= broken < len(p.lifts) and open_lift(p, broken) >= 0:
+        step, s.path[depth].value = 4 * open_lift(p, broken), 0.0
+    if (step == LEAF and not s.strict and broken < 0) or _wins(p, s, s.candidate):
         _update_incumbent(p, s, s.candidate)
     for row in range(2 if r.size == 1 and step != LEAF else 0):
-        if share(r, row) > 0 and _classify(p, s, r.points[r.basis[row]]) == _WINS:
+        if share(r, row) > 0 and _wins(p, s, r.points[r.basis[row]]):
             _update_incumbent(p, s, r.points[r.basis[row]])
     if is_refuted(p, r):
         return _write_leaf(p, s, depth)
@@ -201,6 +207,7 @@ def _visit(p: Subproblem, s: Search, depth: int) -> int:
 def _most_fractional(p: Subproblem, s: Search, depth: int) -> int:
     """Return a step that cuts off the relaxed solution; LEAF if that is as good as a point."""
     r, step, greatest = s.relaxation, LEAF, 0.0
+    counts = p.norm == L0 or 0 < p.max_changes < changes_of(p, r.mean)
     for k in range(len(r.mean)):
         mean, priority, value, side = r.mean[k], 0.0, np.floor(r.mean[k]), 0
         if k >= len(p.scale):
@@ -208,7 +215,7 @@ def _most_fractional(p: Subproblem, s: Search, depth: int) -> int:
             value, side = 0.0, int(mean > 0.5)
         elif p.integer[k] and abs(mean - np.rint(mean)) > 1e-13 * abs(mean):
             priority, side = abs(mean - np.rint(mean)) / p.scale[k], int(mean - value > 0.5)
-        if p.norm == L0 and k < len(p.scale) and mean != 0:
+        if counts and k < len(p.scale) and mean != 0:
             unmoved = 0.0
             for row in range(r.size + 1):
                 if share(r, row) > 0 and r.points[r.basis[row], k] == 0:
@@ -245,7 +252,7 @@ def _write_leaf(p: Subproblem, s: Search, depth: int) -> int:
             moved = p.point[k]
             # A number with no search range matters only through rounding, which no branch mends.
             if not r.low[k] <= moved <= r.high[k] and max(-r.low[k], r.high[k]) > 0:
-                if p.norm == L0 and p.low[k] <= 0 <= p.high[k]:
+                if (p.norm == L0 or p.charge > 0) and p.low[k] <= 0 <= p.high[k]:
                     node.value = _beside_zero(p, k, moved)
                     return 4 * k + int(moved > 0)
                 if node.outward < (_MOST_OUTWARD if p.radius < np.inf else 3):
@@ -267,6 +274,25 @@ def _write_leaf(p: Subproblem, s: Search, depth: int) -> int:
 def _margin(p: Subproblem, scores: tuple[int, int, bool], point: np.ndarray) -> float:
     above, below, tie_suffices = scores
     return gain(p, above, below, point) - deficit(p, above, below, tie_suffices)
+
+
+@kernel
+def _wins(p: Subproblem, s: Search, point: np.ndarray) -> bool:
+    return _broken_rule(p, point) < 0 and _classify(p, s, point) == _WINS
+
+
+@kernel
+def _broken_rule(p: Subproblem, point: np.ndarray) -> int:
+    """Return a rule that a point breaks, by more than the simplex method's rounding; or -1."""
+    for rule in range(len(p.lifts)):
+        slopes, margin = p.slopes[p.first_rule + rule], p.scores[p.row, p.first_rule + rule]
+        size, is_lifted = abs(margin), False
+        for k in range(len(point)):
+            margin, size = margin + slopes[k] * point[k], size + abs(slopes[k] * point[k])
+            is_lifted |= p.lifts[rule, k] and point[k] != 0
+        if margin + 1e-10 * size + p.score_errors[p.row, p.first_rule + rule] < 0 and not is_lifted:
+            return rule
+    return len(p.lifts) if 0 < p.max_changes < changes_of(p, point) else -1
 
 
 @kernel
@@ -379,7 +405,7 @@ def shrink_incumbent(p: Subproblem, s: Search) -> None:
 @kernel
 def _keep_if_wins(p: Subproblem, s: Search) -> bool:
     _zero_missing(p, s.candidate)
-    wins = _classify(p, s, s.candidate) == _WINS
+    wins = _wins(p, s, s.candidate)
     for k in range(len(s.incumbent) if wins else 0):
         s.incumbent[k] = s.candidate[k]
     return wins

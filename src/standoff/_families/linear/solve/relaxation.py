@@ -19,10 +19,11 @@ from standoff._families.linear.lagrangian import aggregate, conjugate, cost_of
 from standoff._families.linear.subproblem import (
     Subproblem,
     constraint_scores,
-    gain,
     is_implied,
+    left_hand_side,
     must_beat,
     right_hand_side,
+    rule_of,
 )
 from standoff._search.vectors import add_multiple, dot, fill
 
@@ -88,7 +89,7 @@ def new_relaxation(size: int, variables: int, halt: np.ndarray) -> Relaxation:
 def set_up(p: Subproblem, r: Relaxation, strict: bool) -> None:
     """List the node's constraints, and start from its cheapest point. `strict` rules out ties."""
     size = 0
-    for constraint in range(p.classes + len(p.winners)):
+    for constraint in range(p.classes + len(p.winners) + len(p.lifts) + 1):
         if size < len(r.constraints) and is_implied(p, constraint) and _helps(p, constraint):
             r.constraints[size], r.rhs[size] = constraint, right_hand_side(p, constraint)
             size += r.rhs[size] > -np.inf
@@ -103,7 +104,7 @@ def set_up(p: Subproblem, r: Relaxation, strict: bool) -> None:
         for k in range(len(p.low)):
             span += abs(p.slopes[above, k] - p.slopes[below, k]) * max(-r.low[k], r.high[k])
         r.spans[at], r.trial[at], r.multipliers[at] = span, 0.0, 0.0
-        r.rhs[at] += _MARGIN * span * strict
+        r.rhs[at] += _MARGIN * span * (strict and rule_of(p, r.constraints[at]) < 0)
         r.columns[at, at], r.columns[size, at], r.basis[at] = -1.0, 1.0, at
     r.bound, r.bounds_cost, r.feasible = -np.inf, True, True
     r.basis[size] = _price(p, r)
@@ -118,9 +119,16 @@ def set_up(p: Subproblem, r: Relaxation, strict: bool) -> None:
 
 @kernel
 def _helps(p: Subproblem, constraint: int) -> bool:
-    """A vote that went against the target need not be enforced."""
-    if constraint < p.classes:
+    """A vote that went against the target need not be enforced, nor a rule that must hold."""
+    rule = rule_of(p, constraint)
+    if constraint < p.classes or rule == len(p.lifts):
         return True
+    if rule >= 0:
+        least, slopes = 0.0, p.slopes[p.first_rule + rule]
+        for k in range(len(slopes)):
+            if slopes[k] != 0:
+                least += slopes[k] * (p.tight_low[k] if slopes[k] > 0 else p.tight_high[k])
+        return not least >= right_hand_side(p, constraint)
     pair = constraint - p.classes
     winner, loser = p.pairs[pair, p.winners[pair]], p.pairs[pair, 1 - p.winners[pair]]
     return winner == p.target or must_beat(p, loser)
@@ -132,6 +140,8 @@ def _set_search_box(p: Subproblem, r: Relaxation) -> None:
     numbers, steepest, most = len(p.scale), r.mean, 0.0
     fill(steepest, 0.0)
     for at in range(r.size):
+        if rule_of(p, r.constraints[at]) >= 0:
+            continue
         above, below, _ = constraint_scores(p, r.constraints[at])
         total = abs(r.rhs[at])
         for k in range(len(p.low)):
@@ -139,15 +149,36 @@ def _set_search_box(p: Subproblem, r: Relaxation) -> None:
             forced = max(0.0, p.tight_low[k], -p.tight_high[k]) if k < numbers else p.tight_high[k]
             total, steepest[k] = total + slope * forced, max(steepest[k], slope)
         most = max(most, total)
+    reaches = steepest
+    for k in range(numbers):
+        reach = min(8 * most / steepest[k], 1e90) if steepest[k] > 0 else 0.0
+        reaches[k] = max(reach, 4 * p.tight_low[k], -4 * p.tight_high[k])
+    if len(p.lifts):
+        _widen_for_rules(p, r, reaches)
     for k in range(len(p.low)):
         low, high = p.tight_low[k], p.tight_high[k]
         if k < numbers:
-            reach = min(8 * most / steepest[k], 1e90) if steepest[k] > 0 else 0.0
-            reach = max(reach, 4 * low, -4 * high)
-            reach = np.ceil(reach) if p.integer[k] else reach
+            reach = np.ceil(reaches[k]) if p.integer[k] else reaches[k]
             low, high = max(low, -reach), min(high, reach)
         r.low[k], r.high[k] = low, high
     r.work += (3 * r.size + 8) * len(p.low) + 100
+
+
+@kernel
+def _widen_for_rules(p: Subproblem, r: Relaxation, reaches: np.ndarray) -> None:
+    """Let each number of a rule make up for the widest move of any other, along chains too."""
+    for _ in range(3):
+        for at in range(r.size):
+            rule = rule_of(p, r.constraints[at])
+            if 0 <= rule < len(p.lifts):
+                slopes, widest = p.slopes[p.first_rule + rule], 4 * r.rhs[at]
+                for k in range(len(slopes)):
+                    extent = max(-p.tight_low[k], p.tight_high[k])
+                    extent = min(extent, reaches[k]) if k < len(p.scale) else 4 * extent
+                    widest = max(widest, abs(slopes[k]) * extent)
+                for k in range(len(p.scale)):
+                    if slopes[k] != 0:
+                        reaches[k] = max(reaches[k], min(widest / abs(slopes[k]), 1e90))
 
 
 @kernel
@@ -190,8 +221,7 @@ def _price(p: Subproblem, r: Relaxation) -> int:
     r.costs[column], entries[r.size] = 0.0 if p.norm == LINF else cost_of(p, point), 1.0
     bound = r.costs[column] if r.feasible else 0.0
     for at in range(r.size):
-        above, below, _ = constraint_scores(p, r.constraints[at])
-        surplus = gain(p, above, below, point) - r.rhs[at]
+        surplus = left_hand_side(p, r.constraints[at], point) - r.rhs[at]
         entries[at], bound = surplus / r.spans[at], bound - r.trial[at] * surplus
     if bound > r.bound or r.feasible != r.bounds_cost:
         r.bound, r.bounds_cost = bound, r.feasible

@@ -67,7 +67,7 @@ class ProgramSolver:
         settings = {"safety": safety, "caution": caution, "budget": kernel_budget(task.budget)}
 
         def search(p: Subproblem, rows: slice, perturbations: np.ndarray) -> None:
-            own = self._searches.get(lambda: new_search(self.rule, len(p.low), workers.halt))
+            own = self._searches.get(lambda: new_search(self.rule, p, workers.halt))
             own, done = own._replace(**settings), 0  # type: ignore[attr-defined]
             answers = Answers(
                 offers_ties=not task.cautious,

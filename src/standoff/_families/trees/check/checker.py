@@ -12,6 +12,8 @@ By weak duality, any multipliers `lambda, mu >= 0` bound the margin within the b
   + sum over columns  max over cells  [ sum of lambda on the edges that it takes - mu * its cost ]
   + mu * budget.
 
+A pair whose edge is one past the last gives the multiplier on `max_changes`, a second such budget.
+
 So none is trusted. PRUNE must bring this under the required margin. FIX removes each cell whose
 reduced cost would. Unlike the solver, the checker never simplifies a tree or merges cells.
 """
@@ -29,19 +31,23 @@ from standoff._families.trees.form import TreeEnsemble
 from standoff._families.trees.grid import (
     BRANCH,
     BUDGET_BITS,
+    COUNT_BITS,
     FIX,
     HALF_BITS,
     LARGEST_MULTIPLIER,
     PRUNE,
     UNREACHABLE,
     Grid,
+    Inputs,
     base_scores,
     budget_under,
     cost_of,
     fill_costs,
     grid_of,
+    inputs_of,
     integer_cost,
     leaf_margin,
+    line_of,
     required_margin,
 )
 from standoff._search.certificates import Proof
@@ -62,6 +68,7 @@ class Replay:
     base: np.ndarray  # by class: the row's base score
     # By cell.
     costs: np.ndarray
+    changes: np.ndarray  # it counts against `max_changes`
     int_costs: np.ndarray
     excluded_at: np.ndarray
     extra: np.ndarray  # its integer cost beyond the column's least, or UNREACHABLE
@@ -71,6 +78,7 @@ class Replay:
     # By column.
     missing: np.ndarray
     best: np.ndarray
+    may_stay: np.ndarray  # it has a cell in the box that is no change
     paid: np.ndarray  # by the path that is being walked
     multiplier: np.ndarray  # by edge
     walk: np.ndarray  # the stack of a walk over one tree
@@ -86,18 +94,20 @@ class TreesChecker:
         self.form, self.grid, self.workers = form, grid_of(form, rules), workers
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
-        bases = base_scores(self.form, task)
+        bases, inputs = base_scores(self.form, task), inputs_of(task)
 
         def part(rows: slice) -> list[bool]:
-            replay, holds = self._replay(task), []
+            replay, holds = self.replay(task), []
             for k in range(rows.start, rows.stop):
                 replay.base[:] = bases[min(k, len(bases) - 1)]
-                holds.append(self._row_holds(replay, task, k, lower[k], proofs[k]))
+                _load_costs(replay, inputs, k)
+                radius = cost_of(lower[k], task.norm)
+                holds.append(self.proves(replay, task, k, radius, proofs[k]))
             return holds
 
         return np.concatenate(self.workers.map(part, self.workers.slices(len(lower), 64)))
 
-    def _replay(self, task: Task) -> Replay:
+    def replay(self, task: Task) -> Replay:
         grid = self.grid
         cells, columns = len(grid.low), len(grid.cut_error)
         return Replay(
@@ -106,6 +116,8 @@ class TreesChecker:
             targeted=bool(task.target != UNKNOWN),
             base=np.empty(len(grid.base), np.int64),
             costs=np.empty(cells),
+            changes=np.empty(cells, np.bool_),
+            may_stay=np.empty(columns, np.bool_),
             int_costs=np.empty(cells, np.int64),
             excluded_at=np.empty(cells, np.int64),
             extra=np.empty(cells, np.int64),
@@ -115,16 +127,15 @@ class TreesChecker:
             missing=np.empty(columns, np.bool_),
             best=np.empty(columns, np.int64),
             paid=np.zeros(columns, np.int64),
-            multiplier=np.zeros(len(grid.children), np.int64),
+            multiplier=np.zeros(len(grid.children) + 1, np.int64),
             walk=np.empty((2 * len(grid.column) + 2, 5), np.int64),
             branches=np.empty(1 << 14, np.int64),
         )
 
-    def _row_holds(self, replay: Replay, task: Task, row: int, lower: float, proof: Proof) -> bool:
+    def proves(self, replay: Replay, task: Task, row: int, radius: float, proof: Proof) -> bool:
+        """Say whether no flip costs less than the radius, by the costs that are in the replay."""
         steps, units = read_only(proof[0], np.int32), proof[1].tolist()
-        label, radius, at = int(task.labels[row]), cost_of(lower, task.norm), 0
-        low, high = task.box(slice(row, row + 1))
-        place = read_only(task.rows[row]), read_only(low[0]), read_only(high[0])
+        label, at = int(task.labels[row]), 0
         if len(units) != len(self.grid.base) or not radius > 0:
             return False
         for target, unit in enumerate(units):
@@ -133,17 +144,26 @@ class TreesChecker:
             exact = unit == np.inf or (math.frexp(unit)[0] == 0.5 and 1e-300 < unit < 1e295)
             if not (exact and radius <= unit * (1 << BUDGET_BITS)):
                 return False
-            if (at := _refutes(replay, *place, label, target, radius, unit, steps, at)) < 0:
+            if (at := _refutes(replay, label, target, radius, unit, steps, at)) < 0:
                 return False
         return at == len(steps)
 
 
 @entry
+def _load_costs(replay: Replay, inputs: Inputs, row: int) -> None:
+    r, low, high = (
+        pointer_to(replay),
+        inputs.low[line_of(inputs.low, row)],
+        inputs.high[line_of(inputs.high, row)],
+    )
+    fill_costs(r.grid, pointer_to(inputs), row, low, high, r.costs, r.missing)
+    for c in range(len(r.costs)):
+        r.changes[c] = r.costs[c] > 0
+
+
+@entry
 def _refutes(
     replay: Replay,
-    row: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
     label: int,
     target: int,
     radius: float,
@@ -153,7 +173,6 @@ def _refutes(
 ) -> int:
     """Follow from `at` the proof that the target cannot win in a radius. Return its end, or -1."""
     r, depth = pointer_to(replay), 0
-    fill_costs(r.grid, row, low, high, r.costs, r.missing)
     bits = 0
     for c in range(len(r.costs)):
         r.int_costs[c], r.excluded_at[c] = integer_cost(r.costs[c], unit, radius), _IN_BOX
@@ -208,8 +227,10 @@ def _enter_part(r: Replay, branch: np.ndarray, inside: bool, depth: int) -> None
 @kernel
 def _are_multipliers(r: Replay, pairs: np.ndarray) -> bool:
     """Say whether these are edges, in any order, with multipliers that cannot overflow a sum."""
+    known = len(r.grid.children) + (r.grid.max_changes > 0)
     for j in range(0, len(pairs), 2):
-        if not (0 <= pairs[j] < len(r.multiplier) and 0 <= pairs[j + 1] <= LARGEST_MULTIPLIER):
+        known = len(r.grid.children) if j and pairs[j - 2] == len(r.grid.children) else known
+        if not (0 <= pairs[j] < known and 0 <= pairs[j + 1] <= LARGEST_MULTIPLIER):
             return False
     return len(pairs) < 1 << 30
 
@@ -225,7 +246,8 @@ def _fix_by_reduced_cost(r: Replay, gap: int, depth: int) -> None:
 @kernel
 def _gap(r: Replay, pairs: np.ndarray, mu: int, target: int, competitor: int) -> int:
     """Return the dual bound on the margin, less the least sufficient margin that leaves sum to."""
-    if not _propagate_budget(r):
+    spare_changes = _spare_changes(r) if r.grid.max_changes else 1
+    if spare_changes < 0 or not _propagate_budget(r, spare_changes == 0):
         return _MINUS_INFINITY
     for j in range(0, len(pairs), 2):
         r.multiplier[pairs[j]] += pairs[j + 1]
@@ -242,8 +264,24 @@ def _gap(r: Replay, pairs: np.ndarray, mu: int, target: int, competitor: int) ->
 
 
 @kernel
-def _propagate_budget(r: Replay) -> bool:
-    """Find each cell's cost beyond its column's least. Say if the box has a point in the budget."""
+def _spare_changes(r: Replay) -> int:
+    """Return `max_changes`, less the columns that change at every point of the box."""
+    spare = r.grid.max_changes
+    for k in range(len(r.best)):
+        r.may_stay[k] = False
+        for c in range(r.grid.cell_starts[k], r.grid.cell_starts[k + 1]):
+            is_in = r.excluded_at[c] == _IN_BOX and r.int_costs[c] != UNREACHABLE
+            r.may_stay[k] |= is_in and not r.changes[c]
+        spare -= not r.may_stay[k]
+    return spare
+
+
+@kernel
+def _propagate_budget(r: Replay, must_stay: bool) -> bool:
+    """Find each cell's cost beyond its column's least. Say if the box has a point in the budget.
+
+    With `must_stay`, no column changes that need not.
+    """
     starts, additive, spent = r.grid.cell_starts, r.grid.norm != LINF, 0
     for k in range(len(r.best)):
         least = UNREACHABLE
@@ -258,6 +296,7 @@ def _propagate_budget(r: Replay) -> bool:
         for c in range(starts[k], starts[k + 1]):
             extra = r.int_costs[c] - r.best[k]
             within = r.excluded_at[c] == _IN_BOX and extra <= r.budget - spent
+            within &= not (must_stay and r.may_stay[k] and r.changes[c])
             r.extra[c], r.least_before[c] = extra * additive if within else UNREACHABLE, least
             least = min(least, r.extra[c])
         least = UNREACHABLE
@@ -269,11 +308,14 @@ def _propagate_budget(r: Replay) -> bool:
 @kernel
 def _column_terms(r: Replay, pairs: np.ndarray, mu: int) -> int:
     """Return the sum of the columns' maxima. Their terms are first written as differences."""
-    grid, term, total = r.grid, r.cell_term, 0
+    grid, term, nu = r.grid, r.cell_term, r.multiplier[-1] << COUNT_BITS
+    total = nu * grid.max_changes
     for c in range(len(term)):
         term[c] = 0
     for j in range(0, len(pairs), 2):
         split, right, multiplier = pairs[j] >> 1, pairs[j] & 1, int64(pairs[j + 1])
+        if split == len(grid.column):
+            continue
         if r.missing[grid.column[split]]:
             total += multiplier
             continue
@@ -286,7 +328,7 @@ def _column_terms(r: Replay, pairs: np.ndarray, mu: int) -> int:
         for c in range(grid.cell_starts[k], grid.cell_starts[k + 1]):
             running += term[c]
             if r.extra[c] != UNREACHABLE:
-                term[c] = running - (mu * r.extra[c] >> BUDGET_BITS)
+                term[c] = running - (mu * r.extra[c] >> BUDGET_BITS) - nu * r.changes[c]
                 best = max(best, term[c])
         r.best[k], total = best, total + best
     return total

@@ -44,6 +44,15 @@ def candidate_margin(s: Search, sub: Subproblem) -> int:
 
 
 @kernel
+def candidate_changes(s: Search, sub: Subproblem) -> int:
+    """Return how many columns the candidate changes."""
+    count = s.stack.changes[sub.depth]
+    for j in range(sub.columns):
+        count += s.row.changes[sub.cheapest[s.primal.sub_cells[sub.grid_column[j]]]]
+    return count
+
+
+@kernel
 def fill_scores(s: Search) -> int:
     """Score each class at the candidate, in the whole model. Return the leaves' rounding error."""
     grid, root, scores, error = s.grid, s.root, s.primal.scores, 0
@@ -94,6 +103,8 @@ def lift_candidate(s: Search, sub: Subproblem) -> None:
 @kernel
 def offer_candidate(s: Search, sub: Subproblem) -> None:
     """If the candidate flips the row, keep it, and search only for cheaper ones from now on."""
+    if s.grid.max_changes and candidate_changes(s, sub) > s.grid.max_changes:
+        return
     lift_candidate(s, sub)
     primal, q, cost, int_cost, additive = s.primal, s.query, 0.0, 0, s.grid.norm != LINF
     for k in range(len(primal.cells)):
@@ -139,8 +150,11 @@ def local_search(s: Search, sub: Subproblem, patience: int) -> None:
 @kernel
 def _best_move(s: Search, sub: Subproblem, excess: int, move: int, free: bool) -> tuple[int, int]:
     primal, best, best_column, best_cell = s.primal, 0.0, -1, 0
+    beyond = candidate_changes(s, sub) - s.grid.max_changes if s.grid.max_changes else -1
     for j in range(sub.columns):
         k, gain = sub.grid_column[j], 0
+        if beyond >= 0 and not s.row.changes[sub.cheapest[primal.sub_cells[k]]]:
+            continue
         own, allowed = _additive_cost(s, sub, primal.sub_cells[k]), primal.tabu_until[k] <= move
         for c in range(sub.starts[j], sub.starts[j + 1]):
             gain += primal.gains[c]

@@ -154,7 +154,7 @@ def _choose_branch(s: Search, sub: Subproblem) -> bool:
                     )
             before = max(before, term[c] if costs[c] < EXCLUDED else _MINUS_INFINITY)
             left_loses -= dual.right_flow_loss[c]
-    if best >= 0 and s.grid.norm == L0:
+    if best >= 0 and (s.grid.norm == L0 or s.grid.max_changes):
         _branch_on_support(s, sub)
     stack.pending[depth] = best >= 0
     return best >= 0
@@ -176,12 +176,13 @@ def _fill_flow_losses(s: Search, sub: Subproblem) -> None:
 
 @kernel
 def _branch_on_support(s: Search, sub: Subproblem) -> None:
-    """Under L0 every move costs the same, so first decide whether the column moves at all."""
+    """Where changes are counted, any move counts the same. So first: does the column move?"""
     stack, depth, stay, moves = s.stack, sub.depth, -1, False
     j = stack.branch_column[depth]
     for c in range(sub.starts[j], sub.starts[j + 1]):
-        stay = int64(c) if sub.int_cost[c] == 0 else stay
-        moves |= 0 < sub.int_cost[c] < EXCLUDED
+        is_change = s.row.changes[sub.cheapest[c]] if s.grid.max_changes else sub.int_cost[c] > 0
+        if sub.int_cost[c] < EXCLUDED:
+            stay, moves = stay if is_change else int64(c), moves or is_change
     if stay >= 0 and moves:
         stack.low[depth], stack.high[depth], stack.inside[depth] = stay, stay + 1, 0
 
@@ -213,11 +214,14 @@ def _write_bound(s: Search, kind: int, splits: int, mu: int) -> None:
     _write(proof, mu >> HALF_BITS)
     _write(proof, mu & ((1 << HALF_BITS) - 1))
     _write(proof, 0)
-    if proof.written + 4 * splits >= proof.end:
+    if proof.written + 4 * splits + 2 >= proof.end:
         proof.written += proof.end
         return
     steps, at = proof.steps, proof.written
     for e in range(2 * splits):
         steps[at], steps[at + 1] = 2 * sub.grid_split[e >> 1] + (e & 1), sub.multiplier[e]
         at += 2 * (sub.multiplier[e] != 0)
+    nu = s.stack.count_multiplier[sub.depth]
+    if splits > 0 and nu > 0:
+        steps[at], steps[at + 1], at = len(s.grid.children), nu, at + 2
     steps[count_at], proof.written = (at - proof.written) // 2, at

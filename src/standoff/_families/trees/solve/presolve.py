@@ -36,6 +36,8 @@ def make_child(s: Search, depth: int) -> int:
         return OUT_OF_MEMORY
     s.work += 4 * cells + 200
     _apply_branch(s, parent)
+    if s.grid.max_changes and not _propagate_count(s, parent):
+        return CLOSED
     stack.spent[new] = _propagate_budget(s, parent)
     if stack.spent[new] > s.query.budget:
         return CLOSED
@@ -43,6 +45,10 @@ def make_child(s: Search, depth: int) -> int:
     stack.max_splits[new], stack.max_extras[new] = parent.splits, extras
     stack.max_cells[new], stack.max_columns[new] = cells, parent.columns
     stack.budget_multiplier[new] = stack.budget_multiplier[depth]
+    stack.count_multiplier[new], stack.changes[new] = (
+        stack.count_multiplier[depth],
+        stack.changes[depth],
+    )
     stack.competitor[new] = s.query.competitor
     stack.low[new] = stack.high[new] = stack.inside[new] = stack.pending[new] = 0
     load(s, sub, new)
@@ -64,6 +70,24 @@ def _apply_branch(s: Search, parent: Subproblem) -> None:
         for c in range(parent.starts[j], parent.starts[j + 1]):
             if (low <= c < high) != (stack.inside[depth] != 0):
                 costs[c] = EXCLUDED
+
+
+@kernel
+def _propagate_count(s: Search, parent: Subproblem) -> bool:
+    """Say if the changes that the box forces are allowed. If no more are, exclude all others."""
+    costs, changes, starts = s.presolve.int_cost, s.row.changes, parent.starts
+    spare = s.grid.max_changes - s.stack.changes[parent.depth]
+    for turn in range(2):
+        for j in range(parent.columns if turn == 0 or spare == 0 else 0):
+            forced = True
+            for c in range(starts[j], starts[j + 1]):
+                forced &= costs[c] == EXCLUDED or changes[parent.cheapest[c]]
+            spare -= forced and turn == 0
+            for c in range(starts[j], starts[j + 1]):
+                if turn == 1 and not forced and changes[parent.cheapest[c]]:
+                    costs[c] = EXCLUDED
+    s.sub.spare_changes = spare
+    return spare >= 0
 
 
 @kernel
@@ -201,7 +225,7 @@ def _merge_cells(s: Search, parent: Subproblem, sub: Subproblem) -> None:
         is_break[parent.first_break[split]] = 1
         for j in range(parent.extra_starts[split], parent.extra_starts[split + 1]):
             is_break[parent.extra_break[j]] = 1
-    count = columns = 0
+    count, columns, counts, changes = 0, 0, s.grid.max_changes > 0, s.row.changes
     for j in range(parent.columns):
         first, k, opens = count, parent.grid_column[j], True
         for c in range(parent.starts[j], parent.starts[j + 1]):
@@ -211,10 +235,13 @@ def _merge_cells(s: Search, parent: Subproblem, sub: Subproblem) -> None:
             if opens:
                 new_costs[count], sub.earliest[count] = EXCLUDED, parent.earliest[c]
                 count, opens = count + 1, False
-            if costs[c] < new_costs[count - 1]:
+            # Rounded costs can tie, and then the cell that is no change must stand for the rest.
+            stays = counts and costs[c] == new_costs[count - 1] and changes[sub.cheapest[count - 1]]
+            if costs[c] < new_costs[count - 1] or (stays and not changes[parent.cheapest[c]]):
                 new_costs[count - 1], sub.cheapest[count - 1] = costs[c], parent.cheapest[c]
         if count == first + 1:
             s.primal.cells[k], count = sub.cheapest[first], first
+            s.stack.changes[sub.depth] += changes[sub.cheapest[first]]
         else:
             sub.grid_column[columns], sub.starts[columns] = k, first
             p.first[k], p.end[k], columns = first, count, columns + 1

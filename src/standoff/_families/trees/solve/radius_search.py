@@ -90,7 +90,7 @@ def _weakest_target(s: Search) -> int:
 def _is_settled(s: Search, target: int, goal: float) -> bool:
     progress, upper = s.progress, s.primal.upper
     enough = goal if goal < np.inf and goal <= upper else upper * (1 - 2e-5)
-    broken = upper < goal < np.inf
+    broken = upper < goal < np.inf and s.row.stops_at_flip
     return progress.proven[target] >= enough or broken or progress.work[target] == np.inf
 
 

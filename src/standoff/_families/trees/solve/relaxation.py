@@ -7,6 +7,8 @@ one called `mu`. The trees and the columns then decouple:
     L(lambda, mu) = sum_t max_path [ margin(path) - sum_{e on path} lambda_e ]
                   + sum_k max_cell [ sum_{e agrees with cell} lambda_e - mu cost(cell) ] + mu B.
 
+A limit on the number of changes is relaxed as the budget is, by a multiplier `nu`.
+
 With no multipliers this is the sum of each tree's best reachable leaf, the bound that Chen and
 others (2019) tighten by merging trees, and Veritas (Devos, Meert and Davis, 2021) by best-first
 search. Here `L` is minimised by projected subgradient steps, with momentum and Polyak's length.
@@ -17,8 +19,12 @@ from numba import float32, float64, int32, int64, uint32
 
 from standoff._core.jit import add, kernel
 from standoff._families.trees.form import LARGEST_VALUE
-from standoff._families.trees.grid import BUDGET_BITS, HALF_BITS, LARGEST_MULTIPLIER
-from standoff._families.trees.solve.attack import candidate_margin, offer_candidate
+from standoff._families.trees.grid import BUDGET_BITS, COUNT_BITS, HALF_BITS, LARGEST_MULTIPLIER
+from standoff._families.trees.solve.attack import (
+    candidate_changes,
+    candidate_margin,
+    offer_candidate,
+)
 from standoff._families.trees.solve.state import Search, Subproblem
 
 # Polyak's length is multiplied by a factor, which decays after some steps that gain nothing.
@@ -41,25 +47,26 @@ def minimise_dual(s: Search, sub: Subproblem, round_length: int) -> int:
         dual.direction[e] = dual.flow[e] = 0
     if sub.spare == 0 or edges == 0:
         mu[depth] = 0
-    best, last_round, best_mu, factor, idle, mu_direction = (
-        1 << 62,
-        1 << 62,
-        0,
-        _STEP_FACTOR,
-        0,
-        0.0,
-    )
+    nu, most = s.stack.count_multiplier, s.grid.max_changes
+    if sub.spare_changes == 0 or edges == 0:
+        nu[depth] = 0
+    best, last_round, factor, idle = 1 << 62, 1 << 62, _STEP_FACTOR, 0
+    best_mu, best_nu, mu_direction, nu_direction = 0, 0, 0.0, 0.0
     for iteration in range(64 * round_length):
         bound = _lagrangian(s, sub)
         if bound < sub.required:
             return bound
-        if dual.cost <= sub.spare and candidate_margin(s, sub) >= sub.required:
+        if (
+            dual.cost <= sub.spare
+            and dual.changes <= most
+            and candidate_margin(s, sub) >= sub.required
+        ):
             offer_candidate(s, sub)
             if s.query.budget < budget:
                 return bound
         idle += 1
         if bound < best:
-            best, best_mu, idle = bound, mu[depth], 0
+            best, best_mu, best_nu, idle = bound, mu[depth], nu[depth], 0
             _copy(sub.multiplier, dual.best_multiplier, edges)
         elif idle >= _PATIENCE:
             factor, idle = factor * _DECAY, 0
@@ -74,7 +81,10 @@ def minimise_dual(s: Search, sub: Subproblem, round_length: int) -> int:
         mu_direction = _MOMENTUM * mu_direction + (1 - dual.cost / sub.spare if sub.spare else 0.0)
         if mu[depth] == 0:
             mu_direction = min(mu_direction, 0.0)
-        square += _MU_WEIGHT * mu_direction**2
+        if sub.spare_changes:
+            nu_direction = _MOMENTUM * nu_direction + (most - dual.changes) / sub.spare_changes
+            nu_direction = min(nu_direction, 0.0) if nu[depth] == 0 else nu_direction
+        square += _MU_WEIGHT * (mu_direction**2 + nu_direction**2)
         if square == 0:
             break
         length = factor * (bound - sub.required + _OVERSHOOT) / square
@@ -82,7 +92,10 @@ def minimise_dual(s: Search, sub: Subproblem, round_length: int) -> int:
         if sub.spare:
             step = length * _MU_WEIGHT * mu_direction * (1 << BUDGET_BITS) / sub.spare
             mu[depth] = int64(min(max(mu[depth] - step, 0.0), _LARGEST_MU))
-    mu[depth] = best_mu
+        if sub.spare_changes:
+            step = length * _MU_WEIGHT * nu_direction / (sub.spare_changes << COUNT_BITS)
+            nu[depth] = int64(min(max(nu[depth] - step, 0.0), LARGEST_MULTIPLIER))
+    mu[depth], nu[depth] = best_mu, best_nu
     _copy(dual.best_multiplier, sub.multiplier, edges)
     return _lagrangian(s, sub)
 
@@ -118,6 +131,12 @@ def _lagrangian(s: Search, sub: Subproblem) -> int:
         term[sub.extra_break[j]] += int64(multiplier[edge]) - multiplier[edge ^ 1]
     for t in range(sub.trees):
         total += subtree[sub.root_slot + t]
+    nu = s.stack.count_multiplier[sub.depth] << COUNT_BITS
+    for j in range(sub.columns if nu else 0):
+        charged = 0
+        for c in range(starts[j], starts[j + 1]):
+            charge = nu * s.row.changes[sub.cheapest[c]]
+            term[c], charged = term[c] - charge + charged, charge
     cost = 0
     for j in range(sub.columns):
         running, best = 0, -(1 << 62)
@@ -131,6 +150,9 @@ def _lagrangian(s: Search, sub: Subproblem) -> int:
         s.primal.sub_cells[sub.grid_column[j]] = pick
         total, cost = total + term[pick], cost + costs[pick]
     s.dual.cost = cost if sub.spare else 0
+    if s.grid.max_changes:
+        s.dual.changes = candidate_changes(s, sub)
+        total += nu * (s.grid.max_changes - s.stack.changes[sub.depth])
     # The checker may round `mu * cost` otherwise, by one in each column.
     return total + (mu * sub.spare >> BUDGET_BITS) + (mu > 0) * (s.root.columns + 2)
 

@@ -11,7 +11,16 @@ from standoff._core.structs import pointer_to, read_only, struct
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
 from standoff._families.trees.form import TreeEnsemble
-from standoff._families.trees.grid import base_scores, cost_of, fill_costs, grid_of, size_under
+from standoff._families.trees.grid import (
+    Inputs,
+    base_scores,
+    cost_of,
+    fill_costs,
+    grid_of,
+    inputs_of,
+    line_of,
+    size_under,
+)
 from standoff._families.trees.solve.radius_search import solve_row
 from standoff._families.trees.solve.state import OUT_OF_MEMORY, OUT_OF_TIME, Search, new_search
 from standoff._search.certificates import Proof, ProofRoom
@@ -23,11 +32,9 @@ _ROWS_PER_CALL, _SECONDS_PER_CALL = 32, 0.05
 
 @struct
 class Batch:
-    """A task, and its answers. The box and the base scores have a line per row, or one for all."""
+    """A task, and its answers. The base scores have a line per row, or one for all."""
 
-    rows: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    inputs: Inputs
     base: np.ndarray
     labels: np.ndarray
     target: int
@@ -41,6 +48,7 @@ class Batch:
     units: np.ndarray  # by class, as are the spans
     spans: np.ndarray  # in the search's certificate, until the next call; -1 past the cap
     seconds: np.ndarray
+    has_costs: bool = False  # the caller has put the one row's cell costs in the search
 
 
 class TreesSolver:
@@ -52,11 +60,11 @@ class TreesSolver:
         self._searches: PerThread[Search] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
-        found, batch = task.no_brackets(), self._batch(task)
+        found, batch = task.no_brackets(), self.batch(task)
         waiting = deque(self.workers.slices(len(task.rows), _ROWS_PER_CALL))
 
         def work(_: int) -> None:
-            search = self._searches.get(lambda: new_search(self.grid, self.workers.halt))
+            search = self.search()
             while not search.halt[0] and (part := _next(waiting)):
                 end = _solve_rows(search, batch, part.start, part.stop)
                 # Slow rows go back one by one, so that no thread is left with them all.
@@ -72,16 +80,25 @@ class TreesSolver:
         found.stop[batch.ended == OUT_OF_TIME] = Stop.TIME
         found.stop[batch.ended == OUT_OF_MEMORY] = Stop.MEMORY
         found.found, found.seconds = batch.found, batch.seconds
-        found.witness, possible = self._witnesses(task, batch.cells)
+        ends = self.cell_ends(task)
+        found.witness, possible = self.witnesses(task.rules, task.rows, batch.cells, ends)
         found.found &= possible
         return found
 
-    def _batch(self, task: Task) -> Batch:
+    def search(self) -> Search:
+        """Return this thread's working memory."""
+        return self._searches.get(lambda: new_search(self.grid, self.workers.halt))
+
+    def solve_costs(self, batch: Batch, row: int, cutoff: float, seconds: float) -> Proof | None:
+        """Find the cheapest flip under a cutoff, by the costs that are in this thread's search."""
+        given = {"goal": float(cutoff), "timeout": float(seconds), "has_costs": True}
+        _solve_rows(search := self.search(), batch._replace(**given), row, row + 1)  # type: ignore[attr-defined]
+        return _proof(search, batch, row)
+
+    def batch(self, task: Task) -> Batch:
         count, classes = len(task.rows), len(self.grid.base)
         return Batch(
-            rows=read_only(task.rows),
-            low=read_only(task.limits[0]),
-            high=read_only(task.limits[1]),
+            inputs=inputs_of(task),
             base=base_scores(self.form, task),
             labels=read_only(task.labels, np.int64),
             target=int(task.target),
@@ -97,10 +114,9 @@ class TreesSolver:
             seconds=np.zeros(count),
         )
 
-    def _witnesses(self, task: Task, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Project each row onto its cells. Also mark the rows whose cells all hold a point."""
-        grid, points, numeric = self.grid, task.rows.copy(), self.grid.numeric
-        least, most = grid.low.copy(), grid.high.copy()
+    def cell_ends(self, task: Task) -> np.ndarray:
+        """Return each cell's least and greatest value, and then those that a witness may take."""
+        grid, least, most = self.grid, self.grid.low.copy(), self.grid.high.copy()
         if task.cautious:  # keep off a level of a `step` that rounding may put in either cell
             shared = np.flatnonzero((np.diff(grid.coordinate) == 0) & (most[:-1] == least[1:]))
             least[shared + 1] += 1
@@ -110,12 +126,18 @@ class TreesSolver:
             error = 2 * np.repeat(grid.cut_error, np.diff(grid.cell_starts))
             error *= ~task.rules.integer[grid.coordinate]
             low, high = low * (1 + error * np.sign(low)), high * (1 - error * np.sign(high))
-        fillable, flags = task.rules.fillable
-        typical = task.rules.costs.typical[fillable]
+        return np.array([least, most, *inward(low, high, task.rules.dtype)])
+
+    def witnesses(
+        self, rules: Rules, starts: np.ndarray, cells: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Project each point onto its cells. Also mark the points whose cells all hold one."""
+        grid, points, numeric = self.grid, starts.copy(), self.grid.numeric
+        (least, most, low, high), (fillable, flags) = ends, rules.fillable
+        typical = rules.costs.typical[fillable]
         points[:, fillable] = np.where(points[:, flags], typical, points[:, fillable])
         points[:, flags] = cells[:, fillable] == grid.cell_starts[fillable + 1] - 1
         own, values = cells[:, :numeric], points[:, :numeric]
-        low, high = inward(low, high, task.rules.dtype)
         stays = (values >= least[own]) & (values <= most[own])
         points[:, :numeric] = np.where(stays, values, np.clip(values, low[own], high[own]))
         points[:, grid.coordinate[grid.cell_starts[numeric] :]] = 0
@@ -128,17 +150,24 @@ def _solve_rows(search: Search, batch: Batch, first: int, end: int) -> int:
     """Solve at least one of these rows. Return the first that is left."""
     s, called = pointer_to(search), now()
     row, progress, proof = s.row, s.progress, s.certificate
-    row.error_sign = batch.error_sign
+    row.error_sign, row.stops_at_flip = batch.error_sign, not batch.has_costs
     s.query.must_beat_all = batch.target != UNKNOWN and len(s.grid.base) > 2
     for i in range(first, end):
-        started, box = now(), i if len(batch.low) > 1 else 0
+        started = now()
         if i > first and (started > called + _SECONDS_PER_CALL or proof.written > proof.cap):
             return i
         row.label, row.deadline = batch.labels[i], started + batch.timeout
         proof.end = proof.written + 2 * proof.cap  # since earlier, weaker proofs stay in the buffer
         for c in range(len(row.base)):
             row.base[c] = batch.base[min(i, len(batch.base) - 1), c]
-        fill_costs(s.grid, batch.rows[i], batch.low[box], batch.high[box], row.costs, row.missing)
+        if not batch.has_costs:
+            low, high = (
+                batch.inputs.low[line_of(batch.inputs.low, i)],
+                batch.inputs.high[line_of(batch.inputs.high, i)],
+            )
+            fill_costs(s.grid, pointer_to(batch.inputs), i, low, high, row.costs, row.missing)
+            for c in range(len(row.costs) if s.grid.max_changes else 0):
+                row.changes[c] = row.costs[c] > 0
         batch.ended[i] = solve_row(s, batch.target, batch.goal)
         batch.proven[i], batch.found[i] = np.inf, s.primal.upper < np.inf
         for k in range(len(s.primal.incumbent)):

@@ -26,11 +26,13 @@ class Row:
     """The input that is being measured."""
 
     costs: np.ndarray  # by cell of the grid
+    changes: np.ndarray  # by cell: it counts against `max_changes`. No such cell is the cheaper
     missing: np.ndarray  # by column: its value is missing, and stays so
     base: np.ndarray  # by class: its base score
     label: int = 0
     error_sign: int = 1  # rounding errors count for a flip, or with -1 against it
     integer_costs: bool = False
+    stops_at_flip: bool = True  # one under the goal will do, and need not be the cheapest
     deadline: float = 0.0
 
 
@@ -95,6 +97,7 @@ class Subproblem:
     columns: int = 0
     required: int = 0  # the margin that flips the row
     spare: int = 0  # the budget, less what every point of the box costs; 0 under L-infinity
+    spare_changes: int = 0  # likewise, of `max_changes`
 
 
 @struct
@@ -112,7 +115,9 @@ class Stack:
     columns: np.ndarray
     constant: np.ndarray  # the margin of the trees that are decided
     spent: np.ndarray  # the integer cost of the box's cheapest point
+    changes: np.ndarray  # among the columns that are left out
     budget_multiplier: np.ndarray
+    count_multiplier: np.ndarray  # on `max_changes`
     competitor: np.ndarray
     # A branch separates the cells from `low` to `high` from the others of one column.
     branch_column: np.ndarray
@@ -156,6 +161,7 @@ class Dual:
     left_flow_loss: np.ndarray
     right_flow_loss: np.ndarray
     cost: int = 0  # of the cells that the columns chose
+    changes: int = 0  # and how many columns of the grid they change
     total_flow: float = 0.0  # through a root
 
 
@@ -218,7 +224,9 @@ def new_search(grid: Grid, halt: np.ndarray) -> Search:
 
     return Search(
         grid=grid,
-        row=Row(np.zeros(cells), np.zeros(columns, np.bool_), np.zeros(classes, np.int64)),
+        row=Row(
+            np.zeros(cells), np.zeros(cells, "?"), np.zeros(columns, "?"), np.zeros(classes, "i8")
+        ),
         progress=Progress(
             **zeros(classes, proven="f8", unit="f8", step="f8", work="f8", attacked="?"),
             **zeros((classes, 2), span="i8"),
