@@ -14,7 +14,7 @@ import standoff
 # Model, data, rows; for texts also their class, the most words, and the one label to inject.
 CASES = ["filter:sms:100:ham", "filter:sms:100:spam", "5-nn:pendigits:100"]
 # Learner, data, partitions, and the rows to attack.
-CASES += ["partitions:kernel-ridge:mnist:500:2"]
+CASES += ["partitions:kernel-ridge:mnist:500:1"]
 ADDED = (50, 100, 200)
 
 

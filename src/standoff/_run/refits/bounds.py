@@ -3,6 +3,8 @@
 `poison` states these bounds, and `check` works them out again.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,28 +54,30 @@ class Targets:
         self.trainer, self.target = training.trainer, injection.threat.target
         _require_same_count(training.model, len(training.examples))
         self.plain, self.refusals = training.plain_refit(_REFIT_TOLERANCE), dict[int, str]()
-        everyone = np.arange(row_count(X))
-        self.labels = self._labels(self.trainer.model, everyone)
-        if len(self.refusals) == len(everyone):
+        ask, model = partial(self._answers, np.arange(row_count(X))), self.trainer.model
+        self._votes = None
+        if type(model) is type(self.plain) is PartitionEnsemble and "predict" not in vars(model):
+            self._votes = PartitionVotes(training, self.plain, X, ask)
+            self.labels, self.plain_labels = self._votes.labels()
+        else:
+            self.labels = ask(partial(self.trainer.labels, model))
+            self.plain_labels = ask(partial(self.trainer.labels, self.plain))
+        if len(self.refusals) == row_count(X):
             raise StandoffError(f"The model refused every row of X. {self.refusals[0]}")
         self._form: _Form | PartitionVotes | None = None
         try:
             self._form = self._checked_form()
         except Unsupported as cause:
             self._unsupported = str(cause)
-        if isinstance(self._form, PartitionVotes):  # Asking every member again would be slow.
-            self.plain_labels = list(self._form.labels)
-        else:
-            self.plain_labels = self._labels(self.plain, everyone)
 
     def _checked_form(self) -> _Form | PartitionVotes:
         """A bound from the wrong rows says nothing of the model. These models keep a record."""
         injection, examples = self.injection, self.injection.training.examples
         if self.trainer.fit is not None:
             raise Unsupported("what fit= does")
-        if type(self.plain) is PartitionEnsemble:
-            answered = np.setdiff1d(np.arange(row_count(self.X)), list(self.refusals))
-            return PartitionVotes(injection.training, self.plain, self.X, answered)
+        if self._votes is not None:
+            self._votes.require_repeatable()
+            return self._votes
         form = _read(self.plain, injection)
         if not _agree(form, _read(self.trainer.model, injection)):
             raise StandoffError(
@@ -87,15 +91,15 @@ class Targets:
                 raise Unsupported("training rows that the model reads differently as float64")
         return form
 
-    def _labels(self, model: Any, rows: np.ndarray) -> list[Any]:
+    def _answers(self, rows: np.ndarray, ask: Callable[[Any], np.ndarray]) -> list[Any]:
         """One bad row must not sink the others, so find it."""
         try:
-            return list(self.trainer.labels(model, taken(self.X, rows)).tolist())
+            return list(ask(taken(self.X, rows)).tolist())
         except RefitFailed as error:
             if len(rows) == 1:
                 self.refusals[int(rows[0])] = str(error).partition(". ")[2].partition("\n")[0]
                 return [None]
-        return [label for half in np.array_split(rows, 2) for label in self._labels(model, half)]
+        return [own for half in np.array_split(rows, 2) for own in self._answers(half, ask)]
 
     def row(self, row: int) -> Any:
         return taken(self.X, np.array([row]))
@@ -167,7 +171,7 @@ def _read(model: Any, injection: Injection) -> _Form:
     all_numbers = isinstance(space, Space) and space.table.width == len(space.table.all_columns)
     if kind in (KNeighborsClassifier, KLNeighborsClassifier):
         return read_neighbors(classifier, steps, injection.rules if all_numbers else None)
-    if kind is PartitionEnsemble:
+    if kind is PartitionEnsemble and steps:
         raise Unsupported("steps in front of a PartitionEnsemble (put them in its estimator)")
     if not (steps or all_numbers):
         raise Unsupported(f"a refit of {kind.__name__} on columns that are not numbers")

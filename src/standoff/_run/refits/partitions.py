@@ -12,54 +12,77 @@ and it passes them all only if
 """
 
 from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from functools import partial
+from pickle import PicklingError
 from typing import Any
 
+import joblib
 import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported
 from standoff._core.partition_ensemble import PartitionEnsemble
-from standoff._preprocess.steps import require_unchanged
 from standoff._run.refits.examples import row_count, taken
+from standoff._run.refits.trainer import RefitFailed
 from standoff._run.refits.training import Training
 from standoff._search.task import UNKNOWN
 
 _ROWS_COMPARED, _ROWS_ASKED_ALONE = 256, 8
 
+Ask = Callable[[Callable[[Any], np.ndarray]], list[Any]]
+
 
 class PartitionVotes:
-    """A plain refit's votes on the rows `index` of `X`, once it is seen to repeat the model."""
+    """The votes on each row of `X`, or None, of the model and of a plain refit.
 
-    def __init__(self, training: Training, plain: PartitionEnsemble, X: Any, index: Any) -> None:
-        self._trainer, model = training.trainer, training.model
-        for part in (model, *model.estimators_):
-            require_unchanged(part)
+    ask: gives a function's answer for each row of `X`, or None where the function raises.
+    """
+
+    def __init__(self, training: Training, plain: PartitionEnsemble, X: Any, ask: Ask) -> None:
+        self._training, self._plain, self._X = training, plain, X
+        self._is_same = _is_same(training.model, plain)
+        self._own = ask(partial(self._count, training.model))
+        # Asking every member is the slow part, so it is done once where that is enough.
+        self._votes = self._own if self._is_same else ask(partial(self._count, plain))
+
+    def _count(self, model: PartitionEnsemble, X: Any) -> np.ndarray:
+        with self._training.trainer.guarded("label these rows"):
+            return model.votes(self._training.trainer.given(X))
+
+    def labels(self) -> Iterator[list[Any]]:
+        """Yield the model's labels, and then the refit's."""
+        for model, votes in ((self._training.model, self._own), (self._plain, self._votes)):
+            classes = model.classes_.tolist()
+            yield [None if own is None else classes[np.argmax(own)] for own in votes]
+
+    def require_repeatable(self) -> None:
+        """The bound holds only if a member whose rows stay the same votes the same."""
+        model, plain = self._training.model, self._plain
         if plain.checksum_ != model.checksum_:
             raise StandoffError(
                 "The model was fitted on other rows or labels than X_train and y_train, or with "
                 "another random_state. Pass those that it was fitted on, with all their digits."
             )
-        for some in (taken(X, _spread(index)), _spread(training.examples.X)):
-            if not np.array_equal(self._ballots(model, some), self._ballots(plain, some)):
-                raise Unsupported("a learner that votes differently when refitted on the same rows")
-        with self._trainer.guarded("label these rows"):
-            votes = plain.votes(self._trainer.given(taken(X, index)))
-        self.labels = np.full(row_count(X), None)
-        self.labels[index] = plain.classes_[votes.argmax(axis=1)].tolist()
-        self._votes = dict(zip(index.tolist(), votes, strict=True))
-        for row in _spread(index, _ROWS_ASKED_ALONE).tolist() if len(index) > 1 else ():
-            alone = plain.votes(self._trainer.given(taken(X, np.array([row]))))[0]
-            if not np.array_equal(alone, self._votes[row]):
+        if not self._is_same and (
+            self._own != self._votes or self._sample(model) != self._sample(plain)
+        ):
+            raise Unsupported("a learner that votes differently when refitted on the same rows")
+        answered = np.flatnonzero([own is not None for own in self._votes])
+        for row in _spread(answered, _ROWS_ASKED_ALONE) if len(self._votes) > 1 else ():
+            if self._count(plain, taken(self._X, row[None])).tolist() != [self._votes[row]]:
                 raise Unsupported("a learner whose vote on a row depends on the rows beside it")
 
-    def _ballots(self, model: PartitionEnsemble, X: Any) -> np.ndarray:
+    def _sample(self, model: PartitionEnsemble) -> list[list[int]] | None:
         try:
-            return np.concatenate(list(model._ballots(self._trainer.given(X))))
-        except ValueError:  # A member can refuse a training row from another partition.
-            return np.empty(0)
+            return list(
+                self._count(model, _spread(self._training.examples.X, _ROWS_COMPARED)).tolist()
+            )
+        except RefitFailed:  # A member can refuse a row from another partition.
+            return None
 
     def fewest(self, row: int, target: int, any_label: bool) -> tuple[int, int]:
         """Bound the added rows that flip one row. Name the class that comes closest."""
-        votes = self._votes[row]
+        votes = np.array(self._votes[row])
         places, label = np.arange(len(votes)), int(votes.argmax())
         if target != UNKNOWN:
             leads = np.delete(votes - votes[target] + (places < target), target)
@@ -72,6 +95,14 @@ class PartitionVotes:
         return max(int(lead + 1) // 2, 1), int(leads.argmin())
 
 
-def _spread(rows: Any, most: int = _ROWS_COMPARED) -> Any:
+def _is_same(model: PartitionEnsemble, plain: PartitionEnsemble) -> bool:
+    """Say whether they are equal to the last bit. Equal models may still be stored differently."""
+    try:
+        return bool(joblib.hash(model, "sha1") == joblib.hash(plain, "sha1"))
+    except (PicklingError, TypeError, AttributeError):
+        return False
+
+
+def _spread(rows: Any, most: int) -> Any:
     count = row_count(rows)
     return taken(rows, np.arange(0, count, -(-count // most)))
