@@ -3,24 +3,30 @@
 This follows RONI (Nelson and others, 2008). But poisoning points mask each other, so leaving out
 one at a time shows nothing. Instead half of the trusted rows rank the training rows by suspicion,
 and the other half evaluate refits without the most suspect ones; then the halves change places.
-Rows are rejected only if that clearly helps.
+Rows of numbers are ranked in several ways, and the refits choose among those too. Rows are rejected
+only if that clearly helps.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 from scipy.stats import rankdata
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.preprocessing import StandardScaler, maxabs_scale
 
 from standoff._core.options import checked_share
 from standoff._run.refits.examples import Examples
-from standoff._run.refits.trainer import Fit, RefitFailed, Trainer
+from standoff._run.refits.trainer import Fit, RefitFailed, Trainer, class_margins
 from standoff._run.refits.training import Training
 from standoff._studies.surrogates import Surrogate
 
 _SURE = 2.0  # standard errors
-_NEIGHBORS = 10
+_NEIGHBORS, _TREES, _MOST_CELLS = 10, 50, 1 << 24
+_USUAL = 0.98  # the share of the trusted rows whose distance from their class is not odd
+_CLEAR_MARGIN = 0.3  # of a forest's votes against a label
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,7 +74,8 @@ def sanitize(
     most = int(checked_share("max_fraction", max_fraction) * len(examples))
     trusted, plain = training.held_out(X_valid, y_valid), trainer.refit(examples)
     before, surrogate = trainer.accuracy(plain, trusted), Surrogate(training, plain)
-    suspect = _Sanitizer(surrogate, surrogate.encoded(trusted)).suspects(most)
+    sanitizer = _Sanitizer(surrogate, surrogate.encoded(trusted))
+    suspect = sanitizer.suspects(most, _standardised(training, trusted))
     clean = trainer.refit(examples[~suspect]) if suspect.any() else plain
     if (after := trainer.accuracy(clean, trusted)) < before:
         suspect, clean, after = np.zeros_like(suspect), plain, before
@@ -87,33 +94,60 @@ class _Sanitizer:
         self.trainer, self.examples, self.trusted = surrogate.trainer, surrogate.examples, trusted
         self.codes = self.trainer.codes(self.examples.y)
         self.random = np.random.default_rng(self.trainer.seed)
-        self.halves = self._halved(self.trainer.codes(trusted.y))
+        self._known: dict[bytes, np.ndarray] = {}
+        half = self._halved(self.trainer.codes(trusted.y))
+        self.sides = [side for side in (half, ~half) if side.any()]
 
     def _halved(self, codes: np.ndarray) -> np.ndarray:
         order = np.lexsort((self.random.random(len(codes)), codes))
         return np.argsort(order) % 2 == 0
 
-    def suspects(self, most: int) -> np.ndarray:
-        sides = [side for side in (self.halves, ~self.halves) if side.any()]
-        ranks = [self._ranks(self.trusted[~side]) for side in sides]
-        base = self._losses(np.zeros(len(self.examples), bool), self.trusted)
-        gains: dict[int, np.ndarray] = {0: np.zeros(len(base))}
-
-        def evaluate(count: int) -> None:
-            gains[count] = base.copy()
-            for side, rank in zip(sides, ranks, strict=True):
-                gains[count][side] -= self._losses(self._worst(rank, count), self.trusted[side])
-
-        for count in np.unique(np.geomspace(1, max(most, 1), 9).round().astype(int))[: 9 * most]:
-            evaluate(int(count))
+    def suspects(self, most: int, points: np.ndarray | None) -> np.ndarray:
+        """points: the standardised training rows and then the trusted ones, if they are at hand."""
+        ranks = [self._ranks(self.trusted[~side]) for side in self.sides]
+        gains = self._gains(ranks, np.geomspace(1, max(most, 1), 9)[: 9 * most])
+        for oddness in self._oddness(points) if points is not None and len(ranks) == 2 else ():
+            # These know nothing of the model. So they offer only odd rows, and must clearly win.
+            odd = min(np.mean([np.sum(own > 0) for own in oddness]), most)
+            other_ranks = [rankdata(-own, "ordinal") for own in oddness]
+            other = self._gains(other_ranks, odd * np.array([0.2, 0.5, 1]))
+            if _is_clear(_best(other) - _best(gains)):
+                ranks, gains = other_ranks, other
         for _ in range(4):
             tried, count = sorted(gains), _fewest_that_do_best(gains)
-            for other in tried[max(tried.index(count) - 1, 0) :][:3] if count else ():
-                if (middle := (count + other) // 2) not in gains:
-                    evaluate(middle)
+            beside = tried[max(tried.index(count) - 1, 0) :][:3] if count else []
+            gains |= self._gains(ranks, (count + np.array(beside)) // 2)
         count = _fewest_that_do_best(gains)
-        count *= gains[count].mean() > _SURE * _error(gains[count])
-        return self._worst(np.sum(ranks, axis=0), count)
+        return self._worst(np.sum(ranks, axis=0), count * _is_clear(gains[count]))
+
+    def _gains(self, ranks: list[np.ndarray], counts: np.ndarray) -> dict[int, np.ndarray]:
+        """Return what each trusted row gains, by the number of training rows that are dropped."""
+        base = self._losses(np.zeros(len(self.examples), bool))
+        gains = {count: base.copy() for count in sorted({0, *map(round, counts.tolist())})}
+        for count, own in gains.items():
+            for side, rank in zip(self.sides, ranks, strict=True):
+                own[side] -= self._losses(self._worst(rank, count))[side]
+        return gains
+
+    def _oddness(self, points: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """Yield scores of the training rows for each half to judge. Odd rows score above 0."""
+        own, trusted = np.split(points, [len(self.examples)])
+        codes, classes = self.trainer.codes(self.trusted.y), len(self.trainer.classes)
+        # A far row can inflate a variance, and still lie on its own label's side. So measure from
+        # the centre of its class (Steinhardt, Koh and Liang, 2017).
+        centres = np.array([np.median(own[self.codes == code], axis=0) for code in range(classes)])
+        usual = np.quantile(np.linalg.norm(trusted - centres[codes], axis=1), _USUAL)
+        yield [np.linalg.norm(own - centres[self.codes], axis=1) - usual] * 2
+        # A model that is often wrong, like naive Bayes, takes hard rows for mislabelled ones.
+        against = []
+        for side in reversed(self.sides):
+            forest = RandomForestClassifier(_TREES, random_state=self.trainer.seed)
+            votes = np.zeros((len(own), classes))
+            votes[:, np.unique(codes[side])] = forest.fit(trusted[side], codes[side]).predict_proba(
+                own
+            )
+            against.append(-class_margins(votes, self.codes)[0] - _CLEAR_MARGIN)
+        yield against
 
     def _ranks(self, trusted: Examples) -> np.ndarray:
         """Rank the training rows by how wrong they look, first to a model of the trusted rows.
@@ -143,13 +177,27 @@ class _Sanitizer:
         marked[order[::-1][np.unique(self.codes[order[::-1]], return_index=True)[1]]] = False
         return marked
 
-    def _losses(self, dropped: np.ndarray, trusted: Examples) -> np.ndarray:
-        """A mistake counts 1/2, and the Brier score of the margin is the other half."""
-        try:
-            margins = self.trainer.margins(self.trainer.refit(self.examples[~dropped]), trusted)
-        except RefitFailed:
-            return np.ones(len(trusted))
-        return ((margins <= 0) + expit(-margins) ** 2) / 2
+    def _losses(self, dropped: np.ndarray) -> np.ndarray:
+        """For each trusted row, a mistake counts 1/2, and the Brier score is the other half."""
+        if (key := np.packbits(dropped).tobytes()) not in self._known:
+            try:
+                refit = self.trainer.refit(self.examples[~dropped])
+                margins = self.trainer.margins(refit, self.trusted)
+                self._known[key] = ((margins <= 0) + expit(-margins) ** 2) / 2
+            except RefitFailed:
+                self._known[key] = np.ones(len(self.trusted))
+        return self._known[key]
+
+
+def _standardised(training: Training, trusted: Examples) -> np.ndarray | None:
+    """Return the coordinates of the training rows and the trusted ones, unless they are texts."""
+    if training.is_text:
+        return None
+    space = training.subject(None, trusted.X).space
+    if len(space) * space.width > _MOST_CELLS:
+        return None
+    points = np.nan_to_num(space.values(np.arange(len(space))), posinf=0, neginf=0)
+    return StandardScaler().fit_transform(maxabs_scale(points))  # A square might overflow.
 
 
 def _with_more_neighbors(trainer: Trainer, rows: int) -> Any:
@@ -165,6 +213,14 @@ def _error(gains: np.ndarray) -> float:
     return float(gains.std() / np.sqrt(len(gains)))
 
 
+def _is_clear(gains: np.ndarray) -> bool:
+    return bool(gains.mean() > _SURE * _error(gains))
+
+
+def _best(gains: dict[int, np.ndarray]) -> np.ndarray:
+    return max(gains.values(), key=np.mean)
+
+
 def _fewest_that_do_best(gains: dict[int, np.ndarray]) -> int:
-    best = max(gains.values(), key=np.mean)
+    best = _best(gains)
     return min(count for count, own in gains.items() if np.mean(best - own) <= _error(best - own))
