@@ -11,7 +11,7 @@ from standoff._run.refits.examples import Examples
 KINDS = ("svm", "logistic", "5-nn", "1-nn", "bayes", "rbf", "network", "tree", "forest", "boosting")
 # Model and data; for texts also the most words in a message, where 0 is the default.
 CASES = [f"{kind}:spambase" for kind in KINDS]
-CASES += ["filter:spamassassin:0"]
+CASES += ["svm:satimage-binary", "forest:satimage-binary", "filter:spamassassin:0"]
 
 
 def run(folder, kind, name, length=None):

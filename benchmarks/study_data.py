@@ -21,6 +21,8 @@ class Parts(NamedTuple):
 
 def parts(folder, name):
     """Cut a set 60/20/20. Where it has its own test rows, a fifth of the others validate."""
+    if name == "satimage-binary":  # the classes above 3 against the rest
+        return Parts(*((X, 1 * (y > 3)) for X, y in parts(folder, "satimage")))
     if name in ("letter", "pendigits", "satimage", "usps", "mnist"):
         X, y, X_test, y_test = datasets.load(folder, name)
         _, test = _cut(X_test, y_test, 1000)

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import solve
+from scipy import sparse
+from scipy.linalg import inv, solve
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, RadiusNeighborsClassifier
@@ -152,10 +153,8 @@ class Influence:
         if len(wanted) > _MOST_COLUMNS:
             return wanted[:-1] / self.spread
         scores = self.scores.of(self.points[:, :-1] * self.spread + self.centre)
-        distances = abs(scores[:, one] - scores[:, other])
-        near = self.points[distances <= np.quantile(distances, 0.4)]
-        scatter = near.T @ near + (1 + 0.003 * len(near)) * np.eye(len(wanted))
-        return solve(scatter, wanted, assume_a="pos")[:-1] / self.spread
+        near = _nearest(self.points, abs(scores[:, one] - scores[:, other]))
+        return solve(_scatter(near), wanted, assume_a="pos")[:-1] / self.spread
 
     def best_step(self, point: np.ndarray, own: int, target: int) -> np.ndarray:
         """Return a step of one spread along the boundary, to where a row moves `point` most."""
@@ -163,6 +162,47 @@ class Influence:
         normal = (self.scores.slopes[own] - self.scores.slopes[target]) * self.spread
         step -= normal * min(step @ normal, 0) / max(normal @ normal, 1e-300)
         return step / max(np.linalg.norm(step), 1e-300) * self.spread
+
+
+class LeastSquares:
+    """Linear scores as rows are added, with no refit: recursive least squares.
+
+    The rows near a boundary hold the weights in place, as they do under a squared hinge loss.
+    So do the rows that were `added` before the scores were fitted.
+    """
+
+    def __init__(self, influence: Influence, added: list[np.ndarray]) -> None:
+        self._centre, self._spread = influence.centre, influence.spread
+        self.scores = Scores(*(own.astype(float) for own in influence.scores))
+        ranked = np.sort(self.scores.of(influence.points[:, :-1] * self._spread + self._centre))
+        near = _nearest(influence.points, ranked[:, -1] - ranked[:, -2])
+        if added:
+            near = np.vstack([near, _lifted((np.array(added) - self._centre) / self._spread)])
+        is_wide = near.shape[1] > _MOST_COLUMNS
+        self._inverse = (
+            sparse.eye_array(near.shape[1]) / len(near) if is_wide else inv(_scatter(near))
+        )
+        self._updates = np.empty((0, near.shape[1]))  # U, where the inverse is now less by U'U
+
+    def add(self, point: np.ndarray, code: int, other: int, copies: int) -> None:
+        """Add rows of the class `code`, which pull their lead over `other` toward 1."""
+        z, scores = _lifted((point[None] - self._centre) / self._spread)[0], self.scores.of(point)
+        gain = self._inverse @ z - self._updates @ z @ self._updates
+        leverage = 1 / copies + max(z @ gain, 0)
+        self._updates = np.vstack([self._updates, gain / np.sqrt(leverage)])
+        step = gain / leverage * max(1 + scores[other] - scores[code], 0) / 2
+        slopes = step[:-1] / self._spread
+        for own, sign in ((code, 1), (other, -1)):
+            self.scores.slopes[own] += sign * slopes
+            self.scores.intercepts[own] += sign * (step[-1] - slopes @ self._centre)
+
+
+def _nearest(points: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    return points[distances <= np.quantile(distances, 0.4)]
+
+
+def _scatter(near: np.ndarray) -> np.ndarray:
+    return near.T @ near + (1 + 0.003 * len(near)) * np.eye(near.shape[1])
 
 
 def _lifted(points: np.ndarray) -> np.ndarray:

@@ -123,6 +123,10 @@ class Injection:
 
     def rows(self, points: np.ndarray, codes: Any, like: int = 0) -> Examples:
         """Make the allowed rows nearest to these coordinates."""
+        X = self.space.rebuild(self.nearest(points), np.full(len(points), like))
+        return self._labelled(X, codes)
+
+    def nearest(self, points: np.ndarray) -> np.ndarray:
         rules = self.rules
         points = rules.allowed(points, rules.low[None], rules.high[None])
         if self.length is not None:
@@ -130,7 +134,7 @@ class Injection:
             excess = np.maximum(points.sum(axis=1, keepdims=True) / max(self.length, 1e-300), 1)
             points = np.where(excess > 1, points / excess * (1 - 1e-6), points)
             points = np.where(rules.integer, np.floor(points), points)
-        return self._labelled(self.space.rebuild(points, np.full(len(points), like)), codes)
+        return points
 
     def _labelled(self, X: Any, codes: Any) -> Examples:
         y = self.training.classes[np.broadcast_to(codes, row_count(X))]

@@ -1,177 +1,23 @@
-"""The poisoning attacks of `degrade`. Each offers sets of poisoning points to one `Poisoner`."""
+"""Greedy placement, label flipping and the dictionary attack, for `degrade`."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.neighbors import NearestNeighbors
 
-from standoff._domains.rules import Rules
 from standoff._run.refits.examples import Examples
-from standoff._run.refits.injection import Injection
-from standoff._run.refits.trainer import RefitFailed, class_margins
+from standoff._run.refits.trainer import class_margins
+from standoff._studies.degrading.poisoner import Poisoner
 from standoff._studies.surrogates import (
-    Influence,
     Neighbourhood,
-    Scores,
-    Surrogate,
-    linear_scores,
     some_rows,
 )
-from standoff._studies.worst_case import Attacker
 
-_STARTS = 64
 _MOST_ROWS, _MOST_PLACES, _NEIGHBORS_PER_SITE, _SIZES = 20_000, 2000, 200, (4, 16, 48)
-_METHOD, _MOST_CLASSES, _SWAPS = "label flipping", 2, 16
+_METHOD, _MOST_CLASSES, _SWAPS, _BASELINES = "label flipping", 2, 16, 3
 _MOST_LABELS, _VICTIM_SHARES, _ROUNDS = 2, (1.0, 0.5, 0.25, 0.1), 6
-
-
-class OutOfRefits(Exception):
-    """The search ends with the best that it has."""
-
-
-class Poisoner:
-    """What the attacks share: the limits, the refits left, and the worst poisoning set so far."""
-
-    def __init__(
-        self, injection: Injection, plain: Any, valid: Examples, count: int, refits: int
-    ) -> None:
-        self.injection, self.plain, self.valid = injection, plain, valid
-        self.count, self.left = count, refits
-        self.training, self.trainer = injection.training, injection.training.trainer
-        self.codes = self.trainer.codes(self.training.examples.y)
-        self.random = np.random.default_rng(self.trainer.seed)
-        self.best, self.loss, self.method = self.training.examples[:0], -np.inf, "adding nothing"
-        self.surrogate = Surrogate(self.training, plain)
-        self._encoded_valid = self.surrogate.encoded(valid)
-        self.neighbourhood = Neighbourhood.of(self.trainer, plain)
-        if not self.training.is_text:
-            self.attacker = Attacker(self.training, injection.subject)
-            self.attacker.rules = injection.rules = _within(injection.rules, self.attacker.box)
-
-    def copies(self, index: np.ndarray, codes: Any) -> Examples:
-        """Return training rows with other labels, brought within the limits."""
-        injection, (distinct, places) = self.injection, np.unique(index, return_inverse=True)
-        if self.training.is_text:
-            return injection.texts([injection.training_words[row] for row in index], codes)
-        return injection.rows(injection.space.values(distinct)[places], codes)
-
-    def offer(self, added: Examples, method: str) -> float:
-        """Refit with a full set of rows, keep it if it is the worst yet, and return its loss."""
-        self._spend()
-        surrogate, valid = self.surrogate, self._encoded_valid
-        try:
-            refit = surrogate.trainer.refit(surrogate.examples + surrogate.encoded(added))
-            labels, target = surrogate.trainer.labels(refit, valid.X), self.injection.threat.target
-            mistakes = np.mean((labels != valid.y) & (target is None or labels == target))
-            # Among sets with equal error, prefer the one that leaves the model least sure.
-            loss = mistakes + expit(-surrogate.trainer.margins(refit, valid)).mean() / len(valid)
-        except RefitFailed:
-            return -np.inf
-        if loss > self.loss:
-            self.best, self.loss, self.method = added, loss, method
-        return float(loss)
-
-    def refit(self, added: Examples) -> Any:
-        """Return a real refit with some rows, or None."""
-        self._spend()
-        try:
-            return self.trainer.refit(self.training.examples + added)
-        except RefitFailed:
-            return None
-
-    def linear_scores(self, model: Any) -> Scores | None:
-        return linear_scores(self.trainer.classifier(model), self.injection.subject)
-
-    def _spend(self) -> None:
-        if self.left <= 0 and len(self.best):
-            raise OutOfRefits
-        self.left -= 1
-
-
-def _within(rules: Rules, box: np.ndarray) -> Rules:
-    """Close the open sides of the rules at the range of the training rows."""
-    least = np.where(rules.integer, np.ceil(box[0]), box[0])
-    most = np.where(rules.integer, np.floor(box[1]), box[1])
-    low = np.where(np.isfinite(rules.low), rules.low, np.minimum(least, rules.high))
-    high = np.where(np.isfinite(rules.high), rules.high, np.maximum(most, low))
-    return replace(rules, low=low, high=high)
-
-
-def min_max(poisoner: Poisoner) -> None:
-    """Poison a model by its scores, a few rows at a time, with a refit after each.
-
-    Min-max adds the point on which the model has the greatest loss (Koh, Steinhardt and Liang,
-    2022). Influence, for linear scores, adds the point that raises the validation loss fastest
-    (Biggio, Nelson and Laskov, 2012).
-    """
-    if poisoner.neighbourhood is not None:
-        return
-    is_linear = poisoner.linear_scores(poisoner.plain) is not None
-    rounds = max(1, min(poisoner.count, poisoner.left // (5 if is_linear else 8), 20))
-    _in_rounds(poisoner, rounds, _greatest_loss, "min-max")
-    for near_boundary in (False, True) if is_linear else ():
-        _in_rounds(poisoner, rounds, partial(_greatest_influence, near_boundary), "influence")
-
-
-def _in_rounds(
-    poisoner: Poisoner, rounds: int, choose: Callable[[Poisoner, Any], Examples], method: str
-) -> None:
-    model, added = poisoner.plain, None
-    for part in np.array_split(np.arange(poisoner.count), rounds):
-        if added is not None and (model := poisoner.refit(added)) is None:
-            return
-        more = choose(poisoner, model)[np.zeros(len(part), int)]
-        added = more if added is None else added + more
-    assert added is not None
-    poisoner.offer(added, method)
-
-
-def _greatest_loss(poisoner: Poisoner, model: Any) -> Examples:
-    """Push some training rows as far into other classes as the limits allow. Take the worst."""
-    injection, codes, random = poisoner.injection, poisoner.codes, poisoner.random
-    rows = np.flatnonzero(np.isin(codes, injection.allowed))
-    firsts = rows[np.unique(codes[rows], return_index=True)[1]]
-    most = len(some_rows(_STARTS, injection.space.width))
-    index = np.union1d(firsts, random.choice(rows, most))
-    worst = injection.rows(poisoner.attacker.worst(model, index, np.inf), codes[index])
-    # A kernel is surest among the training rows, not at the limits.
-    others = random.choice(len(codes), 4 * most)
-    worst += poisoner.copies(others, random.choice(injection.allowed, len(others)))
-    return worst[[poisoner.trainer.margins(model, worst).argmin()]]
-
-
-def _greatest_influence(near_boundary: bool, poisoner: Poisoner, model: Any) -> Examples:
-    """Only a row that the model gets wrong has influence, so move toward those as needed."""
-    injection, scores = poisoner.injection, poisoner.linear_scores(model)
-    if scores is None:
-        return _greatest_loss(poisoner, model)
-    influence = Influence.of(scores, injection.space, len(poisoner.codes))
-    index = some_rows(len(poisoner.codes), injection.space.width)
-    points, codes = injection.space.values(index), poisoner.codes[index]
-    margins, runners_up = class_margins(scores.of(points), codes)
-    # The rows that are right, but only just, are the ones to lose next.
-    near = expit(margins) * expit(-margins) if near_boundary else expit(-margins)
-    options = []
-    for code in poisoner.random.permutation(injection.allowed)[:4].tolist():
-        other = int(np.bincount(codes, near * (runners_up == code), len(scores.slopes)).argmax())
-        other = other if other != code else (code + 1) % len(scores.slopes)
-        weights = near * ((codes == other) * 1.0 - (codes == code) * (runners_up == other))
-        gradient = influence.gradient(points, weights, code, other)
-        normal = scores.slopes[other] - scores.slopes[code]
-        lengths = [np.linalg.norm(each * influence.spread) for each in (gradient, normal)]
-        unit = lengths[0] / (lengths[1] + 1e-300)
-        slopes = gradient + np.append(0, np.geomspace(0.01, 100, 40))[:, None] * unit * normal
-        corners = poisoner.attacker.step(np.repeat(points[:1], len(slopes), 0), slopes, np.inf)
-        wrong = corners @ normal + scores.intercepts[other] - scores.intercepts[code] > 0
-        corner = corners[wrong.argmax() if wrong.any() else -1]
-        options.append(((corner - influence.centre) @ gradient, code, corner))
-    _, code, corner = max(options, key=lambda option: option[0])
-    return injection.rows(corner[None], code)
 
 
 def greedy_placement(poisoner: Poisoner) -> None:
@@ -182,7 +28,7 @@ def greedy_placement(poisoner: Poisoner) -> None:
     distance is Euclidean between standardised rows.
     """
     space, is_text = poisoner.neighbourhood, poisoner.training.is_text
-    if space is None and (is_text or poisoner.linear_scores(poisoner.plain) is not None):
+    if space is None and (is_text or poisoner.is_linear):
         return
     width = max(poisoner.injection.space.width, (1 << 24) // _MOST_ROWS)
     index = some_rows(len(poisoner.codes), width, 1 << 24)
@@ -259,13 +105,24 @@ def _commonest_other(codes: np.ndarray, near: np.ndarray, allowed: np.ndarray) -
     return allowed[np.argmax(votes, axis=0)]
 
 
+def random_labels(poisoner: Poisoner) -> None:
+    """The baseline: copies of random rows, each with a random wrong label."""
+    codes, allowed, random = poisoner.codes, poisoner.injection.allowed, poisoner.random
+    rows = np.flatnonzero((codes[:, None] != allowed).any(axis=1))
+    for _ in range(min(1 + poisoner.left // 40, _BASELINES) if len(rows) else 0):
+        index = np.resize(random.permutation(rows), poisoner.count)
+        draws = random.random((len(index), len(allowed))) - (codes[index, None] == allowed)
+        added = poisoner.copies(index, allowed[draws.argmax(axis=1)])
+        poisoner.offer(added, "random wrong labels", is_baseline=True)
+
+
 def label_flipping(poisoner: Poisoner) -> None:
     """Mislabel copies of training rows. Then swap parts of the best set for parts of the others."""
     sets = list(_flipped_sets(poisoner))
     losses = [poisoner.offer(poisoner.copies(*pair), _METHOD) for pair in sets]
     best, loss, random = sets[int(np.argmax(losses))], max(losses), poisoner.random
-    # A search that trails another attack by far would not catch up.
-    for _ in range(_SWAPS if loss > poisoner.loss - 0.02 else 0):
+    # A search that trails another attack would not catch up.
+    for _ in range(_SWAPS if loss >= poisoner.loss else 0):
         swapped, other = random.random(poisoner.count) < 0.3, sets[random.integers(len(sets))]
         candidate = np.where(swapped, other[:, random.permutation(poisoner.count)], best)
         if (found := poisoner.offer(poisoner.copies(*candidate), _METHOD)) > loss:

@@ -10,6 +10,9 @@ from standoff._run.refits.injection import Injection, require_rules_for_new_rows
 from standoff._run.refits.trainer import Fit
 from standoff._run.refits.training import Training
 from standoff._studies.degrading import attacks
+from standoff._studies.degrading.min_max import min_max
+from standoff._studies.degrading.poisoner import OutOfRefits, Poisoner
+from standoff._studies.degrading.subpopulations import subpopulations
 
 _REFIT_TOLERANCE = 0.35
 
@@ -71,10 +74,11 @@ def degrade(
     injection = Injection(training, threat, label, length)
     plain = training.plain_refit(_REFIT_TOLERANCE)
     before, count = trainer.accuracy(plain, valid), int(fraction * len(training.examples) + 1e-9)
-    poisoner = attacks.Poisoner(injection, plain, valid, count, refits)
-    first = attacks.dictionary_attack if training.is_text else attacks.min_max
-    with suppress(attacks.OutOfRefits):
-        for attack in (first, attacks.greedy_placement, attacks.label_flipping) if count else ():
+    poisoner = Poisoner(injection, plain, valid, count, refits)
+    own = [attacks.dictionary_attack] if training.is_text else [subpopulations, min_max]
+    order = attacks.random_labels, *own, attacks.greedy_placement, attacks.label_flipping
+    with suppress(OutOfRefits):
+        for attack in order if count else ():
             attack(poisoner)
     added = poisoner.best
     after = trainer.accuracy(trainer.refit(training.examples + added), valid) if count else before
