@@ -49,7 +49,8 @@ def check(
     if is_verdict(run):
         return replay(run, model_path, data_path)
     options.require("DATA or --train", data_path or train, labels=labels, **reading)
-    result, model = standoff.load(run), open_model(model_path, program, loading)
+    result = standoff.load(run)
+    model = open_model(model_path, program, loading, regresses=result.tolerance is not None)
     if train is not None and not isinstance(result, Poisoning):
         raise StandoffError("--train is for a result of poison. Give the measured rows as DATA.")
     inputs: Inputs | None = None
@@ -60,8 +61,8 @@ def check(
         if data_path is not None:
             data = inputs.read(data_path, **({"label": None} if result.y is None else {}))
     elif data_path is not None:
-        as_measured = predicting(model, result.output, result.threshold)
-        inputs = Inputs(as_measured, data_path, labels, reading, norm=result.threat.norm)
+        as_measured, values = predicting(model, result.output, result.threshold, result.tolerance)
+        inputs = Inputs(as_measured, data_path, labels, reading | values, norm=result.threat.norm)
         data = inputs.data
     if inputs is not None:
         inputs.finish()

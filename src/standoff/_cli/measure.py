@@ -12,6 +12,7 @@ from standoff._cli.long_runs import connected, resumable
 from standoff._cli.models import open_model, predicting, program_options
 from standoff._core.errors import StandoffError
 from standoff._core.figures import counted
+from standoff._core.options import parsed_number
 
 
 @click.command()
@@ -26,11 +27,16 @@ from standoff._core.figures import counted
 @options.grid_options
 @options.target_option
 @options.threshold_option
+@click.option(
+    "--tolerance",
+    metavar="T",
+    help="For a regressor: a flip is a move of the prediction by more than T, such as 5 or 10%.",
+)
 @options.arithmetic_option
 @click.option(
     "--output",
     metavar="NAME_OR_POSITION",
-    help="Which of a network's outputs is the prediction. Positions count from 0.",
+    help="Which of a network's or a regressor's outputs is the prediction. Positions count from 0.",
 )
 @click.option(
     "--budget",
@@ -89,6 +95,7 @@ def measure(
     grid: dict[str, Any],
     target: str | None,
     threshold: float | None,
+    tolerance: str | None,
     arithmetic: str,
     output: str | None,
     budget: float | None,
@@ -115,16 +122,20 @@ def measure(
     """
     import standoff
     from standoff._cli.inputs import Inputs
+    from standoff._core.band import checked_tolerance
 
     # In the other commands --output is the long form of -o, and a result's name tells it apart.
     if run is None and output is not None and output.endswith(".standoff"):
         run, output = output, None
     gate, outputs = gate_of(budget, min_safe, strict, no_label), Outputs(run, **files)
+    number = None if tolerance is None else parsed_number(tolerance)
+    allowed = checked_tolerance(tolerance if number is None else number)
     outputs.check(model_path, data_path, labels, threat_path, starts)
-    model = open_model(model_path, program, loading, for_gate=gate is not None)
-    inputs = Inputs(
-        predicting(model, output, threshold), data_path, labels, reading, threat_path, norm
+    model = open_model(
+        model_path, program, loading, for_gate=gate is not None, regresses=allowed is not None
     )
+    as_measured, values = predicting(model, output, threshold, allowed)
+    inputs = Inputs(as_measured, data_path, labels, reading | values, threat_path, norm)
     data, threat = inputs.data, inputs.threat_on_grid(**grid, bounds=bounds, target=target)
     more_rows = None if starts is None else inputs.read(starts).X
     inputs.finish()
@@ -144,6 +155,7 @@ def measure(
             n_jobs=jobs,
             seed=seed,
             threshold=threshold,
+            tolerance=allowed,
             output=output,
             arithmetic=arithmetic,
             checkpoint=run,

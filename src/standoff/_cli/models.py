@@ -25,7 +25,7 @@ program_options = gathered(
         "--prints",
         type=click.Choice(["label", "first-word", "scores"]),
         help="What each printed line is: a label (the default); a label and then more; or a "
-        "score for each class.",
+        "score for each class, or a regressor's prediction.",
     ),
     option("--exit-codes", "N,N", "The program's statuses that are no error (default 0)."),
     option(
@@ -62,7 +62,11 @@ def open_file(
 
 
 def open_model(
-    model: str, program: dict[str, Any], loading: dict[str, Any], for_gate: bool = False
+    model: str,
+    program: dict[str, Any],
+    loading: dict[str, Any],
+    for_gate: bool = False,
+    regresses: bool = False,
 ) -> Any:
     """Return the model in a file, or the function that runs a command."""
     from standoff._io.program import Program
@@ -74,6 +78,8 @@ def open_model(
         return open_file(model, **loading, for_gate=for_gate)
     if loading["trust_pickle"] or "missing" in loading:
         raise StandoffError("--trust-pickle and --missing are for a model file, not a program.")
+    if regresses:
+        settings.setdefault("prints", "scores")
     if "time_limit" in settings:
         settings["seconds"] = settings.pop("time_limit")
     try:
@@ -86,18 +92,34 @@ def open_model(
         raise StandoffError(f"Cannot split the command into words: {error}. Mend it.") from None
 
 
-def predicting(model: Any, output: str | int | None, threshold: float | None) -> Any:
-    """Return the model with the classes of the chosen output, to match a file's labels to."""
+def predicting(
+    model: Any, output: str | int | None, threshold: float | None, tolerance: float | str | None
+) -> tuple[Any, dict[str, Any]]:
+    """Return the model with the classes of the chosen output, to match a file's labels to.
+
+    Also return the options for reading those labels, which for a regressor are its true values.
+    """
     from standoff._families.networks.read.onnx_model import OnnxModel
     from standoff._families.onnx_ml.model import OnnxTable
+    from standoff._families.trees.read.boosters import is_regressor
 
-    if isinstance(model, OnnxModel | OnnxTable) and (output, threshold) != (None, None):
+    is_graph = isinstance(model, OnnxModel | OnnxTable)
+    is_single = is_graph and len(getattr(model, "session", model).proto.graph.output) == 1
+    is_column = is_single and str(output).lstrip("-").isdecimal()
+    if tolerance is not None or is_regressor(model) or (is_column and threshold is not None):
+        return model, {"are_values": True}
+    if is_graph and (output, threshold) != (None, None):
         model = model.predicting(output, threshold is not None)
         is_sized = isinstance(model, OnnxModel) and model.is_sized
-        return model.for_rows(model.shape) if is_sized else model
-    if output is not None and not hasattr(model, "forward"):
+        model = model.for_rows(model.shape) if is_sized else model
+        return model, {} if threshold is None else {"are_values": None}
+    if (
+        output is not None
+        and not hasattr(model, "forward")
+        and (threshold is None or hasattr(model, "classes_"))
+    ):
         raise StandoffError(
-            "--output chooses among the outputs of a network, and this model is none. To save "
-            "the result, give -o."
+            "--output chooses among the outputs of a network or a regressor, and this model is "
+            "neither. To save the result, give -o."
         )
-    return model
+    return model, {}

@@ -136,7 +136,8 @@ target_option = option("--target", "LABEL", "Count only flips to this label.")
 threshold_option = option(
     "--threshold",
     "T",
-    "Two classes: predict the second where its probability (else its score) is at least T.",
+    "Two classes: predict the second where its probability (else its score) is at least T. "
+    "For a regressor, a flip is a crossing of T.",
     type=float,
 )
 arithmetic_option = click.option(

@@ -46,6 +46,13 @@ READERS: dict[type, Callable[[Any, Preprocessing, int], Any]] = {
 
 def read_regressor(model: Any, preprocess: Preprocessing, band: Band, composes: bool) -> Form:
     """A model that no one family can state becomes a graph of its parts, if it `composes`."""
+    if band.column is not None and not isinstance(model, OnnxTable):
+        is_network = isinstance(model, Runtime)
+        count = model.output_count if is_network else sample_of(model, preprocess).size
+        if not -count <= band.column < count:
+            raise Unsupported(
+                "an output that the model lacks"
+            )  # its first answer says which it has
     try:
         form = _raw_form(model, preprocess, band.column or 0)
     except Unsupported:

@@ -64,6 +64,8 @@ def with_labels(data: Data, rows: int, path: FilePath, options: ReadOptions) -> 
                 raise StandoffError(
                     f"It has {found} for {rows:,} rows. Give one label for each row."
                 )
+            if options.are_values or (options.are_values is None and len(set(y.ravel())) > 2):
+                classes = None
             y = natural_labels(y.ravel()) if classes is None else matched_labels(y.ravel(), classes)
     return replace(data, y=y, account=options.account)
 

@@ -15,7 +15,7 @@ from standoff._core.extras import extra
 from standoff._families.trees.read.boosters import is_regressor
 from standoff._families.trees.read.catboost.cbm import document_of
 from standoff._families.trees.read.catboost.counters import FREQUENCIES, MEANS
-from standoff._families.trees.read.catboost.models import catboost_estimator
+from standoff._families.trees.read.catboost.models import catboost_estimator, loss_of
 from standoff._families.trees.read.catboost.stored import (
     DEEPEST,
     NAMES_KEY,
@@ -39,7 +39,10 @@ def check_binary(content: bytes) -> None:
 def load_binary(content: bytes) -> Any:
     check_binary(content)
     model = catboost_estimator(_empty_model().load_model(stream=io.BytesIO(content)))
-    if not is_regressor(model) and not 2 <= len(model.classes_) == len(set(model.classes_)):
+    if is_regressor(model):  # `predict` applies the link only of a loss that this class was given
+        regressor = extra("catboost", "catboost").CatBoostRegressor(loss_function=loss_of(model))
+        return regressor.load_model(stream=io.BytesIO(content))
+    if not 2 <= len(model.classes_) == len(set(model.classes_)):
         raise ValueError("it does not list two or more distinct classes")
     return model
 

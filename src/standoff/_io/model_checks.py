@@ -18,7 +18,13 @@ from sklearn.ensemble._gb import BaseGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.gradient_boosting import BaseHistGradientBoosting
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.neighbors import BallTree, KDTree, KNeighborsClassifier, RadiusNeighborsClassifier
+from sklearn.neighbors import (
+    BallTree,
+    KDTree,
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    RadiusNeighborsClassifier,
+)
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
 from sklearn.svm._base import BaseLibSVM, BaseSVC
 from sklearn.tree import BaseDecisionTree
@@ -58,14 +64,19 @@ TRUSTED = [
     "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
     "sklearn.tree._tree.Tree",
     "sklearn.utils.validation.check_array",
-    # Boosters, which `model_boosters` validates. Regressors and rankers get a message of their own.
+    # Boosters, which `model_boosters` validates. Rankers get a message of their own.
     "catboost.core.CatBoostClassifier",
+    "catboost.core.CatBoostRegressor",
     "collections.OrderedDict",
     "lightgbm.basic.Booster",
     "xgboost.core.Booster",
     *(f"lightgbm.sklearn.LGBM{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
     *(f"xgboost.sklearn.XGB{kind}" for kind in ("Classifier", "Ranker", "Regressor")),
     "xgboost.sklearn.XGBRFClassifier",
+    "xgboost.sklearn.XGBRFRegressor",
+    # Generalised linear models, which keep their loss.
+    "sklearn._loss.loss.HalfTweedieLoss",
+    "sklearn._loss.loss.HalfTweedieLossIdentity",
     # Networks, which keep the state of their training.
     "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
@@ -101,10 +112,10 @@ TRUSTED = [
     *(f"sklearn.model_selection._split.{splitter}" for splitter in _SPLITTERS),
     *sorted(f"{score.__module__}.{score.__name__}" for score in _SCORES),
 ]
-_NEIGHBORS = KNeighborsClassifier | RadiusNeighborsClassifier
+_NEIGHBORS = KNeighborsClassifier | KNeighborsRegressor | RadiusNeighborsClassifier
 _WORDS_PER_BITSET = 8
 _UNOWNED = {
-    "a search tree outside a neighbours classifier": KDTree | BallTree,
+    "a search tree outside a neighbours model": KDTree | BallTree,
     "a decision tree outside its estimator": Tree | TreePredictor,
 }
 
@@ -256,13 +267,15 @@ def _is_sound_svm(model: Any) -> bool:
 
 
 def _check_neighbors(model: Any) -> None:
-    if model.outputs_2d_:
+    has_classes = not isinstance(model, KNeighborsRegressor)  # only NumPy indexes its values
+    if has_classes and model.outputs_2d_:
         raise StandoffError("Its model predicts several labels per row. Fit one model per label.")
     rows, codes = model._fit_X, model._y
     shape = (model.n_samples_fit_, model.n_features_in_)
-    if rows.shape != shape or codes.shape != shape[:1] or codes.dtype.kind != "i":
+    are_codes = codes.ndim == 1 and codes.dtype.kind == "i"
+    if rows.shape != shape or codes.shape[:1] != shape[:1] or (has_classes and not are_codes):
         raise ValueError("its training rows and labels do not match")
-    if codes.min() < 0 or codes.max() >= len(model.classes_):
+    if has_classes and (codes.min() < 0 or codes.max() >= len(model.classes_)):
         raise ValueError("a training label is not one of its classes")
     if model._tree is not None and not _is_sound_search_tree(model._tree, model):
         raise ValueError("its search tree does not match its training rows")

@@ -56,6 +56,7 @@ class ReadOptions:
     pixels: tuple[float, float] | None = None  # the values of black and white
     first_index: int | None = None  # of the first column of a LIBSVM file
     model: Any = None  # to whose columns and classes the rows and labels are matched
+    are_values: bool | None = False  # the labels are a regressor's; None if more than two say so
     account: Account = field(default_factory=Account)
 
     def __post_init__(self) -> None:

@@ -26,13 +26,15 @@ class Classes:
 
     def __init__(self, run: Run, budget: float | None) -> None:
         self.run, self.budget, result = run, budget, run.result
-        truth = result.label if result.y is None else result.y
+        truth = result.label if result.y is None or run.band else result.y
         coded = [pd.factorize(labels) for labels in (result.label, result.witness_label, truth)]
         labels = sorted({label for _, some in coded for label in some.tolist()}, key=_order)
         places = {label: place for place, label in enumerate(labels)}
         self.given, self.after, self.true = (
             np.array([*map(places.get, some.tolist()), len(labels)])[codes] for codes, some in coded
         )
+        if run.band and (cut := run.band.threshold) is not None:
+            labels = [f"{cut:.12g} or more" if label else f"under {cut:.12g}" for label in labels]
         self.names = [*map(name, labels), "(no label)"]
 
     def flips(self) -> dict[str, Any]:

@@ -58,7 +58,11 @@ class Run:
         self.stopped_at = self.origin.budget
         self.is_wrong = result._misclassified()
         self.wrong = int(self.is_wrong.sum())
-        self.correct = int((result.label == result.y).sum()) if self.has_truth else None
+        self.band = result._band()
+        self.mistaken = "mispredicted" if self.band else "misclassified"
+        self.correct = (
+            int((pd.notna(result.label) & ~self.is_wrong).sum()) if self.has_truth else None
+        )
         # The rows that an attack turned from right to wrong.
         self.flipped = np.flatnonzero(np.isfinite(result.upper) & ~self.is_wrong)
         self.stops = {status: self._stop(status) for status in STATUSES}
@@ -87,6 +91,13 @@ class Run:
         attacked = np.where(self.is_wrong, 0.0, self.result.upper)[rows]
         proven, middle = np.minimum(self.result.lower[rows], attacked), (len(attacked) - 1) // 2
         return float(np.sort(proven)[middle]), float(np.sort(attacked)[middle])
+
+    @property
+    def predicted(self) -> list[float]:
+        """The least, the median and the greatest of a regressor's predictions, if it made any."""
+        scores = np.asarray(self.result.score, float)
+        scores = scores[np.isfinite(scores)]
+        return np.quantile(scores, [0, 0.5, 1]).tolist() if len(scores) else []
 
     def limits(self, budget: float | None) -> list[Limit]:
         return self.result._limits().listed(budget)
@@ -129,11 +140,14 @@ class Run:
         result = self.result
         index = result.X.index[row] if isinstance(result.X, pd.DataFrame | pd.Series) else row
         labels = result.witness[row][1] if self.is_poisoning else []
+        old, new = name(result.label[row]), name(result.witness_label[row])
+        if self.band and result.score is not None and result.witness_score is not None:
+            old, new = f"{result.score[row]:.6g}", f"{result.witness_score[row]:.6g}"
         return {
             "row": row,
             "index": None if name(index) == str(row) else name(index),
-            "old": name(result.label[row]),
-            "new": name(result.witness_label[row]),
+            "old": old,
+            "new": new,
             "lower": result.lower[row],
             "upper": result.upper[row],
             "certified": result.evidence[row] == "certificate",
@@ -162,6 +176,11 @@ def comparison(run: Run, other: Run) -> dict[str, Any]:
     own, others = run.result, other.result
     rules = [f.name for f in fields(Threat) if _differ(own.threat, others.threat, f.name)]
     rules += [name for name in _LIMITS_OF_POISONING if _differ(own, others, name)]
+    rules += [
+        name
+        for name in ("tolerance", "threshold")
+        if (run.band or other.band) and _differ(own, others, name)
+    ]
     same_rows = run.rows == other.rows and _same_rows(run, other)
     same_truth = run.has_truth == other.has_truth and (
         not (same_rows and run.has_truth) or bool(np.all(own.y == others.y))

@@ -175,7 +175,7 @@ class RegressionPredictor(Predictor):
     @cached_property
     def _typical(self) -> float:
         """A prediction near 0 is a sum of larger terms, and has their rounding error."""
-        return float(np.median(abs(self.own[np.isfinite(self.own)])))
+        return float(np.median(np.append(abs(self.own[np.isfinite(self.own)]), 0.0)))
 
     def _as_own(self, values: np.ndarray, index: np.ndarray) -> np.ndarray:
         for place in np.flatnonzero(~np.isfinite(values)).tolist():

@@ -85,7 +85,7 @@ def _opened(model: Any, flow: Flow) -> tuple[Any, Flow]:
     return model, replace(flow, make=lambda: flow.features, feeds_trees=is_trees(model)).then(steps)
 
 
-def _shared(model: Any, flow: Flow) -> Flow:
+def shared(model: Any, flow: Flow) -> Flow:
     require_input_kept(model)
     return replace(flow, make=lambda: flow.features, is_shared=True)
 
@@ -102,7 +102,7 @@ def decision_of(model: Any, flow: Flow) -> Decision:
     if _is_composed(model, StackingClassifier):
         return decision_of(model.final_estimator_, _stacked(model, flow))
     if _is_composed(model, VotingClassifier) and model.voting == "hard":
-        flow = _shared(model, flow)
+        flow = shared(model, flow)
         if any(list(m.classes_) != list(range(len(model.classes_))) for m in model.estimators_):
             raise Unsupported("a vote among members with other classes than its own")
         votes = [decision_of(member, flow).indicators(b) for member in model.estimators_]
@@ -163,7 +163,7 @@ def _outputs(model: Any, flow: Flow, method: str) -> list[int]:
         own = _last_outputs(model, flow, method)
         return own if method == SCORES else _normalised(b, own, _unit(model, flow, method))
     if _is_composed(model, VotingClassifier):
-        flow = _shared(model, flow)
+        flow = shared(model, flow)
         parts = [outputs_of(member, flow, method) for member in model.estimators_]
         weights, single = model._weights_not_none, all(map(_is_single, parts))
         totals = _weighted_totals(b, [part.numbers() for part in parts], weights, single)
@@ -172,7 +172,7 @@ def _outputs(model: Any, flow: Flow, method: str) -> list[int]:
     if _is_composed(model, BaggingClassifier):
         return _bagged(model, flow, method)
     if _is_composed(model, CalibratedClassifierCV):
-        flow = _shared(model, flow)
+        flow = shared(model, flow)
         folds = [_calibrated(member, flow) for member in model.calibrated_classifiers_]
         return [
             b.divide(x, b.constant(len(folds))) for x in _weighted_totals(b, folds, None, False)
@@ -186,7 +186,7 @@ def _unit(model: Any, flow: Flow, method: str) -> float:
 
 
 def _last_outputs(model: Any, flow: Flow, method: str) -> list[int]:
-    flow = _shared(model, flow)
+    flow = shared(model, flow)
     return [outputs_of(member, flow, method).numbers()[-1] for member in model.estimators_]
 
 
@@ -218,14 +218,14 @@ def _normalised(b: Builder, values: list[int], unit: float) -> list[int]:
 def _stacked(model: Any, flow: Flow) -> Flow:
     if isinstance(model._label_encoder, list):
         raise Unsupported("a StackingClassifier that gives several labels to a row")
-    b, shared, features = flow.builder, _shared(model, flow), list[Any]()
+    b, common, features = flow.builder, shared(model, flow), list[Any]()
     methods = [method for method in model.stack_method_ if method is not None]
     for member, method in zip(model.estimators_, methods, strict=True):
         if method == "predict":
-            label = decision_of(member, shared).indicators(b)
+            label = decision_of(member, common).indicators(b)
             features.append(b.sum(label, np.arange(len(label)), relative=None))
         else:
-            own = outputs_of(member, shared, method).numbers()
+            own = outputs_of(member, common, method).numbers()
             features += own[method == PROBABILITIES and len(model.classes_) == 2 :]
     features += flow.features if model.passthrough else []
     return replace(flow.giving(model.transform, lambda: features), is_shared=False)
@@ -272,7 +272,7 @@ def _partition_votes(model: PartitionEnsemble, flow: Flow) -> list[int]:
             for x in given.features
         ]
 
-    flow = _shared(model, given.giving(model._checked_rows, features))
+    flow = shared(model, given.giving(model._checked_rows, features))
     for member, codes in zip(model.estimators_, model.estimators_classes_, strict=True):
         is_constant = type(member) is DummyClassifier and len(codes) == 1
         own = [b.constant(1.0)] if is_constant else decision_of(member, flow).indicators(b)

@@ -18,8 +18,7 @@ from standoff._families.expressions.read.builder import Builder
 from standoff._families.expressions.read.flow import Flow, Reading
 from standoff._families.expressions.read.members import Member
 from standoff._families.expressions.read.models import MOST_COLUMNS, graph_of, own_row
-from standoff._families.expressions.read.outputs import Decision
-from standoff._families.expressions.read.outputs import _shared as shared
+from standoff._families.expressions.read.outputs import Decision, shared
 from standoff._families.expressions.read.probes import Enclose
 from standoff._families.trees.read.regressors import is_tree_regressor
 from standoff._preprocess import links
