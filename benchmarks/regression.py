@@ -52,6 +52,7 @@ def measured(model, rows, **flip):
 def main():
     warnings.simplefilter("ignore")
     (X, y), (rows, _) = (make_friedman1(n, noise=1, random_state=n) for n in (2000, 200_000))
+    y += 1 - y.min()  # for the log link
     heading("Model", "Flip", "ms a row", "Times the classifier's", "Exact", "Median lower / upper")
     for name, (classifier, regressor, count) in PAIRS.items():
         classifier.fit(X, y >= np.median(y))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from standoff._core.errors import Unsupported
-from standoff._core.roundoff import DOUBLE
+from standoff._core.roundoff import DOUBLE, SINGLE
 
 Range = tuple[np.ndarray, np.ndarray]
 _ROUNDINGS = 16  # allowed to one function of a maths library, and to our inverse of it
@@ -27,9 +27,21 @@ def _widened(low: np.ndarray, high: np.ndarray, relative: float, absolute: float
 
 def _unrounded(low: np.ndarray, high: np.ndarray, unit: float, beside: float = 0.0) -> Range:
     """Return the exact results that may be computed as these: overflow and underflow included."""
-    limits = np.finfo(np.float32 if unit > 1e-8 else np.float64)
-    low, high = low.clip(max=float(limits.max)), high.clip(-float(limits.max))
-    return _widened(low, high, _ROUNDINGS * unit, _ROUNDINGS * (unit * beside + float(limits.tiny)))
+    underflow = float(np.finfo(np.float32 if unit >= SINGLE else np.float64).tiny)
+    ends = Overflow(unit).preimage(low, high)
+    return _widened(*ends, _ROUNDINGS * unit, _ROUNDINGS * (unit * beside + underflow))
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """Leaves a value as it is, unless it is too large for the dtype: then it is infinite."""
+
+    unit: float
+    rises: ClassVar = True
+
+    def preimage(self, low: np.ndarray, high: np.ndarray) -> Range:
+        largest = float(np.finfo(np.float32 if self.unit >= SINGLE else np.float64).max)
+        return low.clip(max=largest), high.clip(-largest)
 
 
 @dataclass(frozen=True)

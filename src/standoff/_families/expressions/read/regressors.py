@@ -124,6 +124,8 @@ def _through(b: Builder, score: int, output_map: OutputMap) -> int:
         if isinstance(step, links.Affine):
             underflow = 1e-37 if step.unit >= SINGLE else 0.0
             return b.sum([x], [step.scale], step.shift, relative=16 * step.unit, error=underflow)
+        if isinstance(step, links.Overflow):
+            return b.single(x, step.unit >= SINGLE)
         if isinstance(step, links.Levels):
             return b.steps(x, np.arange(len(step.values) - 1) + 0.5, step.values)
         if isinstance(step, links.Mean):

@@ -13,7 +13,7 @@ from standoff._families.linear.decision_rule import DecisionRule
 from standoff._families.linear.form import LinearModel
 from standoff._families.linear.read.models import ONE_SCORE
 from standoff._families.linear.read.weights import Weights, compose, mapped_scores, require_no_half
-from standoff._preprocess.links import Affine, link_of
+from standoff._preprocess.links import Overflow, link_of
 from standoff._preprocess.outputs import OutputMap, predictions
 from standoff._preprocess.pipeline import Preprocessing
 
@@ -36,7 +36,7 @@ def read_linear_regressor(model: Any, preprocess: Preprocessing, column: int) ->
     form = replace(compose(preprocess, weights, np.arange(2)), lattice_step=0.0)
     unit = SINGLE if form.single else DOUBLE
     link = link_of(model._base_loss, unit) if hasattr(model, "_base_loss") else ()
-    overflow = (Affine(unit=unit),) * form.single
+    overflow = (Overflow(unit),) * form.single
     output_map, space = OutputMap((*overflow, *link)), preprocess.space
     probes, features = preprocess.probed
     points = form.inputs.clip(probes, space.nullable, space.flags)

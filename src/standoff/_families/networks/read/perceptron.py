@@ -11,7 +11,7 @@ from standoff._families.networks.form import Network
 from standoff._families.networks.functions import RELU, SIGMOID, TANH
 from standoff._families.networks.graph import Affine, Graph
 from standoff._families.networks.read.builder import Builder, Tensor
-from standoff._preprocess.links import Function
+from standoff._preprocess.links import Function, Overflow
 from standoff._preprocess.outputs import OutputMap, predictions
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import is_single, real_scores, require_agreement
@@ -43,7 +43,9 @@ def read_perceptron_regressor(model: Any, preprocess: Preprocessing, column: int
     if model.out_activation_ not in ("identity", "exp"):
         raise Unsupported(f"an MLPRegressor that ends in {model.out_activation_!r}")
     graph, narrow = _layers(model, preprocess)
-    link = (Function("exp", graph.unit),) * (model.out_activation_ == "exp")
+    link = (
+        Function("exp", graph.unit) if model.out_activation_ == "exp" else Overflow(graph.unit),
+    )
     output_map, (scores, features) = OutputMap(link), _probed(graph, preprocess)
     allowed = (1e-3 if narrow else 1e-7) * (abs(scores).max() + abs(model.intercepts_[-1]).max())
     output_map.require_agreement(scores[:, column], allowed, predictions(model, features, column))

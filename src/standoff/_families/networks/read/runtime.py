@@ -15,7 +15,7 @@ from standoff._core.errors import MISREAD, StandoffError, Unsupported, listing
 from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Graph, Pullback
 from standoff._families.networks.read.builder import Builder, Tensor
-from standoff._preprocess.links import Affine, Function
+from standoff._preprocess.links import Affine, Function, Overflow
 from standoff._preprocess.outputs import OutputMap
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import require_agreement
@@ -128,7 +128,10 @@ def read_runtime_regressor(model: Runtime, preprocess: Preprocessing, column: in
         # A library's sigmoid may be a rational function, whose error is not relative near 0.
         link = Function("expit", 4 * unit), Affine(1.0, 1.0, 4 * unit), Affine(1.0, -1.0)
         contrast = np.eye(model.output_count)[column]
-        return {"contrast": contrast, "output_map": OutputMap(link if model.head else ())}
+        return {
+            "contrast": contrast,
+            "output_map": OutputMap(link if model.head else (Overflow(unit),)),
+        }
 
     return _read(model, preprocess, rule)
 
