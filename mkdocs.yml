@@ -30,6 +30,7 @@ nav:
       - guide/results.md
       - guide/threats.md
       - guide/credit.md
+      - guide/regression.md
       - guide/gate.md
       - guide/report.md
       - guide/networks.md

@@ -203,8 +203,8 @@ class RegressionPredictor(Predictor):
 def _method_of(model: Any) -> Callable[[Any], Any]:
     """The `predict` of our own wrappers of networks gives labels."""
     if isinstance(model, Runtime | OnnxTable):
-        return model.decision_function  # type: ignore[no-any-return]
-    return getattr(model, "predict", model)  # type: ignore[no-any-return]
+        return model.decision_function
+    return getattr(model, "predict", model)
 
 
 def _numbers(given: Any, rows: int) -> np.ndarray:

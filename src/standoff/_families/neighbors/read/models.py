@@ -52,7 +52,7 @@ def read_knn_regressor(model: Any, preprocess: Preprocessing, column: int) -> Fo
         form = replace(form, output_map=OutputMap(), mean_error=4 * (k + 4) * unit)
     else:
         levels, values = np.unique(values, return_inverse=True)
-        steps = (Levels(levels), *[Affine(unit=unit)] * weighted)
+        steps: tuple[Any, ...] = (Levels(levels), *[Affine(unit=unit)] * weighted)
         form = replace(
             knn_form(inputs, points, labels, classes, metric, 1), output_map=OutputMap(steps)
         )

@@ -99,6 +99,7 @@ class Sum:
     logit_scale: float | None = None
     decision_scale: float = 1.0  # for two classes, the decision function over the margin
     link_error: float = 0.0  # a margin up to this may be lost between the scores and the label
+    has_cut: bool = True  # a regressor has no one cut, so its sums must be right at every level
     link: tuple[Step, ...] = ()  # of a regressor: from the second class's score to the prediction
 
     def evaluate(self, nodes: Nodes, leaves: np.ndarray) -> Outputs:
@@ -107,8 +108,7 @@ class Sum:
         scores = self.base + (nodes.values[leaves] * counted).sum(axis=1)
         return scores, None if self.logit_scale is None else softmax(self.logit_scale * scores, 1)
 
-    def fixed_point(self, nodes: Nodes, cutoff: Cutoff | None, has_cut: bool = True) -> Scores:
-        """A regressor has no one cut, so its sums must be right at every level."""
+    def fixed_point(self, nodes: Nodes, cutoff: Cutoff | None) -> Scores:
         values, base, link_error = nodes.values, self.base.astype(float), self.link_error
         if not (np.isfinite(values).all() and np.isfinite(base).all()):
             raise Unsupported("a leaf or a base score that is not finite")
@@ -123,7 +123,7 @@ class Sum:
         for c in range(len(base)):
             own = largest[(self.outputs == c) | (self.outputs == EVERY_CLASS)]
             sums = abs(base[c]) + (own.cumsum() if self.in_order else np.full(len(own), own.sum()))
-            if has_cut and self.in_order and len(base) == 2 and (self.outputs == 1).all():
+            if self.has_cut and self.in_order and len(base) == 2 and (self.outputs == 1).all():
                 # Rounding matters only where the total is near the cut. There, no sum on the way
                 # is further from the cut than the trees still to come can make up.
                 sums = np.minimum(sums, abs(base[0]) + link_error + own.sum() - own.cumsum())

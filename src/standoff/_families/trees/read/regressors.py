@@ -37,6 +37,7 @@ def is_tree_regressor(model: Any) -> bool:
 
 
 def read_tree_regressor(model: Any, preprocess: Preprocessing, column: int) -> TreeEnsemble:
+    summation: Sum | None
     if is_catboost(model):
         read, summation = _catboost(model, preprocess, column)
     else:
@@ -98,7 +99,7 @@ def _catboost(model: Any, preprocess: Preprocessing, column: int) -> tuple[Readi
 
 
 def _sum(nodes: Nodes, summation: Sum) -> tuple[Scores, tuple[Step, ...]]:
-    scores = summation.fixed_point(nodes, None, has_cut=False)
+    scores = replace(summation, has_cut=False).fixed_point(nodes, None)
     assert scores.link is not None
     return scores, (links.Affine(scores.link.unit, 0.0, summation.precision), *summation.link)
 

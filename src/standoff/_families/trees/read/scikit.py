@@ -73,9 +73,10 @@ def ada_boost(model: Any) -> tuple[Nodes, Aggregation]:
     return _on_float32(trees, model, False), voting
 
 
-def gradient_boosting(model: Any, dummy: type = DummyClassifier) -> tuple[Nodes, Sum]:
+def gradient_boosting(model: Any, dummy: Any = DummyClassifier) -> tuple[Nodes, Sum]:
     start = model.init_
-    if not (start == "zero" or (type(start) is dummy and start.strategy != "stratified")):
+    is_constant = type(start) is dummy and getattr(start, "strategy", "") != "stratified"
+    if not (start == "zero" or is_constant):
         raise Unsupported(f"a booster that starts from a {type(start).__name__}")
     trees = [_tree(member) for member in model.estimators_.flat]
     trees = [tree._replace(values=tree.values * model.learning_rate) for tree in trees]
