@@ -99,7 +99,7 @@ def test_a_booster_behind_a_pipeline(kind):
         ("lightgbm.txt", r"left_child=-?\d+", "left_child=-99", "has the child"),
         ("lightgbm.txt", r"split_feature=\d+", "split_feature=-1", "has the feature -1"),
         ("lightgbm.txt", r"(?s)Tree=2.*", "", "cut short"),
-        ("lightgbm.txt", r"objective=binary.*", "objective=regression", "a regressor"),
+        ("lightgbm.txt", r"objective=binary.*", "objective=lambdarank", "a ranker"),
     ],
 )
 def test_a_damaged_file_is_refused(path, pattern, damage, told):

@@ -66,7 +66,7 @@ def test_our_own_estimator_is_trusted(reload):
         ([DecisionTreeClassifier().fit(X, y).tree_], "decision tree outside its estimator"),
         (make_pipeline(FunctionTransformer(partial(np.add, 1))), "functools.partial"),
         (KNeighborsClassifier(weights=np.linalg.norm), r"'numpy\.linalg\.norm'"),
-        (KernelDensity().fit(X), "search tree outside a neighbours classifier"),
+        (KernelDensity().fit(X), "search tree outside a neighbours model"),
         (KNeighborsClassifier().fit(X, np.c_[y, y]), "several labels per row"),
         ({"weights": 1}, "holds a dict"),
     ],

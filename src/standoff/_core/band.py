@@ -1,7 +1,7 @@
 """What a flip is for a regressor: its prediction leaves a band, or crosses a threshold."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 
@@ -24,6 +24,7 @@ def checked_tolerance(tolerance: Any) -> float | str | None:
     return f"{abs(percent)!r}".removesuffix(".0") + "%"
 
 
+@final
 @dataclass(frozen=True)
 class Band:
     """Turns predictions into labels. It has a `tolerance` or a `threshold`, and never both.
