@@ -52,9 +52,11 @@ def test_a_model_stops_leaning_on_a_brittle_column(classifier):
     assert gain(model, (X, y), test, "linf", 0.2, rounds=4, max_loss=0.03, timeout=1) > 0.3
 
 
-def test_pruning_hardens_one_neighbour():
+@pytest.mark.parametrize("p", [2, 1], ids=["by prototypes", "by pruning"])
+def test_one_neighbour_is_hardened(p):
     train, valid, test = (clouds(400, seed, 2, 2.5) for seed in range(3))
-    assert gain(KNeighborsClassifier(1), train, test, "l2", 0.4, valid=valid, rounds=1) > 0.08
+    model = KNeighborsClassifier(1, p=p)
+    assert gain(model, train, test, "l2", 0.4, valid=valid, rounds=1) > 0.08
 
 
 def test_a_spam_filter_learns_to_ignore_appended_words():

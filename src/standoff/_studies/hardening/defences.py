@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 
-from standoff._studies.hardening import adversarial_training, pruning
+from standoff._studies.hardening import adversarial_training, prototypes, pruning
 from standoff._studies.hardening.context import Context, Defence
+from standoff._studies.hardening.trees import recipe as trees
 
 Offer = Callable[[Context], Defence | None]
 
 # All that suit the model are tried, in this order.
 SPECIFIC: tuple[Offer, ...] = (
-    pruning.defence,  # neighbours
+    trees.defence,
+    prototypes.defence,  # neighbours
 )
-# These suit any model, but are slow and weak. They are tried only if none of the above helped.
-GENERAL: tuple[Offer, ...] = (adversarial_training.defence,)
+# These suit more models, but are weak. They are tried only if none of the above helped.
+GENERAL: tuple[Offer, ...] = (
+    pruning.defence,  # neighbours, in any metric and with any vote
+    adversarial_training.defence,
+)
