@@ -199,3 +199,30 @@ def test_continuous_rules_agree_with_a_general_solver(kind, seed, norm):
         truth = least_change(row, regions, norm, units, matrix, limit, most)
         assert result.lower[k] <= truth + 1e-6
         np.testing.assert_allclose([result.lower[k], result.upper[k]], truth, rtol=2e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", FEW_SEEDS)
+def test_a_quotient_in_front_of_a_tree_agrees_with_a_general_solver(seed):
+    """In each leaf, the quotient's range is two halfspaces on its sources."""
+    X, y, rows, units, _, matrix, limit = continuous(seed, "d")
+    norm, below = NORMS[seed % 3], np.array([1.0, 1, 0, 0, 0])
+    model = DecisionTreeClassifier(max_depth=3, random_state=0)
+    model.fit(X.assign(e=X.b / (X.a + X.b)), y ^ (X.a > X.b))
+    rows, bounds = rows.assign(e=rows.b / (rows.a + rows.b)), dict.fromkeys("ab", (1e-3, None))
+    threat = Threat(norm, rules="e == b / (a + b)", scale=units, bounds=bounds)
+    result = standoff.measure(model, rows, threat=threat, timeout=5)
+    assert_certified(result, model)
+    for k, row in enumerate(rows.to_numpy()):
+        regions = []
+        for _, _, low, high in leaves(model.tree_, result.label[k]):
+            normals = [1, -1] * (
+                np.eye(5)[1] - np.outer([max(low[4], 0), min(high[4], 1)], below)
+            ).T
+            low, high = (
+                np.append(np.maximum(low[:2], 1e-3), [*low[2:4], row[4]]),
+                np.append(high[:4], row[4]),
+            )
+            regions.append((normals.T, np.zeros(2), low, high))
+        truth = least_change(row, regions, norm, units, matrix[:0], limit[:0], None)
+        assert result.lower[k] <= truth + 1e-6
+        np.testing.assert_allclose([result.lower[k], result.upper[k]], truth, rtol=2e-4, atol=1e-5)

@@ -35,6 +35,7 @@ from standoff._families.reductions import (
     FixedBlanksSolver,
 )
 from standoff._families.side_constraints.check import ConstrainedTreesChecker
+from standoff._families.side_constraints.quotients import are_quotients
 from standoff._families.side_constraints.solve import ConstrainedTreesSolver
 from standoff._families.text.check.checker import CountChecker, WordChecker
 from standoff._families.text.solve.counts import CountSolver
@@ -109,6 +110,7 @@ def is_relaxed(form: AnyForm, rules: Constraints) -> bool:
 def _couples(form: Form, rules: Rules) -> bool:
     """Clipping moves a row, so its rules and its relative scale would be another's."""
     takes_formulas = form.method == "expressions" or not rules.formulas
+    takes_formulas |= form.method == "trees" and are_quotients(rules)
     return METHODS[form.method].couples and takes_formulas and not form.inputs.clips
 
 

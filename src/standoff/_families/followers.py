@@ -29,6 +29,7 @@ from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Affine, Pullback
 from standoff._families.on_grid import on_grid
 from standoff._families.reading import read
+from standoff._families.side_constraints.quotients import are_quotients
 from standoff._families.trees.form import TreeEnsemble
 from standoff._families.trees.grid import with_joined_column
 from standoff._preprocess.inputs import InputMap
@@ -57,7 +58,8 @@ def _needs_graph(form: Any, rules: Rules) -> bool:
         return False
     cut: Any = form.cells.columns if isinstance(form, LinearModel) else []
     names_cut = rules.relations is not None and rules.relations.matrix[:, cut].any()
-    return bool(rules.formulas or names_cut or (form.inputs.clips and rules.couples_columns))
+    has_formulas = rules.formulas and not (isinstance(form, TreeEnsemble) and are_quotients(rules))
+    return bool(has_formulas or names_cut or (form.inputs.clips and rules.couples_columns))
 
 
 def _with_followers(form: Any, space: SpaceWithFollowers, rules: Rules) -> Any:

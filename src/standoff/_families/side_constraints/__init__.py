@@ -5,4 +5,5 @@ with outside it, on boxes of the columns that they name: by bound tightening, an
 multipliers that tilt the cells' costs (Geoffrion, 1974). The linear family finds the multipliers.
 
 Read `problem.py`, then `check.py`, then `solve.py` with `boxes.py` and `branching.py`.
+`quotients.py` adds derived columns.
 """

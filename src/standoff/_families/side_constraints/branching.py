@@ -46,3 +46,10 @@ def by_changes(
     """A number that moves within its cell is no change to the trees, until a branch forces it."""
     for k in np.flatnonzero(named & (candidate != own)).tolist():
         yield k, float(own[k] if candidate[k] > own[k] else np.nextafter(own[k], -np.inf))
+
+
+def by_values(named: np.ndarray, candidate: np.ndarray) -> Iterator[tuple[int, float]]:
+    """A quotient may lie within rounding of a cut. With its sources fixed, its side is known."""
+    for k in np.flatnonzero(named).tolist():
+        yield k, float(np.rint(candidate[k]))
+        yield k, float(np.rint(candidate[k]) - 1)

@@ -8,15 +8,13 @@ from standoff._families.side_constraints.problem import (
     BOUND,
     EMPTY,
     SPLIT,
-    fill_tilted_costs,
-    lines_of,
+    Problem,
+    RowProblem,
     split,
-    terms_of,
-    tighten,
 )
 from standoff._families.trees.check.checker import Replay, TreesChecker
 from standoff._families.trees.form import TreeEnsemble
-from standoff._families.trees.grid import base_scores, cost_of, inputs_of
+from standoff._families.trees.grid import base_scores, cost_of
 from standoff._search.certificates import Proof
 from standoff._search.task import Task
 
@@ -52,13 +50,13 @@ class _Reader:
 class _Audit:
     def __init__(self, trees: TreesChecker, task: Task) -> None:
         self.trees, self.task, self.bases = trees, task, base_scores(trees.form, task)
-        self.inputs, self.terms = inputs_of(task), terms_of(task)
+        self.problem = Problem(trees.grid, task)
 
     def holds(self, replay: Replay, row: int, radius: float, proof: Proof) -> bool:
         if self.task.labels[row] == self.task.target:
             return True
         replay.base[:] = self.bases[min(row, len(self.bases) - 1)]
-        boxes = [np.array(lines_of(self.inputs, row)[:2])]
+        boxes = [(own := RowProblem(self.problem, row)).root]
         steps, weights = map(_Reader, proof)
         try:
             while boxes:
@@ -68,7 +66,7 @@ class _Audit:
                     if k < 0 or not abs(threshold) < 1e300:
                         return False
                     boxes += split(box, k, threshold)[::-1]
-                elif not self._leaf(replay, row, radius, box, kind, steps, weights):
+                elif not self._leaf(replay, own, row, radius, box, kind, steps, weights):
                     return False
         except IndexError:
             return False
@@ -77,6 +75,7 @@ class _Audit:
     def _leaf(
         self,
         replay: Replay,
+        problem: RowProblem,
         row: int,
         radius: float,
         box: np.ndarray,
@@ -85,18 +84,16 @@ class _Audit:
         weights: _Reader,
     ) -> bool:
         rules, reach = steps.take(int(steps.one())), weights.one()
-        multipliers = np.zeros(len(self.terms.error))
+        multipliers = np.zeros(len(problem.limits))
         multipliers[rules] = weights.take(len(rules))
         if kind == BOUND:
             tilted = weights.one()
             own = steps.take(int(steps.one())), weights.take(len(replay.base))
         if kind not in (EMPTY, BOUND) or not reach >= radius:
             return False
-        given = self.trees.grid, self.inputs, self.terms, row
-        if not tighten(*given, reach, box):
+        if not problem.tighten(reach, box):
             return True
-        cells = replay.costs, replay.changes, replay.missing
-        offset = fill_tilted_costs(*given, box, multipliers, kind == BOUND, cells)
+        offset = problem.tilt(box, multipliers, kind == BOUND, replay)
         if kind == EMPTY:
             return offset > 1e-280
         if not (offset + tilted >= radius and (self.task.norm in ("l1", "l2") or not len(rules))):

@@ -16,13 +16,16 @@ A certificate is a depth-first tree of boxes. The weights of each step are given
                                                 the last of each are the trees' own proof, for `r`
 """
 
+from typing import Any, cast
+
 import numpy as np
 
 from standoff._core.jit import entry, kernel
 from standoff._core.structs import pointer_to, read_only, struct
-from standoff._domains.relations import PROOF_ERRORS
+from standoff._domains.relations import PROOF_ERRORS, Relations
 from standoff._domains.rules import L0, L2, Rules
-from standoff._families.trees.grid import Grid, Inputs, fill_costs, line_of
+from standoff._families.side_constraints.quotients import Quotients
+from standoff._families.trees.grid import Grid, Inputs, fill_costs, inputs_of, line_of
 from standoff._search.task import Task
 
 SPLIT, EMPTY, BOUND = range(3)
@@ -44,12 +47,57 @@ class Terms:
     error: np.ndarray
     lift_starts: np.ndarray
     lifts: np.ndarray
-    limits: np.ndarray  # by row and rule
+    limits: np.ndarray
 
 
-def terms_of(task: Task) -> Terms:
-    rules, relations = task.rules, task.rules.relations
-    assert relations is not None
+class Problem:
+    """What the rows of a task share. Its own `task` has the derived columns set free."""
+
+    def __init__(self, grid: Grid, task: Task) -> None:
+        self.grid, self.quotients = grid, Quotients(task.rules)
+        self.task = self.quotients.opened(task)
+        self.inputs, self.relations = (
+            inputs_of(self.task),
+            cast(Relations, self.task.rules.relations),
+        )
+        self.terms = _terms_of(self.task.rules, self.relations)
+        self.limits = self.relations.limits(self.task.rows)
+
+
+class RowProblem:
+    """One row. Its rules are those of the box that was last tightened."""
+
+    def __init__(self, problem: Problem, row: int) -> None:
+        inputs, self.quotients = problem.inputs, problem.quotients
+        every = inputs.low, inputs.high, inputs.weight, inputs.swap_cost
+        low, high, self.weight, self.swap_cost = (own[min(row, len(own) - 1)] for own in every)
+        self.root, self.matrix = np.array([low, high]), problem.relations.matrix.copy()
+        self.limits = problem.limits[row].copy()
+        self.ranged = self.root  # the box from whose derived columns the last rules come
+        self.of_box = slice(len(self.limits) - 2 * len(self.quotients.at), None)
+        terms = problem.terms._replace(matrix=self.matrix, limits=self.limits)  # type: ignore[attr-defined]
+        self._given = problem.grid, inputs, terms, row
+
+    def tighten(self, reach: float, box: np.ndarray) -> bool:
+        """Cut a box to what the rules allow, and a cost under `reach`. Say if anything is left."""
+        self.limits[self.of_box] = np.inf
+        is_left = _tighten(*self._given, reach, box)
+        if is_left and len(self.quotients.at):
+            self.ranged = box.copy()
+            self.matrix[self.of_box], self.limits[self.of_box] = self.quotients.rules(box)
+            is_left = _tighten(*self._given, reach, box) and self.quotients.narrow(box)
+        return is_left
+
+    def tilt(self, box: np.ndarray, multipliers: np.ndarray, with_cost: bool, into: Any) -> float:
+        """Write the cells' costs, which of them are changes, and the missing values.
+
+        Return the offset, or minus infinity. With a cost, multipliers need L1 or L2.
+        """
+        cells = into.costs, into.changes, into.missing
+        return _fill_tilted_costs(*self._given, box, multipliers, with_cost, cells)
+
+
+def _terms_of(rules: Rules, relations: Relations) -> Terms:
     rule, coordinate = np.nonzero((relations.matrix != 0) | (relations.lifts & rules.grouped))
     pairs = np.unique(np.column_stack([rule, rules.column[coordinate]]), axis=0)
     columns, owner = np.unique(pairs[:, 1], return_inverse=True)
@@ -63,22 +111,16 @@ def terms_of(task: Task) -> Terms:
         members=read_only(np.concatenate([np.empty(0, int), *members]), np.int64),
         grouped=read_only(rules.grouped, np.bool_),
         integer=read_only(rules.integer, np.bool_),
-        matrix=read_only(relations.matrix),
+        matrix=relations.matrix,
         error=read_only(PROOF_ERRORS * relations.error),
         lift_starts=read_only(lifted.searchsorted(everyone), np.int64),
         lifts=read_only(lifts, np.int64),
-        limits=read_only(relations.limits(task.rows)),
+        limits=relations.limit,
     )
 
 
 def _members(rules: Rules, column: int) -> np.ndarray:
     return np.flatnonzero(rules.column == column) if rules.grouped[column] else np.array([column])
-
-
-def lines_of(inputs: Inputs, row: int) -> list[np.ndarray]:
-    """Return one row's lower ends, upper ends, weights and costs of categories."""
-    every = inputs.low, inputs.high, inputs.weight, inputs.swap_cost
-    return [lines[min(row, len(lines) - 1)] for lines in every]
 
 
 def split(box: np.ndarray, k: int, threshold: float) -> tuple[np.ndarray, np.ndarray]:
@@ -92,10 +134,9 @@ def split(box: np.ndarray, k: int, threshold: float) -> tuple[np.ndarray, np.nda
 
 
 @entry
-def tighten(
+def _tighten(
     grid: Grid, inputs: Inputs, terms: Terms, i: int, reach: float, box: np.ndarray
 ) -> bool:
-    """Cut a box down to what the rules allow, and a cost under `reach`. Say if anything is left."""
     t, row, low, high = pointer_to(terms), inputs.rows[i], box[0], box[1]
     weight, swaps = (
         inputs.weight[line_of(inputs.weight, i)],
@@ -122,17 +163,17 @@ def tighten(
             return False
         changed = False
         for rule in range(len(t.error)):
-            if applies(t, i, rule, high):
-                changed |= _propagate(t, t.limits[i, rule], rule, low, high)
+            if _applies(t, rule, high):
+                changed |= _propagate(t, t.limits[rule], rule, low, high)
         if not changed:
             break
     return _round_inward(t, grid.flag, low, high)
 
 
 @kernel
-def applies(t: Terms, i: int, rule: int, high: np.ndarray) -> bool:
+def _applies(t: Terms, rule: int, high: np.ndarray) -> bool:
     """Say whether no point of a box has a blank that lifts a rule."""
-    holds = t.limits[i, rule] < np.inf
+    holds = t.limits[rule] < np.inf
     for k in t.lifts[t.lift_starts[rule] : t.lift_starts[rule + 1]]:
         holds &= high[k] < 1
     return holds
@@ -168,7 +209,7 @@ def _least_term(
     least = np.inf
     for k in t.members[t.member_starts[column] : t.member_starts[column + 1]]:
         slope = t.matrix[rule, k]
-        term = slope if t.grouped[k] else slope * (low[k] if slope > 0 else high[k])
+        term = slope if t.grouped[k] or slope == 0 else slope * (low[k] if slope > 0 else high[k])
         if high[k] >= 1 or not t.grouped[k]:
             least = min(least, term * (1 - error if term > 0 else 1 + error))
     return least
@@ -201,7 +242,7 @@ def _propagate(t: Terms, limit: float, rule: int, low: np.ndarray, high: np.ndar
 
 
 @entry
-def fill_tilted_costs(
+def _fill_tilted_costs(
     grid: Grid,
     inputs: Inputs,
     terms: Terms,
@@ -211,10 +252,6 @@ def fill_tilted_costs(
     with_cost: bool,
     cells: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> float:
-    """Write the cells' costs, which of them are changes, and the missing values. Return the offset.
-
-    It is minus infinity if the multipliers give no bound. With a cost, they need L1 or L2.
-    """
     g, t, row, (costs, changes, missing) = (
         pointer_to(grid),
         pointer_to(terms),
@@ -227,9 +264,9 @@ def fill_tilted_costs(
     offset, is_tilted = 0.0, False
     for rule in range(len(multipliers)):
         if multipliers[rule] != 0:
-            if not (1e-150 < multipliers[rule] < 1e150 and applies(t, i, rule, box[1])):
+            if not (1e-150 < multipliers[rule] < 1e150 and _applies(t, rule, box[1])):
                 return -np.inf
-            limit, is_tilted = t.limits[i, rule], True
+            limit, is_tilted = t.limits[rule], True
             offset -= multipliers[rule] * (limit + (t.error[rule] + _OURS) * abs(limit))
     for k in range(len(missing) if is_tilted else 0):
         first, end, least, is_forced, is_flat = (

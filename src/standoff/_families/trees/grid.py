@@ -232,7 +232,9 @@ def fill_costs(
             size *= 1 - 1e-14 * (abs(nearest - value) > 2.0**26)  # too far to square exactly
             # Out of this range a square would round up, or overflow.
             size = min(size, 1e140) if size > 1e-140 else 0.0
-            cost = 1.0 if grid.norm == L0 else size * size if grid.norm == L2 else size
+            cost = (
+                1.0 * (weight > 0) if grid.norm == L0 else size * size if grid.norm == L2 else size
+            )
             if least > most or (grid.refused[c] and nearest != value):
                 cost = np.inf
             costs[c] = 0.0 if least <= value <= most else cost

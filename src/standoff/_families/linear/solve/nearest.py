@@ -41,9 +41,21 @@ class NearestPoints:
         self.rows = self.variables.filled(self.task)
         self._memory: PerThread[tuple[Subproblem, Relaxation]] = PerThread()
 
-    def find(self, row: int, box: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
-        """Return the point and the rules' multipliers; or None, and multipliers that say why."""
+    def find(
+        self, row: int, box: np.ndarray, matrix: np.ndarray, limits: np.ndarray
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        """Return the point and the rules' multipliers; or None, and multipliers that say why.
+
+        The rules are `matrix @ x <= limits`, in place of the task's, which have the same blanks.
+        """
         variables, (p, r) = self.variables, self._memory.get(self._new_memory)
+        own, rules = self.rows[row].copy(), slice(p.first_rule, -1)
+        own[variables.categories], slopes = 0, -matrix[:, variables.places]
+        slopes[:, variables.states] = 0
+        p.all_slopes[0, rules] = slopes
+        p.scores[row, rules] = np.where(
+            variables.relations.lifts @ (own > 0), np.inf, limits - matrix @ own
+        )
         numbers, ends = len(variables.numbers), box[:, variables.places]
         ends[:, :numbers] -= self.rows[row, variables.numbers]
         ends[:, variables.states] = 1 - ends[::-1, variables.states + 1]
@@ -64,6 +76,9 @@ class NearestPoints:
             **dict.fromkeys(("scores", "score_errors"), np.zeros((count, 1))),
             score_steps=np.zeros(count),
         )
+        p = p._replace(
+            all_slopes=p.all_slopes.copy(), slopes=np.empty((0, 0)), scores=p.scores.copy()
+        )  # type: ignore[attr-defined]
         return p, new_relaxation(min(len(p.lifts), MAX_CONSTRAINTS), places, self.halt)
 
 

@@ -225,7 +225,7 @@ def _merge_cells(s: Search, parent: Subproblem, sub: Subproblem) -> None:
         is_break[parent.first_break[split]] = 1
         for j in range(parent.extra_starts[split], parent.extra_starts[split + 1]):
             is_break[parent.extra_break[j]] = 1
-    count, columns, counts, changes = 0, 0, s.grid.max_changes > 0, s.row.changes
+    count, columns, exact, changes = 0, 0, s.row.costs, s.row.changes
     for j in range(parent.columns):
         first, k, opens = count, parent.grid_column[j], True
         for c in range(parent.starts[j], parent.starts[j + 1]):
@@ -235,9 +235,11 @@ def _merge_cells(s: Search, parent: Subproblem, sub: Subproblem) -> None:
             if opens:
                 new_costs[count], sub.earliest[count] = EXCLUDED, parent.earliest[c]
                 count, opens = count + 1, False
-            # Rounded costs can tie, and then the cell that is no change must stand for the rest.
-            stays = counts and costs[c] == new_costs[count - 1] and changes[sub.cheapest[count - 1]]
-            if costs[c] < new_costs[count - 1] or (stays and not changes[parent.cheapest[c]]):
+            # Rounded costs can tie, and then a cell that is no change must stand for the rest.
+            if costs[c] < new_costs[count - 1] or (
+                costs[c] == new_costs[count - 1]
+                and exact[parent.cheapest[c]] < exact[sub.cheapest[count - 1]]
+            ):
                 new_costs[count - 1], sub.cheapest[count - 1] = costs[c], parent.cheapest[c]
         if count == first + 1:
             s.primal.cells[k], count = sub.cheapest[first], first
