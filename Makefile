@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST ?= .venv-lowest
-PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+PYTEST := -m pytest -q -n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
+# pip would compile on one core, and the libraries' own tests too. A few files are for other Pythons.
+BYTECODE := -W ignore -m compileall -qq -j 0 -x /tests/
+# Several tests start Python, which would otherwise compile the whole of src each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs test-lowest
 
@@ -9,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/standoff demo
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -21,7 +25,7 @@ docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
 
 test-lowest: $(LOWEST)/installed-lowest
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST)
+	$(LOWEST)/bin/python $(PYTEST)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -30,7 +34,8 @@ test-lowest: $(LOWEST)/installed-lowest
 
 .venv/installed-dev: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/python $(BYTECODE) .venv/lib || true
 	touch .venv/installed $@
 
 $(LOWEST)/installed-lowest: pyproject.toml .ci/lowest.py

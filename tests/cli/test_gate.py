@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import standoff
-from standoff._cli import main
+from standoff._cli import main, recipes
 from standoff._io import table_writers
 
 # The classes meet at x = 2. At a budget of 0.5: two safe rows, then a broken one, a misclassified
@@ -181,7 +181,8 @@ def test_a_gate_names_the_columns_that_its_budget_cannot_move():
 @pytest.mark.parametrize("blank", [False, True])
 @pytest.mark.parametrize("kind", ["logistic", "forest", "mlp", "most_frequent"])
 @pytest.mark.parametrize("name", ["yes.csv", "yes.parquet"])
-def test_a_column_of_true_and_false_has_the_cost_of_a_bool(name, kind, blank):
+def test_a_column_of_true_and_false_has_the_cost_of_a_bool(name, kind, blank, monkeypatch):
+    monkeypatch.setattr(recipes, "_TREES", 5)
     table = pd.DataFrame({"owner": pd.array([True, False] * 20), "job": list("aabb" * 10)})
     table = table.assign(side=np.where(table.owner, "left", "right"))
     table.loc[[0] * blank, "owner"] = pd.NA

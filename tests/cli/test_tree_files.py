@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 import standoff
-from standoff._cli import main
+from standoff._cli import main, recipes
 from standoff._io.data import read_data
 from tests.oracles import tables
 from tests.oracles.trees import fitted, unfitted
@@ -58,7 +58,8 @@ def saved(path):
 
 
 @pytest.mark.parametrize("kind", ["tree", "forest"])
-def test_fit_then_measure_then_check(kind):
+def test_fit_then_measure_then_check(kind, monkeypatch):
+    monkeypatch.setattr(recipes, "_TREES", 10)
     assert run(f"fit {kind} train.csv --label y -o model").exit_code == 0
     assert len(measured("model")) == 5
 

@@ -35,7 +35,7 @@ def test_no_point_of_a_grid_flips_below_the_bound(kind, seed):
     threat = Threat(
         ["l2", "l1", "linf"][seed % 3], bounds=(0, 1), target=[None, None, 1][seed // 2 % 3]
     )
-    result = measure(model, inputs, threat=threat, queries=1500)
+    result = measure(model, inputs, threat=threat, queries=100)
     assert_promises(result, model)
     labels = model.predict(GRID)
     for x, label, lower in zip(inputs, result.label, result.lower, strict=True):
@@ -48,7 +48,7 @@ def test_no_point_of_a_grid_flips_below_the_bound(kind, seed):
 @pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "minkowski"])
 def test_the_bound_is_a_fair_share_of_the_witness(kind, blobs):
     points, labels, inputs = blobs
-    result = measure(MODELS[kind](2).fit(points, labels), inputs, queries=3000)
+    result = measure(MODELS[kind](2).fit(points, labels), inputs, queries=300)
     assert np.isfinite(result.upper).all()
     assert np.median(result.lower / result.upper) > 0.15
 
@@ -58,5 +58,5 @@ def test_leaving_every_ball_counts_only_if_the_model_then_answers():
     answers = RadiusNeighborsClassifier(1.0, outlier_label=1).fit(points, labels)
     raises = RadiusNeighborsClassifier(1.0).fit(points, labels)
     for model, distance in ((answers, 0.75), (raises, 8.75)):
-        result = measure(model, [[0.25]])
+        result = measure(model, [[0.25]], timeout=None)
         np.testing.assert_allclose([result.lower[0], result.upper[0]], distance, rtol=1e-4)

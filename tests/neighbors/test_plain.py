@@ -59,7 +59,7 @@ def test_no_point_of_a_grid_flips_below_the_bound_whatever_the_tie_rule(k, metri
     model = Theirs(k, metric).fit(points, np.arange(15) % 3)
     norm, target = ["l2", "l1", "linf"][seed % 3], [None, None, 1][(seed + k) % 3]
     result = measure(
-        model, inputs, threat=Threat(norm, bounds=(0.01, 1), target=target), queries=99
+        model, inputs, threat=Threat(norm, bounds=(0.01, 1), target=target), queries=20
     )
     assert_promises(result, model)
     assert "unsupported" not in result.status

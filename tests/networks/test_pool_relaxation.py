@@ -79,5 +79,5 @@ def test_a_search_with_relaxed_pools_stays_below_the_optimum(norm, seed, monkeyp
     module = leading(X, 0.1, seed).double()
     result = standoff.measure(module, X, threat=Threat(norm, bounds=(0, 1)), timeout=0.3)
     assert_confirmed(result, module, module)
-    steps, most = steps_of_sequential(module, X.shape[1:]), min(result.upper[0] * 1.01, 12)
+    steps, most = steps_of_sequential(module, X.shape[1:]), min(result.lower[0] - 1e-6, 12)
     assert 0 < result.lower[0] <= distance(steps, X.ravel(), 0, norm, 0, 1, most) + 1e-6

@@ -3,16 +3,18 @@
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
-from tests.networks.test_commands import folder, outputs_at, property_text, run, write_network  # noqa: F401
+from tests.networks.test_commands import folder, property_text, run, write_network  # noqa: F401
 
 GRID = np.stack(np.meshgrid(*[np.linspace(-1, 1, 21)] * 2), -1).reshape(-1, 2)
 
 
 def write_property(name, shift):
     """The first output can come within about `shift` of being unsafe."""
-    least = min(outputs_at(x)[0] for x in GRID)
+    session = onnxruntime.InferenceSession("net.onnx")
+    least = min(session.run(None, {"x": np.float32([x])})[0][0, 0] for x in GRID)
     Path(name).write_text(property_text([-1, -1], [1, 1], 2, f"(assert (<= Y_0 {least + shift}))"))
 
 

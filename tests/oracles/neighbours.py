@@ -7,6 +7,7 @@ import numpy as np
 from tests.oracles.programs import project_on_halfspace
 
 ABSTAIN = -1
+DUAL_ORDERS = {"l2": 2, "l1": np.inf, "linf": 1}
 
 
 def vote(labels, quorum=1):
@@ -31,17 +32,21 @@ def flip_distance(scores, labels, k, x, label, threat, quorum=1, margin=0.0):
     low, high = np.broadcast_to(
         np.array(threat.bounds or (-np.inf, np.inf)).reshape(2, -1), (2, len(x))
     )
-    values, best = slopes @ x + intercepts, np.inf
+    values, sets, best = slopes @ x + intercepts, [], np.inf
     for members in combinations(range(len(labels)), k):
         outcome = vote(labels[list(members)], quorum)
         if outcome == label or threat.target not in (None, outcome):
             continue
-        others = np.setdiff1d(np.arange(len(labels)), members)
-        above, below = (pairs.ravel() for pairs in np.meshgrid(members, others))
+        others = [point for point in range(len(labels)) if point not in members]
+        above, below = np.tile(members, len(others)), np.repeat(others, k)
         normals = slopes[above] - slopes[below]
         gaps = values[below] - values[above] + margin * (labels[above] != labels[below])
         gaps[np.abs(gaps) < 1e-13] = 0
-        # One constraint alone often rules a set out, which spares the tests most of their solves.
-        if (gaps <= best * np.abs(normals).sum(axis=1).clip(1e-300)).all():
-            best = min(best, project_on_halfspace(normals, gaps, threat.norm, low - x, high - x))
+        lengths = np.linalg.norm(normals, DUAL_ORDERS[threat.norm], axis=1)
+        sets.append(((gaps / lengths.clip(1e-100)).max(), normals, gaps))
+    # Hölder's inequality on one constraint bounds each set, which spares most of the solves.
+    for bound, normals, gaps in sorted(sets, key=lambda each: each[0]):
+        if bound > best:
+            break
+        best = min(best, project_on_halfspace(normals, gaps, threat.norm, low - x, high - x))
     return best

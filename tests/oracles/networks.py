@@ -3,9 +3,14 @@
 A network is a list of steps: `(matrix, bias)`, "relu", or `("max", windows)`.
 """
 
+import highspy
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
+
+# On programs this small, HiGHS's heuristics take most of the time and change no optimum.
+_HEURISTICS = ("feasibility_jump", "rins", "rens", "root_reduced_cost")
+_OPTIONS = {"output_flag": False, "threads": 1, "mip_rel_gap": 1e-8, "mip_heuristic_effort": 0.0}
+_OPTIONS |= {f"mip_heuristic_run_{name}": False for name in _HEURISTICS}
 
 
 def steps_of_mlp(model):
@@ -84,15 +89,18 @@ class _Program:
         cells = [(v, r, k) for r, (_, terms, _) in enumerate(rows) for k, v in terms if v]
         entries, *at = zip(*cells, strict=True)
         matrix = sparse.csr_array((entries, at), (len(rows), len(self.low)))
-        answer = milp(
-            np.bincount(objective, minlength=len(self.low)),
-            constraints=LinearConstraint(matrix, [r[0] for r in rows], [r[2] for r in rows]),
-            integrality=self.integer,
-            bounds=Bounds(self.low, self.high),
-            options={"mip_rel_gap": 1e-8},
-        )
-        assert answer.status in (0, 2), answer.message
-        return answer.fun if answer.status == 0 else np.inf
+        highs, count = highspy.Highs(), len(self.low)
+        for name, value in _OPTIONS.items():
+            highs.setOptionValue(name, value)
+        highs.addVars(count, self.low, self.high)
+        highs.changeColsCost(count, np.arange(count), np.bincount(objective, minlength=count))
+        highs.changeColsIntegrality(count, np.arange(count), np.array(self.integer, np.uint8))
+        low, _, high = zip(*rows, strict=True)
+        highs.addRows(len(rows), low, high, matrix.nnz, matrix.indptr, matrix.indices, matrix.data)
+        highs.run()
+        status = highs.modelStatusToString(highs.getModelStatus())
+        assert status in ("Optimal", "Infeasible"), status
+        return highs.getObjectiveValue() if status == "Optimal" else np.inf
 
 
 def distance(
@@ -109,6 +117,8 @@ def distance(
         unit = p.high[k] - p.low[k] if norm == "l0" else unit
         p.require(-np.inf, [(k, 1), (cost, -unit)], x)
         p.require(x, [(k, 1), (cost, unit)], np.inf)
+    if norm == "l0":
+        p.require(0, [(cost, 1) for cost in costs], most)
     scores = p.through(steps, inputs)
 
     def ahead(winner, others):

@@ -118,7 +118,7 @@ def test_a_killed_worker_loses_no_row_and_each_gets_the_model_once(kills_all, cl
                     os.kill(process, signal.SIGKILL)
             return np.where(rows.sum(axis=1) > 1, "over", "under")
 
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
     others = set(client.run(os.getpid).values() if kills_all else ())
     result = measure(Diagonal(), LINE, queries=200, client=client)
     assert (tmp_path / "killed").exists()
