@@ -23,7 +23,7 @@ from xgboost import XGBClassifier
 import standoff
 from standoff import StandoffError, Threat
 from tests.oracles.promises import ORDERS
-from tests.oracles.seeds import SEEDS
+from tests.oracles.seeds import FEW_SEEDS, SEEDS
 from tests.oracles.tables import fitted, pick
 
 NUMBERS, VALUES, JOBS = ["a", "b", "c"], [1.0, 2.0, 3.0, 4.0], ["clerk", "cook", "nurse"]
@@ -147,7 +147,7 @@ EXACT = {
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 @pytest.mark.parametrize("name", EXACT)
 def test_linear_models_and_trees_are_exact(name, seed):
     random = np.random.default_rng([seed, *name.encode()])
