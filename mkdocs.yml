@@ -30,6 +30,8 @@ nav:
       - guide/results.md
       - guide/threats.md
       - guide/credit.md
+      - guide/recourse.md
+      - guide/fairness.md
       - guide/regression.md
       - guide/gate.md
       - guide/report.md
@@ -41,6 +43,7 @@ nav:
       - guide/glossary.md
   - Reference:
       - reference/python.md
+      - reference/alternatives.md
       - reference/rules.md
       - reference/studies.md
       - reference/command-line.md

@@ -39,6 +39,15 @@ def test_closed_brackets_equal_a_local_run(name, client):
     assert_same_brackets(shared, expected, model)
 
 
+def test_alternatives_equal_a_local_run(client):
+    model, X, threat = job("trees")
+    options = {"threat": threat, "timeout": None, "alternatives": 2}
+    expected = measure(model, X, **options).alternatives.to_frame()
+    assert expected.plan.max() == 2
+    shared = measure(model, X, client=client, **options).alternatives.to_frame()
+    assert shared[["plan", "changes", "status"]].equals(expected[["plan", "changes", "status"]])
+
+
 def test_a_reader_from_a_script_travels_with_its_model(client, monkeypatch):
     class Total:
         def predict(self, rows):

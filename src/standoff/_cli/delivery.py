@@ -92,10 +92,10 @@ class Outputs:
         check_output(self.report, *inputs)
         check_export(self.export, *inputs)
 
-    def check_room(self, data: "Data") -> None:
+    def check_room(self, data: "Data", plans: int | None = None) -> None:
         from standoff._io.export import check_room
 
-        check_room(self.export, data.X, data.y is not None)
+        check_room(self.export, data.X, data.y is not None, plans)
 
     def write(self, result: "Result", budget: float | None, saved: bool = False) -> None:
         """Write them all. A run with a checkpoint has `saved` its result already."""
@@ -125,6 +125,8 @@ def deliver(
             click.echo(_json(result, budget, gate))
         else:
             show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+            if result.alternatives is not None:
+                show(repr(result.alternatives))
         if gate is not None:
             (tell if as_json else show)(gate.in_words())
     finally:  # The reader of the output may have left.
@@ -134,6 +136,12 @@ def deliver(
 def _json(result: "Result", budget: float | None, gate: Outcome | None) -> str:
     lines = result.to_frame().to_dict("records")
     report: dict[str, Any] = {"rows": [{k: _json_value(v) for k, v in r.items()} for r in lines]}
+    if (plans := result.alternatives) is not None:
+        for row, status in zip(report["rows"], plans.status, strict=True):
+            row |= {"alternatives": [], "alternatives_status": status}
+        listed = plans._lines().query("plan > 0").drop(columns=["plan", "status"])
+        for k, plan in zip(listed.index, listed.to_dict("records"), strict=True):
+            report["rows"][k]["alternatives"].append({n: _json_value(v) for n, v in plan.items()})
     if result.arithmetic != "model":
         report["arithmetic"] = result.arithmetic
     if budget is not None:

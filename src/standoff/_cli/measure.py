@@ -45,6 +45,12 @@ from standoff._core.options import parsed_number
     help="Only decide whether a change of this size flips each row, and count the verdicts.",
 )
 @click.option(
+    "--alternatives",
+    type=int,
+    metavar="N",
+    help="List up to N plans for each row: its cheapest changes that differ in their columns.",
+)
+@click.option(
     "--min-safe",
     metavar="SHARE",
     help="Exit 1 unless this share of the rows is proven safe at the budget, such as 0.95.",
@@ -99,6 +105,7 @@ def measure(
     arithmetic: str,
     output: str | None,
     budget: float | None,
+    alternatives: int | None,
     min_safe: str | None,
     strict: bool,
     no_label: bool,
@@ -139,7 +146,7 @@ def measure(
     data, threat = inputs.data, inputs.threat_on_grid(**grid, bounds=bounds, target=target)
     more_rows = None if starts is None else inputs.read(starts).X
     inputs.finish()
-    outputs.check_room(data)
+    outputs.check_room(data, alternatives)
     if gate is not None:
         gate.admit(data, data_path, "pixels" in reading)
     with connected(scheduler) as client, resumable(run):
@@ -149,6 +156,7 @@ def measure(
             data.y,
             threat=threat,
             budget=budget,
+            alternatives=alternatives,
             timeout=None if timeout == math.inf else timeout,
             queries=queries,
             starts=more_rows,

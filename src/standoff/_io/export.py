@@ -15,11 +15,13 @@ from standoff._domains.table import from_tensor
 from standoff._io.reading import MOST_CELLS, FilePath
 from standoff._io.table_writers import SUFFIXES, check_fits_excel, suffix_of, write_table
 from standoff._io.writing import check_output
+from standoff._result.alternatives import Alternatives
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import Result
 
 _MOST_SPARSE_COLUMNS = 10_000
 _RESULT_COLUMNS = 12  # `row`, and those of `to_frame()`
+_PLAN_COLUMNS = 4
 _READ_ONLY = (".xls", ".ods")
 
 
@@ -37,22 +39,23 @@ def check_export(path: FilePath | None, *inputs: FilePath | None) -> None:
     check_output(path, *inputs)
 
 
-def check_room(path: FilePath | None, X: Any, has_labels: bool) -> None:
+def check_room(path: FilePath | None, X: Any, has_labels: bool, plans: int | None = None) -> None:
     """Refuse, before any work, an export of these rows or texts that its format cannot hold."""
     if path is None or suffix_of(path) != ".xlsx":
         return
-    others = _RESULT_COLUMNS + has_labels
+    others = _RESULT_COLUMNS + has_labels + _PLAN_COLUMNS * bool(plans)
     if isinstance(X, list):
         check_fits_excel(len(X), others + 1, max(map(len, X)))
     else:
         width = 1 if sparse.issparse(X) and X.shape[1] > _MOST_SPARSE_COLUMNS else prod(X.shape[1:])
-        check_fits_excel(X.shape[0], others + width)
+        check_fits_excel(X.shape[0] * (plans or 1), others + width)
 
 
 def export(result: Result, path: FilePath) -> None:
     """Write a line per row: its name, its line of `to_frame()`, and the cells of its witness.
 
-    A result of `poison` gets a line per added row. If writing fails, `path` is untouched.
+    A result of `poison` gets a line per added row, and one with alternatives a line per plan. If
+    writing fails, `path` is untouched.
     """
     check_export(path)
     lines, found = result.to_frame(), np.isfinite(result.upper)
@@ -64,6 +67,8 @@ def export(result: Result, path: FilePath) -> None:
     lines.insert(0, "row", names)
     if isinstance(result, Poisoning):
         lines, cells = _with_added_rows(lines, result)
+    elif result.alternatives is not None:
+        lines, cells = _with_plans(lines, result.alternatives)
     else:
         cells = _scattered(_cells(result._flat().witness)[found], found)
     write_table(_side_by_side(lines, cells), path)
@@ -126,6 +131,15 @@ def _with_added_rows(lines: pd.DataFrame, result: Poisoning) -> tuple[pd.DataFra
     filled, lines = counts[origin] > 0, lines.iloc[origin].reset_index(drop=True)
     lines["added_label"] = _scattered(pd.DataFrame(np.concatenate(labels)), filled)[0]
     return lines, _scattered(cells, filled)
+
+
+def _with_plans(lines: pd.DataFrame, plans: Alternatives) -> tuple[pd.DataFrame, pd.DataFrame]:
+    own = plans._lines().rename(columns={"exact": "plan_exact", "status": "plans_status"})
+    origin, found = own.index.to_numpy(), own["plan"].to_numpy() > 0
+    lines = lines.iloc[origin].reset_index(drop=True).assign(**own.reset_index(drop=True))
+    parts = [_cells(each.witness) for each in plans._numbered or [plans._result]]
+    places = (own["plan"].to_numpy() - 1) * len(plans) + origin
+    return lines, _scattered(pd.concat(parts).iloc[places[found]], found)
 
 
 def _side_by_side(lines: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:

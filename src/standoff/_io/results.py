@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import fields
+from itertools import pairwise
 from math import prod
 from typing import Any
 from zipfile import ZipFile, ZipInfo
@@ -22,6 +23,7 @@ from standoff._io.export import export, is_export
 from standoff._io.migrations import from_format_1
 from standoff._io.reading import FilePath, reading, unpacked_size
 from standoff._io.writing import replacing
+from standoff._result.alternatives import MOST_ALTERNATIVES, StoredPlans
 from standoff._result.origin import FORMAT, Origin
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import EVIDENCE, STATUSES, Result
@@ -29,7 +31,12 @@ from standoff._search.certificates import Certificates
 
 _FORMAT = "standoff result"
 _MANIFEST = "result.json"
-_RECORDS = {"threat": Threat, "_certificates": Certificates, "_origin": Origin}
+_RECORDS = {
+    "threat": Threat,
+    "_certificates": Certificates,
+    "_origin": Origin,
+    "_plans": StoredPlans,
+}
 
 
 def save(result: Result, path: FilePath) -> None:
@@ -79,6 +86,7 @@ def load(path: FilePath) -> Result:
         _check_rows(flat := result._flat())
         _check_certificates(result._certificates, len(result))
         _check_origin(result._origin, flat.X)
+        _check_plans(result)
         return from_format_1(result) if manifest["version"] == 1 else result
 
 
@@ -88,6 +96,7 @@ def _fields(record: Any, archive: ZipFile) -> dict[str, Any]:
             getattr(record, field.name), archive
         )
         for field in fields(record)
+        if field.name not in _RECORDS or getattr(record, field.name) is not None
     }
 
 
@@ -163,6 +172,24 @@ def _check_certificates(proofs: Certificates, rows: int) -> None:
         in_order = starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
         _require(in_order, f"{name}_starts does not rise from 0")
         _require_vector(f"{name}s", values, starts[-1], dtype)
+
+
+def _check_plans(result: Result) -> None:
+    if (plans := result._plans) is None:
+        return
+    is_table = type(result) is Result and result.threat.norm != WORDS and result._layout() is None
+    _require(is_table, "it has plans, but is not about one table")
+    lists = plans.cost, plans.exact, plans.witness, plans.label, plans.score
+    alike = all(isinstance(each, list) and len(each) == len(plans.cost) for each in lists)
+    counts = range(max(1, len(plans.cost)), MOST_ALTERNATIVES + 1)
+    _require(alike and type(plans.count) is int and plans.count in counts, "its plans are uneven")
+    for marks in (plans.complete, *plans.exact):
+        _require_vector("a mark on the plans", marks, len(result), np.bool_)
+    for own, scores in zip(plans.as_results(result), plans.score, strict=True):
+        _require_vector("the plans' score", scores, len(result), np.float64)
+        _check_rows(own)
+    in_order = all((a <= b).all() for a, b in pairwise(plans.cost))
+    _require(in_order, "its plans are out of order")
 
 
 def _check_origin(origin: Origin, X: Any) -> None:

@@ -19,6 +19,7 @@ from standoff._report import pictures
 from standoff._report.classes import Classes
 from standoff._report.columns import Columns
 from standoff._report.messages import Messages
+from standoff._report.plans import plans_of
 from standoff._report.run import Run, comparison, name
 from standoff._result.result import Result
 
@@ -80,6 +81,7 @@ def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:
         "axis_limit": axis_limit,
         "budgets": pictures.round_budgets(axis_limit, budget, run.unit.whole),
         "weakest": run.weakest(data.cards),
+        "plans": plans_of(run.result),
         "flips": classes.flips(),
         "confusion": classes.confusion() if run.has_truth else None,
         "classes": classes.each(),

@@ -27,7 +27,7 @@ class Changes:
         self.rules = ColumnRules(threat, columns)
         self.counts_columns, self.is_relative = threat.norm == "l0", threat.scale == RELATIVE
 
-    def in_words(self) -> list[str]:
+    def in_words(self, most: int = _COLUMNS_NAMED) -> list[str]:
         """Name each witness's costliest changes, as in `hours 40 -> 47; job Sales -> Tech`."""
         words = [""] * len(self.upper)
         for index, costs in self._costs(np.flatnonzero(np.isfinite(self.upper))):
@@ -36,10 +36,10 @@ class Changes:
                 changed = _by_cost(cost)
                 parts = [
                     f"{column_name(self.before, k)} {' -> '.join(spelled_apart(old[k], new[k]))}"
-                    for k in np.sort(changed[:_COLUMNS_NAMED])
+                    for k in np.sort(changed[:most])
                 ]
-                if len(changed) > _COLUMNS_NAMED:
-                    parts.append(f"and {len(changed) - _COLUMNS_NAMED} more")
+                if len(changed) > most:
+                    parts.append(f"and {len(changed) - most} more")
                 words[row] = "; ".join(parts)
         return words
 

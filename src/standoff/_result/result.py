@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +17,10 @@ from standoff._core.threat import WORDS, Threat, describe
 from standoff._domains.columns import ColumnRules
 from standoff._domains.layout import Layout, has_parts
 from standoff._domains.table import Table
-from standoff._result.changes import Changes
+from standoff._result.alternatives import Alternatives, StoredPlans
+from standoff._result.changes import Changes, column_name
 from standoff._result.curve import Margins, draw
+from standoff._result.flip_shares import FlipShares
 from standoff._result.limits import Limits
 from standoff._result.origin import Origin
 from standoff._result.units import UNITS, Unit
@@ -78,6 +81,7 @@ class Result:
     witness_score: np.ndarray | None = None
     output: str | int | None = None
     arithmetic: str = "model"
+    _plans: StoredPlans | None = None
     _certificates: Certificates
     _origin: Origin = field(default_factory=Origin)
 
@@ -94,6 +98,11 @@ class Result:
             return rounding_of(table.values(rows), scale, table.dtype)
 
         return is_exact(self.lower, self.upper, rounding)
+
+    @cached_property
+    def alternatives(self) -> Alternatives | None:
+        """For each row, a list of its plans. None unless `measure` was given `alternatives=`."""
+        return None if self._plans is None else Alternatives(self, self._plans)
 
     @property
     def cut_short(self) -> np.ndarray:
@@ -148,6 +157,8 @@ class Result:
         lines += [f"  {line}" for line in self._limits().in_words(self._origin.budget)]
         if band := self._band():
             lines += [f"  {line}" for line in self._moves_in_words(band)]
+        if shares := self._flip_shares():
+            lines.append(f"  {shares}")
         measured = self.status != "fault"
         if measured.any():
             lines.append(f"{'':19}{'least':>11}{'median':>11}{'greatest':>11}")
@@ -160,10 +171,12 @@ class Result:
         if leaders := self._changes().leading_columns(4):
             shares = ", ".join(f"{name} ({share:.0%})" for name, share in leaders)
             lines.append(f"  witnesses lean most on {shares}")
+        if self.alternatives is not None:
+            lines += [f"  {line}" for line in self.alternatives._summary()]
         if wrong := self._misclassified().sum():
             kind = "mispredicted" if band else "misclassified"
             lines.append(f"  {wrong:,} {kind} before any change")
-        if self.threat.target is not None and (there := np.sum(self.label == self.threat.target)):
+        if there := self._at_target().sum():
             lines.append(f"  {there:,} with the target label already, which cannot flip to it")
         if waiting := len(self._origin.waiting):
             lines.append(f"  {waiting:,} not reached, since the run is not finished")
@@ -191,6 +204,21 @@ class Result:
             row = int(self.upper.argmin())
             before, after = self.score[row], self.witness_score[row]
             yield f"the least change takes row {row} from {before:.6g} to {after:.6g}"
+
+    def _at_target(self) -> np.ndarray:
+        if self.threat.target is None:
+            return np.zeros(len(self), bool)
+        return np.asarray(self.label == self.threat.target)
+
+    def _flip_shares(self) -> str:
+        """Say what the columns of `only=` can do alone, to the rows that lack the target label."""
+        changes_rows = self._unit() == UNITS[self.threat.norm]  # and does not add training rows
+        if self.threat.only is None or not changes_rows or not (rows := ~self._at_target()).any():
+            return ""
+        table = Table(self._flat().X)
+        names = [column_name(table, k) for k in ColumnRules(self.threat, table.all_columns).only]
+        which = "" if rows.all() else " without the target label"
+        return FlipShares.of(self.lower[rows], self.upper[rows]).in_words(names, which)
 
     def _layout(self) -> Layout | None:
         return Layout.of(self.X) if has_parts(self.X) else None

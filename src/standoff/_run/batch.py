@@ -67,7 +67,7 @@ class Batch:
         """
         known, pinned = self.known, self.subject.pinned(self.task)
         self._improves = form.method == "expressions" or is_relaxed(form, self.task.rules)
-        guessing = form.proves_labels(self.task) and not pinned.any()
+        guessing = self.task.held is None and form.proves_labels(self.task) and not pinned.any()
         if not guessing:
             self.label()
         self._require(not (len(form.classes) and (known.labels >= len(form.classes)).any()))
@@ -163,6 +163,7 @@ class Batch:
             labels=self.known.labels[rows],
             classes=self.predict.classes,
             predictions=self.predict.predictions(self.index[rows]),
+            held=None if self.task.held is None else self.task.held[rows],
             flips=flips,
         )
 
@@ -171,9 +172,7 @@ class Batch:
         places, labels = np.nonzero(self.known.labels[rows, None] != np.arange(len(form.classes)))
         if len(some := sampled(np.arange(len(labels)), _LABELS_TRIED)):
             task = replace(
-                self.task_of(rows[:0]),
-                rows=self.task.rows[tried := rows[places[some]]],
-                predictions=self.predict.predictions(self.index[tried]),
+                self.task_of(rows).part(places[some]),
                 labels=labels[some],
                 flips=lambda points, of: np.ones(len(of), bool),
                 advance=lambda count: None,

@@ -1,5 +1,6 @@
 """`check`: re-prove a result from the model and the result alone."""
 
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,10 +64,14 @@ def check(
         everyone, (result.lower >= 0) & (result.lower <= result.upper), "its bracket is upside down"
     )
     _require(everyone, ~claimed | (result.evidence != "none"), "its lower bound has no evidence")
+    if result._plans is not None:
+        has_none = result._plans.complete & (result._plans.counts() == 0)
+        _require(everyone, ~has_none | np.isinf(result.lower), "nothing shows that it has no plan")
     with Workers(-1) as workers:
         audit = _Audit(result, subject, witnesses, workers)
+        plans = [*map(audit.of_plans, result._plans.as_results(result) if result._plans else ())]
         for index in batches(everyone, subject.space.width):
-            audit.batch(index)
+            audit.batch(index, plans)
     if strict:
         if len(waiting):
             raise CheckFailed(
@@ -126,7 +131,7 @@ class _Audit:
     def __init__(
         self, result: Result, subject: AnySubject, witnesses: Any, workers: Workers
     ) -> None:
-        self.result, self.subject, self.witnesses = result, subject, witnesses
+        self.subject = subject
         self.form = form = _form(result, subject)
         self.checker: Any = form and checker_of(form, subject.rules, workers)
         self.predict = subject.predictor(None if form is None else form.classes)
@@ -138,6 +143,16 @@ class _Audit:
             self.predict.own[:] = result.score
         self.target = subject.target(self.predict)
         self.labels = self.predict.codes(result.label)
+        self._take_witnesses(result, witnesses)
+
+    def of_plans(self, plans: Result) -> "_Audit":
+        """Return the audit of the same rows, with one plan of each for its witness."""
+        audit = copy(self)
+        audit._take_witnesses(plans, self.subject.witnesses(plans.witness))
+        return audit
+
+    def _take_witnesses(self, result: Result, witnesses: Any) -> None:
+        self.result, self.witnesses, subject = result, witnesses, self.subject
         self.witness_labels = self.predict.codes(result.witness_label)
         if not subject.matches(witnesses):
             raise CheckFailed(
@@ -145,7 +160,7 @@ class _Audit:
                 + " Or they are not the floats of its grid." * (subject.threat.step is not None)
             )
 
-    def batch(self, index: np.ndarray) -> None:
+    def batch(self, index: np.ndarray, plans: "list[_Audit]") -> None:
         result, rows, form = self.result, self.subject.space.values(index), self.form
         task = Task(
             rows=rows,
@@ -162,6 +177,7 @@ class _Audit:
         _require(index, sound | ~(found | proven), "it breaks the threat's own rules")
         self._predictions(index[task.labels != UNKNOWN])
         self._witnesses(index[found], task.part(found))
+        self._plans(index, task, plans)
         searched = proven & ~self.subject.pinned(task)
         implied = searched & (form is not None and form.proves_labels(task))
         implied[sampled(np.arange(len(index)), LABELS_COMPARED)] = False
@@ -175,6 +191,28 @@ class _Audit:
             index, task = index[searched], task.part(searched)
             holds = self.checker.holds(task, result.lower[index], result._certificates.of(index))
             _require(index, holds, "its certificate does not prove its lower bound")
+
+    def _plans(self, index: np.ndarray, task: Task[Any], plans: "list[_Audit]") -> None:
+        """Each is a witness. They are in order, and none changes all the columns of another."""
+        earlier: list[np.ndarray] = []
+        least = np.where(np.isfinite(self.result.upper), self.result.lower, np.inf)[index]
+        for number, audit in enumerate(plans, 1):
+            cost = audit.result.upper[index]
+            has = np.isfinite(cost)
+            _require(index, cost >= least, f"its plan {number} is out of order")
+            try:
+                audit._predictions(index[has])
+                audit._witnesses(index[has], task.part(has))
+            except CheckFailed as failure:
+                raise CheckFailed(f"In plan {number}: {failure}") from None
+            points = self.subject.space.values(index, audit.witnesses)
+            rows, coordinates = np.nonzero(task.rules.changed(task.rows, points))
+            columns = np.zeros(points.shape, bool)
+            columns[rows, task.rules.column[coordinates]] = True
+            for other in earlier:
+                differ = (columns > other).any(axis=1) & (other > columns).any(axis=1)
+                _require(index, differ | ~has, "one of its plans has all the columns of another")
+            least, earlier = cost, [*earlier, columns]
 
     def _predictions(self, index: np.ndarray) -> None:
         """A regressor's bands lie around its stored predictions, so those must be the model's."""

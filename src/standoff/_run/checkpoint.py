@@ -34,6 +34,7 @@ from standoff._run.batch import LABELS_COMPARED
 from standoff._run.check import check
 from standoff._run.job import Job
 from standoff._run.ledger import Ledger
+from standoff._search.plans import FoundPlan, Plans
 from standoff._search.task import UNKNOWN, Brackets, is_decided
 
 _FIRST_SAVE_SECONDS = 1.0
@@ -91,8 +92,12 @@ class Checkpoint:
             else:
                 self._require_same_labels(stored)
             witnesses = job.subject.witnesses(stored._flat().witness)
+            planned = [*map(job.subject.witnesses, stored._plans.witness if stored._plans else ())]
             for index in batches(np.arange(len(stored)), job.subject.space.width):
-                ledger.enter(index, self._stored_rows(stored, witnesses, index))
+                plans = self._stored_plans(stored, planned, index)
+                ledger.enter(
+                    index, replace(self._stored_rows(stored, witnesses, index), plans=plans)
+                )
             ledger.waiting |= self._worth_another_try(stored)
             was = stored._origin
             self._unsaved = (was.digest, was.budget) != (self._digest, job.settings.budget)
@@ -145,6 +150,8 @@ class Checkpoint:
         now = subject.threshold, subject.band and subject.band.tolerance, self.job.request.output
         if (stored.threshold, stored.tolerance, stored.output) != now:
             raise self._refusal("a run of the model with another threshold, tolerance or output")
+        if (count := stored._plans.count if stored._plans else 0) != self.job.alternatives:
+            raise self._refusal(f"a run with another number of alternatives ({count or 'none'})")
         if stored.arithmetic != self.job.request.arithmetic:
             raise self._refusal(f"a run in another arithmetic ({stored.arithmetic})")
         if stored._origin.format == 1 and not self._means_the_same(stored):
@@ -170,12 +177,14 @@ class Checkpoint:
         except CheckFailed:
             raise self._refusal("a run on another model") from None
         bare = stored.evidence == "solver"
-        waiting = np.union1d(stored._origin.waiting, np.flatnonzero(bare))
+        doubted = bare | (stored._plans.claims() if stored._plans else False)
+        waiting = np.union1d(stored._origin.waiting, np.flatnonzero(doubted))
         return replace(
             stored,
             lower=np.where(bare, 0.0, stored.lower),
             evidence=np.where(bare, "none", stored.evidence),
             status=np.where(bare, "limit", stored.status),
+            _plans=stored._plans and stored._plans.without_claims(),
             _origin=replace(stored._origin, waiting=waiting),
         )
 
@@ -189,6 +198,7 @@ class Checkpoint:
         """Mark the rows never reached, the faults, and the open rows that now get more."""
         was, now = stored._origin, self.job.origin()
         is_open = ~(stored.exact | is_decided(stored.lower, stored.upper, now.budget))
+        is_open |= ~stored._plans.are_settled() if stored._plans else False
         more = now.timeout > was.timeout or now.queries > was.queries or now.budget != was.budget
         waiting = (is_open & (more | (stored.status == "decided"))) | (stored.status == "fault")
         waiting[was.waiting] |= is_open[was.waiting]
@@ -209,6 +219,20 @@ class Checkpoint:
             faults={place: stored.note[index[place]] for place in faulty},
             classes=predict.classes,
         )
+
+    def _stored_plans(
+        self, stored: Result, witnesses: list[Any], index: np.ndarray
+    ) -> dict[int, Plans]:
+        if (kept := stored._plans) is None:
+            return {}
+        plans = [Plans([], complete) for complete in kept.complete[index].tolist()]
+        for k, own in enumerate(witnesses):
+            points = self.job.subject.space.values(index, own)
+            labels = self.ledger.predict.codes(kept.label[k][index])
+            parts = kept.cost[k][index], kept.exact[k][index], points, labels, kept.score[k][index]
+            for row, plan in zip(plans, map(FoundPlan, *parts), strict=True):
+                row.listed.extend([plan] * bool(plan.cost < np.inf))
+        return dict(enumerate(plans))
 
 
 def _scores(stored: np.ndarray | None, index: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from standoff._families.composite.read import is_multilabel
 from standoff._families.dispatch import in_arithmetic
 from standoff._families.names import model_in_words
 from standoff._families.networks.read.models import layout_of
+from standoff._result.alternatives import MOST_ALTERNATIVES
 from standoff._result.origin import Origin
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
@@ -59,6 +60,7 @@ class Request:
     budget: float | None
     timeout: float | None
     queries: int
+    alternatives: int | None
     starts: Any
     threshold: float | None
     tolerance: float | str | None
@@ -101,10 +103,28 @@ class Job:
             seed=checked_count("seed", request.seed, 0),
         )
         self.queries = checked_allowance("queries", request.queries)
+        self.alternatives = self._checked_alternatives(request.alternatives)
         self.starts = None if request.starts is None else subject.starts(request.starts)
         self.is_regression = band is not None
         self.form: AnyForm | None = None
         self.unsupported: str | None = None  # once set, rows are only searched by queries
+
+    def _checked_alternatives(self, given: Any) -> int:
+        if given is None:
+            return 0
+        if (count := checked_count("alternatives", given, 1)) > MOST_ALTERNATIVES:
+            raise StandoffError(f"alternatives can be at most {MOST_ALTERNATIVES}, not {count:,}.")
+        if self.layout is not None or self.subject.threat.norm in _OF_ONE:
+            raise StandoffError(
+                "alternatives differ in the columns of one table, so they are not for texts, "
+                "patches or several inputs. Leave it out."
+            )
+        if self.settings.budget is not None:
+            raise StandoffError(
+                "budget stops at the first witness within it, but alternatives are the cheapest. "
+                "Leave one out. The result's verdict takes any budget afterwards."
+            )
+        return count
 
     def __len__(self) -> int:
         return len(self.subject.space)

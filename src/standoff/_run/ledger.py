@@ -9,10 +9,12 @@ from standoff._core.errors import MISREAD, StandoffError
 from standoff._core.figures import counted
 from standoff._domains.space import Space
 from standoff._domains.table import batches, like_given, part
+from standoff._result.alternatives import StoredPlans
 from standoff._result.result import Result
 from standoff._run.job import Job
 from standoff._run.statuses import REFUSED, evidence_of, statuses_of
 from standoff._search.certificates import Certificates
+from standoff._search.plans import FoundPlan
 from standoff._search.task import UNKNOWN, Brackets, Stop, as_slice
 
 
@@ -35,7 +37,9 @@ class Ledger:
         if job.request.tolerance is not None:
             # A band that rounding has moved voids the earlier try, as a new label does.
             known.labels[index[abs(found.scores - known.scores[index]) > 0]] = UNKNOWN
-        nearer = known.merge(index, replace(found, labels=labels, witness_labels=witness_labels))
+        plans = {row: own.with_labels(codes) for row, own in found.plans.items()}
+        found = replace(found, labels=labels, witness_labels=witness_labels, plans=plans)
+        nearer = known.merge(index, found)
         at = as_slice(index)
         places = np.flatnonzero(nearer | np.isinf(known.upper[at]))
         self._witnesses.keep(index[places], part(found.witness, places))
@@ -56,6 +60,8 @@ class Ledger:
             wrong = index[self.predict.own_labels(index) != known.labels[index]]
             known.labels[wrong], known.upper[wrong] = UNKNOWN, np.inf
             self._witnesses.forget(wrong)
+            for row in wrong.tolist():
+                known.plans.pop(row, None)
         again = rows[np.isinf(known.upper[rows])]
         self.waiting[again], known.stop[again] = True, Stop.NOT_STARTED
 
@@ -110,9 +116,34 @@ class Ledger:
             arithmetic=job.request.arithmetic,
             seconds=known.seconds,
             queries=known.queries,
+            _plans=self._plans() if job.alternatives else None,
             _certificates=Certificates.gathered(method, name, known.proofs, len(job)),
             _origin=replace(job.origin(), waiting=waiting, cut_short=cut_short),
         )
+
+    def _plans(self) -> StoredPlans:
+        job, found = self.job, sorted(self.known.plans.items())
+        complete = np.zeros(len(job), bool)
+        complete[[row for row, plans in found if plans.complete]] = True
+        stored = StoredPlans(count=job.alternatives, complete=complete)
+        for k in range(max((len(plans.listed) for _, plans in found), default=0)):
+            self._add_plans(stored, {row: p.listed[k] for row, p in found if len(p.listed) > k})
+        return stored.without_claims() if job.unproven else stored
+
+    def _add_plans(self, stored: StoredPlans, plans: dict[int, FoundPlan]) -> None:
+        """Add one more plan for each of these rows."""
+        count, rows = len(self.job), np.array([*plans])
+        cost, exact, score = np.full(count, np.inf), np.zeros(count, bool), np.full(count, np.nan)
+        labels, witnesses = self.known.labels.copy(), _Witnesses(self.job.subject.space)
+        cost[rows], exact[rows], points, labels[rows], score[rows] = zip(
+            *plans.values(), strict=True
+        )
+        witnesses.keep(rows, np.array(points))
+        stored.cost.append(cost)
+        stored.exact.append(exact)
+        stored.witness.append(like_given(witnesses.all(), self.job.request.X))
+        stored.label.append(self.predict.spelled(labels))
+        stored.score.append(score)
 
 
 class _Witnesses:

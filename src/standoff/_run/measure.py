@@ -36,6 +36,7 @@ def measure(
     starts: Any = None,
     threshold: float | None = None,
     tolerance: float | str | None = None,
+    alternatives: int | None = None,
     output: str | int | None = None,
     arithmetic: str = "model",
     n_jobs: int = -1,
@@ -62,6 +63,9 @@ def measure(
         score, is at least this. For a regressor, label it 1 where its prediction is, and else 0.
     tolerance: for a regressor, a flip is a move of the prediction by more than this number, or
         than this share of it, as in "10%". The target "above" or "below" counts only that way.
+    alternatives: list up to this many plans for each row, in `result.alternatives`: the cheapest
+        witnesses whose sets of changed columns do not contain one another. Each that is asked for
+        adds a `timeout` and as many `queries` to what a row may take.
     output: which of a network's or a regressor's outputs is the prediction, by name or position.
     arithmetic: "model" allows for the model's own rounding. For a network, "real" proves the
         stored weights in exact arithmetic instead, as other verifiers do.
@@ -84,6 +88,7 @@ def measure(
             starts=starts,
             threshold=threshold,
             tolerance=tolerance,
+            alternatives=alternatives,
             output=output,
             arithmetic=checked_arithmetic(arithmetic),
             seed=seed,

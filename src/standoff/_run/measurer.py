@@ -12,6 +12,7 @@ from standoff._core.threat import WORDS
 from standoff._core.workers import Workers
 from standoff._domains.table import part, with_part
 from standoff._families.dispatch import METHODS, solver_of
+from standoff._run.alternatives import PlanSearch
 from standoff._run.batch import Batch
 from standoff._run.job import Job
 from standoff._run.starts import Source
@@ -94,12 +95,21 @@ class Measurer:
         return known
 
     def _attacked(self, batch: Batch) -> Brackets:
-        given = [] if self.job.starts is None else [self.job.starts]
         self._labels[batch.index] = batch.known.labels
-        self.job.subject.attack(batch, lambda: [*self._sources(), *given], self.job.form)
+        self._attack(batch)
         if self.job.subject.band is not None or self._affords_scores(batch):
             batch.score(self.job.queries)
+        if self.job.alternatives:
+            self._plan_search.add_plans(batch)
         return batch.known
+
+    def _attack(self, batch: Batch) -> None:
+        given = [] if self.job.starts is None else [self.job.starts]
+        self.job.subject.attack(batch, lambda: [*self._sources(), *given], self.job.form)
+
+    @cached_property
+    def _plan_search(self) -> PlanSearch:
+        return PlanSearch(self.job, self.workers, self._attack)
 
     def _affords_scores(self, batch: Batch) -> bool:
         """A classifier's take two more calls of the model. Some runs are little more than that."""

@@ -31,10 +31,13 @@ class Oracle:
         self.most, self.reserve, self.free, self.deadline = most, 0, free, np.inf
         self.free_seconds, self._probabilities = 0.0, True
         self._rows_per_call = max(16, len(owners))
+        # A row that is searched several times at once, for its alternatives, shares its queries.
+        _, which, counts = np.unique(owners, return_inverse=True, return_counts=True)
+        self._sharers = counts[which]
 
     def left(self) -> np.ndarray:
-        most = self.most - self.reserve if self.predict.failure is None else 0
-        return most - self.predict.queries[self.owners]
+        most = self.most if self.predict.failure is None else 0
+        return (most - self.predict.queries[self.owners]) // self._sharers - self.reserve
 
     def labels(self, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         labels = np.full(len(rows), UNKNOWN)

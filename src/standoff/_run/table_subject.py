@@ -71,7 +71,7 @@ class TableSubject(Subject[Space, Rules]):
 
     def _cap_at_markers(self, batch: Batch) -> None:
         """A marker moves as a number. To the user it is a blank too, and can be filled as one."""
-        known, task, numbers = batch.known, batch.task, self.rules.fillable[0]
+        known, task, numbers = batch.known, batch.task, batch.task.rules.fillable[0]
         if task.norm != "l0" and not np.isnan(self._marker):
             marker, grid = np.full(len(numbers), self._marker), self.space.grid
             is_marked = task.rows[:, numbers] == (grid.levels(marker, numbers) if grid else marker)

@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 from standoff._domains.protocols import Constraints
 from standoff._domains.rules import Rules
 from standoff._search.certificates import Proof, ProofRoom
+from standoff._search.plans import Plans
 
 UNKNOWN = -1  # in place of a class's position: no label yet, or no target
 
@@ -62,6 +63,7 @@ class Task(Generic[RulesT]):
     target: int
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))  # all that are known so far
     predictions: np.ndarray | None = None  # (m,) a regressor's own, around which its bands lie
+    held: np.ndarray | None = None  # (m, width) bool: what a row may not change, beyond the rules
     budget: float | None = None
     timeout: float = np.inf  # seconds per row
     seed: int = 0
@@ -77,7 +79,10 @@ class Task(Generic[RulesT]):
     @cached_property
     def limits(self: "Task[Rules]") -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest allowed values: (m, width), or (1, width) for all rows alike."""
-        return self.rules.limits(self.rows)
+        low, high = self.rules.limits(self.rows)
+        if self.held is None:
+            return low, high
+        return np.where(self.held, self.rows, low), np.where(self.held, self.rows, high)
 
     @property
     def bounds_show_labels(self: "Task[Rules]") -> bool:
@@ -101,7 +106,10 @@ class Task(Generic[RulesT]):
 
     def part(self, rows: np.ndarray | slice) -> Self:
         own = None if self.predictions is None else self.predictions[rows]
-        return replace(self, rows=self.rows[rows], labels=self.labels[rows], predictions=own)
+        held = None if self.held is None else self.held[rows]
+        return replace(
+            self, rows=self.rows[rows], labels=self.labels[rows], predictions=own, held=held
+        )
 
 
 @dataclass(eq=False)
@@ -128,6 +136,7 @@ class Brackets:
     proofs: dict[int, Proof] = field(default_factory=dict)
     faults: dict[int, str] = field(default_factory=dict)  # by row: why it cannot be measured
     hints: dict[int, list[str]] = field(default_factory=dict)  # by row: words that nearly flip it
+    plans: dict[int, Plans] = field(default_factory=dict)  # by row, under `alternatives=`
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))  # the labels' own values
     unsupported: str | None = None  # the part of the model for which no bound was sought
 
@@ -183,11 +192,16 @@ class Brackets:
         self.stop[at] = later.stop
         self.seconds[at] += later.seconds
         self.queries[at] += later.queries
-        for notes, stale in ((self.proofs, rows[higher]), (self.faults, rows)):
+        outdated = (self.proofs, rows[higher]), (self.faults, rows), (self.plans, rows[relabelled])
+        for notes, stale in outdated:
             for row in stale.tolist() if notes else ():
                 notes.pop(row, None)
         self.proofs.update((int(rows[k]), proof) for k, proof in later.proofs.items() if higher[k])
         self.hints.update((int(rows[k]), words) for k, words in later.hints.items())
+        for k, plans in later.plans.items():
+            self.plans[row] = max(
+                plans, self.plans.get(row := int(rows[k]), plans), key=Plans.merit
+            )
         for k, note in later.faults.items():
             self.fault(int(rows[k]), note, later.stop[k])
         return nearer
