@@ -144,7 +144,7 @@ def test_empty_rows_change_no_verdict_unless_they_may_be_blank_cells():
     assert (done.exit_code, "2 of 3 rows" in done.stdout) == (1, True)
 
 
-@pytest.mark.parametrize(("limit", "needed"), [("_EXCEL_ROWS", 6), ("_EXCEL_COLUMNS", 13)])
+@pytest.mark.parametrize(("limit", "needed"), [("_EXCEL_ROWS", 6), ("_EXCEL_COLUMNS", 15)])
 def test_an_export_that_excel_cannot_hold_is_refused_before_the_work(limit, needed, monkeypatch):
     monkeypatch.setattr(table_writers, limit, needed - 1)
     done = run("--export rows.xlsx -o run")
