@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from standoff._core.errors import StandoffError, listing, suggestion
 from standoff._core.threat import Threat
@@ -14,28 +15,50 @@ from standoff._domains.table import Table
 
 
 def with_listed_categories(
-    known: Mapping[int, Categories], threat: Threat, table: Table, is_closed: bool
+    known: Mapping[int, Categories], threat: Threat, table: Table
 ) -> dict[int, Categories]:
-    """Add the text columns whose values the threat lists or links, where the model names none.
+    """Add the values that a threat orders or links to those that the model is known to take.
 
-    Unless the `known` categories are all that the model takes, add the listed values too.
+    Those that it allows are added too, unless the model has a full list, which shows a misspelling.
     """
     found = dict(known)
-    if not (threat.allowed or threat.ordered or threat.linked):
+    if not (threat.allowed or threat.ordered or threat.linked or threat.rules):
         return found
-    columns = ColumnRules(threat, table.all_columns)
-    lists = [*columns.allowed.items(), *columns.ordered.items()]
+    columns, cells = ColumnRules(threat, table.all_columns), table.with_categories(known.keys())
+    lists = {k: [*values] for k, values in columns.ordered.items()}
     for positions, link in zip(columns.links, threat.linked, strict=True):
-        lists += [
-            (k, link[name] if isinstance(link, dict) else ())
-            for k, name in zip(positions, link, strict=True)
-        ]
-    for k, values in lists:
-        if k not in table.numeric and not (is_closed and k in known):
-            seen = found[k].known if k in found else table.column(k).dropna().unique()
-            found[k] = Categories(
-                np.fromiter([*seen, *(v for v in values if v is not None)], object)
+        for k, name in zip(positions, link, strict=True):
+            given = (
+                link[name]
+                if isinstance(link, dict)
+                else ()
+                if k in cells.numeric
+                else cells.column(k).unique()
             )
+            lists.setdefault(k, []).extend(given)
+    for k in {*lists, *columns.allowed} - {*cells.numeric.tolist()}:
+        own = found.get(k) or Categories(
+            np.array(cells.column(k).dropna().unique(), object), is_partial=True
+        )
+        values = [*lists.get(k, ()), *columns.allowed.get(k, ()) * own.is_partial]
+        # An order is a full list, so no stand-in is needed beside it.
+        kept = [
+            v
+            for v in own.known
+            if pd.isna(v) is True or not (own.is_partial and k in columns.ordered)
+        ]
+        found[k] = own._replace(
+            known=np.fromiter([*kept, *(v for v in values if pd.isna(v) is not True)], object)
+        )
+    is_partial = np.isin(
+        range(len(columns.names)), [k for k in known if known[k].is_partial and k not in lists]
+    )
+    is_partial[list(columns.allowed)] = False
+    is_number = np.isin(range(len(columns.names)), table.numeric)
+    columns.refuse(
+        is_partial & is_number & columns.in_rules & ~columns.listed["frozen"],
+        "is in a rule, but the model keeps no list of its categories. List them in allowed.",
+    )
     return found
 
 

@@ -27,7 +27,8 @@ class ColumnRules:
         self.allowed, self.ordered = (self._keyed(getattr(threat, n), n) for n in VALUE_LISTS)
         self.only = [self._find(column, "only") for column in threat.only or ()]
         self._rules = threat.rules
-        self.derived = self._derived_columns()  # the sources of each
+        self.in_rules, self.equations = self._marked(()), list[tuple[int, list[int]]]()  # by place
+        self.derived = self._read_rules()
         self.is_linked = self._marked([k for link in self.links for k in link])
         self.is_category = self.is_linked | self._marked(self.ordered)  # even if it holds numbers
         self.is_derived, self.stated_frozen = self._marked(self.derived), self.listed["frozen"]
@@ -101,21 +102,23 @@ class ColumnRules:
             raise StandoffError(f"{rule} has a column both by name and by position. Drop one.")
         return keyed
 
-    def _derived_columns(self) -> dict[int, set[int]]:
+    def _read_rules(self) -> dict[int, set[int]]:
+        """Find the columns of every rule. Return the sources of each derived one."""
         derived: dict[int, set[int]] = {}
         for place, text in enumerate(self._rules):
             if isinstance(rule := parsed(place, text), Derivation):
                 column = self.in_rule(rule.column, place)
                 sources = {self.in_rule(n, place) for f in rule.factors for n in f.terms}
                 cause = "derives a column that an earlier rule does. Keep one" * (column in derived)
-                derived[column] = sources
+                derived[column], self.in_rules[list(sources)] = sources, True
                 if any(own & derived.keys() for own in derived.values()):
                     cause = "derives one derived column from another. Write out its sources"
                 if cause:
                     raise StandoffError(f"The {rule_in_words(place, text)}, {cause}.")
             else:
-                for name in (name for comparison in rule for name in comparison.terms):
-                    self.in_rule(name, place)
+                for terms, _, is_equation in rule:
+                    self.in_rules[named := [self.in_rule(name, place) for name in terms]] = True
+                    self.equations += [(place, named)] * is_equation
         return derived
 
     def _spread(self, given: Any, default: float, rule: str) -> np.ndarray:

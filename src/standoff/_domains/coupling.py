@@ -101,7 +101,7 @@ class _Statement:
                 # Whole coefficients are exact as floats, where 0.1 is not.
                 factor = lcm(*(value.denominator for value in (*terms.values(), limit)))
                 for sign in (1, -1)[: 1 + is_equation]:
-                    sides.append((self._sum(terms, -limit, place, sign * factor), place))
+                    sides.append((self._side(terms, -limit, place, sign * factor), place))
         shape = len(sides), self.space.width
         return Relations(
             matrix=np.reshape([side.slopes for side, _ in sides], shape),
@@ -110,6 +110,27 @@ class _Statement:
             lifts=np.reshape([side.blanks for side, _ in sides], shape).astype(bool),
             places=np.array([place for _, place in sides], int),
             formulas=tuple(formulas),
+        )
+
+    def _side(self, terms: Sum, constant: Fraction, place: int, factor: int) -> Affine:
+        """Return a sum that must be at most 0, less the rounding that went into its numbers.
+
+        A member's slope may add several columns up, and the offset the origins of grids.
+        """
+        side, space = self._sum(terms, constant, place, factor), self.space
+        parts = [self._sum({name: own}, Fraction(0), place, factor) for name, own in terms.items()]
+        slopes = np.array([part.slopes for part in parts])
+        is_rounded = self.rules.grouped & (slopes % 1 != 0).any(axis=0)
+        share = 8 * SINGLE if space.table.has_single else (len(parts) + 4) * 4 * DOUBLE
+        origins = (
+            sum(abs(part.offset) for part in parts if part.offset % 1)
+            * (len(parts) + 4)
+            * 4
+            * DOUBLE
+        )
+        return side._replace(
+            slopes=side.slopes - share * is_rounded * abs(slopes).sum(axis=0),
+            offset=side.offset - origins,
         )
 
     def _limits_on_derived(self, name: str, place: int) -> Iterator[tuple[Affine, int]]:

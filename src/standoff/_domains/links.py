@@ -110,6 +110,9 @@ class _Column:
         for lists in (columns.allowed, columns.ordered):
             if k in lists:
                 lists[k] = self.coded(lists[k]).tolist()
+        # In a column of float32, a bound of 0.3 admits the cell that stands for 0.3.
+        for ends, outer in ((columns.low, min), (columns.high, max)):
+            ends[k] = outer(ends[k], self.coded([ends[k]])[0]) if abs(ends[k]) < 1e38 else ends[k]
         is_blank = np.isnan(codes)
         axis = axis_of(k, codes.tolist(), is_blank, ~is_blank, codes, columns, threat.norm)
         if columns.is_category[k] or self.space.table.is_bool[k]:

@@ -21,10 +21,14 @@ from standoff._domains.table import Table
 
 def blankable(threat: Threat, table: Table) -> list[int]:
     """Return the columns that the threat lets be blanked, whether or not `X` has a blank there."""
-    if not isinstance(threat.missing, dict):
+    if not (isinstance(threat.missing, dict) or threat.linked):
         return []
     columns = ColumnRules(threat, table.all_columns)
-    named = [k for k in columns.named(threat.missing, "missing") if columns.missing[k] < np.inf]
+    named = columns.named(threat.missing, "missing")
+    for positions, link in zip(columns.links, threat.linked, strict=True):
+        if isinstance(link, dict):
+            named += [k for k, cells in zip(positions, link.values(), strict=True) if None in cells]
+    named = [k for k in named if columns.missing[k] < np.inf]
     return named + [k for k, sources in columns.derived.items() if sources.intersection(named)]
 
 

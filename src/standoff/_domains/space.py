@@ -30,6 +30,7 @@ class Categories(NamedTuple):
     known: np.ndarray
     missing_marks: tuple[Any, ...] = ()  # values that stand for a missing one, as NaN does
     speller: Speller | None = None  # in place of `known`, if the model keeps only hashes
+    is_partial: bool = False  # the model keeps no list of them, so some stand for others
 
 
 def category_key(value: Any) -> Hashable:

@@ -60,7 +60,12 @@ def categories_of(model: Any, table: Table | None = None) -> dict[int, Categorie
     except Unsupported:
         return {}
     return {
-        k: Categories(np.concatenate(known), tuple(trace.marks.get(k, ())), trace.spellers.get(k))
+        k: Categories(
+            np.concatenate(known),
+            tuple(trace.marks.get(k, ())),
+            trace.spellers.get(k),
+            k in trace.partial,
+        )
         for k, known in trace.known.items()
     }
 
@@ -114,6 +119,7 @@ class _Trace:
         self.table = table
         self.known: dict[int, list[np.ndarray]] = {}
         self.spellers: dict[int, Speller] = {}
+        self.partial: set[int] = set()
         self.marks: dict[int, list[Any]] = {}
 
     def through_model(self, model: Any, columns: np.ndarray) -> None:
@@ -131,9 +137,10 @@ class _Trace:
             elif categorical is not None:
                 kept = categorical if all(map(_hands_on_frames, steps)) else {}
                 categorical = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
-            for feature, (known, _) in native_categories(classifier, categorical).items():
+            for feature, (known, recoded) in native_categories(classifier, categorical).items():
                 if (column := int(sources[feature])) != _CHANGED:
                     self.known.setdefault(column, []).append(np.asarray(known, object))
+                    self.partial |= set() if recoded else {column}
 
     def _into_catboost(self, model: Any, sources: np.ndarray) -> None:
         """It stores no names, so those come from the table."""
@@ -155,6 +162,7 @@ class _Trace:
                 known = known_categories(stored_in(model), known, marks)
         for feature, column in columns.items():
             self.known.setdefault(column, []).append(known[feature])
+            self.partial.add(column)
 
     def through(
         self, steps: list[Any], sources: np.ndarray | None, run: Run = _unchanged
@@ -231,7 +239,7 @@ def seen_categories(table: Table, space: Space | None = None) -> dict[int, Categ
         except TypeError:  # cells such as lists
             continue
         if position in listed or (column.dtype.kind == "O" and len(values) <= _MOST_CATEGORIES):
-            found[position] = Categories(values)
+            found[position] = Categories(values, is_partial=True)
     return found
 
 

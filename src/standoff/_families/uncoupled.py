@@ -126,9 +126,10 @@ class _Row:
         return np.where(needed < np.inf, needed * (1 + 1e-9), np.nan if may_blank else np.inf)
 
     def _reach(self, formula: Formula, sizes: np.ndarray) -> np.ndarray:
-        """Bound how far a change of each size moves a derived value. A blank one stays so."""
+        """Bound how far a change of each size moves a derived value: infinitely, if it fills it."""
         if any(np.isnan(factor.at(self.own)) for factor in formula.factors):
-            return np.zeros(len(sizes))
+            fills = np.isinf([self._jumps(factor, sizes) for factor in formula.factors])
+            return np.where(fills.any(axis=0), np.inf, 0.0)
         ends = np.ones((1, len(sizes)))
         with np.errstate(all="ignore"):
             for factor, divides in zip(formula.factors, formula.divides, strict=True):
@@ -147,9 +148,14 @@ class _Row:
         swing = (sizes * rate if rate else 0 * (sizes > 0)) + 2.0**-46 * (
             abs(self.own) @ abs(slopes)
         )
-        for members, _ in rules.groups:
-            jumps = abs(slopes[members] - self.own[0, members] @ slopes[members])
-            jumps[factor.blanks[members]] = np.inf
+        return swing + self._jumps(factor, sizes)
+
+    def _jumps(self, factor: Affine, sizes: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(sizes))
+        for members, _ in self.given.groups:
+            own = members[self.own[0, members].argmax()]
+            jumps = abs(factor.slopes[members] - factor.slopes[own])
+            jumps[factor.blanks[members] != factor.blanks[own]] = np.inf
             within = self.moves[members] & (self.swap_costs[members] < sizes[:, None])
-            swing = swing + np.where(within, jumps, 0.0).max(axis=1)
-        return swing
+            total += np.where(within, jumps, 0.0).max(axis=1)
+        return total

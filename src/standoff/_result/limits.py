@@ -62,9 +62,9 @@ class Limits:
         return [f"{words}: {', '.join(columns)}" for words, columns in self.listed(budget)]
 
     def _by_rows(self, moves: np.ndarray) -> list[Limit]:
-        """Name the limits that come from what `X` happens to hold."""
+        """Name the limits that come from an equation, or from what `X` happens to hold."""
         threat, limits = self.threat, []
-        if not threat.linked and threat.scale != RELATIVE:
+        if not (threat.linked or threat.rules or threat.scale == RELATIVE):
             return []
         table = self._table
         columns = ColumnRules(threat, table.all_columns)
@@ -74,6 +74,12 @@ class Limits:
             words = f"change together, among the {len(next(iter(own.values()))):,} combinations in "
             words += "a table" if isinstance(given, dict) else "X"
             limits.append(self._limit(words, np.isin(np.arange(len(moves)), link)))
+        for place, named in columns.equations:
+            own = moves & np.isin(np.arange(len(moves)), named) & ~columns.is_linked
+            if own.any() and (threat.max_changes == 1 or not moves[named].all()):
+                is_held = threat.max_changes == 1 or moves[named].sum() == 1
+                words = "cannot change" if is_held else "can only offset each other"
+                limits.append(self._limit(f"{words}, because of rule {place + 1}", own))
         if threat.scale == RELATIVE:
             zero = moves & ~(
                 table.is_bool | (columns.uses > 0) | columns.is_category | columns.is_derived

@@ -158,6 +158,7 @@ class _Audit:
             raise CheckFailed(
                 "The witnesses differ from X in their columns, or in one that is text."
                 + " Or they are not the floats of its grid." * (subject.threat.step is not None)
+                + " Or a derived column does not follow its rule." * bool(subject.threat.rules)
             )
 
     def batch(self, index: np.ndarray, plans: "list[_Audit]") -> None:

@@ -44,7 +44,7 @@ class TableSubject(Subject[Space, Rules]):
         """A threat that `is_new`, and not from a result, may have no option that does nothing."""
         self.model, self.threshold = model, threshold
         known = categories_of(model, table) if hasattr(model, "predict") else seen_categories(table)
-        known = with_listed_categories(known, threat, table, hasattr(model, "predict"))
+        known = with_listed_categories(known, threat, table)
         self._named_blanks = blankable(threat, table)
         self._marker = missing_marker(model) if hasattr(model, "predict") else np.nan
         self.space = Space(table, known, [*self._named_blanks, *self._blanks(table, threat, known)])
