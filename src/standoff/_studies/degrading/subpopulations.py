@@ -35,7 +35,8 @@ def subpopulations(poisoner: Poisoner) -> None:
     with warnings.catch_warnings(action="ignore"):  # of rows that no tree left out
         votes[:, np.unique(codes)] = forest.fit(ranks, codes).oob_decision_function_
     margins, target = class_margins(votes, codes)[0], poisoner.target
-    features, attacks = ranks * np.sqrt(forest.feature_importances_), []
+    features = ranks * np.sqrt(forest.feature_importances_)
+    attacks: list[tuple[int, Iterator[np.ndarray]]] = []
     # The classes with most rows that are right, but only just.
     weakness = np.bincount(codes, (margins > 0) * (1 - margins) ** 2)
     for victim in np.argsort(-weakness, kind="stable").tolist():
