@@ -92,13 +92,7 @@ class TableSubject(Subject[Space, Rules]):
 
     def project(self, task: Task, points: np.ndarray, rows: np.ndarray) -> np.ndarray:
         low, high = (side if len(side) == 1 else part(side, rows) for side in task.limits)
-        return projected(
-            task.rules,
-            part(task.rows, rows) if task.rules.couples_columns else points,
-            points,
-            low,
-            high,
-        )
+        return projected(task.rules, part(task.rows, rows), points, low, high)
 
     def pinned(self, task: Task) -> np.ndarray:
         return task.pinned()

@@ -76,9 +76,8 @@ class NearestPoints:
             **dict.fromkeys(("scores", "score_errors"), np.zeros((count, 1))),
             score_steps=np.zeros(count),
         )
-        p = p._replace(
-            all_slopes=p.all_slopes.copy(), slopes=np.empty((0, 0)), scores=p.scores.copy()
-        )  # type: ignore[attr-defined]
+        own = {"all_slopes": p.all_slopes.copy(), "scores": p.scores.copy()}  # for `find` to write
+        p = p._replace(**own, slopes=np.empty((0, 0)))  # type: ignore[attr-defined]
         return p, new_relaxation(min(len(p.lifts), MAX_CONSTRAINTS), places, self.halt)
 
 
