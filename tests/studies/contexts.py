@@ -7,7 +7,7 @@ from standoff._studies.hardening.context import Context
 
 
 def context_for(model, X, y, threat, budget, deadline=np.inf):
-    training = Training(model.fit(X, y), X, y, None, 0)
+    training = Training(model.fit(X, y) if hasattr(model, "fit") else model, X, y, None, 0)
     return Context(
         training=training,
         subject=training.subject(threat),

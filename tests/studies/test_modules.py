@@ -59,7 +59,7 @@ def test_degrade_and_sanitize_take_and_give_tensors():
     assert isinstance(standoff.sanitize(module, *poisoned, *valid, fit=fit).model, nn.Sequential)
 
 
-def test_minibatches_of_attacks_harden_a_module():
+def test_a_module_is_hardened():
     """Ten columns give the class away, but each by less than the budget."""
 
     def rows(seed):

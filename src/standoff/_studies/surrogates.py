@@ -12,7 +12,9 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors, RadiusNeig
 from sklearn.pipeline import Pipeline
 
 from standoff._core.errors import Unsupported
+from standoff._domains.followers import SpaceWithFollowers
 from standoff._domains.space import Space
+from standoff._families.followers import read_coupled
 from standoff._families.linear.form import LinearModel
 from standoff._families.reading import read
 from standoff._families.text.read.tokens import VECTORISERS
@@ -104,8 +106,15 @@ class Scores(NamedTuple):
 
 def form_of(model: Any, subject: Subject[Any, Any]) -> Any:
     """Return the form of a refit, over the subject's coordinates, or None."""
+    space, rules = subject.space, subject.rules
     try:
-        return read(model, subject.space, subject.as_given, None, composes=False)
+        if isinstance(space, SpaceWithFollowers):
+            return (
+                None
+                if space.formulas
+                else read_coupled(model, space, rules, subject.as_given, None)
+            )
+        return read(model, space, subject.as_given, None, composes=False)
     except Unsupported:
         return None
 

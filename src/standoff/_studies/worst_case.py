@@ -133,29 +133,34 @@ def maximise_linear(
 ) -> np.ndarray:
     """Maximise `slopes @ x` within the budget of each row. Only rounding to integers is inexact.
 
+    Rules between columns are left out, and blanks stay as they are.
+
     box: (2, width), the range of the training rows. It ends any move that the threat does not.
     """
     low, high = rules.limits(rows)
     ends = np.where(slopes > 0, high, low)
     if rules.norm == "l0" or budget == np.inf:
         ends = np.where(np.isfinite(ends), ends, np.where(slopes > 0, box[1], box[0]))
-    rooms = ((ends - rows) * np.sign(slopes + (slopes == 0)) / rules.scale).clip(0) * (slopes != 0)
-    gains, swaps = abs(slopes) * rules.scale, []
-    # A change of category is one move of size 1, booked on the new category.
+    scale = rules.scales(rows)
+    if rules.groups:
+        scale = np.where(rules.grouped, 1 / rules.swap_costs(rows), scale)
+    rooms = ((ends - rows) * np.sign(slopes + (slopes == 0)) / scale).clip(0) * (slopes != 0)
+    gains, swaps = abs(slopes) * scale, []
+    # A change of category is one move, of the size of its cost, booked on the new category.
     for members, _ in rules.groups:
-        own = rows[:, members]
+        own, costs = rows[:, members], 1 / scale[:, members]
         rise = slopes[:, members] - (own * slopes[:, members]).sum(axis=1, keepdims=True)
-        rise = np.where(high[:, members] > 0, rise, 0.0)
+        rise = np.where((high[:, members] > 0) & (costs <= budget * (1 + 1e-12)), rise, 0.0)
         best = (np.arange(len(members)) == rise.argmax(axis=1)[:, None]) & (rise > 0)
-        gains[:, members], rooms[:, members] = rise * best, best * (budget >= 1)
+        gains[:, members], rooms[:, members] = rise * best / costs, best * costs
         swaps.append(members)
     if budget == np.inf:
         moves = rooms
     else:
         moves = _allocated(rules.norm, gains, rooms, np.full((len(rows), 1), budget))
     if rules.integer.any():
-        moves = _rounded(rules, gains, rooms, moves, budget)
-    points = rows + np.sign(slopes) * moves * rules.scale
+        moves = _rounded(rules, scale, gains, rooms, moves, budget)
+    points = rows + np.sign(slopes) * moves * scale
     for members in swaps:
         moved = moves[:, members] > 0
         points[:, members] = np.where(moved.any(axis=1, keepdims=True), moved, rows[:, members])
@@ -194,11 +199,16 @@ def _water_filled(gains: np.ndarray, rooms: np.ndarray, budgets: np.ndarray) -> 
 
 
 def _rounded(
-    rules: Rules, gains: np.ndarray, rooms: np.ndarray, moves: np.ndarray, budget: float
+    rules: Rules,
+    scale: np.ndarray,
+    gains: np.ndarray,
+    rooms: np.ndarray,
+    moves: np.ndarray,
+    budget: float,
 ) -> np.ndarray:
     """Round the integer coordinates, up where that fits. The others get what is left."""
-    steps = moves * rules.scale * rules.integer
-    down, nearest = np.floor(steps + 1e-9) / rules.scale, np.rint(steps) / rules.scale
+    steps = moves * scale * rules.integer
+    down, nearest = np.floor(steps + 1e-9) / scale, np.rint(steps) / scale
     if rules.norm not in ("l1", "l2") or budget == np.inf:
         return np.where(rules.integer, down, moves)
     power = int(rules.norm[1])

@@ -1,7 +1,8 @@
 """Adversarial training: learn from the worst inputs within the budget, with their true labels.
 
-Networks learn from fresh attacks on each minibatch (Madry and others, 2018). Any other model is
-refitted, round by round, on the training rows and all the attacks so far.
+A model is refitted, round by round, on the training rows and all the attacks so far. An
+`MLPClassifier` learns from fresh attacks on each minibatch (Madry and others, 2018), which unlike
+certified training needs no PyTorch.
 """
 
 from collections import Counter
@@ -18,13 +19,14 @@ from sklearn.neural_network._base import ACTIVATIONS, DERIVATIVES
 from sklearn.pipeline import Pipeline
 
 from standoff._domains.words import edited
+from standoff._families.networks.form import Network
 from standoff._preprocess.inputs import InputMap
 from standoff._run.measure import measure
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.injection import Injection
 from standoff._run.refits.trainer import class_margins
 from standoff._studies.hardening.context import Context, Defence, Recipe
-from standoff._studies.surrogates import form_of
+from standoff._studies.hardening.networks.defence import is_trainable
 from standoff._studies.worst_case import Attacker, Differentiate
 
 _MOST_ROWS, _MOST_CELLS = 2000, 1 << 21  # that are attacked in one round
@@ -34,17 +36,19 @@ _BATCH, _FEWEST_BATCHES, _MOST_BATCHES, _GRADIENT_STEPS = 64, 60, 300, 3  # batc
 _LEAST_RATE, _RATE_PER_WEIGHT = 2e-3, 5e-3
 
 
-def defence(context: Context) -> Defence:
+def defence(context: Context) -> Defence | None:
     """A recipe's strength is the size of its attacks, as a multiple of the budget."""
     training, norm = context.training, context.subject.threat.norm
     models = _retrained
-    if not (training.trainer.fit or training.is_text or norm == "patch"):
-        if training.is_module:
-            models = _modules
-        elif type(_last(context.plain)) is MLPClassifier and form_of(
-            context.plain, context.subject
-        ):
-            models = _perceptrons
+    if training.is_module and is_trainable(context):
+        return None  # `networks/` has trained it on attacks already
+    goes_on = not (training.trainer.fit or training.is_text or norm == "patch")
+    if (
+        goes_on
+        and type(_last(context.plain)) is MLPClassifier
+        and isinstance(context.form, Network)
+    ):
+        models = _perceptrons
     method = "retraining on" if models is _retrained else "training on minibatches of"
 
     def recipe(strength: float) -> Recipe:
@@ -171,32 +175,11 @@ def _rate(weights: list[np.ndarray]) -> float:
     return max(_LEAST_RATE, _RATE_PER_WEIGHT * float(size))
 
 
-def _modules(size: float, context: Context) -> Iterator[Any]:
-    from standoff._run.training import Schedule
-
-    trainer: Any = context.training.trainer
-    module, attacker = deepcopy(context.plain), Attacker(context.training, context.subject)
-    run = partial(_with_both_classes, trainer.classifier(module).differentiate)
-    rate = _rate([weights.double().numpy(force=True) for weights in module.parameters()])
-
-    def perturb(_: Any, rows: Any, labels: Any) -> Any:
-        points, codes = rows.flatten(1).double().numpy(force=True), labels.numpy(force=True)
-        points = attacker.by_gradients(run, points, codes, size, _GRADIENT_STEPS)
-        return rows.new_tensor(points).reshape(rows.shape)
-
-    for turn, index in enumerate(_rounds(context)):
-        schedule = Schedule(epochs=1, learning_rate=rate, seed=trainer.seed + turn)
-        trainer.refits += 1
-        with trainer.guarded("be trained on attacks"):
-            trainer.trained(module, context.training.examples[index], schedule, perturb)
-        yield deepcopy(module)
-
-
 def _perceptrons(size: float, context: Context) -> Iterator[Any]:
     """The steps in front stay as they were fitted, and the layers go on learning."""
     trainer, space, y = context.training.trainer, context.subject.space, context.training.examples.y
     attacker, fitted = Attacker(context.training, context.subject), _last(context.plain)
-    inputs = form_of(context.plain, context.subject).inputs
+    inputs = context.form.inputs
     # Not every solver can go on from where it stopped, so a new one takes over the weights.
     shape = {name: getattr(fitted, name) for name in ("hidden_layer_sizes", "activation", "alpha")}
     rate = _rate(_weights(fitted))

@@ -26,6 +26,8 @@ class Context:
     deadline: float  # on `time.monotonic`; it may be infinite
     settings: dict[str, Any]  # for `measure`
     tell: Callable[[str], None]  # shows a line of progress
+    # By how much a model's clean score is under the cap, on the rows that will judge it.
+    shortfall: Callable[[Any], float] = lambda model: -np.inf
 
     @property
     def seconds_left(self) -> float:

@@ -30,7 +30,7 @@ class Search:
         started = time.monotonic()
         self.judge, self.before = judge, judge.measured(context.plain)
         self._judging = min(time.monotonic() - started, _JUDGING * max(context.seconds_left, 0))
-        self.context, self.tell = self._hurried(context), context.tell
+        self.context, self.tell = self._for_recipes(context), context.tell
         self.best = Candidate(context.plain, self.before)
         self.floor = self.before.overall.clean - max_loss - 1e-12
         self.least_loss = np.inf  # of clean accuracy, among the models that lost too much
@@ -39,6 +39,8 @@ class Search:
         self._show("as it is", self.before.overall)
 
     def run(self) -> None:
+        if np.nanmin(self.before.by_class[:, 1]) == 1:
+            return  # every row is proven safe already
         for offers in (SPECIFIC, GENERAL):
             for offer in offers if self.best.recipe is None else ():
                 if self._has_time() and (defence := offer(self.context)) is not None:
@@ -46,7 +48,7 @@ class Search:
 
     def repeated(self, whole: Context) -> Any:
         """Return the best recipe's model from all the rows, or the best model if that is worse."""
-        best, whole = self.best, self._hurried(whole)
+        best, whole = self.best, self._for_recipes(whole)
         if best.recipe is None or whole.seconds_left < best.seconds:
             return best.model
         self.tell(f"{best.recipe.name(best.rounds)}: again, on all the rows")
@@ -117,8 +119,12 @@ class Search:
         self.is_cut_short = self.context.seconds_left <= 0
         return not self.is_cut_short
 
-    def _hurried(self, context: Context) -> Context:
-        return replace(context, deadline=context.deadline - self._judging)
+    def _for_recipes(self, context: Context) -> Context:
+        return replace(
+            context,
+            deadline=context.deadline - self._judging,
+            shortfall=lambda model: self.floor - self.judge.clean(model),
+        )
 
     def _show(self, name: str, accuracy: Accuracy) -> None:
         self.tell(f"{name}: clean {accuracy.clean:.1%}, proven {accuracy.proven:.1%}")
