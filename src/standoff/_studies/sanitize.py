@@ -107,10 +107,14 @@ class _Sanitizer:
         ranks = [self._ranks(self.trusted[~side]) for side in self.sides]
         gains = self._gains(ranks, np.geomspace(1, max(most, 1), 9)[: 9 * most])
         for oddness in self._oddness(points) if points is not None and len(ranks) == 2 else ():
-            # These know nothing of the model. So they offer only odd rows, and must clearly win.
+            # These know nothing of the model. So they move only odd rows up, and must clearly win.
             odd = min(np.mean([np.sum(own > 0) for own in oddness]), most)
-            other_ranks = [rankdata(-own, "ordinal") for own in oddness]
-            other = self._gains(other_ranks, odd * np.array([0.2, 0.5, 1]))
+            other_ranks = [
+                rankdata(np.where(own > 0, -own, rank), "ordinal")
+                for own, rank in zip(oddness, ranks, strict=True)
+            ]
+            both = min(odd + _fewest_that_do_best(gains), most)
+            other = self._gains(other_ranks, np.array([odd / 2, odd, both]))
             if _is_clear(_best(other) - _best(gains)):
                 ranks, gains = other_ranks, other
         for _ in range(4):
@@ -118,7 +122,11 @@ class _Sanitizer:
             beside = tried[max(tried.index(count) - 1, 0) :][:3] if count else []
             gains |= self._gains(ranks, (count + np.array(beside)) // 2)
         count = _fewest_that_do_best(gains)
-        return self._worst(np.sum(ranks, axis=0), count * _is_clear(gains[count]))
+        count *= _is_clear(gains[count])
+        # A sum of ranks loses the rows that only one half has noticed.
+        joint, *others = (self._worst(rank, count) for rank in (np.sum(ranks, axis=0), *ranks))
+        other = min(others, key=lambda dropped: self._losses(dropped).mean())
+        return other if _is_clear(self._losses(joint) - self._losses(other)) else joint
 
     def _gains(self, ranks: list[np.ndarray], counts: np.ndarray) -> dict[int, np.ndarray]:
         """Return what each trusted row gains, by the number of training rows that are dropped."""
