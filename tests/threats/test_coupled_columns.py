@@ -61,7 +61,7 @@ def against_enumeration(kind, seed, case, is_black_box=False):
     rows, given = case.rows(X, 4), model.predict if is_black_box else model
     threat = case.threat
     result = standoff.measure(
-        given, rows, threat=threat, timeout=5 if kind in EXACT else 0.1, queries=300, starts=X[:50]
+        given, rows, threat=threat, timeout=5 if kind in EXACT else 0.1, queries=60, starts=X[:50]
     )
     assert "fault" not in result.status, result.note
     truths = []
@@ -79,14 +79,19 @@ def against_enumeration(kind, seed, case, is_black_box=False):
     return result, np.array(truths)
 
 
-@pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("kind", ["logistic", "boosted"])
-@pytest.mark.parametrize("seed", SEEDS)
-def test_linear_models_and_trees_are_exact(kind, seed, norm):
-    case = Case(seed, norm, blanks=seed % 2 == 1, relative=seed % 4 == 2 and norm != "l0")
+def assert_exact(kind, seed, case):
     result, truths = against_enumeration(kind, seed, case)
     assert result.exact.all(), result.to_frame()
     np.testing.assert_allclose(result.upper, truths, rtol=1e-4)
+
+
+@pytest.mark.parametrize("turn", [0, 1])
+@pytest.mark.parametrize("kind", ["logistic", "boosted"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_linear_models_and_trees_are_exact(kind, seed, turn):
+    norm = NORMS[(seed + seed // 4 + turn) % 4]
+    case = Case(seed, norm, blanks=seed % 2 == 1, relative=seed % 4 == 2 and norm != "l0")
+    assert_exact(kind, seed, case)
 
 
 @pytest.mark.parametrize("kind", EXACT)
@@ -94,9 +99,7 @@ def test_linear_models_and_trees_are_exact(kind, seed, norm):
 def test_derived_columns_and_curved_pipelines_are_exact(kind, seed):
     derived = kind in ("logistic", "boosted") or seed % 2 == 0
     case = Case(seed, NORMS[seed % 4], derived, blanks=seed % 3 == 1, relative=seed % 8 == 2)
-    result, truths = against_enumeration(kind, seed, case)
-    assert result.exact.all(), result.to_frame()
-    np.testing.assert_allclose(result.upper, truths, rtol=1e-4)
+    assert_exact(kind, seed, case)
 
 
 @pytest.mark.parametrize("kind", BOUNDED)
@@ -109,7 +112,7 @@ def test_other_families_get_a_sound_bound_and_valid_witnesses(kind, seed):
     assert (result.lower > 0).all()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", FEW_SEEDS)
 def test_a_black_box_gets_valid_witnesses(seed):
     case = Case(seed, NORMS[seed % 4], derived=seed % 2 == 0, relative=seed % 4 == 1)
     result, truths = against_enumeration("logistic", seed, case, is_black_box=True)

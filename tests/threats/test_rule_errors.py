@@ -213,3 +213,11 @@ def test_a_threat_file_takes_every_rule_in_any_letter_case(tmp_path):
     path.write_text('linked = [["Grade", "years"]]\n\nrules = ["fee <= 9", "paid <= bill"]')
     with pytest.raises(StandoffError, match=r"Line 3: The rule 2, .*'bill'"):
         read_threat(path, list(X))
+
+
+@pytest.mark.parametrize("field", [{"rules": "x0 <= x1"}, {"only": [0]}, {"allowed": {0: [1]}}])
+def test_poisoning_refuses_a_rule_that_added_rows_would_not_keep(field):
+    rows, labels = np.eye(4), [0, 1, 0, 1]
+    model = LogisticRegression().fit(rows, labels)
+    with pytest.raises(StandoffError, match=f"^{next(iter(field))} "):
+        standoff.poison(model, rows, labels, rows[:1], threat=Threat(**field))

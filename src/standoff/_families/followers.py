@@ -20,14 +20,13 @@ from standoff._core.roundoff import DOUBLE, LARGEST
 from standoff._domains.followers import Formula, Link, SpaceWithFollowers
 from standoff._domains.rules import Rules
 from standoff._domains.space import Space
-from standoff._families.composite.form import MultiLabel
 from standoff._families.expressions import form as graphs
 from standoff._families.expressions.form import ExpressionGraph, Node, add_sum
 from standoff._families.expressions.read.whole import as_graph
 from standoff._families.linear.form import LinearModel
 from standoff._families.networks.form import Network
 from standoff._families.networks.graph import Affine, Pullback
-from standoff._families.on_grid import on_grid
+from standoff._families.on_grid import composed, on_grid
 from standoff._families.reading import read
 from standoff._families.side_constraints.quotients import are_quotients
 from standoff._families.trees.form import TreeEnsemble
@@ -49,7 +48,9 @@ def read_coupled(
                 values = plain.without_grid()
                 own: Any = read(model, values, partial(as_given, space=values), cut)
                 form = on_grid(as_graph(own, values), plain, plain.grid)
-    return form if space is plain else _with_followers(form, cast(SpaceWithFollowers, space), rules)
+    if isinstance(space, SpaceWithFollowers) and (space.links or isinstance(form, ExpressionGraph)):
+        form = composed(form, partial(_Decoding, space, rules))
+    return cast(Form, form)
 
 
 def _needs_graph(form: Any, rules: Rules) -> bool:
@@ -62,28 +63,9 @@ def _needs_graph(form: Any, rules: Rules) -> bool:
     return bool(has_formulas or names_cut or (form.inputs.clips and rules.couples_columns))
 
 
-def _with_followers(form: Any, space: SpaceWithFollowers, rules: Rules) -> Any:
-    if isinstance(form, MultiLabel):
-        members = {k: _with_followers(own, space, rules) for k, own in form.members.items()}
-        return replace(form, members=members)
-    decoding = _Decoding(space, form.inputs)
-    if isinstance(form, ExpressionGraph):
-        return decoding.before_expressions(form, rules)
-    if not space.links:
-        return form
-    form = replace(form, inputs=decoding.inputs)
-    if isinstance(form, LinearModel):
-        return decoding.before_linear(form)
-    if isinstance(form, Network):
-        return decoding.before_network(form)
-    if isinstance(form, TreeEnsemble):
-        return decoding.before_trees(form)
-    return form  # it sees a row only through `inputs`
-
-
 class _Decoding:
-    def __init__(self, space: SpaceWithFollowers, inputs: InputMap) -> None:
-        self.space, self.added = space, space.width - space.plain.width
+    def __init__(self, space: SpaceWithFollowers, rules: Rules, inputs: InputMap) -> None:
+        self.space, self.rules, self.added = space, rules, space.width - space.plain.width
         self.follows = np.zeros(space.plain.width, bool)
         for link in space.links:
             self.follows[link.coordinates] = True
@@ -175,7 +157,7 @@ class _Decoding:
 
         return replace(form, graph=graph, differentiate=by_members)
 
-    def before_expressions(self, form: ExpressionGraph, rules: Rules) -> ExpressionGraph:
+    def before_expressions(self, form: ExpressionGraph) -> ExpressionGraph:
         """A follower gets a node for its value, which takes over its domain and its uses."""
         width, free = self.space.plain.width, Node(graphs.FREE, takes_nan=False)
         nodes, places = [*form.nodes[:width], *[free] * self.added], np.arange(len(form.nodes))
@@ -195,7 +177,7 @@ class _Decoding:
         for formula in self.space.formulas:
             own, nodes[formula.coordinate] = nodes[formula.coordinate], free
             derived[formula.coordinate] = places[formula.coordinate] = _add_formula(
-                nodes, formula, rules
+                nodes, formula, self.rules
             )
             nodes[-1] = nodes[-1]._replace(
                 floor=max(own.floor, -LARGEST),

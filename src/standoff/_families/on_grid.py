@@ -4,6 +4,7 @@ The values are `x = levels @ matrix + offset`, up to the grid's slack. That is o
 with a rounding error, in front of all others. A form that cuts columns has its cuts moved instead.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +25,17 @@ from standoff._preprocess.inputs import InputMap
 
 
 def on_grid(form: Any, space: Space, grid: Grid) -> Any:
+    return composed(form, lambda inputs: _Decoding(space, grid, inputs))
+
+
+def composed(form: Any, decoding_for: Callable[[InputMap], Any]) -> Any:
+    """Put a change of coordinates in front of a form. It has a method for each kind."""
     if isinstance(form, MultiLabel):
-        return replace(form, members={k: on_grid(f, space, grid) for k, f in form.members.items()})
-    decoding = _Decoding(space, grid)
-    form = replace(form, inputs=decoding.before_steps(form.inputs))
+        return replace(
+            form, members={k: composed(f, decoding_for) for k, f in form.members.items()}
+        )
+    decoding = decoding_for(form.inputs)
+    form = replace(form, inputs=decoding.inputs)
     if isinstance(form, LinearModel):
         return decoding.before_linear(form)
     if isinstance(form, Network):
@@ -40,8 +48,9 @@ def on_grid(form: Any, space: Space, grid: Grid) -> Any:
 
 
 class _Decoding:
-    def __init__(self, space: Space, grid: Grid) -> None:
+    def __init__(self, space: Space, grid: Grid, inputs: InputMap) -> None:
         self.space, self.grid = space, grid
+        self.inputs = self._before_steps(inputs)
 
     def before(self, matrix: Any, offset: Any, errors: Any, error_offset: Any) -> tuple[Any, ...]:
         """Compose with `x @ matrix + offset`, which is off by `|x| @ errors + error_offset`."""
@@ -57,7 +66,7 @@ class _Decoding:
         error_offset = abs(origin) @ errors + error_offset + ours * abs(offset)
         return own @ matrix, origin @ matrix + offset, abs(own) @ errors, error_offset
 
-    def before_steps(self, inputs: InputMap) -> InputMap:
+    def _before_steps(self, inputs: InputMap) -> InputMap:
         parts = self.before(inputs.matrix, inputs.offset, inputs.errors, inputs.error_offset)
         ends, numbers = np.stack([inputs.floor, inputs.ceiling]), len(self.grid.step)
         ends[:, :numbers] = self.grid.levels(ends[:, :numbers])

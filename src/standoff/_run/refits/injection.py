@@ -23,7 +23,10 @@ from standoff._run.refits.training import Training
 
 _RELATIVE_RULES: dict[str, Any] = {
     name: getattr(Threat(), name)
-    for name in ("frozen", "increase_only", "decrease_only", "scale", "cost", "missing")
+    for name in (
+        *("frozen", "only", "max_changes", "increase_only", "decrease_only", "ordered"),
+        *("scale", "cost", "missing"),
+    )
 }
 
 
@@ -34,6 +37,11 @@ def require_rules_for_new_rows(threat: Threat | str | None) -> None:
             raise StandoffError(
                 f"{name} compares a row with its original, but added rows have none. Drop it from "
                 "the threat. To limit what added rows hold, use bounds."
+            )
+    for name in ("rules", "linked", "allowed"):
+        if getattr(threat, name, None):
+            raise StandoffError(
+                f"{name} is for measure and harden, and added rows would not keep to it. Drop it."
             )
     require_no_step(threat)
 
