@@ -23,10 +23,13 @@ from standoff._studies.worst_case import Attacker
 
 _BATCH, _EPOCHS, _FEWEST_STEPS, _WEIGHTS_PER_STEP = 128, 8, 80, 40  # the last three, in one round
 _WARM_UP, _DECAY, _SETTLED = 0.5, 0.5, 0.9  # shares of the schedule
-_RATE, _FINE_RATE, _LARGEST_GRADIENT = 0.1, 0.03, 10.0  # rates are beside the size of the weights
+# Beside the size of the weights. Without batch normalisation, a high rate leaves neurons dead.
+_NORMALISED_RATE, _PLAIN_RATE, _FINE_RATE = 0.3, 0.1, 0.03
+_SIZE_OF_BIAS, _SIZE_OF_SCALE, _LARGEST_GRADIENT = 0.05, 0.001, 10.0
 _OVERSHOOT = 1.1  # unseen rows are proven more often if training asks for a little more
-_ATTACK_STEPS, _SIZE_OF_BIAS, _WAIT, _RAMP = 3, 0.05, 2, 2
+_ATTACK_STEPS = 3
 _CHECKS, _SPARE, _CLEAN_PER_SHORTFALL, _MOST_CLEAN = 20, 0.003, 8.0, 0.9
+_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
 _SILENCE = 20.0  # the most seconds between lines of progress
 
 
@@ -72,8 +75,7 @@ class Run:
         )
         self.class_weights = learner.put(context.class_weights)
         self.weights = [part for part in learner.parameters() if part.requires_grad]
-        rate = _RATE if share == 1 else _FINE_RATE
-        groups = [{"params": [part], "peak": rate * _usual_size(part)} for part in self.weights]
+        groups = _with_rates(learner, self.weights, share)
         self.optimizer = torch.optim.Adam(groups, fused=learner.like.is_cpu or None)
         # A small network is soon as good as it gets, however many rows there are.
         most = sum(part.numel() for part in self.weights) // _WEIGHTS_PER_STEP
@@ -88,7 +90,7 @@ class Run:
         for group in self.optimizer.param_groups:
             # A bias can narrow the intervals at once, by switching its neuron off for good.
             waits = group["params"][0].ndim < 2 and self.share == 1
-            rise = (batch.progress / _WARM_UP) ** _WAIT if waits else 0.1 + 50 * batch.progress
+            rise = (batch.progress / _WARM_UP) ** 2 if waits else 0.1 + 50 * batch.progress
             group["lr"] = group["peak"] * min(rise, 1, (1 - batch.progress) / _DECAY)
         self.optimizer.zero_grad()
         (loss := self.loss(batch)).backward()
@@ -106,7 +108,7 @@ class Run:
             regions = regions.shrunk(self.share, points)
         if progress < _WARM_UP or self.clean_share:
             is_attacked = attacker.random.random((len(rows), 1)) >= self.clean_share
-            regions = regions.shrunk(min(progress / _WARM_UP, 1) ** _RAMP * is_attacked, rows)
+            regions = regions.shrunk(min(progress / _WARM_UP, 1) ** 2 * is_attacked, rows)
         labels = torch.tensor(codes, device=learner.like.device)
         if self.share == 0:
             scores = learner.class_scores(learner.put(self.near.clipped(regions.centre)))
@@ -115,6 +117,19 @@ class Run:
             inputs.learns_statistics = progress < _SETTLED
             scores = worst_scores(learner(inputs), labels, attacker.target)
         return functional.cross_entropy(scores.to(learner.like.dtype), labels, self.class_weights)
+
+
+def _with_rates(
+    learner: Learner, weights: list[nn.Parameter], share: float
+) -> list[dict[str, Any]]:
+    """Return the optimizer's groups, each with its peak rate."""
+    norms = [part for part in learner.modules() if isinstance(part, _NORMS)]
+    rate = _FINE_RATE if share < 1 else _NORMALISED_RATE if norms else _PLAIN_RATE
+    # Left free, most channels' scales fall to 0 in the warm-up, and the network stays that narrow.
+    sizes = {id(norm.weight): _SIZE_OF_SCALE for norm in norms if isinstance(norm, nn.BatchNorm2d)}
+    return [
+        {"params": [own], "peak": rate * sizes.get(id(own), _usual_size(own))} for own in weights
+    ]
 
 
 def _usual_size(weights: Tensor) -> float:
