@@ -7,9 +7,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-# Given the module, and a minibatch's rows and class positions, returns the rows to learn from.
-Perturb = Callable[[torch.nn.Module, torch.Tensor, torch.Tensor], torch.Tensor]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
@@ -26,7 +23,6 @@ def train(
     X: np.ndarray,
     y: np.ndarray,
     schedule: Schedule,
-    perturb: Perturb | None = None,
     after_epoch: Callable[[int, float], None] = lambda epoch, loss: None,
 ) -> torch.nn.Module:
     """Train a module that gives logits, in place, on cross-entropy. `y` holds class positions.
@@ -47,7 +43,6 @@ def train(
             for index in np.array_split(random.permutation(len(X)), batches):
                 rows = torch.tensor(X[index], dtype=like.dtype, device=like.device)
                 labels = torch.tensor(y[index], dtype=torch.int64, device=like.device)
-                rows = rows if perturb is None else perturb(module, rows, labels)
                 loss = _cross_entropy(module.train()(rows).reshape(len(rows), -1), labels)
                 optimizer.zero_grad()
                 loss.backward()

@@ -12,7 +12,7 @@ from standoff._families.networks.read.torch_module import TorchModule
 from standoff._families.networks.read.torch_outputs import scores_in
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.trainer import Fit, Trainer
-from standoff._run.training import Perturb, Schedule, train
+from standoff._run.training import Schedule, train
 
 _STEPS, _EPOCHS = 2000, (5, 200)
 
@@ -50,7 +50,7 @@ class ModuleTrainer(Trainer):
         return super().scores(runtime, X) if not runtime.head else self._logits(runtime, X)
 
     def _logits(self, runtime: TorchModule, X: Any) -> np.ndarray:
-        logits = _as_logits(torch.as_tensor(runtime.decision_function(X)), runtime.head).numpy()
+        logits = as_logits(torch.as_tensor(runtime.decision_function(X)), runtime.head).numpy()
         return np.column_stack([np.zeros(len(logits)), logits])[:, -len(self.classes) :]
 
     def blank(self) -> torch.nn.Module:
@@ -67,20 +67,14 @@ class ModuleTrainer(Trainer):
     def _fitted(self, module: Any, examples: Examples) -> Any:
         if self.fit is None:
             epochs = np.clip(_STEPS * Schedule.batch_size // len(examples), *_EPOCHS)
-            return self.trained(module, examples, Schedule(epochs=int(epochs), seed=self.seed))
+            logits = _Logits(module, self.classifier(self.model).head)
+            X = examples.X.toarray() if hasattr(examples.X, "toarray") else np.asarray(examples.X)
+            train(logits, X, self.codes(examples.y), Schedule(epochs=int(epochs), seed=self.seed))
+            return module
         with torch.random.fork_rng([]), torch.enable_grad():
             torch.manual_seed(self.seed)
             trained = self.fit(module.train(), *self.as_passed(examples[:]))
         return (trained if isinstance(trained, torch.nn.Module) else module).eval()
-
-    def trained(
-        self, module: Any, examples: Examples, schedule: Schedule, perturb: Perturb | None = None
-    ) -> Any:
-        """Train a module further, in place."""
-        logits = _Logits(module, self.classifier(self.model).head)
-        X = examples.X.toarray() if hasattr(examples.X, "toarray") else np.asarray(examples.X)
-        train(logits, X, self.codes(examples.y), schedule, perturb)
-        return module
 
     def as_passed(self, examples: Examples) -> tuple[Any, Any]:
         if self._device is None:
@@ -95,10 +89,10 @@ class _Logits(torch.nn.Module):
         self.module, self.head = module, head
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        return _as_logits(scores_in(self.module(rows)), self.head)
+        return as_logits(scores_in(self.module(rows)), self.head)
 
 
-def _as_logits(scores: torch.Tensor, head: str) -> torch.Tensor:
+def as_logits(scores: torch.Tensor, head: str) -> torch.Tensor:
     if head == "sigmoid":
         return scores.logit(1e-7)
     return scores.clamp_min(1e-30).log() if head == "softmax" else scores

@@ -17,7 +17,7 @@ from standoff._families.networks.read.torch_module import TorchModule
 from standoff._families.networks.read.torch_outputs import scores_in
 from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.steps import innermost
-from standoff._run.refits.modules import _as_logits
+from standoff._run.refits.modules import as_logits
 from standoff._studies.hardening.context import Context
 from standoff._studies.hardening.networks.intervals import Interval, worst_scores
 
@@ -68,7 +68,7 @@ class ModuleLearner(Learner):
         points = points * self.decoding[0] + self.decoding[1] if self.decoding else points
         scores = scores_in(self.module(points.reshape(-1, *self.shape)))
         if not isinstance(points, Interval):
-            return _as_logits(scores, self.head)
+            return as_logits(scores, self.head)
         scores = getattr(scores, "logits", None) if self.head else scores
         if not isinstance(scores, Interval):
             raise Unsupported("a module whose steps cannot be followed")
