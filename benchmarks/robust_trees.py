@@ -1,13 +1,15 @@
 """`harden` on trees: XGBoost on MNIST's 2 against 6, and forests beside GROOT's.
 
 GROOT is `pip install --no-deps groot-trees`. Times are seconds of CPU on one thread, after a
-warm-up. GROOT's is that of `fit`. Ours is that of all of `harden`, with its refits and its proofs.
+warm-up. GROOT's is that of `fit`. Ours are those of growing the forest that is returned, and of all
+of `harden`, which also refits the plain model and proves each candidate on validation rows.
 """
 
 import sys
 import time
 import warnings
 from collections import deque
+from unittest import mock
 
 import datasets
 import numpy as np
@@ -21,12 +23,13 @@ from sklearn.preprocessing import minmax_scale
 from xgboost import XGBClassifier
 
 import standoff
+from standoff._studies.hardening.trees import recipe
 from standoff._studies.hardening.trees.growing import Tree
 from standoff._studies.hardening.trees.libraries import scikit
 
 BUDGETS = {"diabetes": 0.05, "spambase": 0.05, "credit": 0.02}  # as shares of each column's range
 FOREST = {"n_estimators": 100, "min_samples_split": 10, "min_samples_leaf": 5, "random_state": 0}
-DEPTHS = (None, 6)
+DEPTHS = (6, None)
 
 
 def splits(folder, name):
@@ -60,12 +63,23 @@ def groot(forest, split, threat, budget):
 
     settings = {name: getattr(forest, name) for name in (*FOREST, "max_depth")}
     peer = GrootRandomForestClassifier(attack_model=[budget] * split.X.shape[1], **settings)
-    return peer.fit(split.X_train, split.y_train)
+    seconds, _ = cpu_timed(peer.fit, split.X_train, split.y_train)
+    return as_forest(peer, split), [seconds]
 
 
 def ours(forest, split, threat, budget):
     options = {"max_loss": 1.0, "n_jobs": 1, "progress": False}  # GROOT has no cap on its loss
-    return standoff.harden(forest, *split[:2], threat=threat, budget=budget, **options)
+    options |= {"threat": threat, "budget": budget}
+    growing, models = [], recipe._models
+
+    def timed_models(*given):
+        seconds, found = cpu_timed(list, models(*given))
+        growing.append(seconds)
+        return iter(found)
+
+    with mock.patch.object(recipe, "_models", timed_models):
+        seconds, model = cpu_timed(lambda: standoff.harden(forest, *split[:2], **options))
+    return model, [growing[-1], seconds]
 
 
 def as_forest(peer, split):
@@ -93,23 +107,19 @@ def as_forest(peer, split):
 
 def forests(folder, name, depth, rows):
     threat, budget = standoff.Threat("linf", bounds=(0, 1)), BUDGETS[name]
-    found, seconds, tested = np.zeros((2, 3)), np.zeros(2), 0
+    found, seconds, tested = np.zeros((2, 3)), np.zeros(3), 0
     for split in splits(folder, name):
         forest = RandomForestClassifier(max_depth=depth, **FOREST).fit(*split[:2])
-        few = datasets.Split(*(part[:: len(part) // 100] for part in split))
-        for place, train in enumerate((groot, ours)):
-            with warnings.catch_warnings(action="ignore"):
-                if not tested:
-                    train(
-                        clone(forest).set_params(n_estimators=3).fit(*few[:2]), few, threat, budget
-                    )
-                spent, model = cpu_timed(train, forest, split, threat, budget)
-            model = as_forest(model, split) if train is groot else model
-            found[place] += counts(model, split.X[:rows], split.y[:rows], threat, budget)
-            seconds[place] += spent
+        if not tested:
+            few = datasets.Split(*(part[:: len(part) // 100] for part in split))
+            for train in (groot, ours):
+                train(clone(forest).set_params(n_estimators=3).fit(*few[:2]), few, threat, budget)
+        trained = [train(forest, split, threat, budget) for train in (groot, ours)]
+        found += [counts(own, split.X[:rows], split.y[:rows], threat, budget) for own, _ in trained]
+        seconds += np.concatenate([times for _, times in trained])
         tested += len(split.y[:rows])
     shares = (f"{old:.1f} to {new:.1f}" for old, new in 100 * found.T / tested)
-    line(name, budget, depth or "any", tested, *shares, *seconds, seconds[1] / seconds[0])
+    line(name, budget, depth or "any", tested, *shares, seconds[0], *seconds[1:] / seconds[0])
 
 
 def mnist(folder):
@@ -127,10 +137,20 @@ def mnist(folder):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     given = arguments(__doc__, [*BUDGETS, "mnist"], 2000)
     if tables := [name for name in given.sets if name != "mnist"]:
         shares = (f"{name}, GROOT to ours" for name in ("Clean", "Proven", "Attacked"))
-        heading("Data", "Budget", "Depth", "Rows", *shares, "GROOT s", "Ours s", "Ratio")
+        heading(
+            "Data",
+            "Budget",
+            "Depth",
+            "Rows",
+            *shares,
+            "GROOT s",
+            "Growing / GROOT",
+            "`harden` / GROOT",
+        )
     for name in tables:
         for depth in DEPTHS:
             forests(given.data, name, depth, given.rows)

@@ -17,7 +17,6 @@ from scipy import sparse
 from sklearn.neighbors import KNeighborsClassifier
 
 from standoff._domains.table import batches
-from standoff._families.neighbors.form import KnnModel
 from standoff._preprocess.steps import innermost
 from standoff._studies.hardening.context import Context, Defence, Recipe
 from standoff._studies.hardening.prototype_margins import Margins, margins
@@ -25,7 +24,7 @@ from standoff._studies.hardening.reach import box_around, has_boxes
 from standoff._studies.surrogates import some_rows
 
 _MOST_CELLS = 1 << 26  # rows times columns. Of more, evenly spaced rows are taken.
-_MOST_PROTOTYPES, _ROWS_PER_PROTOTYPE, _GROWTH, _MOST_ROUNDS = 4000, 4, 4, 4
+_MOST_PROTOTYPES, _ROWS_PER_PROTOTYPE, _GROWTH, _MOST_ROUNDS = 2000, 4, 4, 4
 _BATCH, _MOST_EPOCHS = 256, 60
 _FEWEST_VISITS, _VISITS_PER_PROTOTYPE = 50_000, 200  # of rows, in one round
 _RATE = 0.16  # the share of the way to a tie by which one row moves a prototype, at first
@@ -37,7 +36,7 @@ def defence(context: Context) -> Defence | None:
     model = innermost(context.plain)
     if type(model) is not KNeighborsClassifier or model.effective_metric_ != "euclidean":
         return None
-    if not has_boxes(context.subject) or not isinstance(context.form, KnnModel):
+    if not has_boxes(context.subject) or context.form is None:
         return None
     rows, classes = len(context.index), len(context.training.classes)
     most = min(rows // _ROWS_PER_PROTOTYPE, _MOST_PROTOTYPES)

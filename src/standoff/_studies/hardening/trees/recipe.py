@@ -1,5 +1,6 @@
 """The defence for trees: grow robust ones, and put them in place of a plain refit's."""
 
+import time
 from collections.abc import Iterator
 from copy import deepcopy
 from functools import partial
@@ -23,6 +24,7 @@ from standoff._studies.hardening.trees.libraries import lgbm, scikit, xgb
 from standoff._studies.hardening.trees.libraries.common import Routing
 from standoff._studies.surrogates import some_rows
 
+_QUIET_SECONDS = 10
 _MOST_CELLS = 1 << 27  # rows times features. Of more, evenly spaced rows are taken.
 _LEAST_GAIN = 1.0  # of a split, in rows. Leaves that fit single rows are seldom safe on new ones.
 
@@ -79,14 +81,17 @@ def _models(strength: float, context: Context) -> Iterator[Any]:
     random = np.random.default_rng(context.training.trainer.seed)
     growing = (forest if is_forest else boosted)(sample, settings, random)
     rounds: list[list[Tree]] = []
-    routing = Routing(settings.blank, features.categories)
+    routing, told = Routing(settings.blank, features.categories), time.monotonic()
     try:
         for trees in islice(growing, settings.rounds):
             rounds.append(trees)
             if context.seconds_left <= 0:
                 break
+            if time.monotonic() > told + _QUIET_SECONDS:
+                context.tell(f"robust splits: round {len(rounds)} of {settings.rounds}")
+                told = time.monotonic()
     except KeyboardInterrupt:
-        if rounds:
+        if rounds and context.rounds > 1:  # otherwise the search would not come back for the rest
             yield _with_trees(context, rounds, routing, is_forest)
         raise
     yield _with_trees(context, rounds, routing, is_forest)
@@ -95,7 +100,9 @@ def _models(strength: float, context: Context) -> Iterator[Any]:
 def _sample(context: Context, features: Features, settings: Settings, strength: float) -> Sample:
     rows = some_rows(len(context.index), features.count, _MOST_CELLS)
     index, codes = context.index[rows], context.codes[rows]
-    weights = (context.class_weights * settings.class_weights)[codes]
+    # The scoring's weights come first. Both together might balance the classes twice.
+    given = context.class_weights if np.ptp(context.class_weights) else settings.class_weights
+    weights = np.broadcast_to(given, len(context.class_weights))[codes]
     # A row that has the target label already is not attacked.
     shares = strength * (context.examples.y[rows] != context.subject.threat.target)
     moved, still = np.flatnonzero(shares > 0), np.flatnonzero(shares < 1)
