@@ -8,6 +8,7 @@ from lightgbm import LGBMClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -95,3 +96,30 @@ def test_the_summary_names_the_columns_that_an_equation_holds():
     for only, words in ((["a"], "cannot change, because of rule 1: a"), (["a", "b"], "offset")):
         threat = Threat(rules="t == a + b", only=only)
         assert words in repr(standoff.measure(last_differs(table), table, threat=threat))
+
+
+def test_text_that_a_step_only_compares_can_take_any_other_value():
+    table = pd.DataFrame({"race": ["a", "b", "c"]})
+    step = FunctionTransformer(lambda rows: rows.assign(race=1 - rows.race.isin(["a", "b"])))
+    model = make_pipeline(step, DecisionTreeClassifier()).fit(table, [0, 0, 1])
+    assert_size(model, table[:2], 1, only=["race"])
+    result = assert_size(model, table[:2], 1, allowed={"race": ["a", "c"]})
+    assert result.witness.race.tolist() == ["c", "c"]
+
+
+def test_only_is_refused_for_a_column_that_has_nowhere_to_go():
+    table = pd.DataFrame({"man": [1, 0], "woman": [0, 1]})
+    with pytest.raises(StandoffError, match="List them all in only"):
+        assert_size(last_differs(table), table, 1, only=["man"], one_hot=[list(table)])
+    with pytest.raises(StandoffError, match="no other value is known"):
+        standoff.measure(
+            lambda rows: rows.sex == "f", table.assign(sex="f"), threat=Threat(only="sex")
+        )
+
+
+def test_the_summary_says_that_a_column_of_two_values_moves_as_any_number():
+    table = pd.DataFrame({"sex": [1, 2] * 6})
+    for allowed in (None, {"sex": [1, 2]}):
+        threat = Threat("l0", only=["sex"], allowed=allowed)
+        summary = repr(standoff.measure(last_differs(table[:2]), table, threat=threat))
+        assert ("moves as any number" in summary) == (allowed is None)

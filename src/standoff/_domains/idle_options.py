@@ -69,8 +69,26 @@ def require_effect(threat: Threat, space: Space) -> None:
                 "missing would do nothing, since no column that can change has a blank in X. Drop "
                 "it, or name the columns that may be blanked, as in missing={'income': 2}."
             )
+    _require_only_moves(columns, space)
     if threat.norm == "l0":
         _require_counts(columns, table.is_bool & numbers & moves)
+
+
+def _require_only_moves(columns: ColumnRules, space: Space) -> None:
+    """A column of `only` that has nowhere to go would make every row safe."""
+    everyone = np.arange(len(columns.names))
+    named, has_values = np.isin(everyone, columns.only), np.isin(everyone, space.table.numeric)
+    for choice in space.choices:
+        has_values[choice.position] = len(choice.values) > 1
+    columns.refuse(
+        named & ~has_values & ~columns.is_linked,
+        "is in only, but no other value is known for it. List its values in allowed.",
+    )
+    for group in columns.groups:
+        columns.refuse(
+            named & np.isin(everyone, group) & (named[group].sum() == 1),
+            "cannot change without another column of its one_hot group. List them all in only.",
+        )
 
 
 def _require_scale_on_numbers(

@@ -20,7 +20,7 @@ from standoff._domains.table import Table
 from standoff._families.onnx_ml.model import OnnxTable
 from standoff._families.onnx_ml.read import onnx_categories
 from standoff._families.trees.read.boosters import column_count, reads_absent_as_missing
-from standoff._families.trees.read.catboost.categories import known_categories, spellers_of
+from standoff._families.trees.read.catboost.categories import OTHER, known_categories, spellers_of
 from standoff._families.trees.read.catboost.models import is_catboost, stored_in
 from standoff._families.trees.read.native import (
     categorical_dtypes,
@@ -182,13 +182,17 @@ class _Trace:
         return None
 
     def _traced(self, step: Any, sources: np.ndarray, run: Run) -> np.ndarray | None:
-        """Text that a step looks at may take the values in `X`, and those it is compared with."""
+        """Text that a step looks at may take the values in `X`, and those it is compared with.
+
+        Unless a dict maps it, one more value stands for all those that it is not compared with.
+        """
         try:
             outputs = trace(step, self._sample(run)).outputs
         except Untraceable:
             return None
         table, columns = cast(Table, self.table), dict[Any, int]()
         text = {*range(len(table.all_columns))} - {*table.numeric.tolist()}
+        compared, mapped = dict[int, set[Any]](), set[int]()
         for each in in_order(outputs):
             own = [columns[part] for part in each.operands]
             columns[each] = _CHANGED if (k := copied_input(each)) is None else int(sources[k])
@@ -197,6 +201,16 @@ class _Trace:
                 known = [*table.column(column).dropna().unique(), *named * (each.op != "where")]
                 self.known.setdefault(column, []).append(np.array(known, object))
                 columns[each] = column if each.op == "where" else _CHANGED  # as an imputer does
+                if each.op != "where":
+                    compared.setdefault(column, set()).update(named)
+            otherwise = each.operands[2] if each.op == "where" else each
+            if otherwise is not each and otherwise.op == "constant" and pd.isna(otherwise.value):
+                mapped.update(columns[part] for part in each.operands[0].operands)
+        for column in (k for k, named in compared.items() if named and k not in mapped):
+            self.partial.add(column)
+            seen = {*table.column(column).dropna()}
+            if seen <= compared[column] and all(isinstance(value, str) for value in seen):
+                self.known[column].append(np.array([OTHER], object))
         return np.array([columns[each] for each in outputs], int)
 
     def _step(self, step: Any, sources: np.ndarray, run: Run) -> np.ndarray | None:

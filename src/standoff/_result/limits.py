@@ -64,7 +64,7 @@ class Limits:
     def _by_rows(self, moves: np.ndarray) -> list[Limit]:
         """Name the limits that come from an equation, or from what `X` happens to hold."""
         threat, limits = self.threat, []
-        if not (threat.linked or threat.rules or threat.scale == RELATIVE):
+        if not (threat.linked or threat.rules or threat.only or threat.scale == RELATIVE):
             return []
         table = self._table
         columns = ColumnRules(threat, table.all_columns)
@@ -80,6 +80,16 @@ class Limits:
                 is_held = threat.max_changes == 1 or moves[named].sum() == 1
                 words = "cannot change" if is_held else "can only offset each other"
                 limits.append(self._limit(f"{words}, because of rule {place + 1}", own))
+        is_whole = columns.listed["integer"] | (threat.integer is True) | (columns.step > 0)
+        is_free = ~(columns.follows(table.numeric) | table.is_bool | (columns.uses > 0))
+        for k in np.intersect1d(columns.only, table.numeric).astype(int).tolist():
+            values = np.unique(table.numbers(k))
+            is_wider = columns.high[k] - columns.low[k] > 1 or not is_whole[k]
+            if is_free[k] and is_wider and len(values) == 2 < len(table) / 5:
+                words = (
+                    "holds two values, but moves as any number, since allowed does not list them"
+                )
+                limits.append(self._limit(words, np.arange(len(moves)) == k))
         if threat.scale == RELATIVE:
             zero = moves & ~(
                 table.is_bool | (columns.uses > 0) | columns.is_category | columns.is_derived

@@ -112,6 +112,10 @@ def true_values(y: Any, rows: int, column: int | None) -> np.ndarray | None:
     if y is None:
         return None
     values = np.array(dense(from_tensor(y)))
+    if values.dtype == bool:
+        raise StandoffError(
+            "For a regressor, y holds the true values, not yes or no. Give numbers."
+        )
     if values.ndim == 2 and column is not None and -values.shape[1] <= column < values.shape[1]:
         values = values[:, column]
     try:

@@ -36,7 +36,7 @@ class Initializer:
         columns = np.flatnonzero(queries.task.rules.movable)
         if first:
             self._from_starts(rows, count)
-            if queries.oracle.offers_scores() and len(columns) < 0.7 * max_queries:
+            if queries.oracle.offers_scores() and 0 < len(columns) < 0.7 * max_queries:
                 self._from_scores(rows, columns, min(_MOST_TARGETS, 1 + max_queries // 100))
         sparse = queries.task.norm in ("l0", "l1") or not queries.numeric.any()
         self._from_columns(rows, columns, int(max_queries * (0.3 if sparse else 0.04)), first)
