@@ -12,7 +12,7 @@ from standoff._studies.hardening.context import Context, Defence, Recipe
 from standoff._studies.hardening.defences import GENERAL, SPECIFIC
 from standoff._studies.hardening.judge import Accuracy, Figures, Judge
 
-_LEAST_GAIN, _SHORTFALL = 0.005, 0.02
+_LEAST_GAIN, _NOISE, _SHORTFALL = 0.005, 0.003, 0.02
 _ATTACKED = 1e-3  # its weight beside proven accuracy
 _JUDGING = 0.15  # the greatest share of the time that is kept for judging the last model
 
@@ -105,7 +105,11 @@ class Search:
         found = (figures := self.judge.measured(model)).overall
         has_proofs = figures.proves_any or self.before.proves_any
         gain = found.proven - before.proven if has_proofs else found.attacked - before.attacked
-        if gain >= _LEAST_GAIN and self._score(found) > self._score(self.best.figures.overall):
+        # A schedule's last model is its best as a rule, so a row or two do not count against it.
+        is_last = recipe.patience is None and rounds == self.context.rounds
+        bar = self._score(self.best.figures.overall)
+        bar -= _NOISE * (is_last and recipe is self.best.recipe)
+        if gain >= _LEAST_GAIN and self._score(found) > bar:
             self.best = Candidate(model, figures, recipe, rounds, seconds)
         self._show(recipe.name(rounds), found)
         return self._score(found)
