@@ -77,11 +77,10 @@ def require_effect(threat: Threat, space: Space) -> None:
 def _require_only_moves(columns: ColumnRules, space: Space) -> None:
     """A column of `only` that has nowhere to go would make every row safe."""
     everyone = np.arange(len(columns.names))
-    named, has_values = np.isin(everyone, columns.only), np.isin(everyone, space.table.numeric)
-    for choice in space.choices:
-        has_values[choice.position] = len(choice.values) > 1
+    named = np.isin(everyone, columns.only)
+    has_one_value = np.isin(everyone, [c.position for c in space.choices if len(c.values) == 1])
     columns.refuse(
-        named & ~has_values & ~columns.is_linked,
+        named & has_one_value & ~columns.is_linked,
         "is in only, but no other value is known for it. List its values in allowed.",
     )
     for group in columns.groups:

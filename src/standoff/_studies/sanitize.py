@@ -108,7 +108,7 @@ class _Sanitizer:
         gains = self._gains(ranks, np.geomspace(1, max(most, 1), 9)[: 9 * most])
         for oddness in self._oddness(points) if points is not None and len(ranks) == 2 else ():
             # These know nothing of the model. So they move only odd rows up, and must clearly win.
-            odd = min(np.mean([np.sum(own > 0) for own in oddness]), most)
+            odd = min(float(np.mean([np.sum(own > 0) for own in oddness])), most)
             other_ranks = [
                 rankdata(np.where(own > 0, -own, rank), "ordinal")
                 for own, rank in zip(oddness, ranks, strict=True)
@@ -125,8 +125,8 @@ class _Sanitizer:
         count *= _is_clear(gains[count])
         # A sum of ranks loses the rows that only one half has noticed.
         joint, *others = (self._worst(rank, count) for rank in (np.sum(ranks, axis=0), *ranks))
-        other = min(others, key=lambda dropped: self._losses(dropped).mean())
-        return other if _is_clear(self._losses(joint) - self._losses(other)) else joint
+        best = min(others, key=lambda dropped: self._losses(dropped).mean())
+        return best if _is_clear(self._losses(joint) - self._losses(best)) else joint
 
     def _gains(self, ranks: list[np.ndarray], counts: np.ndarray) -> dict[int, np.ndarray]:
         """Return what each trusted row gains, by the number of training rows that are dropped."""
