@@ -46,7 +46,7 @@ def run(folder, kind, name, norm, target=None):
     training, checks = Training(model, *train, None, 0), valid[:1000]
     seconds, found = timed(lambda: hardened(training, threat, budget, (checks.X, checks.y)))
     models = model, found.model
-    judge = replace(found.judge, examples=attacked, settings={"threat": threat, "timeout": 0.2})
+    judge = replace(found.judge, examples=attacked, settings={"timeout": 0.2})
     before, after = (judge.measured(m).overall for m in models)
     pairs = [[m.score(test.X, test.y) for m in models], *zip(before[1:], after[1:], strict=True)]
     shares = (f"{100 * old:.1f} to {100 * new:.1f}" for old, new in pairs)

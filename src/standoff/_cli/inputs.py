@@ -141,6 +141,13 @@ class Study(Inputs):
     """Inputs whose first file holds the labelled rows that the model was fitted on."""
 
     def __init__(self, model: Any, train_path: str, *others: Any) -> None:
+        from standoff._io.model_boosters import is_from_xgboost_file  # it brings Numba in
+
+        if is_from_xgboost_file(model):
+            raise StandoffError(
+                "XGBoost's own file does not keep the settings that the model was fitted with, so "
+                "it cannot be fitted again. Save the estimator with skops, and give that."
+            )
         super().__init__(model, train_path, *others)
         self.train = _labelled(self.data, train_path, "--labels")
 

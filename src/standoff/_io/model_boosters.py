@@ -99,6 +99,10 @@ def _load_xgboost(content: bytes, document: dict[str, Any]) -> Any:
     return model
 
 
+def is_from_xgboost_file(model: Any) -> bool:
+    return hasattr(model, _FROM_OWN_FILE)
+
+
 def lacks_missing(model: Any) -> bool:
     """Say whether a model is XGBoost's, and does not know the `missing=` of its fit."""
     is_raw = type(model) is LabelledBooster and model.library == "xgboost"
@@ -121,6 +125,7 @@ def with_missing(model: Any, missing: float) -> Any:
         xgboost, content = extra("xgboost", "xgboost"), model.booster.save_raw()
         model = xgboost.XGBRegressor() if model.regresses else xgboost.XGBClassifier()
         model.load_model(content)
+        setattr(model, _FROM_OWN_FILE, True)
     model.missing = missing
     return model
 

@@ -88,8 +88,11 @@ class Subject(ABC, Generic[_Space, _Rules]):
         """Say what each categorical coordinate stands for."""
         return []
 
-    def threat_for_parts(self) -> Threat:
-        """Return the threat in a form that suits some of the rows too, which may have no blank."""
+    def threat_for_parts(self, others: Any = None) -> Threat:
+        """Return the threat in a form that suits some of the rows too, which may have no blank.
+
+        It also suits `others`, which may have blanks in more columns.
+        """
         return self.threat
 
     def quietly(self) -> AbstractContextManager[Any]:

@@ -164,11 +164,21 @@ class TableSubject(Subject[Space, Rules]):
             values[k], blanks[k] = values[list(sources)].min(), np.nan
         return values, blanks
 
-    def threat_for_parts(self) -> Threat:
+    def threat_for_parts(self, others: Any = None) -> Threat:
         names, costs = self.space.table.all_columns, self.step_costs()[1]
         threat = with_link_tables(self.threat, self.space.table)
         if isinstance(threat.missing, dict) or threat.missing in (1, np.inf):
             return threat
+        if others is not None:
+            table = self.witnesses(others)
+            more = [
+                *table.numeric[table.nullable()],
+                *self._blanks(table, threat, [c.position for c in self.space.choices]),
+            ]
+            is_fixed = (
+                self._columns.listed["frozen"] | self._columns.is_derived | (self._columns.uses > 0)
+            )
+            costs[more] = np.where(is_fixed[more], costs[more], threat.missing)
         blanks = np.flatnonzero(np.isfinite(costs)).tolist()
         return replace(threat, missing={names[k]: costs[k] for k in blanks})
 

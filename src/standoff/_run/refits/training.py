@@ -76,20 +76,24 @@ class Training:
         tolerance: the share of rows on which the two may differ, beyond what a new seed changes.
         """
         trainer, examples = self.trainer, self.examples
-        refit, some = trainer.refit(examples), examples[:: 1 + len(examples) // _ROWS_COMPARED].X
-        labels = trainer.labels(refit, some)
-        apart = np.mean(labels != trainer.labels(trainer.model, some))
+        apart = self.share_apart(refit := trainer.refit(examples))
         # Our own training loop need not give the module that the caller's gave.
         if apart > tolerance and not (self.is_module and trainer.fit is None):
             order = np.random.default_rng(trainer.seed).permutation(len(examples))
             again = trainer.with_seed(trainer.seed + 1).refit(examples[order])
-            if apart > tolerance + 2 * np.mean(labels != trainer.labels(again, some)):
+            if apart > tolerance + 2 * self.share_apart(refit, again):
                 raise StandoffError(
                     f"A refit on X_train and y_train differs from the model on {apart:.0%} of "
                     "those rows. Pass the rows and labels that it was fitted on, in the same "
                     "units. If fit had more arguments, pass fit=."
                 )
         return refit
+
+    def share_apart(self, model: Any, other: Any = None) -> float:
+        """Return the share of rows that a model labels otherwise than another, or the caller's."""
+        trainer, some = self.trainer, self.examples[:: 1 + len(self.examples) // _ROWS_COMPARED].X
+        other = trainer.model if other is None else other
+        return float(np.mean(trainer.labels(model, some) != trainer.labels(other, some)))
 
     def _aligned(self, X: Any, name: str) -> Any:
         if not self.is_text:

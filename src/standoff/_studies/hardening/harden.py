@@ -22,7 +22,7 @@ from standoff._studies.hardening.context import Context
 from standoff._studies.hardening.judge import Judge, Scoring
 from standoff._studies.hardening.outcome import Hardening
 from standoff._studies.hardening.overlap import overlap_in
-from standoff._studies.hardening.search import Search
+from standoff._studies.hardening.search import SHORTFALL, Candidate, Search
 
 _REFIT_TOLERANCE, _MOST_HELD_OUT = 0.35, 1000
 _FEW_HELD_OUT = 0.05  # a share of the rows that is not worth a second run
@@ -140,21 +140,38 @@ def hardened(
     if len(held):
         kept = np.setdiff1d(everyone, held)
         part = replace(whole, index=kept, plain=trainer.refit(training.examples[kept]))
-    overlap, judge = overlap_in(whole), Judge(trainer, validation, budget, scorer, settings)
-    search, model, ending = Search(part, judge, max_loss), None, "interrupted"
+    overlap, judge = (
+        overlap_in(whole),
+        Judge(trainer, validation, budget, scorer, settings, subject.threat_for_parts),
+    )
+    # A model that was hardened before, or fitted with weights, is not its plain refit.
+    apart = 0.0 if goes_on else training.share_apart(whole.plain)
+    given = judge.measured(trainer.model) if apart else None
+    search, ending = Search(part, judge, max_loss), "interrupted"
     try:
         search.run()
         if len(held) >= _FEW_HELD_OUT * len(everyone):
-            model = search.repeated(whole)
+            search.repeat(whole)
         ending = "time limit" if search.is_cut_short else "finished"
     except KeyboardInterrupt:
         pass
-    best = search.best
+    best, before = search.best, search.before if given is None or len(held) else given
+    if best.recipe is None:
+        best = best._replace(model=whole.plain)
+    # On held-out rows the caller's model has an edge, since it was fitted on them.
+    is_kept = (
+        given is not None
+        and given.overall.proven > best.figures.overall.proven + SHORTFALL * bool(len(held))
+    )
+    if given is not None and is_kept:
+        best, before = Candidate(deepcopy(trainer.model), given), given
     return Hardening(
-        model=whole.plain if best.recipe is None else best.model if model is None else model,
+        model=best.model,
         method="" if best.recipe is None else best.recipe.name(best.rounds),
+        is_copy=is_kept or goes_on,
+        share_apart=apart,
         judge=judge,
-        before=search.before,
+        before=before,
         after=best.figures,
         overlap=overlap,
         max_loss=max_loss,

@@ -13,15 +13,18 @@ from standoff._studies.hardening.judge import Accuracy, Figures, Judge
 from standoff._studies.hardening.overlap import Overlap
 
 _MOST_CLASSES = 20  # that are listed
+_FAR_APART = 0.05
 _GRAVE_OVERLAP = 0.25  # half of the rows are then in a pair
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Hardening:
-    """`before` and `after` are on the judge's rows, from models that were not fitted on them."""
+    """`before` and `after` are on the judge's rows. `after` is never above the model's own."""
 
     model: Any
     method: str  # empty if nothing helped
+    is_copy: bool  # then it is the caller's model, and else a plain refit
+    share_apart: float  # of the training rows, on which those two differ
     judge: Judge
     before: Figures
     after: Figures
@@ -34,6 +37,10 @@ class Hardening:
     @property
     def rows(self) -> str:
         return counted(len(self.judge.examples), f"{self.kind} row")
+
+    @property
+    def _fallback(self) -> str:
+        return "a copy of the model" if self.is_copy else "a plain refit"
 
     def on_test_rows(self, examples: Examples) -> "Hardening":
         """Measure the caller's model and the new one again, on rows that chose nothing."""
@@ -72,20 +79,31 @@ class Hardening:
         if not self.method:
             found.append(
                 f"Nothing raised robust accuracy at budget {budget:g} for at most "
-                f"{100 * self.max_loss:g} points of clean accuracy, so this is a plain refit. "
+                f"{100 * self.max_loss:g} points of clean accuracy, so this is {self._fallback}. "
                 + self._advice()
             )
+        if self.share_apart > _FAR_APART and not (self.is_copy and not self.method):
+            found.append(
+                f"A plain refit differs from the model on {self.share_apart:.0%} of the training "
+                "rows, and harden starts from that. If fit had more arguments, pass fit=."
+            )
+        if after.faults:
+            found.append(
+                f"{after.faults:,} of the {self.rows} could not be measured, and count as broken. "
+                f"The first: {inert(after.fault)}"
+            )
         if not after.proves_any:
+            advice = "" if after.faults else "Try a smaller budget."
             found.append(
                 f"Nothing was proven: the model is not known to be safe at budget {budget:g} on "
-                f"any of the {self.rows}. {after.unproven or 'Try a smaller budget.'}"
+                f"any of the {self.rows}. {after.unproven or advice}"
             )
         return found + [self._overlap_in_words()] * (self.overlap.share >= _GRAVE_OVERLAP)
 
     def summary(self) -> str:
         trainer, name = self.judge.trainer, self.judge.scoring.name
         lines = [
-            f"Hardened by {self.method}." if self.method else "Nothing helped: a plain refit.",
+            f"Hardened by {self.method}." if self.method else f"Nothing helped: {self._fallback}.",
             f"{name.capitalize()} at budget {self.judge.budget:g}, on {self.rows}:",
             *self._table(),
         ]

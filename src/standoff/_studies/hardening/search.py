@@ -12,7 +12,7 @@ from standoff._studies.hardening.context import Context, Defence, Recipe
 from standoff._studies.hardening.defences import GENERAL, SPECIFIC
 from standoff._studies.hardening.judge import Accuracy, Figures, Judge
 
-_LEAST_GAIN, _NOISE, _SHORTFALL = 0.005, 0.003, 0.02
+_LEAST_GAIN, _NOISE, SHORTFALL = 0.005, 0.003, 0.02
 _ATTACKED = 1e-3  # its weight beside proven accuracy
 _JUDGING = 0.15  # the greatest share of the time that is kept for judging the last model
 
@@ -46,11 +46,11 @@ class Search:
                 if self._has_time() and (defence := offer(self.context)) is not None:
                     self._through(defence)
 
-    def repeated(self, whole: Context) -> Any:
-        """Return the best recipe's model from all the rows, or the best model if that is worse."""
+    def repeat(self, whole: Context) -> None:
+        """Run the best recipe on all the rows, and take its model unless that is worse."""
         best, whole = self.best, self._for_recipes(whole)
         if best.recipe is None or whole.seconds_left < best.seconds:
-            return best.model
+            return
         self.tell(f"{best.recipe.name(best.rounds)}: again, on all the rows")
         model = best.model
         try:
@@ -58,11 +58,11 @@ class Search:
                 if whole.seconds_left <= 0:
                     break
         except RefitFailed:
-            return best.model
+            return
         # A second run can go another way. On rows that it has now seen, it must do as well.
-        found = self.judge.measured(model).overall
-        holds = found.proven >= best.figures.overall.proven - _SHORTFALL
-        return model if holds and found.clean >= self.floor else best.model
+        found = (figures := self.judge.measured(model)).overall
+        if found.proven >= best.figures.overall.proven - SHORTFALL and found.clean >= self.floor:
+            self.best = best._replace(model=model, figures=best.figures.at_most(figures))
 
     def _through(self, defence: Defence) -> None:
         """Try ever stronger recipes until one costs too much, then some in between."""

@@ -74,7 +74,9 @@ def _limits(member: Any, rows: int) -> Limits:
 
 def install(model: Any, rounds: list[list[Tree]], routing: Routing) -> None:
     for name in _OF_THE_OLD_TREES:
-        vars(model).pop(name, None)
+        # A warm start adds to a booster's lists by round, so those stay, with no figure in them.
+        if np.ndim(vars(model).pop(name, None)) == 1 and type(model) is _BOOSTING:
+            setattr(model, name, np.full(len(rounds), np.nan))
     if type(model) is _HISTOGRAM:
         order = np.arange(model.n_features_in_)
         if model._preprocessor is not None:  # it moves the categorical columns to the front
