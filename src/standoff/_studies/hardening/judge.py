@@ -115,9 +115,8 @@ class Judge:
 
     def measured(self, model: Any) -> Figures:
         codes, (X, y) = self.trainer.codes, (self.examples.X, self.examples.y)
-        result = measure(
-            model, X, y, budget=self.budget, **self.settings | {"threat": self.threat_for(X)}
-        )
+        settings: dict[str, Any] = {**self.settings, "threat": self.threat_for(X)}
+        result = measure(model, X, y, budget=self.budget, **settings)
         truth, verdict = codes(y), result.verdict(self.budget)
         # A row that is not safe gets a wrong label: the model's own, its witness's, or any.
         wrong = self._other(truth)
