@@ -19,7 +19,7 @@ from standoff._run.starts import Source
 from standoff._run.statuses import REFUSED
 from standoff._search.task import UNKNOWN, Brackets, Stop
 
-_CELLS, _MOST_PEERS = 1 << 22, 20_000
+_CELLS, _FEW_CELLS, _MOST_PEERS = 1 << 22, 1 << 20, 20_000
 
 
 def most_rows(job: Job) -> int:
@@ -115,7 +115,8 @@ class Measurer:
         """A classifier's take two more calls of the model. Some runs are little more than that."""
         form = self.job.proving_form
         saves_calls = form is not None and form.proves_labels(batch.task)
-        return batch.task.norm != WORDS and (self.predict.is_quick or not saves_calls)
+        is_small = self.predict.is_quick and len(self.job) * batch.task.rows[:1].size <= _FEW_CELLS
+        return batch.task.norm != WORDS and (is_small or not saves_calls)
 
     def _sources(self) -> list[Source]:
         """Under a tolerance every peer is within its own band, and may be outside a row's."""

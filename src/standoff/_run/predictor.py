@@ -159,7 +159,7 @@ class Predictor:
 
         def scores(points: np.ndarray, at: np.ndarray | slice) -> np.ndarray:
             if method is not None and len(points) and self.failure is None:
-                self.queries[index[at]] += 1
+                np.add.at(self.queries, index[at], 1)
                 with suppress(_Refusal, ModelFailed, TypeError, ValueError, IndexError):
                     lines = dense(self._call(method, points.copy(), index[at]))
                     lines = lines.reshape(len(points), -1).astype(float, copy=False)
@@ -168,6 +168,10 @@ class Predictor:
                     return lines[np.arange(len(lines)), self.columns(labels[at])]
             return np.full(len(points), np.nan)
 
+        if self.space.is_plain and len(index):  # one call then serves both
+            at = np.append(np.arange(len(index)), places)
+            both = scores(np.concatenate([self.space.values(index), witnesses]), at)
+            return both[: len(index)], both[len(index) :]
         return scores(np.empty((len(index), 0)), slice(None)), scores(witnesses, places)
 
     def offers_scores(self) -> bool:
