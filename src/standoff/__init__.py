@@ -11,6 +11,7 @@ if _typing.TYPE_CHECKING:
     from standoff._core.registry import register
     from standoff._core.threat import Threat
     from standoff._io.results import load, save
+    from standoff._io.synonyms import load_synonyms
     from standoff._report.page import report
     from standoff._result.result import Result
     from standoff._run.check import check
@@ -33,6 +34,7 @@ __all__ = [
     "forms",
     "harden",
     "load",
+    "load_synonyms",
     "measure",
     "poison",
     "register",
@@ -54,6 +56,7 @@ _HOMES = {
     "extract": "_studies.extraction.extract",
     "harden": "_studies.hardening.harden",
     "load": "_io.results",
+    "load_synonyms": "_io.synonyms",
     "measure": "_run.measure",
     "poison": "_studies.poisoning.poison",
     "register": "_core.registry",

@@ -19,6 +19,7 @@ from standoff._io.labels import matched_label
 from standoff._io.libsvm import FIRST_INDEX_ATTRIBUTE
 from standoff._io.mail import looks_like_mail
 from standoff._io.models import save_model
+from standoff._io.synonyms import load_synonyms
 from standoff._io.texts import read_texts
 from standoff._io.threats import names_words, read_threat
 
@@ -49,7 +50,11 @@ class Inputs:
         reading: dict[str, Any],
         threat_path: str | None = None,
         norm: str | None = None,
+        edits: dict[str, Any] | None = None,
     ) -> None:
+        self._edits = {name: given for name, given in (edits or {}).items() if given}
+        if "substitute" in self._edits:
+            self._edits["substitute"] = load_synonyms(self._edits["substitute"])
         self.model, self._reading, self._threat_path, self._norm = model, reading, threat_path, norm
         self._is_text, self._used = self._takes_texts(path), set[str]()
         self.data = self.read(path, labels)
@@ -72,9 +77,9 @@ class Inputs:
 
     def threat(self, **options: Any) -> Threat:
         """Return the file's threat, with the options that were given in place of its keys."""
-        path = self._threat_path
+        path, edits = self._threat_path, self._edits
         if self._is_text:
-            threat = Threat(WORDS) if path is None else read_threat(path, None)
+            threat = Threat(WORDS, **edits) if path is None else read_threat(path, None, **edits)
             threat = replace(threat, mail=True) if self._decodes_mail() else threat
         else:
             threat = Threat() if path is None else read_threat(path, self._columns())
@@ -118,7 +123,7 @@ class Inputs:
         """Go by the model, the threat or, for a program, the data."""
         takes_columns = hasattr(self.model, "n_features_in_")
         names_norm = self._threat_path is not None and names_words(self._threat_path)
-        if names_norm or (self._norm or "").lower() == WORDS:
+        if names_norm or self._edits or (self._norm or "").lower() == WORDS:
             if takes_columns:
                 raise StandoffError(
                     'The norm "words" needs a model that takes texts, but this one takes columns. '

@@ -25,6 +25,16 @@ from standoff._core.options import parsed_number
 @options.norm_option
 @options.bounds_option
 @options.grid_options
+@options.gathered(
+    "edits",
+    options.option(
+        "--substitute", "FILE", "For texts: a table of the synonyms that words may take."
+    ),
+    options.flag("--typos", "For texts: a word may have one letter mistyped."),
+    options.option(
+        "--protect protected", "WORD", "Leave this word unedited. May be repeated.", multiple=True
+    ),
+)
 @options.target_option
 @options.threshold_option
 @click.option(
@@ -99,6 +109,7 @@ def measure(
     norm: str | None,
     bounds: tuple[float, float] | None,
     grid: dict[str, Any],
+    edits: dict[str, Any],
     target: str | None,
     threshold: float | None,
     tolerance: str | None,
@@ -137,12 +148,12 @@ def measure(
     gate, outputs = gate_of(budget, min_safe, strict, no_label), Outputs(run, **files)
     number = None if tolerance is None else parsed_number(tolerance)
     allowed = checked_tolerance(tolerance if number is None else number)
-    outputs.check(model_path, data_path, labels, threat_path, starts)
+    outputs.check(model_path, data_path, labels, threat_path, starts, edits.get("substitute"))
     model = open_model(
         model_path, program, loading, for_gate=gate is not None, regresses=allowed is not None
     )
     as_measured, values = predicting(model, output, threshold, allowed)
-    inputs = Inputs(as_measured, data_path, labels, reading | values, threat_path, norm)
+    inputs = Inputs(as_measured, data_path, labels, reading | values, threat_path, norm, edits)
     data, threat = inputs.data, inputs.threat_on_grid(**grid, bounds=bounds, target=target)
     more_rows = None if starts is None else inputs.read(starts).X
     inputs.finish()

@@ -16,7 +16,8 @@ COLUMN_RULES = ("frozen", "integer", "increase_only", "decrease_only")
 COSTS = ("cost", "missing")
 WORDS = "words"
 NORMS = (*NORM_ORDERS, WORDS)
-WORD_RULES = {"delete": False, "repeat": True, "words": None, "mail": False}  # with defaults
+EDIT_RULES = {"substitute": None, "typos": False, "protected": (), "append": None}  # with defaults
+WORD_RULES = {"delete": False, "repeat": True, "words": None, "mail": False, **EDIT_RULES}
 TEXT_FIELDS = ("norm", "target", *WORD_RULES)
 VALUE_LISTS = ("allowed", "ordered")
 
@@ -26,8 +27,8 @@ class Threat:
     """The changes that count. A column is given by its name or its position.
 
     norm: "l2", "l1", "linf", "l0" (the number of columns changed), or for texts "words" (the
-        number of words appended or deleted). For images, "patch" is the side of a square, anywhere
-        and with any content within the bounds.
+        number of words appended, deleted or edited). For images, "patch" is the side of a square,
+        anywhere and with any content within the bounds.
     bounds: `(low, high)`, each a number or one number per column, or a dict from column to a pair
         of numbers. `None` leaves a side open.
     frozen: columns that cannot change.
@@ -64,6 +65,13 @@ class Threat:
     repeat: if False, no word is appended twice.
     words: the only words that may be appended.
     mail: the texts are mail messages, and words change in their first text part.
+    substitute: a dict from word to the synonyms that may take its place, at a cost of 1. Words
+        match in any case, and a synonym may be several words.
+    typos: a word may have one letter inserted, deleted, swapped with the next, or replaced by a
+        keyboard neighbour or a look-alike, at a cost of 1.
+    protected: words that `substitute`, `typos` and `delete` leave as they are.
+    append: with `substitute` or `typos`, nothing is appended unless this is True or `words` is
+        given.
     """
 
     norm: str = "l2"
@@ -89,6 +97,10 @@ class Threat:
     repeat: bool = True
     words: Any = None
     mail: bool = False
+    substitute: Any = None
+    typos: bool = False
+    protected: Any = ()
+    append: bool | None = None
 
     def __post_init__(self) -> None:
         norm = self.norm.lower() if isinstance(self.norm, str) else None
@@ -107,7 +119,7 @@ class Threat:
             **{name: read.plain_columns(getattr(self, name), name) for name in COLUMN_RULES},
             **{
                 name: read.switch(getattr(self, name), name)
-                for name in ("delete", "repeat", "mail")
+                for name in ("delete", "repeat", "mail", "typos")
             },
             **{name: read.plain_values(getattr(self, name), name) for name in VALUE_LISTS},
             "only": None if self.only is None else read.plain_columns(self.only, "only"),
@@ -115,16 +127,44 @@ class Threat:
             "linked": read.plain_links(self.linked),
             "rules": read.plain_rules(self.rules),
             "words": read.plain_words(self.words),
+            "substitute": None if self.substitute is None else read.plain_synonyms(self.substitute),
+            "protected": read.plain_protected(self.protected),
+            "append": None if self.append is None else read.switch(self.append, "append"),
         }
         for name, value in values.items():
             object.__setattr__(self, name, value)
         _refuse_foreign_rules(self)
+        _refuse_idle_word_rules(self)
         if self.only == ():
             raise StandoffError(
                 "only lists no column, so nothing could change. Name one, or drop it."
             )
         if self.integer is True and self.step is not None:
             raise StandoffError("integer=True is a step of 1 for every column. Drop it, or step.")
+
+
+def edits_in_place(threat: Threat) -> bool:
+    return threat.typos or threat.substitute is not None
+
+
+def appends(threat: Threat) -> bool:
+    """Say whether a threat to texts lets words be appended."""
+    return not edits_in_place(threat) or bool(threat.append) or threat.words is not None
+
+
+def _refuse_idle_word_rules(threat: Threat) -> None:
+    if threat.substitute == {}:
+        raise StandoffError("substitute lists no synonym. Give a word some, or drop it.")
+    if not edits_in_place(threat) and (threat.protected or threat.append is False):
+        name = "protected" if threat.protected else "append=False"
+        raise StandoffError(f"{name} is for edits in place. Give substitute or typos, or drop it.")
+    if threat.append is False and threat.words is not None:
+        raise StandoffError("words lists what may be appended, but append is False. Drop one.")
+    if not (threat.repeat or appends(threat)):
+        raise StandoffError(
+            "repeat would do nothing, since with substitute or typos no word is appended. Drop it, "
+            "or give append=True."
+        )
 
 
 def _refuse_foreign_rules(threat: Threat) -> None:
@@ -150,8 +190,12 @@ def describe(threat: Threat) -> str:
 
 
 def _describe_words(threat: Threat) -> str:
-    words = "words appended" + " or deleted" * threat.delete
-    rules = ["no repeats"] * (not threat.repeat)
+    ways = ["substituted"] * bool(threat.substitute) + ["mistyped"] * threat.typos
+    *first, last = ways + ["appended"] * appends(threat) + ["deleted"] * threat.delete
+    words = f"words {', '.join(first)} or {last}" if first else f"words {last}"
+    rules = [f"synonyms for {len(threat.substitute):,}"] if threat.substitute else []
+    rules += [f"{len(threat.protected):,} protected"] if threat.protected else []
+    rules += ["no repeats"] * (not threat.repeat)
     rules += [] if threat.words is None else [f"from a list of {len(threat.words):,}"]
     return f"{words} ({', '.join(rules)})" if rules else words
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from standoff._core.errors import StandoffError, listing, plain, suggestion
 from standoff._core.formulas import MOST_RULES, parsed
+from standoff._core.word_forms import is_word
 
 RELATIVE = "relative"
 SCALES = ("std", "iqr", "range", RELATIVE)
@@ -38,6 +39,42 @@ def plain_words(words: Any) -> tuple[str, ...] | None:
     # A set has another order in each process, and the order decides among equal words.
     listed = sorted(listed) if isinstance(words, set | frozenset) else listed
     return tuple(dict.fromkeys(word.strip() for word in listed))
+
+
+def plain_synonyms(given: Any) -> dict[str, tuple[str, ...]]:
+    """Return each word that has a synonym, with those."""
+    if (named := _as_dict(given)) is None:
+        raise StandoffError(
+            'substitute must be a dict from word to synonyms, such as {"free": ["gratis"]}, not '
+            f"{given!r:.80}. To read a file, pass standoff.load_synonyms(path)."
+        )
+    found: dict[str, tuple[str, ...]] = {}
+    for key, synonyms in named.items():
+        word = _one_word(key, "substitute")
+        listed = _listed([synonyms] if isinstance(synonyms, str) else synonyms)
+        if listed is None or not all(isinstance(each, str) and each.strip() for each in listed):
+            raise StandoffError(
+                f"The synonyms of {word!r} must be a list of texts, none of them empty, not "
+                f"{synonyms!r:.80}."
+            )
+        spaced = (" ".join(each.split()) for each in [*found.get(word, ()), *listed])
+        found[word] = tuple(each for each in dict.fromkeys(spaced) if each != word)
+    return {word: synonyms for word, synonyms in found.items() if synonyms}
+
+
+def plain_protected(words: Any) -> tuple[str, ...]:
+    if (listed := _listed([words] if isinstance(words, str) else words)) is None:
+        raise StandoffError(f'protected must be a list, such as ["not", "no"], not {words!r:.80}.')
+    return tuple(dict.fromkeys(_one_word(plain(word), "protected") for word in listed))
+
+
+def _one_word(word: Any, name: str) -> str:
+    if not (isinstance(word, str) and is_word(word.strip())):
+        raise StandoffError(
+            f"{name} names {word!r:.80}, which is not one word: letters and digits, with no space, "
+            "hyphen or other punctuation but an apostrophe. Name its words one by one, or drop it."
+        )
+    return word.strip()
 
 
 def plain_columns(columns: Any, name: str) -> tuple[Hashable, ...] | bool:

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from standoff._core.errors import StandoffError, listing
-from standoff._core.threat import Threat
+from standoff._core.threat import Threat, appends, edits_in_place
+from standoff._domains.edits import Edit, Edits
 from standoff._domains.texts import Text
 
 MOST_WORDS = 100_000  # in one witness
@@ -68,12 +69,23 @@ def difference(before: list[str], after: list[str]) -> tuple[list[str], list[str
     return deleted, after[kept:]
 
 
+def as_sent(body: str) -> str:
+    """Leave out what encoding a body of mail anew may change: bad bytes, and the ends of lines."""
+    return body.encode("utf-8", "replace").decode().replace("\r\n", "\n")
+
+
 class WordRules:
-    """A threat to texts."""
+    """A threat to texts.
+
+    With `edits`, words are changed in place, deletion is one of those edits, and words are appended
+    only if `append` is set. Without, words are appended, and deleted if `delete` is set.
+    """
 
     def __init__(self, threat: Threat, tokeniser: Tokeniser) -> None:
         self.norm, self.delete, self.repeat = threat.norm, threat.delete, threat.repeat
         self.tokeniser, self._given = tokeniser, threat.words
+        self.edits = Edits(threat) if edits_in_place(threat) else None
+        self.append, self._mail = appends(threat), threat.mail
         for word in threat.words or ():
             if len(found := tokeniser.words(word)) > 1:
                 raise StandoffError(
@@ -96,6 +108,9 @@ class WordRules:
         before, after = text.body, other.body
         if text.rest != other.rest and text.rest.split() != other.rest.split():
             return np.inf
+        if self.edits is not None:
+            found = self.in_place(before, after)
+            return np.inf if found is None else (len(found[0]) + len(found[1])) or np.inf
         words, rest = self.tokeniser.words, after[len(before) :]
         if not after.startswith(before):  # Mail that is encoded anew has "?" for each bad byte.
             mended = before.encode("utf-8", "replace").decode()
@@ -108,9 +123,23 @@ class WordRules:
             deleted, appended = difference(words(before), words(after))
         else:
             return np.inf
-        distinct = set(appended)
-        if not self.repeat and len(distinct) < len(appended):
-            return np.inf
-        if self.listed is not None and not distinct <= self.listed.keys():
-            return np.inf
-        return (len(deleted) + len(appended)) or np.inf
+        return (self._may_append(appended) and len(deleted) + len(appended)) or np.inf
+
+    def in_place(self, before: str, after: str) -> tuple[list[Edit], list[str]] | None:
+        """Return the fewest edits and appended words that give `after`, or None if none do."""
+        assert self.edits is not None
+        if self._mail:
+            before, after = as_sent(before), as_sent(after)
+        found = []
+        for edits, rest in self.edits.alignments(before, after):
+            appended, cut = self.tokeniser.words(rest), len(after) - len(rest)
+            apart = cut == 0 or rest[:1].isspace() or after[cut - 1].isspace()
+            if not rest or (self.append and apart and self._may_append(appended)):
+                found.append((edits, appended))
+        return min(found, key=lambda way: len(way[0]) + len(way[1]), default=None)
+
+    def _may_append(self, words: list[str]) -> bool:
+        distinct = set(words)
+        if not self.repeat and len(distinct) < len(words):
+            return False
+        return self.listed is None or distinct <= self.listed.keys()

@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Hashable, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from standoff._core.errors import StandoffError, suggestion
@@ -21,16 +22,19 @@ from standoff._core.threat import (
 from standoff._domains.columns import ColumnRules
 from standoff._io.layout import find_name
 from standoff._io.reading import FilePath, reading
+from standoff._io.synonyms import load_synonyms
 
 _MOST_CHARACTERS = 1 << 20
 _EXAMPLE = 'Write lines such as frozen = ["age", "sex"], with plain quotation marks and spaces.'
 _KEYS = [field.name for field in fields(Threat)]
+_WITH_WORD_RULES: dict[str, Any] = {"norm": WORDS, "typos": True, "append": True}  # any suits these
 
 
-def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
+def read_threat(path: FilePath, columns: Sequence[Hashable] | None, **edits: Any) -> Threat:
     """Read a threat to a table with these columns, and spell their names as the table does.
 
     With no columns it is a threat to texts, whose norm is "words" unless the file gives another.
+    `edits` take the place of the file's keys for edits in place.
     """
     with reading(path, "a TOML threat"):
         text, given = _parsed(path)
@@ -39,11 +43,13 @@ def read_threat(path: FilePath, columns: Sequence[Hashable] | None) -> Threat:
             try:
                 if columns is None and key in _KEYS and key not in TEXT_FIELDS:
                     raise StandoffError(f"{key} is for columns, but the data are texts. Drop it.")
+                if key == "substitute" and isinstance(value, str):
+                    value = load_synonyms(Path(path).parent / value)
                 settings[key] = _setting(key, value, columns or ())
-                Threat(**{"norm": WORDS if key in WORD_RULES else "l2", key: settings[key]})
+                Threat(**(_WITH_WORD_RULES if key in WORD_RULES else {}) | {key: settings[key]})
             except StandoffError as error:
                 raise StandoffError(f"{_place(key, text)}{error}") from None
-        return Threat(**settings)
+        return Threat(**settings | edits)
 
 
 def names_words(path: FilePath) -> bool:

@@ -32,7 +32,7 @@ _RELATIVE_RULES: dict[str, Any] = {
 
 def require_rules_for_new_rows(threat: Threat | str | None) -> None:
     """Refuse a rule that would do nothing to the rows that a poisoner adds."""
-    for name, default in _RELATIVE_RULES.items():
+    for name, default in (_RELATIVE_RULES | {"substitute": None, "typos": False}).items():
         if getattr(threat, name, default) != default:
             raise StandoffError(
                 f"{name} compares a row with its original, but added rows have none. Drop it from "

@@ -48,6 +48,8 @@ _POWERS = {None: 0, "l1": 1, "l2": 2}
 
 def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | None) -> AnyForm:
     """Return the decision rule of a model that takes texts."""
+    if rules.edits is not None:
+        raise Unsupported("edits in place for this model")
     reader = _Reader(threat.mail)
     preprocess: Any = reader
     if threshold is None:
