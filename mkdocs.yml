@@ -38,6 +38,7 @@ nav:
       - guide/networks.md
       - guide/spam.md
       - guide/black-boxes.md
+      - guide/hugging-face.md
       - guide/hardening.md
       - guide/poisoning.md
       - guide/long-runs.md

@@ -13,6 +13,7 @@ from standoff._core.errors import StandoffError, plain
 from standoff._core.mail import MailText
 from standoff._core.threat import WORDS, Threat
 from standoff._domains.columns import ColumnRules
+from standoff._families.hugging_face import models as hugging_face
 from standoff._families.text.read.tokens import first_steps
 from standoff._io.data import Data, read_data
 from standoff._io.labels import matched_label
@@ -129,6 +130,8 @@ class Inputs:
                     'The norm "words" needs a model that takes texts, but this one takes columns. '
                     "Choose another norm, or fit a filter with `standoff fit spam`."
                 )
+            return True
+        if hugging_face.takes_texts(self.model):
             return True
         if hasattr(self.model, "predict"):
             return bool(first_steps(self.model)) and not takes_columns

@@ -38,9 +38,34 @@ program_options = gathered(
 
 
 def open_file(
-    path: str, trust_pickle: bool, missing: float | None = None, for_gate: bool = False
+    path: str,
+    trust_pickle: bool,
+    missing: float | None = None,
+    encoder: str | None = None,
+    for_gate: bool = False,
 ) -> Any:
-    """Return the model in a file. A gate rests on no assumption about its missing values."""
+    """Return the model in a file, behind any encoder."""
+    model = _in_file(path, trust_pickle, missing, for_gate)
+    if encoder is None:
+        return model
+    from sklearn.pipeline import make_pipeline
+
+    from standoff._families.hugging_face.encoders import SentenceEncoder
+    from standoff._io.model_folders import load_encoder
+
+    if not hasattr(model, "n_features_in_"):
+        raise StandoffError(f"--encoder is for a model of embeddings, and {path} is none. Drop it.")
+    step = SentenceEncoder(load_encoder(encoder))
+    if (width := step.transform(["a"]).shape[1]) != model.n_features_in_:
+        raise StandoffError(
+            f"{encoder} gives {width:,} numbers, but {path} was fitted on "
+            f"{model.n_features_in_:,}. Give the encoder that it was fitted with."
+        )
+    return make_pipeline(step, model)
+
+
+def _in_file(path: str, trust_pickle: bool, missing: float | None, for_gate: bool) -> Any:
+    """A gate rests on no assumption about a model's missing values."""
     from standoff._io.model_boosters import lacks_missing, with_missing
     from standoff._io.models import load_model
 
@@ -76,8 +101,10 @@ def open_model(
         for name in settings:
             raise StandoffError(f"{spelled(name)} is for a program. Add --program, or drop it.")
         return open_file(model, **loading, for_gate=for_gate)
-    if loading["trust_pickle"] or "missing" in loading:
-        raise StandoffError("--trust-pickle and --missing are for a model file, not a program.")
+    if loading["trust_pickle"] or loading.keys() & {"missing", "encoder"}:
+        raise StandoffError(
+            "--trust-pickle, --missing and --encoder are for a model file, not a program."
+        )
     if regresses:
         settings.setdefault("prints", "scores")
     if "time_limit" in settings:
@@ -99,10 +126,14 @@ def predicting(
 
     Also return the options for reading those labels, which for a regressor are its true values.
     """
+    from standoff._families.hugging_face.answers import Classifier
     from standoff._families.networks.read.onnx_model import OnnxModel
     from standoff._families.onnx_ml.model import OnnxTable
     from standoff._families.trees.read.boosters import is_regressor
 
+    if isinstance(model, Classifier):
+        model = model.predicting(output, threshold, tolerance)
+        return model, {} if hasattr(model, "classes_") else {"are_values": bool(tolerance) or None}
     is_graph = isinstance(model, OnnxModel | OnnxTable)
     is_single = is_graph and len(getattr(model, "session", model).proto.graph.output) == 1
     is_column = is_single and str(output).lstrip("-").isdecimal()

@@ -105,6 +105,11 @@ loading_options = gathered(
     "loading",
     flag("--trust-pickle", "Load a MODEL that is a pickle or joblib file, which can run any code."),
     option(
+        "--encoder",
+        "FOLDER",
+        "A sentence-transformers model. MODEL was fitted on what it makes of texts.",
+    ),
+    option(
         "--missing",
         "VALUE",
         "For XGBoost's own file, which does not record it: the model's marker of a missing "

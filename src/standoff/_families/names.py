@@ -3,6 +3,7 @@
 from typing import Any
 
 from standoff._core.errors import Unsupported
+from standoff._families.hugging_face.answers import Classifier, whole
 from standoff._families.networks.read.onnx_model import OnnxModel
 from standoff._families.onnx_ml.model import OnnxTable
 from standoff._families.trees.read.boosters import LabelledBooster
@@ -20,6 +21,8 @@ def model_in_words(model: Any) -> str:
 
 
 def _name(classifier: Any) -> str:
+    if isinstance(whole(classifier), Classifier):
+        return f"Hugging Face {type(whole(classifier).pipeline.model).__name__}"
     if isinstance(classifier, OnnxModel):
         return "ONNX network"
     if isinstance(classifier, OnnxTable):

@@ -1,4 +1,4 @@
-"""Model files: the skops format, those of the boosters, ONNX and trusted pickles."""
+"""Model files: skops, the boosters' own, ONNX, Hugging Face folders and trusted pickles."""
 
 import io
 import os
@@ -45,6 +45,11 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
     from standoff._families.trees.read.boosters import as_estimator
     from standoff._io.model_boosters import check_boosters, is_booster, not_a_model, parse_booster
 
+    if os.path.isdir(path):
+        from standoff._io.model_folders import load_folder
+
+        _require_no_trust(trust_pickle)
+        return load_folder(path)
     if is_onnx(path):
         _require_no_trust(trust_pickle)
         return load_onnx(path, as_network=False)

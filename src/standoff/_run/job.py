@@ -1,6 +1,7 @@
 """What `measure` was asked, checked and matched to the model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from standoff._core.options import checked_allowance, checked_count, checked_siz
 from standoff._core.threat import WORDS, Threat
 from standoff._families.composite.read import is_multilabel
 from standoff._families.dispatch import in_arithmetic
+from standoff._families.hugging_face import models as hugging_face
 from standoff._families.names import model_in_words
 from standoff._families.networks.read.models import layout_of
 from standoff._result.alternatives import MOST_ALTERNATIVES
@@ -45,6 +47,7 @@ def subject_of(
     else:
         table = inputs.aligned(model, X)
         threat = inputs.with_whole_inputs(inputs.threat_for(threat, X, table), model, table)
+        threat = hugging_face.with_whole_pixels(threat, model)
         subject = TableSubject(model, table, threat, threshold, is_new)
     subject.band = band
     return subject
@@ -73,6 +76,7 @@ class Request:
 class Job:
     def __init__(self, request: Request) -> None:
         self.request = request
+        hugging_face.require_whole_model(request.model, request.X)
         self.layout = layout = layout_of(request.model, request.X)
         if layout is not None:
             if (norm := str(getattr(request.threat, "norm", request.threat)).lower()) in _OF_ONE:
@@ -140,6 +144,15 @@ class Job:
         if is_cut and labels is not None and labels.ndim == 1 and labels.dtype.kind in "iuf":
             self.is_regression = not np.isin(labels, (0, 1)).all()
         return labels
+
+    @cached_property
+    def remarks(self) -> dict[int, str]:
+        """What to add to some rows' notes, whatever their status."""
+        if not isinstance(self.subject, TextSubject):
+            return {}
+        texts = self.subject.space.values(np.arange(len(self)))
+        read = ("" if text is None else text.rest + text.body for text in texts)
+        return hugging_face.unread_parts(self.subject.model, read)
 
     def read(self) -> None:
         """Find the model's form, or why nothing can be proven."""

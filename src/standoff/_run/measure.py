@@ -1,18 +1,22 @@
 """`measure`: how small a change flips each prediction."""
 
 import os
+import warnings
 from collections.abc import Generator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from standoff._core.clock import clock
+from standoff._core.figures import counted
 from standoff._core.options import checked_arithmetic
 from standoff._core.threat import Threat
 from standoff._core.workers import Workers
+from standoff._families.hugging_face.models import as_pixels
 from standoff._result.result import Result
 from standoff._run import inputs
 from standoff._run.checkpoint import Checkpoint, locked
@@ -75,7 +79,7 @@ def measure(
         with a longer timeout or more queries tries its open rows again.
     client: a `dask.distributed.Client`, whose workers share the rows.
     """
-    X, y = inputs.loaded(X, y)
+    X, y = inputs.loaded(as_pixels(model, X), y)
     several = len(shape := getattr(y, "shape", None) or np.shape(y)) > 1 and shape[1] > 1
     job = Job(
         Request(
@@ -96,6 +100,9 @@ def measure(
         )
     )
     truth = job.truth(y)
+    for row, remark in islice(job.remarks.items(), 1):
+        others = f" So it is for {counted(len(job.remarks), 'row')}." * (len(job.remarks) > 1)
+        warnings.warn(f"Row {row}: {remark}{others}", stacklevel=2)
     if client is not None:
         from standoff._run.cluster import require_client
 

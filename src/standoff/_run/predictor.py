@@ -117,6 +117,8 @@ class Predictor:
             elif answer.ndim == 2 and answer.shape[1] > 1:
                 scores.put(places, answer)
             positions, labels = distinct_labels(answer, self._form.is_multilabel)
+            if answer.ndim == 2 and answer.shape[1] == len(getattr(self.model, "classes_", ())) > 1:
+                labels = np.asarray(self.model.classes_)[labels]
             codes[places] = np.array([*map(self.code, labels), UNKNOWN])[positions]
 
         self._submit(label, parts, owners, most)

@@ -13,6 +13,7 @@ from standoff._core.errors import StandoffError, suggestion
 from standoff._core.failures import ModelFailed
 from standoff._domains.layout import Layout
 from standoff._domains.table import dense, from_tensor
+from standoff._families.hugging_face.models import adapted
 from standoff._families.networks.read.models import as_runtime, is_network, require_no_predict
 from standoff._families.networks.read.runtime import Runtime
 from standoff._families.onnx_ml.model import OnnxTable, as_onnx_table
@@ -33,10 +34,10 @@ def model_and_band(
     model: Any, asked: "Request | Result", layout: Layout | None
 ) -> tuple[Any, Band | None]:
     """Return what predicts for rows like these and, if that is a regressor, what its flips are."""
-    X, output, threshold = asked.X, asked.output, asked.threshold
-    tolerance = checked_tolerance(asked.tolerance)
+    X, threshold, tolerance = asked.X, asked.threshold, checked_tolerance(asked.tolerance)
     if tolerance is not None and threshold is not None:
         raise StandoffError("tolerance and threshold each say what a flip is. Give only one.")
+    model, output = adapted(model, X, asked.output, threshold, tolerance)
     model = as_estimator(model, regresses=tolerance is not None)
     if tolerance is None and (threshold is None or not _has_only_values(model, X, output, layout)):
         return inputs.classifier(model, X, output, threshold, layout), None

@@ -71,6 +71,8 @@ def statuses_of(known: Brackets, job: Job, target: int) -> tuple[np.ndarray, np.
         given[rows] = at
     status, notes = (np.array([r[k] for r in reasons], object).take(given) for k in (1, 2))
     status[list(known.faults)], notes[list(known.faults)] = "fault", list(known.faults.values())
+    for row, remark in job.remarks.items():
+        notes[row] = f"{notes[row]} {remark}".lstrip()
     return status, notes
 
 

@@ -45,7 +45,7 @@ def lacks_arguments(module: torch.nn.Module, rows: np.ndarray) -> bool:
     """Say whether one argument is too few. Wrappers and scripts hide that from a signature."""
     like = next(_stored_floats(module), torch.zeros(0))
     try:
-        with _evaluating(module), torch.no_grad():
+        with evaluating(module), torch.no_grad():
             module(torch.tensor(np.ascontiguousarray(rows)).to(like))
     except Exception as error:
         return bool(_MISSING_ARGUMENT.search(str(error)))
@@ -59,7 +59,7 @@ class TorchModule(Runtime):
         self.dtype, self.device, self.single = like.dtype, like.device, like.dtype != torch.float64
         self.runs_itself, count = self.device.type != "cpu", self._output_count()
         self.classes_ = np.arange(max(count, 2))
-        with _evaluating(module), torch.no_grad():
+        with evaluating(module), torch.no_grad():
             self._trace = Trace(module, self._tensor(np.zeros((1, *shape))), output)
         self.note_ending(count, self._trace.last_step)
         self.differentiate = self._differentiate
@@ -79,7 +79,7 @@ class TorchModule(Runtime):
         if rows.dtype.kind not in "biu" or len(rows) == 0:
             return
         try:
-            with _evaluating(self.module), torch.no_grad():
+            with evaluating(self.module), torch.no_grad():
                 given = torch.tensor(np.ascontiguousarray(rows), device=self.device)
                 own = _array(self._scores(self.module, given))
         except Exception:  # most modules take only floats, so their users convert as we do
@@ -92,7 +92,7 @@ class TorchModule(Runtime):
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:
         parts = np.array_split(rows, min(len(rows), 1 + rows.size // _CELLS_PER_CALL))
-        with _evaluating(self.module), torch.no_grad():
+        with evaluating(self.module), torch.no_grad():
             answers = [_array(self._scores(self.module, self._tensor(part))) for part in parts]
         return np.concatenate(answers)
 
@@ -107,7 +107,7 @@ class TorchModule(Runtime):
     def _differentiate(self, points: np.ndarray) -> tuple[np.ndarray, Pullback]:
         """Return the scores from before the head, up to a shift, and the backward pass."""
         module = self._differentiable
-        with _evaluating(module), torch.inference_mode(False), torch.enable_grad():
+        with evaluating(module), torch.inference_mode(False), torch.enable_grad():
             given = self._tensor(points.reshape(-1, *self.shape)).requires_grad_()
             try:
                 scores = self._scores(module, given.clone())  # some modules write to their input
@@ -139,7 +139,7 @@ class TorchModule(Runtime):
 
     def _output_count(self) -> int:
         try:
-            with _evaluating(self.module), torch.no_grad():
+            with evaluating(self.module), torch.no_grad():
                 answer = self.module(self._tensor(np.zeros((2, *self.shape))))
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
             if _MISSING_ARGUMENT.search(str(error)):
@@ -200,7 +200,7 @@ class TorchModule(Runtime):
 
 
 @contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[None]:
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
     training = [part for part in module.modules() if getattr(part, "training", False)]
     try:
         for part in training:
