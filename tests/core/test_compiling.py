@@ -14,13 +14,12 @@ from numba.core import event
 import standoff
 from standoff._core import clock as clock_module
 
+# A function is only attacked, which needs few kernels.
 MEASURE_AND_REPORT = """
 import standoff
-from sklearn.linear_model import LogisticRegression
 
-X = [[0.0, 1.0], [3.0, 2.0]]
-result = standoff.measure(LogisticRegression().fit(X, [0, 1]), X)
-assert result.exact.all() and "site" in standoff.__file__
+result = standoff.measure(lambda X: X[:, 0] > 1, [[0.0, 1.0], [3.0, 2.0]], queries=200)
+assert (result.upper < 3).all() and "site" in standoff.__file__
 standoff.report(result, "report.html")
 """
 

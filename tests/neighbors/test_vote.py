@@ -5,14 +5,14 @@ from itertools import product
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba import njit
 
+from standoff._core.jit import entry
 from standoff._core.structs import pointer_to
 from standoff._families.neighbors.vote import Vote, spare_votes
 from standoff._search.task import UNKNOWN
 
 
-@njit(_nrt=False)
+@entry
 def spare(vote):
     return spare_votes(pointer_to(vote))
 

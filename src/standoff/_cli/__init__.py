@@ -15,6 +15,7 @@ from standoff._cli.measure import measure
 from standoff._cli.study_commands import degrade, extract, harden, poison, sanitize
 from standoff._cli.terminal import tell
 from standoff._cli.verify import verify
+from standoff._cli.warm import warm
 from standoff._core.errors import CheckFailed, StandoffError
 
 
@@ -48,7 +49,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(demo, fit, measure, check, report, export, verify),
+        *(demo, fit, measure, check, report, export, verify, warm),
         *(extract, poison, degrade, harden, sanitize),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

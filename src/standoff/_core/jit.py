@@ -5,86 +5,35 @@ nothing else; every error bound here holds for any order.
 """
 
 import ctypes
-import hashlib
-import inspect
-import re
 import sys
-import warnings
 from collections.abc import Callable
-from functools import cache
 from typing import Any, TypeVar, cast
 
 from llvmlite import binding, ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
-from standoff._core.late_linking import LateCompiler
+from standoff._core.compiling.dispatch import Entry, Kernel
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-# Without Numba's runtime a kernel cannot allocate, and pays for no reference counts.
-_OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-    "no_rewrites": True,
-}
 
 
 def kernel(function: _Function) -> _Function:
     """Compile a function that only other compiled functions call."""
-    compiled = njit(function, no_cpython_wrapper=True, pipeline_class=LateCompiler, **_OPTIONS)
-    # Numba would compile it again for each constant argument, and for a counter's first value.
-    typed = compiled.get_call_template
-    compiled.get_call_template = lambda given, named: typed([*map(types.unliteral, given)], named)
-    return cast(_Function, compiled)
+    return cast(_Function, Kernel(function))
 
 
 def shared_kernel(function: _Function) -> _Function:
     """Let kernels call a small function of numbers, which stays plain Python for other callers."""
-    return cast(_Function, register_jitable(error_model="numpy", _nrt=False)(function))
+    compiled = Kernel(function)
+    vars(function).update(compiled=compiled, _numba_type_=compiled._numba_type_)
+    return function
 
 
 def entry(function: _Function) -> _Function:
     """Compile a function that Python calls, and keep the machine code on disk where it can."""
-    # Numba notices a change to this function's own file only, and names its cache after the
-    # function. With the digest in that name, a change to any kernel that it calls is a miss too.
-    function.__qualname__ += "_" + _digest_of_kernels(function.__module__)
-    compiled = njit(function, **_OPTIONS)
-    try:
-        compiled.enable_caching()
-    except RuntimeError:  # Numba finds no folder that it may write to
-        _warn_of_no_cache()
-    return cast(_Function, compiled)
-
-
-@cache
-def _warn_of_no_cache() -> None:
-    warnings.warn(
-        "Neither standoff's folder nor your home is writable, so every run compiles its solver "
-        "again, for up to a minute. To keep it, set NUMBA_CACHE_DIR to a writable folder.",
-        stacklevel=2,
-    )
-
-
-@cache
-def _digest_of_kernels(module: str) -> str:
-    """Digest a module and all the compiled ones that it imports, at any depth."""
-    reached = [module]
-    for name in reached:
-        imports = re.findall(r"^from (standoff\.\S+) import", _compiled_source(name), re.MULTILINE)
-        reached += [other for other in imports if other not in reached]
-    return hashlib.sha256("".join(map(_compiled_source, reached)).encode()).hexdigest()[:12]
-
-
-@cache
-def _compiled_source(module: str) -> str:
-    text = inspect.getsource(sys.modules[module])
-    # A kernel freezes the constants that it imports, so a family counts as a whole.
-    is_compiled = re.search(r"_core\.(jit|structs)|numba", text) or "._families." in module
-    return text if is_compiled else ""
+    return cast(_Function, Entry(function))
 
 
 @intrinsic
