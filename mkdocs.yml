@@ -39,6 +39,7 @@ nav:
       - guide/spam.md
       - guide/black-boxes.md
       - guide/hugging-face.md
+      - guide/smoothing.md
       - guide/hardening.md
       - guide/poisoning.md
       - guide/long-runs.md
@@ -47,6 +48,7 @@ nav:
       - reference/python.md
       - reference/alternatives.md
       - reference/rules.md
+      - reference/smoothing.md
       - reference/studies.md
       - reference/command-line.md
       - reference/files.md
@@ -63,6 +65,7 @@ nav:
       - methods/rules.md
       - methods/text.md
       - methods/black-boxes.md
+      - methods/smoothing.md
       - methods/studies.md
       - methods/rounding.md
   - benchmarks.md

@@ -16,6 +16,7 @@ if _typing.TYPE_CHECKING:
     from standoff._result.result import Result
     from standoff._run.check import check
     from standoff._run.measure import measure
+    from standoff._run.smoothing.model import smooth
     from standoff._studies.degrading.degrade import degrade
     from standoff._studies.extraction.extract import extract
     from standoff._studies.hardening.harden import harden
@@ -41,6 +42,7 @@ __all__ = [
     "report",
     "sanitize",
     "save",
+    "smooth",
     "testing",
 ]
 
@@ -63,6 +65,7 @@ _HOMES = {
     "report": "_report.page",
     "sanitize": "_studies.sanitize",
     "save": "_io.results",
+    "smooth": "_run.smoothing.model",
 }
 
 

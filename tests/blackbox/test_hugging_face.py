@@ -193,6 +193,14 @@ def test_an_image_pipelines_witnesses_are_images_that_it_labels_otherwise(vision
     standoff.check(result, vision)
 
 
+def test_an_image_pipeline_can_be_smoothed(vision, tmp_path):
+    images, smoothed = [*map(Image.fromarray, PIXELS[:2])], standoff.smooth(vision, 0.5, samples=5)
+    result = standoff.measure(smoothed, images, queries=25, checkpoint=tmp_path / "run")
+    assert result.label.tolist() == smoothed.predict(images).tolist() == labels_of(vision, images)
+    assert result.evidence.tolist() == ["statistical"] * 2
+    assert standoff.load(tmp_path / "run")._origin.digest
+
+
 def test_an_image_pipelines_gradient_predicts_the_change_of_its_scores(vision):
     model, rows = adapted(vision, PIXELS)[0], PIXELS.clip(9, 246).reshape(4, -1).astype(float)
     scores, pullback = model.differentiate(rows)

@@ -67,6 +67,9 @@ def check(
     if inputs is not None:
         inputs.finish()
     about = None if data is None else require_same_data(result, data, str(data_path), model)
+    if result.smoothing is not None:
+        settings = vars(result.smoothing)
+        model = standoff.smooth(model, threshold=result.threshold, output=result.output, **settings)
     show(check_line(result, standoff.check(result, model, strict=strict, train=rows).proved))
     if about is not None:
         show(about)

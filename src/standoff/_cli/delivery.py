@@ -144,10 +144,15 @@ def _json(result: "Result", budget: float | None, gate: Outcome | None) -> str:
             report["rows"][k]["alternatives"].append({n: _json_value(v) for n, v in plan.items()})
     if result.arithmetic != "model":
         report["arithmetic"] = result.arithmetic
+    if result.smoothing is not None:
+        report["smoothing"] = asdict(result.smoothing)
     if budget is not None:
-        report["robust_accuracy"] = result.robust_accuracy(budget)
+        # A script that reads the usual key takes its first share for a proof.
+        kind = "" if result.smoothing is None else "statistical_"
+        report[f"{kind}robust_accuracy"] = result.robust_accuracy(budget)
     if gate is not None:
-        report["gate"] = {"passed": gate.passed, **asdict(gate)}
+        counts = {name: value for name, value in asdict(gate).items() if value is not None}
+        report["gate"] = {"passed": gate.passed, **counts}
     return json.dumps(report, allow_nan=False, default=str)
 
 

@@ -22,15 +22,19 @@ class Outcome:
     at_target: int
     unread: int
     uncertified: int  # safe by the solver's word alone; `strict` leaves them out of `safe`
+    # For a smoothed model: its statistically safe rows, and whether `safe` counts them.
+    statistical: int | None = None
+    counts_statistical: bool | None = None
 
     @property
     def passed(self) -> bool:
         return self.rows > 0 and self.safe / self.rows >= self.min_safe
 
     def in_words(self) -> str:
+        safe = "statistically safe, for the smoothed model" if self.counts_statistical else ""
         verdict = (
             f"Gate {'passed' if self.passed else 'failed'}: {self.safe:,} of {self.rows:,} rows "
-            f"are proven safe. At least {100 * self.min_safe:.10g}% must be."
+            f"are {safe or 'proven safe'}. At least {100 * self.min_safe:.10g}% must be."
         )
         counts = {
             "Left out, since they have the target label already": self.at_target,
@@ -39,6 +43,10 @@ class Outcome:
             if self.strict
             else "Counted as safe with no certificate to check (see --strict)": self.uncertified,
         }
+        if self.statistical and not self.counts_statistical:
+            counts["Counted as not safe, with only a statistical bound (see --statistical)"] = (
+                self.statistical
+            )
         lines = [f"{what}: {counted(count, 'row')}." for what, count in counts.items() if count]
         if not self.labelled:
             lines.append("With no true labels, a wrong prediction can count as safe.")
@@ -51,6 +59,7 @@ class Gate:
     min_safe: float
     strict: bool
     no_label: bool
+    statistical: bool
 
     def admit(self, data: "Data", path: str, has_pixel_range: bool) -> None:
         """Refuse, before any work, data on which a pass could mislead."""
@@ -83,7 +92,9 @@ class Gate:
         standoff.check(result, model)
         exempt = at_target(result)
         safe = (result.verdict(self.budget) == "safe") & (result.status != "fault") & ~exempt
-        uncertified = int((safe & (result.evidence != "certificate")).sum())
+        by_votes, is_smoothed = safe & (result.evidence == "statistical"), bool(result.smoothing)
+        uncertified = int((safe & ~by_votes & (result.evidence != "certificate")).sum())
+        safe &= ~by_votes | self.statistical
         return Outcome(
             self.min_safe,
             self.strict,
@@ -93,11 +104,13 @@ class Gate:
             at_target=int(exempt.sum()),
             unread=unread,
             uncertified=uncertified,
+            statistical=int(by_votes.sum()) if is_smoothed else None,
+            counts_statistical=self.statistical if is_smoothed else None,
         )
 
 
 def gate_of(
-    budget: float | None, min_safe: str | None, strict: bool, no_label: bool
+    budget: float | None, min_safe: str | None, strict: bool, no_label: bool, statistical: bool
 ) -> Gate | None:
     """Read the options, so that a mistake in them is refused before any work."""
     if min_safe is None:
@@ -106,9 +119,12 @@ def gate_of(
                 "--strict is for the gate. Add --budget and --min-safe, or run "
                 "`standoff check --strict` on the saved result."
             )
-        if no_label:
-            raise StandoffError("--no-label is for the gate. Add --min-safe, or drop it.")
+        if no_label or statistical:
+            name = "--no-label" if no_label else "--statistical"
+            raise StandoffError(f"{name} is for the gate. Add --min-safe, or drop it.")
         return None
+    if strict and statistical:
+        raise StandoffError("--strict counts only certificates, so --statistical would do nothing.")
     if budget is None:
         raise StandoffError("--min-safe needs the size of change to be safe from. Add --budget.")
     number = min_safe.strip().removesuffix("%")
@@ -121,4 +137,4 @@ def gate_of(
         raise StandoffError(
             f"--min-safe is {min_safe!r}, but must be a share from 0 to 1, such as 0.95 or 95%."
         )
-    return Gate(budget, share, strict, no_label)
+    return Gate(budget, share, strict, no_label, statistical)

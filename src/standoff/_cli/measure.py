@@ -74,6 +74,35 @@ from standoff._core.options import parsed_number
     help="For --min-safe, do without true labels. A wrong prediction can then count as safe.",
 )
 @click.option(
+    "--statistical", is_flag=True, help="For --min-safe, count the statistical bounds of --smooth."
+)
+@click.option(
+    "--smooth",
+    "sigma",
+    type=options.Number(),
+    metavar="SIGMA",
+    help="Measure the model's majority vote under Gaussian noise of this standard deviation. The "
+    "bounds are statistical, from up to --queries samples a row.",
+)
+@options.gathered(
+    "smoothing",
+    options.option(
+        "--failure-probability",
+        "P",
+        "With --smooth: the greatest chance that a row's bound is wrong (default 0.001).",
+        type=float,
+    ),
+    options.option(
+        "--samples", "N", "With --smooth: the votes that choose a label (default 100).", type=int
+    ),
+    options.option(
+        "--batch-size",
+        "N",
+        "With --smooth: the most noisy rows in one call of the model.",
+        type=int,
+    ),
+)
+@click.option(
     "--timeout",
     type=float,
     default=1.0,
@@ -120,6 +149,9 @@ def measure(
     min_safe: str | None,
     strict: bool,
     no_label: bool,
+    statistical: bool,
+    sigma: float | None,
+    smoothing: dict[str, Any],
     timeout: float,
     queries: int,
     starts: str | None,
@@ -145,7 +177,8 @@ def measure(
     # In the other commands --output is the long form of -o, and a result's name tells it apart.
     if run is None and output is not None and output.endswith(".standoff"):
         run, output = output, None
-    gate, outputs = gate_of(budget, min_safe, strict, no_label), Outputs(run, **files)
+    options.require("--smooth", sigma is not None, statistical=statistical or None, **smoothing)
+    gate, outputs = gate_of(budget, min_safe, strict, no_label, statistical), Outputs(run, **files)
     number = None if tolerance is None else parsed_number(tolerance)
     allowed = checked_tolerance(tolerance if number is None else number)
     outputs.check(model_path, data_path, labels, threat_path, starts, edits.get("substitute"))
@@ -160,6 +193,9 @@ def measure(
     outputs.check_room(data, alternatives)
     if gate is not None:
         gate.admit(data, data_path, "pixels" in reading)
+    if sigma is not None:
+        model = standoff.smooth(model, sigma, threshold=threshold, output=output, **smoothing)
+        threshold = output = None
     with connected(scheduler) as client, resumable(run):
         result = standoff.measure(
             model,

@@ -34,6 +34,8 @@ def verdict_line(result: "Result", budget: float) -> str:
     if exempt := (at_target(result) & (verdict == "safe")).sum():
         counts += f"; {exempt:,} safe only since they have the target label already"
     name = "Share of rows safe" if result.y is None else "Robust accuracy"
+    if result.smoothing is not None:
+        name = f"{name}, statistically and for the smoothed model,"
     said = result._limits().in_words(result._origin.budget)  # by the summary
     limits = [line for line in result._limits().in_words(budget) if line not in said]
     return "\n  ".join([f"{name} at budget {budget:g}: {share} ({counts})", *limits])
@@ -48,6 +50,9 @@ def at_target(result: "Result") -> "np.ndarray":
 
 def check_line(result: "Result", proved: int) -> str:
     """Say what `check` proved, out of how many rows."""
+    if result.smoothing is not None:
+        bounds = counted(int((result.lower > 0).sum()), "statistical bound")
+        return f"Check passed: fresh noise did not refute the {bounds}. That is no proof."
     line = f"Check passed: {counted(proved, 'lower bound')} re-proved"
     if proved == len(result):
         return f"{line}."

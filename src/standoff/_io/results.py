@@ -27,12 +27,14 @@ from standoff._result.alternatives import MOST_ALTERNATIVES, StoredPlans
 from standoff._result.origin import FORMAT, Origin
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import EVIDENCE, STATUSES, Result
+from standoff._result.smoothing import STATISTICAL, Smoothing
 from standoff._search.certificates import Certificates
 
 _FORMAT = "standoff result"
 _MANIFEST = "result.json"
 _RECORDS = {
     "threat": Threat,
+    "smoothing": Smoothing,
     "_certificates": Certificates,
     "_origin": Origin,
     "_plans": StoredPlans,
@@ -87,6 +89,7 @@ def load(path: FilePath) -> Result:
         _check_certificates(result._certificates, len(result))
         _check_origin(result._origin, flat.X)
         _check_plans(result)
+        _check_smoothing(result)
         return from_format_1(result) if manifest["version"] == 1 else result
 
 
@@ -190,6 +193,18 @@ def _check_plans(result: Result) -> None:
         _check_rows(own)
     in_order = all((a <= b).all() for a, b in pairwise(plans.cost))
     _require(in_order, "its plans are out of order")
+
+
+def _check_smoothing(result: Result) -> None:
+    """A file may not pass a statistical bound off as a proof, nor mix the two."""
+    if (smoothing := result.smoothing) is None:
+        return _require(STATISTICAL not in result.evidence, "a statistical bound has no smoothing")
+    evidence = np.where(result.lower > 0, STATISTICAL, "none")
+    is_statistical = (result.evidence == evidence) & np.isfinite(result.lower)
+    is_statistical &= np.isinf(result.upper) & ~np.isin(result.status, ("closed", "unsupported"))
+    is_plain = type(result) is Result and result._plans is None and result.threat.target is None
+    _require(is_statistical.all() and is_plain, "it claims more than a smoothed model's votes show")
+    _require(Smoothing.checked(**vars(smoothing)) == smoothing, "its smoothing is misspelled")
 
 
 def _check_origin(origin: Origin, X: Any) -> None:

@@ -69,7 +69,9 @@ class Run:
         self.exact, self.witnessed = int(result.exact.sum()), int(np.isfinite(result.upper).sum())
         bounded = result.lower > 0
         self.certified = int((bounded & (result.evidence == "certificate")).sum())
-        self.uncertified = int(bounded.sum()) - self.certified
+        self.smoothing, self.safe = result.smoothing, result._safe()
+        self.statistical = 0 if self.smoothing is None else int(bounded.sum())
+        self.uncertified = int(bounded.sum()) - self.certified - self.statistical
         self.unbounded = self.rows - int(bounded.sum())
         # Rows that have the target label are safe for nothing, and could hide that no other is.
         target = result.threat.target
@@ -185,7 +187,8 @@ def comparison(run: Run, other: Run) -> dict[str, Any]:
     same_truth = run.has_truth == other.has_truth and (
         not (same_rows and run.has_truth) or bool(np.all(own.y == others.y))
     )
-    paired = same_rows and same_truth and not rules
+    # To be harder to break row by row is a matter of proofs and witnesses, and a vote has neither.
+    paired = same_rows and same_truth and not rules and not (run.smoothing or other.smoothing)
     return {
         "rules": rules,
         "same_rows": same_rows,

@@ -7,7 +7,7 @@ import numpy as np
 
 from standoff._result.units import Unit
 
-BLUE, RED, AMBER = "#1f5fa8", "#b3402e", "#f3d58c"
+BLUE, RED, AMBER, PURPLE = "#1f5fa8", "#b3402e", "#f3d58c", "#7a4aa3"
 _MOST_STEPS = 1000
 _FARTHEST = 1e300  # Matplotlib's margins overflow beyond
 
@@ -24,6 +24,7 @@ class Curve:
     certified: np.ndarray
     proven: np.ndarray
     unbroken: np.ndarray
+    is_statistical: bool  # `proven` then holds the shares that are statistically safe
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class Margins:
     certified: np.ndarray
     proven: np.ndarray
     attacked: np.ndarray
+    is_statistical: bool = False
 
     @classmethod
     def of(
@@ -40,7 +42,7 @@ class Margins:
     ) -> "Margins":
         attacked = np.where(wrong, 0.0, upper)
         proven = np.minimum(lower, attacked)
-        return cls(*map(np.sort, (np.where(certified, proven, 0.0), proven, attacked)))
+        return cls(np.sort(np.where(certified, proven, 0.0)), np.sort(proven), np.sort(attacked))
 
     def reach(self, budget: float | None, stopped_early: bool) -> float:
         """Choose where a chart ends: past the budget, and past all but a few far rows."""
@@ -64,6 +66,7 @@ class Margins:
             certified=(rows - np.searchsorted(self.certified, edges[1:], "left")) / rows,
             proven=(rows - np.searchsorted(self.proven, edges[1:], "left")) / rows,
             unbroken=(rows - np.searchsorted(self.attacked, edges[:-1], "right")) / rows,
+            is_statistical=self.is_statistical,
         )
 
 
@@ -80,10 +83,14 @@ def draw(ax: Any, curve: Curve, unit: Unit, has_truth: bool, budget: float | Non
     band = held(curve.proven), held(curve.unbroken)
     ax.fill_between(curve.edges, *band, step="post", label="open", color=AMBER, linewidth=0)
     # The wider line lies below, so that both show where they meet.
-    stairs(curve.unbroken, "not broken by an attack", color=RED, linewidth=2.6)
-    stairs(curve.proven, "proven safe", color=BLUE, linewidth=1.5)
-    if (curve.certified != curve.proven).any():
-        stairs(curve.certified, "with a certificate", color=BLUE, linewidth=1.2, linestyle=":")
+    if curve.is_statistical:
+        stairs(curve.unbroken, "not misclassified", color=RED, linewidth=2.6)
+        stairs(curve.proven, "statistically safe (smoothed model)", color=PURPLE, linewidth=1.5)
+    else:
+        stairs(curve.unbroken, "not broken by an attack", color=RED, linewidth=2.6)
+        stairs(curve.proven, "proven safe", color=BLUE, linewidth=1.5)
+        if (curve.certified != curve.proven).any():
+            stairs(curve.certified, "with a certificate", color=BLUE, linewidth=1.2, linestyle=":")
     if budget is not None:
         ax.axvline(budget, color="0.35", linewidth=1, linestyle="--", label="budget")
     ax.set(xlim=(0, curve.edges[-1]), ylim=(-0.01, 1.02), xlabel=f"Budget: {unit.axis}")

@@ -23,12 +23,13 @@ from standoff._result.curve import Margins, draw
 from standoff._result.flip_shares import FlipShares
 from standoff._result.limits import Limits
 from standoff._result.origin import Origin
+from standoff._result.smoothing import STATISTICAL, Smoothing
 from standoff._result.units import UNITS, Unit
 from standoff._result.word_changes import WordChanges
 from standoff._search.certificates import Certificates
 
 STATUSES = ("closed", "decided", "limit", "unsupported", "fault")
-EVIDENCE = ("certificate", "solver", "none")
+EVIDENCE = ("certificate", "solver", STATISTICAL, "none")
 
 
 def is_exact(
@@ -58,6 +59,9 @@ class Result:
     No allowed change smaller than `lower` flips the row. `witness` is a changed row, at the
     distance `upper`, that the model's own `predict` flips. Where `upper` is infinite, `witness`
     holds the row unchanged.
+
+    With `smoothing`, all of it is about a smoothed model, and `lower` is no proof: it holds but
+    for the failure probability. No witness is then sought.
     """
 
     lower: np.ndarray
@@ -81,6 +85,7 @@ class Result:
     witness_score: np.ndarray | None = None
     output: str | int | None = None
     arithmetic: str = "model"
+    smoothing: Smoothing | None = None
     _plans: StoredPlans | None = None
     _certificates: Certificates
     _origin: Origin = field(default_factory=Origin)
@@ -110,13 +115,16 @@ class Result:
         return self._origin.cut_short
 
     def verdict(self, budget: float) -> np.ndarray:
-        """Call each row "broken", "safe" or "open" against changes up to this size."""
+        """Call each row "broken", "safe" or "open" against changes up to this size.
+
+        "Safe" rests on the row's `evidence`, so for a smoothed model it is statistical.
+        """
         budget = checked_size("budget", budget)
         broken = (self.upper <= budget) | self._misclassified()
         return np.select([broken, self.lower > budget], ["broken", "safe"], "open")
 
     def robust_accuracy(self, budget: float) -> tuple[float, float]:
-        """Return the share of rows proven safe, and the share not broken."""
+        """Return the share of rows that are safe by `verdict`, and the share not broken."""
         verdict = self.verdict(budget)
         return float(np.mean(verdict == "safe")), float(np.mean(verdict != "broken"))
 
@@ -126,6 +134,9 @@ class Result:
         columns: dict[str, Any] = {name: as_words(getattr(self, name)) for name in names}
         if self.score is not None:
             columns |= {"score": self.score, "witness_score": self.witness_score}
+        if self.smoothing is not None:
+            columns["smoothed_with"] = self.smoothing.noise
+            columns["failure_probability"] = self.smoothing.failure_probability
         columns["changes"] = self._changes().in_words()
         indexed = isinstance(self.X, pd.DataFrame | pd.Series)
         return pd.DataFrame(columns, self.X.index if indexed else None)
@@ -149,11 +160,15 @@ class Result:
         return len(self.lower)
 
     def __repr__(self) -> str:
-        lines = [
-            f"{counted(len(self), 'row')} under {self._heading()}: "
-            f"{self.exact.sum():,} exact, {self._certified().sum():,} with a "
-            f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
+        lines = [f"{counted(len(self), 'row')} under {self._heading()}: {self._totals()}"]
+        rows_of_figures = [
+            ("lower (proven)", self.lower, at_least),
+            ("upper (witnessed)", self.upper, at_most),
         ]
+        if self.smoothing is not None:
+            lines.append(f"  {self.smoothing.caveat}")
+            rows_of_figures = [(f"lower ({STATISTICAL})", self.lower, at_least)]
+        width = max(len(name) for name, _, _ in rows_of_figures)
         lines += [f"  {line}" for line in self._limits().in_words(self._origin.budget)]
         if band := self._band():
             lines += [f"  {line}" for line in self._moves_in_words(band)]
@@ -161,13 +176,11 @@ class Result:
             lines.append(f"  {shares}")
         measured = self.status != "fault"
         if measured.any():
-            lines.append(f"{'':19}{'least':>11}{'median':>11}{'greatest':>11}")
-            for name, ends, spelled in (
-                ("lower (proven)", self.lower[measured], at_least),
-                ("upper (witnessed)", self.upper[measured], at_most),
-            ):
+            lines.append(f"  {'':{width}}{'least':>11}{'median':>11}{'greatest':>11}")
+            for name, every_end, spelled in rows_of_figures:
+                ends = every_end[measured]
                 figures = map(spelled, (ends.min(), np.median(ends), ends.max()))
-                lines.append(f"  {name:17}" + "".join(f" {figure:>10}" for figure in figures))
+                lines.append(f"  {name:{width}}" + "".join(f" {figure:>10}" for figure in figures))
         if leaders := self._changes().leading_columns(4):
             shares = ", ".join(f"{name} ({share:.0%})" for name, share in leaders)
             lines.append(f"  witnesses lean most on {shares}")
@@ -181,12 +194,25 @@ class Result:
         if waiting := len(self._origin.waiting):
             lines.append(f"  {waiting:,} not reached, since the run is not finished")
         if decided := np.sum(self.status == "decided"):
-            lines.append(f"  {decided:,} stopped early, once safe or broken at the budget")
+            known = "safe or broken" if self.smoothing is None else self._safe()
+            lines.append(f"  {decided:,} stopped early, once {known} at the budget")
         for status in STATUSES[2:]:
             if (having := np.flatnonzero(self.status == status)).size:
                 first = having[0]
                 lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
         return "\n".join(map(inert, lines))
+
+    def _totals(self) -> str:
+        if self.smoothing is not None:
+            return f"{np.sum(self.lower > 0):,} with a {STATISTICAL} bound"
+        return (
+            f"{self.exact.sum():,} exact, {self._certified().sum():,} with a "
+            f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
+        )
+
+    def _safe(self) -> str:
+        """Say what a row is whose bound exceeds a budget."""
+        return "proven safe" if self.smoothing is None else "statistically safe"
 
     def _band(self) -> Band | None:
         """Return what a flip is, if the model is a regressor."""
@@ -213,7 +239,8 @@ class Result:
     def _flip_shares(self) -> str:
         """Say what the columns of `only=` can do alone, to the rows that lack the target label."""
         changes_rows = self._unit() == UNITS[self.threat.norm]  # and does not add training rows
-        if self.threat.only is None or not changes_rows or not (rows := ~self._at_target()).any():
+        is_asked = self.threat.only is not None and changes_rows and self.smoothing is None
+        if not is_asked or not (rows := ~self._at_target()).any():
             return ""
         table = Table(self._flat().X)
         names = [column_name(table, k) for k in ColumnRules(self.threat, table.all_columns).only]
@@ -232,13 +259,16 @@ class Result:
         )
 
     def _heading(self) -> str:
+        if self.smoothing is not None:
+            return f"{describe(self.threat)}, for the model smoothed with {self.smoothing.noise}"
         return describe(self.threat) + ", in real arithmetic" * (self.arithmetic == "real")
 
     def _unit(self) -> Unit:
         return UNITS[self.threat.norm]
 
     def _margins(self) -> Margins:
-        return Margins.of(self.lower, self.upper, self._misclassified(), self._certified())
+        margins = Margins.of(self.lower, self.upper, self._misclassified(), self._certified())
+        return replace(margins, is_statistical=self.smoothing is not None)
 
     def _certified(self) -> np.ndarray:
         return (self.evidence == "certificate") & (self.lower > 0)

@@ -17,6 +17,8 @@ from standoff._run.batch import LABELS_COMPARED
 from standoff._run.job import subject_of
 from standoff._run.refits.check import check_poisoning
 from standoff._run.regression import RegressionPredictor, model_and_band
+from standoff._run.smoothing.model import Smoothed
+from standoff._run.smoothing.retest import retest
 from standoff._run.subject import AnySubject
 from standoff._search.task import UNKNOWN, Task, is_flip
 
@@ -35,6 +37,7 @@ def check(
     not finished, and a row with no certificate. A bound of 0 has none. It passes only where there
     is nothing to prove: in a row that is a fault, lies on the boundary, or is broken at the run's
     budget. A result of `poison` needs `train=(X_train, y_train)`, and the same `fit` if it had one.
+    A smoothed model's statistical bounds are tested against fresh noise, and count as skipped.
     """
     if not isinstance(result, Result):
         raise StandoffError(
@@ -43,6 +46,11 @@ def check(
         )
     if isinstance(result, Poisoning):
         return Checked(check_poisoning(result, model, train, fit, _require), 0)
+    if result.smoothing is not None or isinstance(model, Smoothed):
+        retest(result, model, _require)
+        if strict:
+            raise CheckFailed("This result has no certificate, since its bounds are statistical.")
+        return Checked(0, int(np.sum(result.status != "fault")))
     layout, result = result._layout(), result._flat()
     model, band = model_and_band(model, result, layout)
     try:
@@ -63,7 +71,8 @@ def check(
     _require(
         everyone, (result.lower >= 0) & (result.lower <= result.upper), "its bracket is upside down"
     )
-    _require(everyone, ~claimed | (result.evidence != "none"), "its lower bound has no evidence")
+    is_proof = ~np.isin(result.evidence, ("none", "statistical"))
+    _require(everyone, ~claimed | is_proof, "its lower bound has no evidence")
     if result._plans is not None:
         has_none = result._plans.complete & (result._plans.counts() == 0)
         _require(everyone, ~has_none | np.isinf(result.lower), "nothing shows that it has no plan")

@@ -84,13 +84,11 @@ class Checkpoint:
             # A misreading may show only on rows that are finished.
             job.unsupported = job.unsupported or stored._origin.unsupported
         self._digest, self._unsaved = _digest_of(job), False
-        self._as_stored = np.full(len(job), stored is not None)
         if stored is not None:
             self._require_same_question(stored, ledger.y)
-            if not self._digest or self._digest != stored._origin.digest:
-                self._stored = stored = self._confirmed_part(stored)
-            else:
-                self._require_same_labels(stored)
+            self._stored = stored = self._kept_part(stored)
+        self._as_stored = np.full(len(job), stored is not None)
+        if stored is not None:
             witnesses = job.subject.witnesses(stored._flat().witness)
             planned = [*map(job.subject.witnesses, stored._plans.witness if stored._plans else ())]
             for index in batches(np.arange(len(stored)), job.subject.space.width):
@@ -147,7 +145,9 @@ class Checkpoint:
             raise self._refusal("a run on data with other true labels")
         if stored.threat != subject.threat:
             raise self._refusal(f"a run under another threat ({describe(stored.threat)})")
-        now = subject.threshold, subject.band and subject.band.tolerance, self.job.request.output
+        if stored.smoothing != self.job.smoothing:
+            raise self._refusal(f"a run with {'other' if stored.smoothing else 'no'} smoothing")
+        now = subject.threshold, subject.band and subject.band.tolerance, self.job.output
         if (stored.threshold, stored.tolerance, stored.output) != now:
             raise self._refusal("a run of the model with another threshold, tolerance or output")
         if (count := stored._plans.count if stored._plans else 0) != self.job.alternatives:
@@ -170,12 +170,21 @@ class Checkpoint:
         if (predict.own_labels(rows) != labels[rows]).any():
             raise self._refusal("a run on another model")
 
-    def _confirmed_part(self, stored: Result) -> Result:
-        """Without the same form, bit for bit, only what can be shown again is kept."""
+    def _kept_part(self, stored: Result) -> Result | None:
+        """Without the same digest, only what can be shown again is kept.
+
+        No statistical bound is, and the better of two would fail up to twice as often as it says.
+        """
+        is_same = self._digest and self._digest == stored._origin.digest
+        if is_same and stored.smoothing is None:
+            self._require_same_labels(stored)
+            return stored
         try:
             check(stored, self.job.request.model)
         except CheckFailed:
             raise self._refusal("a run on another model") from None
+        if stored.smoothing is not None:
+            return stored if is_same else None
         bare = stored.evidence == "solver"
         doubted = bare | (stored._plans.claims() if stored._plans else False)
         waiting = np.union1d(stored._origin.waiting, np.flatnonzero(doubted))
@@ -241,6 +250,8 @@ def _scores(stored: np.ndarray | None, index: np.ndarray) -> np.ndarray:
 
 def _digest_of(job: Job) -> str:
     """Digest all that decides the model's labels, or return "" where that is not in its form."""
+    if job.certifier is not None:
+        return job.certifier.digest()
     form = job.proving_form
     if isinstance(form, Network):
         form = None if form.unproven else replace(form, differentiate=None)

@@ -11,6 +11,7 @@ from standoff._core.errors import TOO_LARGE, StandoffError, Unsupported
 from standoff._core.family import AnyForm
 from standoff._core.options import checked_allowance, checked_count, checked_size
 from standoff._core.threat import WORDS, Threat
+from standoff._domains.layout import Layout
 from standoff._families.composite.read import is_multilabel
 from standoff._families.dispatch import in_arithmetic
 from standoff._families.hugging_face import models as hugging_face
@@ -18,9 +19,13 @@ from standoff._families.names import model_in_words
 from standoff._families.networks.read.models import layout_of
 from standoff._result.alternatives import MOST_ALTERNATIVES
 from standoff._result.origin import Origin
+from standoff._result.smoothing import Smoothing
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
 from standoff._run.regression import model_and_band, true_values
+from standoff._run.smoothing.certify import Certifier, require_own_options
+from standoff._run.smoothing.model import Smoothed, base_of
+from standoff._run.smoothing.subject import SmoothedSubject
 from standoff._run.subject import AnySubject
 from standoff._run.table_subject import TableSubject
 from standoff._run.text_subject import TextSubject, is_about_texts
@@ -73,20 +78,27 @@ class Request:
     has_several_labels: bool  # by `y`
 
 
+def _subject_for(request: Request, layout: Layout | None) -> AnySubject:
+    if isinstance(request.model, Smoothed):
+        require_own_options(request)
+        return SmoothedSubject(request.model, request.X, request.threat, layout)
+    model, band = model_and_band(request.model, request, layout)
+    return subject_of(model, request.X, request.threat, request.threshold, band=band)
+
+
 class Job:
     def __init__(self, request: Request) -> None:
         self.request = request
-        hugging_face.require_whole_model(request.model, request.X)
-        self.layout = layout = layout_of(request.model, request.X)
+        hugging_face.require_whole_model(base_of(request.model), request.X)
+        self.layout = layout = layout_of(base_of(request.model), request.X)
         if layout is not None:
             if (norm := str(getattr(request.threat, "norm", request.threat)).lower()) in _OF_ONE:
                 raise StandoffError(f"The norm {norm!r} is for one input, but X has several.")
             starts = None if request.starts is None else layout.joined(request.starts, "starts")
             request = replace(request, X=layout.joined(request.X), starts=starts)
-        model, band = model_and_band(request.model, request, layout)
+        self.subject = subject = _subject_for(request, layout)
+        model, band = subject.model, subject.band
         self.classes = inputs.classes_of(model) if band is None else band.classes
-        subject = subject_of(model, request.X, request.threat, request.threshold, band=band)
-        self.subject = subject
         self.has_several_labels = band is None and request.has_several_labels
         inputs.require_class(subject.threat.target, self.classes)
         if isinstance(subject, TableSubject):
@@ -112,6 +124,10 @@ class Job:
         self.is_regression = band is not None
         self.form: AnyForm | None = None
         self.unsupported: str | None = None  # once set, rows are only searched by queries
+        self.certifier: Certifier | None = None  # of a smoothed model, in place of any search
+        if isinstance(subject, SmoothedSubject):
+            budget, seed = self.settings.budget, self.settings.seed
+            self.certifier = Certifier(subject, self.queries, budget, seed)
 
     def _checked_alternatives(self, given: Any) -> int:
         if given is None:
@@ -156,6 +172,8 @@ class Job:
 
     def read(self) -> None:
         """Find the model's form, or why nothing can be proven."""
+        if self.certifier is not None:
+            return
         try:
             self.form = in_arithmetic(self.subject.read(), self.request.arithmetic)
             if self.subject.threat.norm not in self.form.norms:
@@ -165,6 +183,14 @@ class Job:
         except MemoryError:
             self.unsupported = TOO_LARGE
         self.settings = replace(self.settings, rules=self.subject.rules)
+
+    @property
+    def smoothing(self) -> Smoothing | None:
+        return None if self.certifier is None else self.certifier.smoothed.smoothing
+
+    @property
+    def output(self) -> str | int | None:
+        return (self.request if self.certifier is None else self.certifier.smoothed).output
 
     @property
     def proving_form(self) -> AnyForm | None:
@@ -186,7 +212,7 @@ class Job:
         return Origin(
             least_costs=least_costs,
             blank_costs=blank_costs,
-            model=model_in_words(self.subject.model),
+            model="smoothed " * bool(self.certifier) + model_in_words(self.subject.model),
             budget=self.settings.budget,
             timeout=self.settings.timeout,
             queries=self.queries,

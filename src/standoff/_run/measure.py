@@ -25,6 +25,7 @@ from standoff._run.ledger import Ledger
 from standoff._run.measurer import Measurer, most_rows
 from standoff._run.pace import Pace
 from standoff._run.progress import Progress
+from standoff._run.smoothing.model import base_of
 from standoff._search.task import Brackets
 
 
@@ -62,7 +63,7 @@ def measure(
     budget: stop work on a row once it is known to be safe or broken at this size.
     timeout: seconds of search per row, or None for no limit.
     queries, starts: for a search by queries, the most rows that the model is given per input, and
-        extra rows to start from.
+        extra rows to start from. For a model from `smooth`, `queries` is the most noisy copies.
     threshold: for two classes, label a row with the second where its probability, or else its
         score, is at least this. For a regressor, label it 1 where its prediction is, and else 0.
     tolerance: for a regressor, a flip is a move of the prediction by more than this number, or
@@ -79,7 +80,7 @@ def measure(
         with a longer timeout or more queries tries its open rows again.
     client: a `dask.distributed.Client`, whose workers share the rows.
     """
-    X, y = inputs.loaded(as_pixels(model, X), y)
+    X, y = inputs.loaded(as_pixels(base_of(model), X), y)
     several = len(shape := getattr(y, "shape", None) or np.shape(y)) > 1 and shape[1] > 1
     job = Job(
         Request(

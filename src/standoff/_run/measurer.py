@@ -80,6 +80,9 @@ class Measurer:
         return replace(found, witness=self.job.subject.space.values(index))
 
     def _measured(self, points: np.ndarray, index: np.ndarray) -> Brackets:
+        if (certifier := self.job.certifier) is not None:
+            known = certifier.brackets(self.predict, index, self.settings.advance)
+            return replace(known, witness=points)
         try:
             known = self._attacked(self._bounded(points, index))
         except Unsupported as cause:

@@ -7,7 +7,9 @@ from standoff._families.linear.subproblem import MAX_CONSTRAINTS
 from standoff._families.networks.read.runtime import Runtime
 from standoff._families.onnx_ml.model import OnnxTable
 from standoff._result.result import is_exact
+from standoff._result.smoothing import STATISTICAL
 from standoff._run.job import Job
+from standoff._run.smoothing.certify import reasons_for_stopping
 from standoff._search.task import Brackets, Stop, is_decided
 
 REFUSED = "The model refused this row: "
@@ -44,7 +46,9 @@ _OPEN_BY_TIES = "The search ended, but ties or rounding in the model keep the br
 _OPEN_BY_METHOD = "This model gets a sound bound and a searched witness, which need not meet."
 
 
-def evidence_of(known: Brackets) -> np.ndarray:
+def evidence_of(known: Brackets, job: Job) -> np.ndarray:
+    if job.certifier is not None:
+        return np.where(known.lower > 0, STATISTICAL, "none").astype(object)
     kinds = np.array(["none", "solver", "certificate"], object)
     return kinds.take((known.lower > 0) * (1 + known.certified.view(np.int8)))
 
@@ -63,6 +67,8 @@ def statuses_of(known: Brackets, job: Job, target: int) -> tuple[np.ndarray, np.
         (cannot_flip, "closed", "No allowed change flips this row."),
         (cannot_flip & (known.labels == target), "closed", "The row has the target label already."),
     ]
+    if job.certifier is not None:
+        reasons += reasons_for_stopping(known, decided)
     if job.unproven:
         note = f"Nothing is proven, since standoff cannot reason about {job.unproven}."
         reasons.append((known.stop != Stop.NOT_STARTED, "unsupported", note))

@@ -87,7 +87,9 @@ class Runtime(ABC):
         return self.outputs(self.as_rows(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        outputs = self.decision_function(X)
+        return self.labels_of(self.decision_function(X))
+
+    def labels_of(self, outputs: np.ndarray) -> np.ndarray:
         if np.isnan(outputs).any():
             raise ValueError("an output is NaN")
         if self.multilabel_:

@@ -1,7 +1,7 @@
 """A `torch.nn.Module`, run as in evaluation, on its own device and in its own dtype."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import cached_property
@@ -92,8 +92,12 @@ class TorchModule(Runtime):
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:
         parts = np.array_split(rows, min(len(rows), 1 + rows.size // _CELLS_PER_CALL))
+        return self.outputs_on_device(map(self._tensor, parts))
+
+    def outputs_on_device(self, batches: Iterable[torch.Tensor]) -> np.ndarray:
+        """Return the outputs for batches that are on the module's device, and in its dtype."""
         with evaluating(self.module), torch.no_grad():
-            answers = [_array(self._scores(self.module, self._tensor(part))) for part in parts]
+            answers = [_array(self._scores(self.module, batch)) for batch in batches]
         return np.concatenate(answers)
 
     def traced(self) -> tuple[Builder, Tensor]:
