@@ -139,14 +139,15 @@ class Table:
             frame = pd.DataFrame(values, self.frame.index[index], self.frame.columns, copy=False)
             return self._as_sparse(frame)
         columns, given = dict(others), self.frame.iloc[index]
-        for place in np.flatnonzero(kept).tolist():
-            own = given.iloc[:, self.numeric[place]]
-            same = np.array_equal(own.to_numpy(np.float64, na_value=np.nan), values[:, place], True)
-            columns[self.numeric[place]] = own if same else _in_dtype(values[:, place], own.dtype)
-        frame = pd.DataFrame(values[:, ~kept], columns=self.numeric[~kept])
-        for position in np.setdiff1d(np.arange(len(self.all_columns)), frame.columns).tolist():
-            cells = columns[position] if position in columns else given.iloc[:, position]
-            frame.insert(position, position, pd.Series(cells).reset_index(drop=True))
+        floats = pd.DataFrame(values[:, ~kept], columns=self.numeric[~kept])
+        rest = np.setdiff1d(np.arange(len(self.all_columns)), floats.columns).tolist()
+        own = dict(zip(rest, (cells for _, cells in given.iloc[:, rest].items()), strict=True))
+        for position, new in zip(self.numeric[kept].tolist(), values.T[kept], strict=True):
+            if not np.array_equal(own[position].to_numpy(np.float64, na_value=np.nan), new, True):
+                columns[position] = _in_dtype(new, own[position].dtype)
+        # One call joins them all, since pandas takes a millisecond to insert a column.
+        parts = (pd.Series(columns.get(k, own[k]), name=k).reset_index(drop=True) for k in rest)
+        frame = pd.concat([floats, *parts], axis=1).sort_index(axis=1)
         if self.is_frame:
             return self._as_sparse(frame.set_axis(given.index).set_axis(given.columns, axis=1))
         if self.data.dtype.kind in "OU":
