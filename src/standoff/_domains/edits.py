@@ -95,7 +95,8 @@ class Edits:
         if after.startswith(before[: starts[0]]):
             paths[starts[0]] = []
         for position, following in zip(positions, starts[1:], strict=True):
-            gap, word, longer = before[position.end : following], position.word, {}
+            gap, word = before[position.end : following], position.word
+            longer: dict[int, list[Edit]] = {}
             longest = max(map(len, self._synonyms.get(folded(word), ())), default=0)
             for at, edits in paths.items():
                 # A change of case makes at most three characters of one.

@@ -47,7 +47,7 @@ def read_data(path: FilePath, **given: Any) -> Data:
         X, shape = expected.typed(_as_rows(data.X, expected)), data.X.shape[1:]
         if hasattr(model, "shaped"):
             X = model.shaped(X, shape)
-        elif len(shape) > 1 and (hasattr(model, "forward") or getattr(model, "shape", ())):
+        elif len(shape) > 1 and (hasattr(model, "forward") or getattr(model, "shape", None)):
             X = X.reshape(-1, *shape)  # for a PyTorch module from a pickle, or an image pipeline
     return with_labels(replace(data, X=X, shape=shape), X.shape[0], path, options)
 

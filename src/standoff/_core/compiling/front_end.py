@@ -65,8 +65,7 @@ def lowered(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Lowered
             _Lower(target, unit, described, code, metadata={}).lower()
     described.typemap = described.calltypes = None
     target.insert_user_function(unit, described, [unit])
-    unit.size = sum(len(block.body) for block in code.blocks.values())
-    unit.is_inlined = unit.size <= _MOST_INLINED
+    unit.is_inlined = sum(len(block.body) for block in code.blocks.values()) <= _MOST_INLINED
     if not unit.is_inlined:
         unit.start()
     return Lowered(typing.signature(typed.return_type, *arguments), described, unit)
@@ -103,8 +102,9 @@ def _target() -> Any:
     """Return a copy of Numba's settings for the CPU, which shares its tables of operations."""
     cpu_target.target_context.refresh()
     target, typer = object.__new__(_Target), object.__new__(_Typing)
-    vars(typer).update(vars(cpu_target.typing_context))
-    vars(target).update(vars(cpu_target.target_context), typing_context=typer, enable_nrt=False)
+    typer.__dict__ |= vars(cpu_target.typing_context)
+    target.__dict__ |= vars(cpu_target.target_context)
+    target.typing_context, target.enable_nrt = typer, False
     target.error_model = callconv.create_error_model("numpy", target)
     return target
 
