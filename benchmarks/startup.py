@@ -30,10 +30,19 @@ PROPERTY = """
 (assert (>= X_0 0)) (assert (<= X_0 1)) (assert (>= X_1 0)) (assert (<= X_1 1))
 (assert (<= Y_0 -0.5))
 """
+# Where PyTorch and Dask are installed, skops would spend seconds importing them. standoff keeps it
+# from that, and so must the baseline, or the saving would hide our own cost.
+LOAD_SKOPS = """
+import sys
+for name in "cupy", "dask", "torch":
+    sys.modules[f"sklearn.externals.array_api_compat.{name}"] = None
+import skops.io
+skops.io.load("model.skops")
+"""
 # Each command, and a program that only loads its model.
 COMMANDS = {
     "demo": "from sklearn import datasets, neighbors",
-    "measure model.skops rows.csv": "import skops.io; skops.io.load('model.skops')",
+    "measure model.skops rows.csv": LOAD_SKOPS,
     "verify net.onnx safe.vnnlib": (
         "import onnx, onnxruntime; onnx.load('net.onnx'); onnxruntime.InferenceSession('net.onnx')"
     ),

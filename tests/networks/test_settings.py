@@ -147,6 +147,7 @@ seen, read = [], clock.clock
 clock.clock = lambda: seen.append(set(sys.modules)) or read()
 main(["verify", "net.onnx", "p"], standalone_mode=False)
 require_no_imports(seen[0])
+assert not {"pandas", "sklearn", "scipy.stats"} & set(sys.modules)  # it has no use for them
 
 import standoff, torch
 from standoff._families.networks.solve.solver import NetworkSolver

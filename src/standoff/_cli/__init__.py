@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs as it runs, so that --help is prompt."""
 
+import gc
 import os
 import sys
 import warnings
@@ -19,8 +20,23 @@ from standoff._cli.warm import warm
 from standoff._core.errors import CheckFailed, StandoffError
 
 
+class _FreezeImports:
+    """Keeps the garbage collector from walking, again and again, through what imports have made."""
+
+    modules = 0
+
+    def __call__(self, phase: str, _: Any) -> None:
+        if phase == "stop" and len(sys.modules) != self.modules:
+            self.modules = len(sys.modules)
+            gc.freeze()
+
+
 class _Commands(click.Group):
     """Ends every command with a message and an exit code, never a traceback."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        gc.callbacks.append(_FreezeImports())
+        return super().__call__(*arguments, **options)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -19,7 +19,7 @@ _SHADES = " .:-=+*#%@"
 @click.command()
 def demo() -> None:
     """Measure a 1-nearest-neighbour classifier of handwritten digits."""
-    tell("The first run compiles the solver, which can take half a minute.")
+    tell("The first run compiles the solver, which takes about a quarter of a minute.")
     from sklearn.datasets import load_digits
     from sklearn.neighbors import KNeighborsClassifier
 

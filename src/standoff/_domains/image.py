@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from math import isqrt, prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from standoff._core.errors import StandoffError
-from standoff._core.threat import Threat
-from standoff._domains.space import Space
+
+if TYPE_CHECKING:
+    from standoff._core.threat import Threat
+    from standoff._domains.space import Space
 
 _MOST_CHANNELS = 4
 
@@ -49,7 +52,9 @@ class Image:
         return np.maximum(*spans) * changed.any(axis=(1, 2)).astype(float)
 
 
-def patch_image(threat: Threat, space: Space, low: np.ndarray, high: np.ndarray) -> Image | None:
+def patch_image(
+    threat: "Threat", space: "Space", low: np.ndarray, high: np.ndarray
+) -> Image | None:
     """Return the layout that the threat needs, if any, given the bounds of the pixels that move."""
     if threat.norm != "patch":
         return None

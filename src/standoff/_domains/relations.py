@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from standoff._core.roundoff import LARGEST
-from standoff._domains.followers import Formula
+
+if TYPE_CHECKING:
+    from standoff._domains.followers import Formula
 
 # A proof allows this many times a rule's `error`: for the tolerance, for the rounding with which a
 # witness is compared against it, and for the proof's own sums.
@@ -27,7 +30,7 @@ class Relations:
     error: np.ndarray
     lifts: np.ndarray
     places: np.ndarray  # among the threat's rules; `~position` for a limit on a derived column
-    formulas: tuple[Formula, ...] = ()
+    formulas: tuple["Formula", ...] = ()
 
     @classmethod
     def none(cls, width: int) -> "Relations":

@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from standoff._core.jit import add, entry, larger
 from standoff._core.roundoff import inward
 from standoff._core.structs import read_only
-from standoff._domains.followers import Formula
 from standoff._domains.groups import Group
 from standoff._domains.image import Image
 from standoff._domains.relations import Relations
+
+if TYPE_CHECKING:
+    from standoff._domains.followers import Formula
 
 L2, L1, LINF, L0 = 0, 1, 2, 3
 NORM_CODES = {"l2": L2, "l1": L1, "linf": LINF, "l0": L0}
@@ -104,7 +106,7 @@ class Rules:
         return bool(unit) and self.least_fill_cost == np.inf
 
     @property
-    def formulas(self) -> tuple[Formula, ...]:
+    def formulas(self) -> tuple["Formula", ...]:
         return self.relations.formulas if self.relations else ()
 
     @property

@@ -2,11 +2,11 @@
 
 import io
 import os
+import sys
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import joblib
-import skops.io
 
 from standoff._core.errors import StandoffError, listing
 from standoff._io.introspection import parts
@@ -36,7 +36,7 @@ def save_model(model: Any, path: FilePath, first_index: int | None = None) -> No
             if isinstance(words := getattr(part, "__dict__", {}).get("vocabulary_"), dict):
                 # skops writes a file for each NumPy number, and plain text for a Python one.
                 part.vocabulary_ = {word: int(place) for word, place in words.items()}
-        skops.io.dump(model, stream, compression=ZIP_DEFLATED, compresslevel=1)
+        _skops().dump(model, stream, compression=ZIP_DEFLATED, compresslevel=1)
 
 
 def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
@@ -68,6 +68,19 @@ def load_model(path: FilePath, trust_pickle: bool = False) -> Any:
             raise not_a_model()
         model = as_estimator(_load_pickle(content, trust_pickle))
         return model if callable(model) else _classifier(model)
+
+
+def _skops() -> Any:
+    """Import skops, which walks through all of scikit-learn and so would load PyTorch and Dask."""
+    adapters = {f"sklearn.externals.array_api_compat.{name}" for name in ("cupy", "dask", "torch")}
+    hidden: dict[str, Any] = dict.fromkeys(adapters - set(sys.modules))  # None cannot be imported
+    sys.modules.update(hidden)
+    try:
+        import skops.io
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+    return skops.io
 
 
 def _require_no_trust(trust_pickle: bool) -> None:
@@ -107,7 +120,7 @@ def _load_pickle(content: bytes, trusted: bool) -> Any:
 
 
 def _load_skops(path: FilePath) -> Any:
-    needed = skops.io.get_untrusted_types(file=os.fspath(path))
+    needed = _skops().get_untrusted_types(file=os.fspath(path))
     if refused := [name for name in needed if name not in TRUSTED]:
         searched = any(name.startswith("scipy.stats.") for name in refused)
         raise StandoffError(
@@ -115,7 +128,7 @@ def _load_skops(path: FilePath) -> Any:
             "If you trust it, save it with joblib.dump and pass --trust-pickle."
             + (" For a randomized search, save its best_estimator_." if searched else "")
         )
-    model = skops.io.load(path, trusted=TRUSTED)
+    model = _skops().load(path, trusted=TRUSTED)
     check_indices(model)
     return _classifier(model)
 

@@ -24,7 +24,6 @@ def is_onnx(path: FilePath) -> bool:
 def load_onnx(path: FilePath, as_network: bool = True) -> Any:
     """Read a model, with gzip or without, and any weights that it keeps in files beside it."""
     from standoff._families.networks.read.onnx_model import OnnxModel, inputs_of
-    from standoff._families.onnx_ml.model import OnnxTable, is_for_tables
     from standoff._families.onnx_ml.operators import require_sound_operators
 
     onnx = extra("onnx", "onnx")
@@ -36,8 +35,11 @@ def load_onnx(path: FilePath, as_network: bool = True) -> Any:
         _check_sizes(onnx.shape_inference.infer_shapes(proto, data_prop=True).graph)
         # The library refuses locations outside the model's own folder.
         onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))
-        if is_for_tables(proto.graph) and not as_network:
-            return OnnxTable.of(proto)
+        if not as_network:  # a table needs pandas and scikit-learn, which `verify` does without
+            from standoff._families.onnx_ml.model import OnnxTable, is_for_tables
+
+            if is_for_tables(proto.graph):
+                return OnnxTable.of(proto)
         require_sound_operators(proto)
         model = OnnxModel(proto)
         is_settled = model.is_sized or len(inputs_of(proto.graph)) > 1  # no data file has several

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from standoff._core.errors import Unsupported
-from standoff._domains.table import dense
 from standoff._search.task import Task
 
 
@@ -54,6 +53,8 @@ class InputMap:
 
     def preimages(self, features: Any) -> np.ndarray | None:
         """Return coordinates that come near these features, unless the map is too large."""
+        from standoff._domains.table import dense  # with pandas, which `verify` does without
+
         if max(self.matrix.shape) > 3000:
             return None
         return (dense(features) - self.offset) @ np.linalg.pinv(self.matrix.toarray())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from standoff._core.errors import Unsupported
 from standoff._core.roundoff import DOUBLE, SINGLE
@@ -116,6 +116,8 @@ class Power:
         if self.is_box_cox:
             low, high = (special.boxcox(end.clip(0), self.exponent) for end in ends)
         else:
+            from scipy import stats  # which is slow to import
+
             low, high = (stats.yeojohnson(end.clip(-1e300, 1e300), self.exponent) for end in ends)
         return _widened(low, high, unit, unit * cancelled)
 

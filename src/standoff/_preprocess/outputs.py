@@ -11,15 +11,16 @@ The first class scores 0. The offsets are all that differs from row to row.
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from standoff._core.band import Band
 from standoff._core.errors import MISREAD, Unsupported
-from standoff._domains.table import sampled
-from standoff._preprocess.pipeline import Preprocessing
 from standoff._search.task import Task
+
+if TYPE_CHECKING:
+    from standoff._preprocess.pipeline import Preprocessing
 
 # An offset that no score makes up for, and one that surely outweighs every score.
 _FAR, _BEYOND = 1e100, 1e250
@@ -87,8 +88,10 @@ def predictions(model: Any, features: Any, column: int) -> np.ndarray:
     return real.reshape(len(real), -1)[:, column]
 
 
-def sample_of(model: Any, preprocess: Preprocessing) -> np.ndarray:
+def sample_of(model: Any, preprocess: "Preprocessing") -> np.ndarray:
     """Return a regressor's predictions for one of the caller's rows, in the dtype that it gives."""
+    from standoff._domains.table import sampled  # with pandas, which `verify` does without
+
     for row in sampled(np.arange(len(preprocess.space)), _ROWS_TRIED):
         with suppress(Exception), warnings.catch_warnings(action="ignore"):
             rows = preprocess.own_rows(row[None])

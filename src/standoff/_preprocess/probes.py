@@ -2,15 +2,17 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from standoff._core.errors import MISREAD, Unsupported
-from standoff._preprocess.pipeline import Preprocessing
+
+if TYPE_CHECKING:
+    from standoff._preprocess.pipeline import Preprocessing
 
 
-def is_single(preprocess: Preprocessing, narrow: bool) -> bool:
+def is_single(preprocess: "Preprocessing", narrow: bool) -> bool:
     """Say whether a classifier whose parameters are this narrow may compute in float32."""
     table = preprocess.space.table
     return narrow and (table.has_narrow or preprocess.probed[1].dtype.itemsize < 8)

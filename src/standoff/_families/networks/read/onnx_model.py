@@ -2,15 +2,15 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from hashlib import sha256
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from standoff._core.errors import StandoffError, Unsupported, listing
 from standoff._core.extras import extra
-from standoff._domains.layout import Layout
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._families.networks.read.onnx_graph import read_graph
 from standoff._families.networks.read.onnx_session import Session, distinct_classes
@@ -19,6 +19,9 @@ from standoff._families.networks.read.runtime import (
     Runtime,
     wrong_shape,
 )
+
+if TYPE_CHECKING:
+    from standoff._domains.layout import Layout
 
 CLASSES_KEY = "standoff.classes"  # in a model's metadata: its labels, as a JSON list
 
@@ -81,7 +84,7 @@ class OnnxModel(Runtime):
         name = self._session.chosen(output, self._output, by_scores)
         return OnnxModel(self.proto, self._session, name)
 
-    def for_rows(self, shape: tuple[int, ...], layout: Layout | None = None) -> "OnnxModel":
+    def for_rows(self, shape: tuple[int, ...], layout: "Layout | None" = None) -> "OnnxModel":
         """Take rows of this shape: the model's own, or flat, or with more or fewer axes of 1."""
         sides, given = self._sides, [side for side in shape if side != 1]
         if layout is not None or len(self._inputs) > 1:
@@ -102,7 +105,7 @@ class OnnxModel(Runtime):
             self._read_scores()
         return self
 
-    def _matched(self, layout: Layout | None) -> Layout:
+    def _matched(self, layout: "Layout | None") -> "Layout":
         """Return the layout by the inputs' names. A tuple has them in the graph's order."""
         names = tuple(self._inputs)
         if layout is None:
@@ -122,7 +125,7 @@ class OnnxModel(Runtime):
             if sides and (len(sides) != 1 + len(shape) or any(a not in (0, b) for a, b in pairs)):
                 expected = str(tuple(side or "any" for side in sides[1:])).replace("'", "")
                 raise wrong_shape(shape, f"{expected} as its input {key!r}")
-        return Layout(keys, layout.shapes)
+        return replace(layout, keys=keys)
 
     def _feeds(self, rows: np.ndarray) -> dict[Any, np.ndarray]:
         if self._layout is not None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -17,8 +17,10 @@ from standoff._families.networks.graph import Graph, Pullback
 from standoff._families.networks.read.builder import Builder, Tensor
 from standoff._preprocess.links import Affine, Function, Overflow
 from standoff._preprocess.outputs import OutputMap
-from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.probes import require_agreement
+
+if TYPE_CHECKING:
+    from standoff._preprocess.pipeline import Preprocessing
 
 LOGITS = "logits"  # an output of this name holds class scores, whatever else there is
 
@@ -117,11 +119,11 @@ class Runtime(ABC):
             require_agreement(ours[kept], real[kept], allowed[kept])
 
 
-def read_runtime(model: Runtime, preprocess: Preprocessing, threshold: float | None) -> Network:
+def read_runtime(model: Runtime, preprocess: "Preprocessing", threshold: float | None) -> Network:
     return _read(model, preprocess, partial(_rule, model, threshold))
 
 
-def read_runtime_regressor(model: Runtime, preprocess: Preprocessing, column: int) -> Network:
+def read_runtime_regressor(model: Runtime, preprocess: "Preprocessing", column: int) -> Network:
     """The prediction is one output. If that is the only one, a last sigmoid is its link."""
     if model.head not in ("", "sigmoid"):
         raise Unsupported(f"one output of a {model.head}, as a regressor")
@@ -139,7 +141,7 @@ def read_runtime_regressor(model: Runtime, preprocess: Preprocessing, column: in
 
 
 def _read(
-    model: Runtime, preprocess: Preprocessing, rule_for: Callable[[float], dict[str, Any]]
+    model: Runtime, preprocess: "Preprocessing", rule_for: Callable[[float], dict[str, Any]]
 ) -> Network:
     """`rule_for` gives the fields of the decision rule, from the unit roundoff."""
     if not preprocess.inputs.is_identity:
