@@ -1,5 +1,6 @@
 """The fewest words that flip a text, by giving the model every edit in turn."""
 
+import re
 from itertools import combinations, combinations_with_replacement, permutations, product
 
 import numpy as np
@@ -54,4 +55,16 @@ def assert_witnesses(result, model, predict=None):
         elif not (result.threat.delete or result.threat.mail):
             assert witness.startswith(text)
             assert len(witness[len(text) :].split()) == upper
+    np.testing.assert_array_equal(words_named(result)[found], result.upper[found])
     standoff.check(result, model)
+
+
+def words_named(result):
+    """Count the words that each row's `changes` names."""
+
+    def count(entry):
+        named = re.fullmatch(r"(?s).*?(?: x(\d+))?(?: and (\d+) more)?", entry)
+        return int(named[1] or 1) + int(named[2] or 0)
+
+    lines = result.to_frame()["changes"]
+    return np.array([sum(map(count, re.split("[,;] (?![,;]|$)", line))) for line in lines])

@@ -14,6 +14,7 @@ from standoff._domains.texts import Text
 
 MOST_WORDS = 100_000  # in one witness
 _WORDS_PER_LINE = 12  # a line of mail may not pass 998 characters
+_RUN = re.compile(r"\S+")
 
 Span = tuple[int, int]
 
@@ -22,7 +23,7 @@ Span = tuple[int, int]
 class Tokeniser:
     """Cuts a text into words. No word holds white space, and none depends on text beyond any."""
 
-    pattern: re.Pattern[str] = re.compile(r"\S+")
+    pattern: re.Pattern[str] = _RUN
     prepare: Callable[[str], str] = str
 
     def words(self, text: str) -> list[str]:
@@ -67,6 +68,26 @@ def difference(before: list[str], after: list[str]) -> tuple[list[str], list[str
         else:
             deleted.append(word)
     return deleted, after[kept:]
+
+
+def deletions(before: str, after: str) -> tuple[list[Span], int]:
+    """Undo `edited`, with no tokeniser: return the spans cut out, and where appending starts.
+
+    A cut leaves one space. What it took ends where the text that follows that space is found.
+    """
+    spans, at, kept = [], 0, 0
+    while at < len(before):
+        if before[at] == after[kept : kept + 1]:
+            at += 1
+        elif not before[at].isspace():
+            run, following = _RUN.match(before, at), _RUN.match(after, kept + 1)
+            assert run is not None
+            resumed = before.find(following[0], at + 1, run.end()) if following else -1
+            spans.append((at, at := run.end() if resumed < 0 else resumed))
+        else:
+            at, kept = at + 1, kept - 1
+        kept += 1
+    return spans, kept
 
 
 def as_sent(body: str) -> str:

@@ -199,7 +199,7 @@ def comparison(run: Run, other: Run) -> dict[str, Any]:
 
 def _differ(first: Any, second: Any, field: str) -> bool:
     values = [getattr(record, field, None) for record in (first, second)]
-    if field in ("frozen", "integer", "increase_only", "decrease_only", "words"):
+    if field in ("frozen", "integer", "increase_only", "decrease_only", "words", "protected"):
         values = [set(listed) if isinstance(listed, tuple) else listed for listed in values]
     return bool(values[0] != values[1])
 
