@@ -5,18 +5,23 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+from functools import partial
+from itertools import chain, combinations, islice, product
 from pathlib import Path
 
 import numpy as np
 from harness import fastest, heading, line, timed
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer, TfidfVectorizer
 from sklearn.model_selection import train_test_split
 from sklearn.naive_bayes import BernoulliNB, MultinomialNB
+from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import standoff
 from standoff._core.mail import MailText, from_bytes, to_bytes
+from standoff._domains.edits import Edits, applied
 from standoff._io.program import Program
 from standoff._io.texts import read_texts
 
@@ -27,6 +32,10 @@ FILTERS = {
     "sublinear": lambda: [TfidfVectorizer(sublinear_tf=True), LinearSVC()],
     "hashing": lambda: [HashingVectorizer(), LinearSVC()],
     "bigrams": lambda: [TfidfVectorizer(ngram_range=(1, 2)), LinearSVC()],
+}
+CHARACTER_FILTERS = {
+    "char_wb": lambda: [TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)), LinearSVC()],
+    "char": lambda: [TfidfVectorizer(analyzer="char", ngram_range=(1, 3)), LinearSVC()],
 }
 
 
@@ -49,7 +58,8 @@ def caught(predict, texts, labels, spam="spam"):
 
 def fitted(given, name, kind):
     train, test, y_train, y_test = split(given.data, name)
-    model = make_pipeline(*[MailText()] * (name != "sms"), *FILTERS[kind]()).fit(train, y_train)
+    steps = (FILTERS | CHARACTER_FILTERS)[kind]()
+    model = make_pipeline(*[MailText()] * (name != "sms"), *steps).fit(train, y_train)
     return model, caught(model.predict, test, y_test)[: given.rows], train
 
 
@@ -77,6 +87,73 @@ def pipelines(given):
                 seconds,
                 seconds / predicts,
             )
+
+
+def neighbours_in_meaning(texts, count=4):
+    """Stand in for a thesaurus: each word's nearest others, by latent semantic analysis."""
+    counter = TfidfVectorizer(min_df=3)
+    vectors = TruncatedSVD(50, random_state=0).fit(counter.fit_transform(texts)).components_.T
+    nearest = NearestNeighbors(n_neighbors=count, metric="cosine").fit(vectors).kneighbors()[1]
+    words = counter.get_feature_names_out()
+    return {word: words[others].tolist() for word, others in zip(words, nearest, strict=True)}
+
+
+def edits(given):
+    heading(
+        *("Data", "Filter", "Edits", "Caught", "Exact", "Cannot flip"),
+        *("Median lower", "Median upper", "Seconds", "Check"),
+    )
+    for name in given.sets:
+        for kind in given.filters:
+            model, X, train = fitted(given, name, kind)
+            table = neighbours_in_meaning(train)
+            for ways in given.edits:
+                substitute = None if ways == "typos" else table
+                threat = standoff.Threat("words", substitute=substitute, typos=ways != "synonyms")
+                standoff.measure(model, X[:1], threat=threat, budget=1)
+                seconds, result = timed(partial(standoff.measure, model, X, threat=threat))
+                checking, _ = timed(partial(standoff.check, result, model))
+                shares = (f"{s.mean():.1%}" for s in (result.exact, np.isinf(result.lower)))
+                medians = np.median(result.lower), np.median(result.upper)
+                line(name, kind, ways, len(X), *shares, *medians, seconds, checking)
+
+
+def enumerated(given):
+    """Give the model every substitution of one word, then of two, and so on."""
+    heading(
+        "Filter", "Caught", "Settled by enumeration", "Equal", "Texts tried", "Its seconds", "Ours"
+    )
+    for kind in given.filters:
+        model, X, train = fitted(given, "sms", kind)
+        threat = standoff.Threat("words", substitute=neighbours_in_meaning(train))
+        standoff.measure(model, X[:1], threat=threat)
+        ours, result = timed(partial(standoff.measure, model, X, threat=threat))
+        rules = Edits(threat)
+        seconds, found = timed(
+            lambda m=model, X=X, r=rules: [_fewest(m, x, r, given.queries) for x in X]
+        )
+        least, is_settled, tried = map(np.array, zip(*found, strict=True))
+        assert (result.upper >= least).all()
+        assert (result.lower <= least)[is_settled].all()
+        equal = is_settled & (result.lower == least) & (result.upper == least)
+        line(kind, len(X), is_settled.sum(), equal.sum(), tried.sum(), seconds, ours)
+
+
+def _fewest(model, text, rules, most):
+    """Return a bound on the fewest edits, whether it is the answer, and the texts that it took."""
+    choices, tried = (
+        [[(p, new) for new in rules.replacements(p.word)] for p in rules.positions(text)],
+        0,
+    )
+    for size in range(1, len(choices) + 1):
+        sets = chain.from_iterable(product(*some) for some in combinations(choices, size))
+        while batch := [applied(text, each) for each in islice(sets, 2_000)]:
+            tried += len(batch)
+            if (model.predict(batch) != "spam").any():
+                return size, True, tried
+            if tried >= most:
+                return size, False, tried
+    return np.inf, True, tried
 
 
 def hidden(given):
@@ -135,14 +212,18 @@ def _in_mailbox(message):
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (pipelines, hidden, bogofilter)}
+    tables = {table.__name__: table for table in (pipelines, edits, enumerated, hidden, bogofilter)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the data sets")
     parser.add_argument("table", choices=tables)
     parser.add_argument("--sets", nargs="+", default=["sms", "spamassassin"], metavar="NAME")
-    parser.add_argument("--filters", nargs="+", default=list(FILTERS), choices=FILTERS)
+    parser.add_argument(
+        "--filters", nargs="+", default=list(FILTERS), choices=FILTERS | CHARACTER_FILTERS
+    )
+    ways = ["synonyms", "typos", "both"]
+    parser.add_argument("--edits", nargs="+", default=ways, choices=ways)
     parser.add_argument("--goals", nargs="+", default=["unsure", "ham"], choices=["unsure", "ham"])
     parser.add_argument("--rows", type=int, default=1000, help="the most caught spams")
-    parser.add_argument("--queries", type=int, default=10_000, help="for bogofilter")
+    parser.add_argument("--queries", type=int, default=10_000, help="for bogofilter and enumerated")
     given = parser.parse_args()
     tables[given.table](given)

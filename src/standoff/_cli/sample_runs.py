@@ -50,6 +50,7 @@ def text() -> None:
     for longest in (1, 2):
         model = make_pipeline(CountVectorizer(ngram_range=(1, longest)), MultinomialNB())
         _measure(model.fit(_TEXTS, [1, 1, 0, 0]), _TEXTS, Threat("words"))
+    _measure(model, _TEXTS, Threat("words", substitute={"free": "at home"}))
 
 
 def _run(model: Any, *threats: Threat) -> None:

@@ -38,7 +38,9 @@ from standoff._families.side_constraints.check import ConstrainedTreesChecker
 from standoff._families.side_constraints.quotients import are_quotients
 from standoff._families.side_constraints.solve import ConstrainedTreesSolver
 from standoff._families.text.check.checker import CountChecker, WordChecker
+from standoff._families.text.check.edits import EditChecker
 from standoff._families.text.solve.counts import CountSolver
+from standoff._families.text.solve.edits import EditSolver
 from standoff._families.text.solve.solver import WordSolver
 from standoff._families.trees.check.checker import TreesChecker
 from standoff._families.trees.solve.solver import TreesSolver
@@ -73,6 +75,7 @@ METHODS: dict[str, Method] = {
     "expressions": Method(ExpressionSolver, ExpressionChecker, fills_blanks=True, couples=True),
     "network": Method(NetworkSolver, NetworkChecker, batch_cells=1 << 20),
     "words": Method(WordSolver, WordChecker, batch_cells=1 << 13),
+    "edits": Method(EditSolver, EditChecker, batch_cells=1 << 9),
     "counts": Method(
         partial(CountSolver, _bare_solver), partial(CountChecker, _bare_checker), 1 << 13
     ),

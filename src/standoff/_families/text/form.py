@@ -1,6 +1,6 @@
 """A model of texts as plain data: a bag of words, and a classifier of its features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -26,6 +26,9 @@ class Bag:
     """
 
     count: Callable[[Sequence[str], bool], sparse.csr_array]  # given True, each term counts as +1
+    analyzer: str  # "word", "char" or "char_wb", as in scikit-learn
+    analyse: Callable[[str], list[str]]  # a text's terms
+    in_word: Callable[[str], object]  # true of every character that a word can hold
     tokeniser: Tokeniser
     stop_words: frozenset[str]
     ngram_sizes: range
@@ -42,7 +45,7 @@ class Bag:
 
     @property
     def has_ngrams(self) -> bool:
-        return self.ngram_sizes != range(1, 2)
+        return self.ngram_sizes != range(1, 2) or self.analyzer != "word"
 
     @property
     def is_counts(self) -> bool:
@@ -72,8 +75,25 @@ class Bag:
             return None
         if self.vocabulary is not None:
             return (int(self.vocabulary[word]), 1) if word in self.vocabulary else None
-        code = murmurhash3_32(word.encode("utf-8", "replace"))
-        return abs(code) % self.width, -1 if self.signed and code < 0 else 1
+        column, falls = divmod(self._hashed(word), 2)
+        return column, 1 - 2 * falls
+
+    def moves(self, texts: Iterable[str]) -> Iterator[tuple[int, ...]]:
+        """Yield, for each text's terms, 2 * j if one adds 1 to count j, or 2 * j + 1 for -1."""
+        terms = map(self.analyse, texts)
+        if self.vocabulary is None:
+            return (tuple(map(self._hashed, each)) for each in terms)
+        rises = self.rises
+        return (tuple([rises[term] for term in each if term in rises]) for each in terms)
+
+    @cached_property
+    def rises(self) -> dict[str, int]:
+        assert self.vocabulary is not None
+        return {term: 2 * int(column) for term, column in self.vocabulary.items()}
+
+    def _hashed(self, term: str) -> int:
+        code = murmurhash3_32(term.encode("utf-8", "replace"))
+        return 2 * (abs(code) % len(self.weights)) + (self.signed and code < 0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -105,6 +125,24 @@ class WordScores(TextForm):
     @property
     def closes(self) -> bool:
         return not self.bag.has_ngrams and len(self.classes) == 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WordEdits(WordScores):
+    """Linear scores of the features, under edits in place."""
+
+    method: ClassVar = "edits"
+
+    @property
+    def closes(self) -> bool:
+        return False  # Whether edits overlap depends on the text.
+
+    @cached_property
+    def is_like_most(self) -> np.ndarray:
+        """Mark the columns that the model treats as it does the typical one."""
+        fields = np.vstack([self.classifier.slopes, self.classifier.errors, self.bag.weights])
+        typical = np.median(fields[:, :: 1 + self.bag.width // 1000], axis=1, keepdims=True)
+        return (fields == typical).all(axis=0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -18,6 +18,14 @@ A certificate is a branch-and-bound tree for each disjunct, with that bound at e
           | LEAF                       takes mu, and a dual for each knapsack
 
 k = 0 has no node. Where k is at least `most_useful_words`, no edit at all meets the disjunct.
+
+For edits in place, a node branches on a variable of the text's program (`effects.py`) in place of a
+column, and there is one knapsack, of k edits. A leaf makes the moves that its lower limits force.
+Each further move of a count gains at most its *slope*: the greatest mean gain in `A + mu * S`, over
+every number of times that it can be made. Where a rise's and a fall's slopes add up to less than 0,
+the lesser is raised until they cancel. The first line of the bound is then
+
+    the forced `A + mu * S`, and each group's best uses at `slopes @ moves - dual * cost` apiece.
 """
 
 import math
@@ -135,13 +143,13 @@ class Halfspace:
         values = [(b * size ** (1 / power), mu * size) for size in points]
         return max(norm - line for norm, line in values), max(abs(n) + abs(t) for n, t in values)
 
-    def magnitude(self, box: CountBox, mu: float, steps: int) -> float:
+    def magnitude(self, counts: np.ndarray, mu: float, steps: int) -> float:
         """Bound the sum of the sizes of the terms of `A + mu * S`, after this many changes."""
         slope, weight = self._greatest
-        total = float(abs(box.counts).sum()) + steps
+        total = float(abs(counts).sum()) + steps
         power = self.allowed.bag.power
         if power == 2:
-            squares = (float(np.linalg.norm(box.counts)) + steps) ** 2
+            squares = (float(np.linalg.norm(counts)) + steps) ** 2
             return slope * total + abs(mu) * weight * squares
         return (slope + abs(mu) * weight) * total
 

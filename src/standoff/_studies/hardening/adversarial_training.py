@@ -18,9 +18,11 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.neural_network._base import ACTIVATIONS, DERIVATIVES
 from sklearn.pipeline import Pipeline
 
+from standoff._core.threat import edits_in_place
 from standoff._domains.words import edited
 from standoff._families.networks.form import Network
 from standoff._preprocess.inputs import InputMap
+from standoff._result.result import Result
 from standoff._run.measure import measure
 from standoff._run.refits.examples import Examples
 from standoff._run.refits.injection import Injection
@@ -68,7 +70,9 @@ def _retrained(size: float, context: Context) -> Iterator[Any]:
     trainer = training.trainer
     random = np.random.default_rng(trainer.seed)
     attack: Callable[[Any, np.ndarray, float], Examples]
-    if training.is_text:
+    if edits_in_place(context.subject.threat):
+        attack = partial(_edited_texts, context)
+    elif training.is_text:
         attack = _WordAttacker(context, random)
     else:
         attack = partial(_attacked_rows, context, Attacker(training, context.subject))
@@ -85,6 +89,16 @@ def _retrained(size: float, context: Context) -> Iterator[Any]:
         yield model
 
 
+def _glance(context: Context, model: Any, index: np.ndarray, size: float) -> Result:
+    settings: dict[str, Any] = context.settings | {"timeout": 0.01, "queries": 100}
+    return measure(model, context.training.examples[index].X, budget=size, **settings)
+
+
+def _edited_texts(context: Context, model: Any, index: np.ndarray, size: float) -> Examples:
+    result = _glance(context, model, index, size)
+    return Examples(result.witness, context.training.examples.y[index])[result.upper <= size]
+
+
 def _attacked_rows(
     context: Context, attacker: Attacker, model: Any, index: np.ndarray, size: float
 ) -> Examples:
@@ -95,8 +109,7 @@ def _attacked_rows(
 
     def witnesses() -> np.ndarray:
         """Return a witness within the size for each row that has one, and otherwise the row."""
-        settings: dict[str, Any] = context.settings | {"timeout": 0.01, "queries": 100}
-        result = measure(model, context.training.examples[index].X, budget=size, **settings)
+        result = _glance(context, model, index, size)
         points = space.values(np.arange(len(index)), subject.witnesses(result.witness))
         return np.where((result.upper <= size)[:, None], points, space.values(index))
 

@@ -1,8 +1,9 @@
 """Replays the branch-and-bound trees of `specification.py`, and bounds each leaf from its duals."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,28 +17,55 @@ from standoff._families.text.specification import CUT, LEAF, Halfspace, disjunct
 from standoff._search.certificates import Proof
 from standoff._search.task import Task
 
-_SLACK = 2.0**-42  # of the magnitude of a bound: NumPy sums in pairs, so few roundings add up
+SLACK = 2.0**-42  # of the magnitude of a bound: NumPy sums in pairs, so few roundings add up
+
+_Problem = TypeVar("_Problem")  # what a threat can do to one text
 
 
-class _Subproblem(NamedTuple):
-    limits: dict[int, tuple[int, int]]  # by column: the range of its perturbation
+class Subproblem(NamedTuple):
+    limits: dict[int, tuple[int, int]]  # by variable: its range
     least: float  # of S
     most: float
 
 
-class WordChecker:
+class TreeChecker(ABC, Generic[_Problem]):
+    """Replays a certificate. What a variable is, and so a leaf's bound, is up to a subclass."""
+
     def __init__(self, form: WordScores, rules: WordRules, workers: Workers) -> None:
         self.form, self.allowed = form, AllowedRange(form.bag, rules)
         cached = lru_cache(max(4, (1 << 23) // form.bag.width))
         self._halfspace = cached(partial(Halfspace, form, self.allowed))
 
     def holds(self, task: Task[WordRules], lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
-        boxes = self.allowed.boxes(task.rows)
-        rows = zip(boxes, task.labels.tolist(), lower.tolist(), proofs, strict=True)
+        rows = zip(
+            self._problems(task.rows), task.labels.tolist(), lower.tolist(), proofs, strict=True
+        )
         return np.array([self._row_holds(task.target, *row) for row in rows], bool)
 
+    @abstractmethod
+    def _problems(self, rows: np.ndarray) -> Iterator[_Problem]: ...
+
+    @abstractmethod
+    def _most_useful(self, halfspace: Halfspace, problem: _Problem, /) -> int:
+        """Return a number of words beyond which more cannot help."""
+
+    @abstractmethod
+    def _can_branch(self, problem: _Problem, words: int, variable: int, /) -> bool: ...
+
+    @abstractmethod
+    def _bound(
+        self,
+        halfspace: Halfspace,
+        problem: _Problem,
+        node: Subproblem,
+        words: int,
+        weights: Iterator[float],
+        /,
+    ) -> float:
+        """Take a leaf's weights, and bound `A + b * N(S)` from above over its subproblem."""
+
     def _row_holds(
-        self, target: int, box: CountBox, label: int, lower: float, proof: Proof
+        self, target: int, problem: _Problem, label: int, lower: float, proof: Proof
     ) -> bool:
         if lower <= 1 or label == target:  # A text that is not edited keeps its label.
             return True
@@ -51,9 +79,9 @@ class WordChecker:
                 if not (is_valid and 0 < words <= MOST_WORDS):
                     return False
                 halfspace = self._halfspace(disjunct, multipliers)
-                if words + 1 < lower and words < halfspace.most_useful_words(box):
+                if words + 1 < lower and words < self._most_useful(halfspace, problem):
                     return False
-                if not self._tree_holds(halfspace, box, words, steps, weights):
+                if not self._tree_holds(halfspace, problem, words, steps, weights):
                     return False
         except StopIteration:
             return False
@@ -62,34 +90,56 @@ class WordChecker:
     def _tree_holds(
         self,
         halfspace: Halfspace,
-        box: CountBox,
+        problem: _Problem,
         words: int,
         steps: Iterator[int],
         weights: Iterator[float],
     ) -> bool:
-        stack = [_Subproblem({}, *halfspace.size_range())]
+        stack = [Subproblem({}, *halfspace.size_range())]
         while stack:
             limits, least, most = subproblem = stack.pop()
             step = next(steps)
             if step == LEAF:
-                mu, duals = next(weights), np.array([next(weights) for _ in self.allowed.per_word])
-                if not _bound(halfspace, box, subproblem, words, mu, duals) < 0:
+                if not self._bound(halfspace, problem, subproblem, words, weights) < 0:
                     return False
             elif step == CUT and least <= (size := next(weights)) <= most:
-                stack += [_Subproblem(limits, size, most), _Subproblem(limits, least, size)]
-            elif 0 <= step < self.form.bag.width:
+                stack += [Subproblem(limits, size, most), Subproblem(limits, least, size)]
+            elif step >= 0 and self._can_branch(problem, words, step):
                 at, (low, high) = next(steps), limits.get(step, (-(1 << 50), 1 << 50))
                 sides = (max(low, at + 1), high), (low, min(high, at))
-                stack += [_Subproblem(limits | {step: side}, least, most) for side in sides]
+                stack += [Subproblem(limits | {step: side}, least, most) for side in sides]
             else:
                 return False
         return True
 
 
-def _bound(
-    halfspace: Halfspace, box: CountBox, node: _Subproblem, words: int, mu: float, duals: np.ndarray
+class WordChecker(TreeChecker[CountBox]):
+    """For words that are appended or deleted. A variable is the perturbation of one count."""
+
+    def _problems(self, rows: np.ndarray) -> Iterator[CountBox]:
+        return self.allowed.boxes(rows)
+
+    def _most_useful(self, halfspace: Halfspace, box: CountBox) -> int:
+        return halfspace.most_useful_words(box)
+
+    def _can_branch(self, box: CountBox, words: int, column: int) -> bool:
+        return column < self.form.bag.width
+
+    def _bound(
+        self,
+        halfspace: Halfspace,
+        box: CountBox,
+        node: Subproblem,
+        words: int,
+        weights: Iterator[float],
+    ) -> float:
+        mu, duals = next(weights), np.array([next(weights) for _ in self.allowed.per_word])
+        return _bound_by_counts(halfspace, box, node, words, mu, duals)
+
+
+def _bound_by_counts(
+    halfspace: Halfspace, box: CountBox, node: Subproblem, words: int, mu: float, duals: np.ndarray
 ) -> float:
-    """Bound `A + b * N(S)` from above, over one subproblem."""
     allowed, (limits, least, most) = halfspace.allowed, node
     if duals.min() < 0 or abs(mu) > 1e100:
         return np.inf
@@ -113,8 +163,8 @@ def _bound(
         gains, sizes = halfspace.sums(columns[at], counts[at], changes)
         np.maximum.at(best, at, gains + mu * sizes - costs[at] * abs(changes))
     top, magnitude = halfspace.norm_bound(mu, least, most)
-    magnitude += halfspace.magnitude(box, mu, int(capacity.sum())) + duals @ capacity
-    return float(best.sum() + duals @ capacity + top + _SLACK * magnitude)
+    magnitude += halfspace.magnitude(box.counts, mu, int(capacity.sum())) + duals @ capacity
+    return float(best.sum() + duals @ capacity + top + SLACK * magnitude)
 
 
 def _promising(halfspace: Halfspace, words: int, mu: float, duals: np.ndarray) -> np.ndarray:

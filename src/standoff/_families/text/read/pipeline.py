@@ -35,8 +35,13 @@ from standoff._domains.words import Tokeniser, WordRules
 from standoff._families.composite import cutoffs
 from standoff._families.linear.form import LinearModel
 from standoff._families.reading import WITH_COEFFICIENTS, WRAPPERS, read_classifier
-from standoff._families.text.form import BINARY, LOG, RAW, Bag, WordCounts, WordScores
-from standoff._families.text.read.tokens import VECTORISERS, possible_words, tokeniser_of
+from standoff._families.text.form import BINARY, LOG, RAW, Bag, WordCounts, WordEdits, WordScores
+from standoff._families.text.read.tokens import (
+    VECTORISERS,
+    possible_words,
+    tokeniser_of,
+    word_characters,
+)
 from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.pipeline import Preprocessing
 from standoff._preprocess.steps import flattened, require_unchanged, selected, unwrapped
@@ -48,9 +53,7 @@ _POWERS = {None: 0, "l1": 1, "l2": 2}
 
 def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | None) -> AnyForm:
     """Return the decision rule of a model that takes texts."""
-    if rules.edits is not None:
-        raise Unsupported("edits in place for this model")
-    reader = _Reader(threat.mail)
+    reader = _Reader(threat.mail, rules.edits is not None)
     preprocess: Any = reader
     if threshold is None:
         form = reader.read(model, preprocess)
@@ -65,9 +68,15 @@ def read_text(model: Any, rules: WordRules, threat: Threat, threshold: float | N
         (form.fingerprint, _identity(bag)), bag.weights.astype(np.float32).astype(float)
     )
     if isinstance(form, LinearModel) and not (len(form.cells.columns) or form.inputs.clips):
+        if rules.edits is not None:
+            if rules.append and (bag.has_ngrams or (bag.vocabulary is rules.listed is None)):
+                raise Unsupported("appending as well as edits, to n-grams or of any hashed word")
+            return WordEdits(bag=bag, classifier=reader.with_errors(form), fingerprint=name)
         untargeted = threat.target is None and not len(form.decision_rule.pairs)
         if len(form.classes) == 2 or untargeted or not bag.is_counts:
             return WordScores(bag=bag, classifier=reader.with_errors(form), fingerprint=name)
+    if rules.edits is not None:
+        raise Unsupported("edits in place for a classifier that is not linear")
     if not bag.is_counts or "l1" not in form.norms:
         raise Unsupported("this classifier behind anything but counts of single words")
     return WordCounts(bag=bag, classifier=form, fingerprint=name)
@@ -77,14 +86,15 @@ def _identity(bag: Bag) -> tuple[object, ...]:
     terms = "\n".join(bag.terms) if bag.vocabulary else ""
     digest = hashlib.sha256(terms.encode("utf-8", "replace")).hexdigest()
     words = bag.tokeniser.words(_PROBE + " \u00c9t\u00e9"), sorted(bag.stop_words)
-    return digest, words, list(bag.ngram_sizes), bag.signed, bag.tf, bag.power
+    characters = [bag.analyzer] * (bag.analyzer != "word")
+    return digest, words, list(bag.ngram_sizes), bag.signed, bag.tf, bag.power, *characters
 
 
 class _Reader:
     """Stands in for the `Preprocessing` until a wrapper or a pipeline gives up its vectoriser."""
 
-    def __init__(self, mail: bool) -> None:
-        self.mail, self.single = mail, False
+    def __init__(self, mail: bool, in_place: bool) -> None:
+        self.mail, self.in_place, self.single = mail, in_place, False
         self.steps: list[Any] = []
         self.bag: Bag | None = None
         self.indicators: Bag | None = None
@@ -100,7 +110,7 @@ class _Reader:
             raise Unsupported(f"the step {type(steps[0]).__name__}" if steps else "these steps")
         if self.mail and not parses:
             raise Unsupported("edits to mail for a pipeline that does not decode it")
-        self.bag, taken = read_bag(steps)
+        self.bag, taken = read_bag(steps, characters=self.in_place)
         dtype, self.single = _compared(self.bag, steps[:taken])
         space = Space(Table(sparse.csr_matrix((1, self.bag.width), dtype=dtype)), {})
         kind = _SignedSteps if self.bag.signed else _FeatureSteps
@@ -174,10 +184,10 @@ class _SignedSteps(_FeatureSteps):
     stores_zeros = True  # where words cancel
 
 
-def read_bag(steps: list[Any]) -> tuple[Bag, int]:
+def read_bag(steps: list[Any], characters: bool) -> tuple[Bag, int]:
     """Return the bag that the first steps make, and how many steps it takes in."""
     vectoriser = steps[0]
-    bag, taken = _counts(vectoriser, tokeniser_of(vectoriser)), 1
+    bag, taken = _counts(vectoriser, tokeniser_of(vectoriser, characters)), 1
     if type(vectoriser) is TfidfVectorizer:
         require_unchanged(vectoriser._tfidf)
         bag = _weighed(bag, vectoriser._tfidf)
@@ -219,13 +229,19 @@ def _counts(vectoriser: Any, tokeniser: Tokeniser) -> Bag:
         counts = counter.transform(texts) if hashed else CountVectorizer.transform(counter, texts)
         return sparse.csr_array(counts).sorted_indices()
 
+    stop_words = frozenset(vectoriser.get_stop_words() or ())
+    is_plain = vectoriser.analyzer == "word" and most == 1 and not stop_words
+    analyse = tokeniser.words if is_plain else counter.build_analyzer()
     width = count([""], False).shape[1]
     # Stripping accents can give a word that, spelled as it is read, is read as another.
     screened = not hashed and counter.fixed_vocabulary_ and not counter.strip_accents
     return Bag(
         count=count,
+        analyzer=vectoriser.analyzer,
+        analyse=analyse,
+        in_word=word_characters(tokeniser),
         tokeniser=tokeniser,
-        stop_words=frozenset(vectoriser.get_stop_words() or ()),
+        stop_words=stop_words,
         ngram_sizes=range(least, most + 1),
         vocabulary=None if hashed else counter.vocabulary_,
         is_readable=possible_words(tokeniser) if screened else None,

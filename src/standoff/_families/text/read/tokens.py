@@ -40,14 +40,19 @@ def first_steps(model: Any) -> list[Any]:
     return next((first_steps(held[name]) for name in _HOLDERS if name in held), [])
 
 
-def tokeniser_of(vectoriser: Any) -> Tokeniser:
-    """Return how a vectoriser cuts words, if appending one cannot disturb the others."""
-    if vectoriser.analyzer != "word":
+def tokeniser_of(vectoriser: Any, characters: bool = False) -> Tokeniser:
+    """Return how a vectoriser cuts words, if appending one cannot disturb the others.
+
+    With `characters`, one that counts character n-grams is let through too.
+    """
+    if vectoriser.analyzer not in ("word", *("char", "char_wb") * characters):
         own = callable(vectoriser.analyzer)
         raise Unsupported("a vectoriser's own analyzer" if own else "character n-grams")
     for name in ("tokenizer", "preprocessor", "strip_accents"):
         if callable(getattr(vectoriser, name)):
             raise Unsupported(f"a vectoriser's own {name}")
+    if vectoriser.analyzer != "word":
+        return Tokeniser(prepare=vectoriser.build_preprocessor())
     pattern = re.compile(vectoriser.token_pattern)
     parsed = parser.parse(pattern.pattern)
     if pattern.groups or parsed.getwidth()[0] == 0 or not _stays_between_spaces(parsed):
@@ -72,6 +77,25 @@ def possible_words(tokeniser: Tokeniser) -> Callable[[str], bool]:
         return tokeniser.prepare(word) == word and any(followed.fullmatch(s, 1) for s in settings)
 
     return is_possible
+
+
+def word_characters(tokeniser: Tokeniser) -> Callable[[str], object]:
+    """Return a test that passes every character that a word can hold."""
+    parsed = parser.parse(tokeniser.pattern.pattern, tokeniser.pattern.flags)
+    test: Callable[[str], object] = compiler.compile(_any_atom(parsed)).fullmatch
+    return test
+
+
+def _any_atom(parsed: Any) -> Any:
+    """Turn a pattern into the choice among all its parts that match one character."""
+    choices = [parser.SubPattern(parsed.state, [(codes.FAILURE, ())])]
+    for code, value in parsed:
+        if code is codes.BRANCH or code in _REPEATS:
+            choices += map(_any_atom, value[1] if code is codes.BRANCH else value[-1:])
+        elif code is not codes.AT:  # A group keeps its flags.
+            inner = (*value[:-1], _any_atom(value[-1])) if code is codes.SUBPATTERN else value
+            choices.append(parser.SubPattern(parsed.state, [(code, inner)]))
+    return parser.SubPattern(parsed.state, [(codes.BRANCH, (None, choices))])
 
 
 def _stays_between_spaces(parsed: Any) -> bool:

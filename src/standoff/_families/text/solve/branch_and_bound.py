@@ -7,12 +7,14 @@ the range of `S`.
 """
 
 import math
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from standoff._core.clock import clock
+from standoff._domains.words import MOST_WORDS
 from standoff._families.text.allowed_range import AllowedRange, CountBox
 from standoff._families.text.solve.knapsack import CHANGE, COLUMN, HIGH, LOW, relax
 from standoff._families.text.solve.radius_search import Verdict
@@ -23,7 +25,7 @@ SLACK = 2.0**-34  # of the magnitude of a bound, for its rounding; the checker n
 _DUAL_STEPS = 12  # values of mu that are tried in one subproblem
 
 
-class _Relaxed(NamedTuple):
+class Relaxed(NamedTuple):
     """The relaxation's answer for one value of `mu`."""
 
     gain: float
@@ -34,56 +36,33 @@ class _Relaxed(NamedTuple):
     weights: list[float]
 
 
-class Queues:
-    """The counts that can change, in groups that differ only in their slopes."""
+class BranchAndBound(ABC):
+    """The search. What a variable is, and so how a subproblem is relaxed, is up to a subclass."""
 
-    def __init__(self, allowed: AllowedRange) -> None:
-        rises, falls = allowed.rises, allowed.falls
-        # Where a count can move both ways but not alike, no order of slopes says which is best.
-        self.asymmetric = np.flatnonzero((rises != falls) & allowed.bag.signed)
-        self.members = np.flatnonzero((rises > 0) & ((rises == falls) | (not allowed.bag.signed)))
-        keys = [part[self.members] for part in (allowed.knapsacks, rises, allowed.bag.weights)]
-        self.groups = np.zeros(len(self.members), np.int64)
-        for key in keys:
-            if len(key) and key.min() < key.max():
-                values, codes = np.unique(key, return_inverse=True)
-                self.groups = self.groups * len(values) + codes
-        _, firsts, sizes = np.unique(self.groups, return_index=True, return_counts=True)
-        firsts, ends = self.members[firsts], np.cumsum(sizes)
-        fields = [ends - sizes, ends, allowed.knapsacks[firsts], -falls[firsts], rises[firsts]]
-        self.table = np.ascontiguousarray(np.column_stack(fields), np.int64)
-        width = allowed.bag.width
-        self.scratch = np.zeros(width, bool), np.empty((width + 1, 8), np.int64), np.empty(width)
+    root: np.ndarray  # the limits on the variables
+    moves_per_word: int  # the most that one word changes the counts, in all
 
+    def __init__(self, halfspace: Halfspace, knapsacks: int = 1) -> None:
+        self.halfspace, self.allowed, self._knapsacks = halfspace, halfspace.allowed, knapsacks
 
-class BranchAndBound:
-    def __init__(self, halfspace: Halfspace, queues: Queues) -> None:
-        self.halfspace, self.queues, self.allowed = halfspace, queues, halfspace.allowed
-        self._duals, self._report = np.zeros(len(halfspace.allowed.per_word)), np.zeros(6)
-        self._box: CountBox | None = None
+    @abstractmethod
+    def relaxed(self, words: int, given: np.ndarray, mu: float) -> Relaxed | None:
+        """Return None if the limits take more words than that."""
 
-    def load(self, box: CountBox) -> float:
-        """Take up a text. Return its margin."""
-        if box is not self._box:
-            self._box, self._given = box, np.array(box, np.int64)
-            if len(self.queues.asymmetric):
-                asymmetric = np.setdiff1d(self.queues.asymmetric, box.columns)
-                self._given = np.hstack([self._given, self._absent(asymmetric)])
-            gains, sizes = self.halfspace.sums(box.columns, box.counts, 0)
-            self.size = float(sizes.sum())
-            self._margin = self.halfspace.margin(float(gains.sum()), self.size)
-        return self._margin
+    @abstractmethod
+    def _branches(self, given: np.ndarray, column: int, at: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the limits for a value above `at`, and then for the others."""
 
-    def prepare(self) -> None:
-        """Sort the queues and compile the kernel, which no row should pay for."""
-        if "_order" not in vars(self):
-            self._relaxed(0, self._given, 0.0)
+    def _take_up(self, columns: np.ndarray, counts: np.ndarray) -> None:
+        gains, sizes = self.halfspace.sums(columns, counts, 0)
+        self._counts, self.size = counts, float(sizes.sum())
+        self.margin = self.halfspace.margin(float(gains.sum()), self.size)
 
     def verify(self, words: int, max_nodes: int, deadline: float) -> Verdict[Perturbation]:
         """Find a counterexample of at most `words`, or prove that there is none."""
         steps: list[int] = []
         weights: list[float] = []
-        stack, self._best = [(self._given, *self.halfspace.size_range())], -math.inf
+        stack, self._best = [(self.root, *self.halfspace.size_range())], -math.inf
         while stack:
             if (max_nodes := max_nodes - 1) < 0 or clock() > deadline:
                 return Verdict(self._best)
@@ -113,9 +92,9 @@ class BranchAndBound:
         small = large = None  # points on either side of the best size
         for _ in range(_DUAL_STEPS):
             mu = norm_multiplier(halfspace, size, least, most)
-            point = self._relaxed(words, given, mu)
+            point = self.relaxed(words, given, mu)
             if point is None:
-                return "leaf", [0.0] * (1 + len(self._duals))
+                return "leaf", [0.0] * (1 + self._knapsacks)
             self._best = max(self._best, point.margin)
             if point.margin >= 0:
                 return "counterexample", point
@@ -135,16 +114,65 @@ class BranchAndBound:
         assert point is not None
         return "split", _difference(small or point, large or point)
 
-    def _refutes(self, point: _Relaxed, words: int, mu: float, least: float, most: float) -> bool:
+    def _refutes(self, point: Relaxed, words: int, mu: float, least: float, most: float) -> bool:
         norm_bound, magnitude = self.halfspace.norm_bound(mu, least, most)
         if (bound := point.gain + mu * point.size + norm_bound) >= 0:
             return False
-        assert self._box is not None
-        capacity = words * int(self.allowed.per_word.sum())
-        magnitude += self.halfspace.magnitude(self._box, mu, capacity)
+        magnitude += self.halfspace.magnitude(self._counts, mu, words * self.moves_per_word)
         return bound + SLACK * magnitude < 0
 
-    def _relaxed(self, words: int, given: np.ndarray, mu: float) -> _Relaxed | None:
+
+class Queues:
+    """The counts that can change, in groups that differ only in their slopes."""
+
+    def __init__(self, allowed: AllowedRange) -> None:
+        rises, falls = allowed.rises, allowed.falls
+        # Where a count can move both ways but not alike, no order of slopes says which is best.
+        self.asymmetric = np.flatnonzero((rises != falls) & allowed.bag.signed)
+        self.members = np.flatnonzero((rises > 0) & ((rises == falls) | (not allowed.bag.signed)))
+        keys = [part[self.members] for part in (allowed.knapsacks, rises, allowed.bag.weights)]
+        self.groups = np.zeros(len(self.members), np.int64)
+        for key in keys:
+            if len(key) and key.min() < key.max():
+                values, codes = np.unique(key, return_inverse=True)
+                self.groups = self.groups * len(values) + codes
+        _, firsts, sizes = np.unique(self.groups, return_index=True, return_counts=True)
+        firsts, ends = self.members[firsts], np.cumsum(sizes)
+        fields = [ends - sizes, ends, allowed.knapsacks[firsts], -falls[firsts], rises[firsts]]
+        self.table = np.ascontiguousarray(np.column_stack(fields), np.int64)
+        width = allowed.bag.width
+        self.scratch = np.zeros(width, bool), np.empty((width + 1, 8), np.int64), np.empty(width)
+
+
+class CountSearch(BranchAndBound):
+    """For words that are appended or deleted. A variable is the perturbation of one count."""
+
+    def __init__(self, halfspace: Halfspace, queues: Queues) -> None:
+        per_word = halfspace.allowed.per_word
+        super().__init__(halfspace, len(per_word))
+        self.queues, self.moves_per_word = queues, int(per_word.sum())
+        self._duals, self._report = np.zeros(len(per_word)), np.zeros(6)
+        self._box: CountBox | None = None
+
+    def load(self, box: CountBox) -> float:
+        """Take up a text. Return its margin."""
+        if box is not self._box:
+            self._box, self.root = box, np.array(box, np.int64)
+            if len(self.queues.asymmetric):
+                asymmetric = np.setdiff1d(self.queues.asymmetric, box.columns)
+                self.root = np.hstack([self.root, self._absent(asymmetric)])
+            self._take_up(box.columns, box.counts)
+        return self.margin
+
+    def prepare(self) -> None:
+        """Sort the queues and compile the kernel, which no row should pay for."""
+        if "_order" not in vars(self):
+            self.relaxed(0, self.root, 0.0)
+
+    def most_words(self, box: CountBox) -> tuple[int, int]:
+        return self.halfspace.most_useful_words(box), MOST_WORDS
+
+    def relaxed(self, words: int, given: np.ndarray, mu: float) -> Relaxed | None:
         allowed, (held, items, densities) = self.allowed, self.queues.scratch
         bag, table = allowed.bag, self.queues.table
         fixed = self.halfspace.terms, allowed.knapsacks, table, self._order, bag.tf, bag.power
@@ -153,7 +181,7 @@ class BranchAndBound:
         if count < 0:
             return None
         gain, size, integer_gain, integer_size, column, at = self._report.tolist()
-        return _Relaxed(
+        return Relaxed(
             gain=gain,
             size=size,
             margin=self.halfspace.margin(integer_gain, integer_size),
@@ -163,7 +191,6 @@ class BranchAndBound:
         )
 
     def _branches(self, given: np.ndarray, column: int, at: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the limits for a perturbation above `at`, and then for the others."""
         if column not in given[COLUMN]:
             given = np.hstack([given, self._absent(np.array([column]))])
         above, below, k = given.copy(), given.copy(), int((given[COLUMN] == column).argmax())
@@ -190,7 +217,7 @@ def norm_multiplier(halfspace: Halfspace, size: float, least: float, most: float
     return b / (2 * math.sqrt(size) if b > 0 else math.sqrt(least) + math.sqrt(most))
 
 
-def _best_between(halfspace: Halfspace, small: _Relaxed, large: _Relaxed) -> tuple[float, float]:
+def _best_between(halfspace: Halfspace, small: Relaxed, large: Relaxed) -> tuple[float, float]:
     """Return the size at which a mixture of two points has its greatest margin, and that margin."""
     size, gain = large.size, large.gain
     if large.size > small.size and large.gain < small.gain:
@@ -200,7 +227,7 @@ def _best_between(halfspace: Halfspace, small: _Relaxed, large: _Relaxed) -> tup
     return max(size, halfspace.least_size / 4), gain + halfspace.intercept * math.sqrt(max(size, 0))
 
 
-def _difference(first: _Relaxed, second: _Relaxed) -> tuple[int, int] | None:
+def _difference(first: Relaxed, second: Relaxed) -> tuple[int, int] | None:
     """Return a column and a value that separate two points, or else split one of them."""
     pairs = {
         column: (first.changes.get(column, 0), second.changes.get(column, 0))

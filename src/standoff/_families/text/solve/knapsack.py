@@ -27,7 +27,7 @@ def _term_frequency(tf: int, count: int) -> float:
 
 
 @kernel
-def _sums(
+def sums(
     terms: np.ndarray, tf: int, power: int, item: np.ndarray, change: int
 ) -> tuple[float, float]:
     column, value = item[COLUMN], _term_frequency(tf, item[COUNT] + change)
@@ -38,14 +38,14 @@ def _sums(
 @kernel
 def _best_density(terms: np.ndarray, tf: int, power: int, mu: float, item: np.ndarray) -> float:
     """Find the larger perturbation with the greatest gain for each word more. Return that gain."""
-    gain, size = _sums(terms, tf, power, item, item[CHANGE])
+    gain, size = sums(terms, tf, power, item, item[CHANGE])
     here, spent, best = gain + mu * size, abs(item[CHANGE]), 0.0
     for sign in (1, -1):
         first = max(spent + 1, item[LOW] if sign > 0 else -item[HIGH])
         last = item[HIGH] if sign > 0 else -item[LOW]
         cost, before, rise = last, here, -np.inf
         while first <= cost <= last:
-            gain, size = _sums(terms, tf, power, item, sign * cost)
+            gain, size = sums(terms, tf, power, item, sign * cost)
             value = gain + mu * size
             if (value - here) / (cost - spent) > best * (1 + 1e-13):
                 best, item[NEXT] = (value - here) / (cost - spent), sign * cost
@@ -150,7 +150,7 @@ def relax(
         held[given[COLUMN, k]] = False
     changed = 0
     for k in range(used):
-        gain, size = _sums(terms, tf, power, items[k], items[k, CHANGE])
+        gain, size = sums(terms, tf, power, items[k], items[k, CHANGE])
         report[INTEGER_GAIN] += gain
         report[INTEGER_SIZE] += size
         if items[k, CHANGE]:
@@ -168,9 +168,9 @@ def _split(
     """Take a share of the item's step for the bound, and its integer part for the candidate."""
     near, far = item[CHANGE], item[NEXT]
     share, rounded = left / (abs(far) - abs(near)), (abs(near) + left) * (1 if far > 0 else -1)
-    near_gain, near_size = _sums(terms, tf, power, item, near)
-    far_gain, far_size = _sums(terms, tf, power, item, far)
-    gain, size = _sums(terms, tf, power, item, rounded)
+    near_gain, near_size = sums(terms, tf, power, item, near)
+    far_gain, far_size = sums(terms, tf, power, item, far)
+    gain, size = sums(terms, tf, power, item, rounded)
     report[GAIN] += near_gain + share * (far_gain - near_gain) - gain
     report[SIZE] += near_size + share * (far_size - near_size) - size
     report[SPLIT], report[SPLIT_AT] = item[COLUMN], rounded if far > 0 else rounded - 1

@@ -228,7 +228,9 @@ class _PathSearch:
             guess = (math.sqrt(self.size) + 0.3 * words * math.sqrt(typical)) ** 2
             self._mu = mu = norm_multiplier(self.halfspace, guess, least, most)
             norm_bound, magnitude = self.halfspace.norm_bound(mu, least, most)
-            magnitude += self.halfspace.magnitude(self.box, mu, words * len(self.bag.ngram_sizes))
+            magnitude += self.halfspace.magnitude(
+                self.box.counts, mu, words * len(self.bag.ngram_sizes)
+            )
             self._floor, self._most = -norm_bound - SLACK * magnitude, most
             self._caps = np.where(self.automaton.self_overlaps, words, (words + 1) // 2)
             self._caps = self._caps if self.repeat else self._caps.clip(max=1)

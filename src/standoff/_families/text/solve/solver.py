@@ -4,8 +4,10 @@ With raw counts, and words that may repeat, the answer is `ceil(deficit / best w
 Otherwise each query is a branch and bound, and the node limit grows from round to round.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import lru_cache
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -16,45 +18,161 @@ from standoff._domains.texts import as_read, bodies_of
 from standoff._domains.words import MOST_WORDS, WordRules
 from standoff._families.text.allowed_range import UNLIMITED, AllowedRange, CountBox
 from standoff._families.text.form import RAW, WordScores
-from standoff._families.text.solve.branch_and_bound import SLACK, BranchAndBound, Queues
+from standoff._families.text.solve.branch_and_bound import SLACK, CountSearch, Queues
 from standoff._families.text.solve.ngrams import NgramSearch
-from standoff._families.text.solve.radius_search import GRACE, RadiusSearch
+from standoff._families.text.solve.radius_search import GRACE, RadiusSearch, Verdict
 from standoff._families.text.solve.spelling import Perturbation, Speller
 from standoff._families.text.specification import LEAF, Disjunct, Halfspace, disjuncts_of
 from standoff._search.certificates import Proof, ProofRoom
 from standoff._search.task import Brackets, Stop, Task, is_flip
 
-_NODE_LIMITS = (24, 400, 6_400, 100_000, 1_600_000)  # for one query, by round
+NODE_LIMITS = (24, 400, 6_400, 100_000, 1_600_000)  # for one query, by round
 _REWEIGHTINGS = 10
+
+_Problem = TypeVar("_Problem", contravariant=True)  # what a threat can do to one text
+
+
+class Verifier(Protocol[_Problem]):
+    """Answers the queries about one halfspace, for one text at a time."""
+
+    halfspace: Halfspace
+
+    def load(self, problem: _Problem, /) -> float:
+        """Take up a text. Return its margin."""
+
+    def prepare(self) -> None: ...
+
+    def most_words(self, problem: _Problem, /) -> tuple[int, int]:
+        """Return a number of words beyond which more cannot help, and the most that are sought."""
+
+    def verify(self, words: int, max_nodes: int, deadline: float) -> Verdict[Perturbation]: ...
 
 
 class _DisjunctSearch(RadiusSearch[Perturbation]):
     """One row's radius search for one disjunct."""
 
-    def __init__(self, verifier: BranchAndBound, box: CountBox) -> None:
-        super().__init__(verifier.verify, verifier.load(box))
-        self.halfspace = verifier.halfspace
-        self.most_useful = max(self.halfspace.most_useful_words(box), 1)
-        self.most = min(self.most_useful, MOST_WORDS)
+    def __init__(self, verifier: Verifier[_Problem], problem: _Problem) -> None:
+        super().__init__(verifier.verify, verifier.load(problem))
+        verifier.prepare()
+        self.halfspace, (useful, sought) = verifier.halfspace, verifier.most_words(problem)
+        self.most_useful = max(useful, 1)
+        self.most = min(self.most_useful, max(sought, 1), MOST_WORDS)
 
     @property
     def lower(self) -> float:
         return np.inf if self.proven >= self.most_useful else self.proven + 1.0
 
 
-class WordSolver:
+class ScoreSolver(ABC, Generic[_Problem]):
+    """What is the same whether words are appended or edited in place."""
+
     def __init__(self, form: WordScores, rules: WordRules, workers: Workers) -> None:
         self.form, self.bag, self.allowed = form, form.bag, AllowedRange(form.bag, rules)
         self.room = ProofRoom()
-        self._queues: Queues | None = None
-        self._ngrams: NgramSearch | None = None
         self._verifier = lru_cache(max(4, (1 << 23) // form.bag.width))(self._new_verifier)
 
     def solve(self, task: Task[WordRules]) -> Brackets:
-        started, found = clock(), task.no_brackets()
-        found.witness = task.rows.copy()
+        found = replace(task.no_brackets(), witness=task.rows.copy())
         # After a refused witness, rounding errors count against the attacker, and twice.
         self.errors = -2.0 if task.cautious else 1.0
+        self._solve_rows(task, found)
+        if task.cautious:  # Its halfspaces are too small, and so prove nothing.
+            found.lower[:] = 0
+        return found
+
+    @abstractmethod
+    def counts(self, problem: _Problem, changes: Perturbation, /) -> tuple[np.ndarray, np.ndarray]:
+        """Return the columns and the counts of a text, once changed."""
+
+    @abstractmethod
+    def _solve_rows(self, task: Task[WordRules], found: Brackets) -> None: ...
+
+    @abstractmethod
+    def _new_verifier(
+        self, disjunct: Disjunct, multipliers: tuple[float, ...], errors: float
+    ) -> Verifier[_Problem]: ...
+
+    def _is_exact(self, disjuncts: list[Disjunct]) -> bool:
+        """Say whether reaching any one halfspace is enough to flip a row."""
+        rule = self.form.classifier.decision_rule
+        return rule.classes == 2 or (not len(rule.pairs) and len(disjuncts[0]) == 1)
+
+    def _searches(
+        self, task: Task[WordRules], row: int, problem: _Problem
+    ) -> list[_DisjunctSearch]:
+        disjuncts = disjuncts_of(self.form, int(task.labels[row]), task.target)
+        verifiers = [self._verifier(d, (1 / len(d),) * len(d), self.errors) for d in disjuncts]
+        return [_DisjunctSearch(verifier, problem) for verifier in verifiers]
+
+    def _bracket(
+        self,
+        task: Task[WordRules],
+        row: int,
+        problem: _Problem,
+        searches: list[_DisjunctSearch],
+        limits: tuple[int, ...],
+        deadline: float,
+        found: Brackets,
+    ) -> tuple[list[_DisjunctSearch], Perturbation | None]:
+        """Give a row its bound. Return the searches that prove it, and the least counterexample."""
+        disjuncts, grace = [each.halfspace.disjunct for each in searches], clock() + GRACE
+        for limit in limits if self._is_exact(disjuncts) else limits[:1]:
+            until = max(deadline, grace) if limit == limits[0] else deadline
+            for each in sorted(searches, key=lambda each: -each.margins[0]):
+                upper = min(other.upper for other in searches)
+                each.run(min(each.most, upper - (upper < each.upper)), task.budget, limit, until)
+        if len(disjuncts[0]) > 1:
+            searches, edit = self._reweighted(searches[0], problem, deadline)
+        else:
+            edit = min(searches, key=lambda each: each.upper).counterexample
+        found.lower[row] = min(each.lower for each in searches)
+        found.keep_proof(row, _proof(searches), self.room)
+        return searches, edit
+
+    def _scores(self, problem: _Problem, changes: Perturbation) -> np.ndarray:
+        (columns, counts), form = self.counts(problem, changes), self.form.classifier
+        return form.slopes[:, columns] @ self.bag.features(columns, counts) + form.intercepts
+
+    def _flips(
+        self, problem: _Problem, changes: Perturbation, task: Task[WordRules], row: int
+    ) -> bool:
+        winner = self.form.classifier.decision_rule.winners(self._scores(problem, changes)[None])[0]
+        return bool(is_flip(winner, task.labels[row], task.target))
+
+    def _reweighted(
+        self, search: _DisjunctSearch, problem: _Problem, deadline: float
+    ) -> tuple[list[_DisjunctSearch], Perturbation | None]:
+        """Shift a target's multipliers towards the inequality that its counterexample violates."""
+        best, disjunct = search, search.halfspace.disjunct
+        for turn in range(_REWEIGHTINGS):
+            if not search.counterexample or clock() > deadline:
+                break
+            scores = self._scores(problem, search.counterexample)
+            margins = np.array([scores[i.above] - scores[i.below] for i in disjunct])
+            if margins.min() > 0:
+                return [best], search.counterexample
+            worst = np.arange(len(margins)) == margins.argmin()
+            multipliers = (np.array(search.halfspace.multipliers) * (turn + 1) + worst) / (turn + 2)
+            verifier = self._verifier(disjunct, tuple(multipliers.tolist()), self.errors)
+            search = _DisjunctSearch(verifier, problem)
+            search.run(search.most, None, NODE_LIMITS[0], deadline)
+            best = max(search, best, key=lambda each: each.lower)
+        return [best], best.counterexample
+
+
+class WordSolver(ScoreSolver[CountBox]):
+    """For words that are appended or deleted."""
+
+    _queues: Queues | None = None
+    _ngrams: NgramSearch | None = None
+
+    def counts(self, box: CountBox, changes: Perturbation) -> tuple[np.ndarray, np.ndarray]:
+        counts = dict(zip(box.columns.tolist(), box.counts.tolist(), strict=True))
+        counts |= {column: counts.get(column, 0) + change for column, change in changes.items()}
+        return np.array(list(counts), int), np.array(list(counts.values()))
+
+    def _solve_rows(self, task: Task[WordRules], found: Brackets) -> None:
+        started = clock()
         self.speller = Speller(self.allowed, bodies_of(task.rows[:1000]))
         counts = self.bag.count(as_read(task.rows), False)
         rest: list[int] = []
@@ -70,16 +188,13 @@ class WordSolver:
         for row, box in zip(rest, boxes, strict=True):
             self._solve_row(task, row, box, found)
             task.advance(1)
-        if task.cautious:  # Its halfspaces are too small, and so prove nothing.
-            found.lower[:] = 0
-        return found
 
     def _new_verifier(
         self, disjunct: Disjunct, multipliers: tuple[float, ...], errors: float
-    ) -> BranchAndBound:
+    ) -> CountSearch:
         self._queues = self._queues or Queues(self.allowed)
         halfspace = Halfspace(self.form, self.allowed, disjunct, multipliers, errors)
-        return BranchAndBound(halfspace, self._queues)
+        return CountSearch(halfspace, self._queues)
 
     def _repeat_best_word(
         self, task: Task[WordRules], counts: sparse.csr_array, rows: np.ndarray, found: Brackets
@@ -116,37 +231,18 @@ class WordSolver:
                 found.stop[row] = Stop.WORDS
         return []
 
-    def _is_exact(self, disjuncts: list[Disjunct]) -> bool:
-        """Say whether reaching any one halfspace is enough to flip a row."""
-        rule = self.form.classifier.decision_rule
-        return rule.classes == 2 or (not len(rule.pairs) and len(disjuncts[0]) == 1)
-
     def _propose(self, found: Brackets, row: int, changes: Perturbation) -> None:
         text = found.witness[row]
         found.witness[row] = replace(text, body=self.speller.edited(text.body, changes))
         found.found[row] = True
 
     def _solve_row(self, task: Task[WordRules], row: int, box: CountBox, found: Brackets) -> None:
-        disjuncts = disjuncts_of(self.form, int(task.labels[row]), task.target)
-        verifiers = [self._verifier(d, (1 / len(d),) * len(d), self.errors) for d in disjuncts]
-        searches = [_DisjunctSearch(verifier, box) for verifier in verifiers]
+        searches = self._searches(task, row, box)
         if self.bag.has_ngrams and self.bag.vocabulary is not None:
             self._ngrams = self._ngrams or NgramSearch(self.allowed)
-        for verifier in verifiers:
-            verifier.prepare()
-        started = clock()
-        deadline, is_exact = started + task.timeout, self._is_exact(disjuncts)
-        for limit in _NODE_LIMITS if is_exact and not self.bag.has_ngrams else _NODE_LIMITS[:1]:
-            until = max(deadline, started + GRACE) if limit == _NODE_LIMITS[0] else deadline
-            for each in sorted(searches, key=lambda each: -each.margins[0]):
-                upper = min(other.upper for other in searches)
-                each.run(min(each.most, upper - (upper < each.upper)), task.budget, limit, until)
-        if len(disjuncts[0]) > 1:
-            searches, edit = self._reweighted(searches[0], box, deadline)
-        else:
-            edit = min(searches, key=lambda each: each.upper).counterexample
-        found.lower[row] = min(each.lower for each in searches)
-        found.keep_proof(row, _proof(searches), self.room)
+        started, is_exact = clock(), self._is_exact([each.halfspace.disjunct for each in searches])
+        deadline, limits = started + task.timeout, NODE_LIMITS[: 1 if self.bag.has_ngrams else None]
+        searches, edit = self._bracket(task, row, box, searches, limits, deadline, found)
         if edit and not self.bag.has_ngrams and (is_exact or self._flips(box, edit, task, row)):
             self._propose(found, row, edit)
         elif edit:
@@ -159,37 +255,6 @@ class WordSolver:
             found.stop[row] = Stop.TIME
         elif MOST_WORDS < found.lower[row] < np.inf:
             found.stop[row] = Stop.WORDS
-
-    def _scores(self, box: CountBox, changes: Perturbation) -> np.ndarray:
-        counts = dict(zip(box.columns.tolist(), box.counts.tolist(), strict=True))
-        counts |= {column: counts.get(column, 0) + change for column, change in changes.items()}
-        columns, form = np.array(list(counts), int), self.form.classifier
-        features = self.bag.features(columns, np.array(list(counts.values())))
-        return form.slopes[:, columns] @ features + form.intercepts
-
-    def _flips(self, box: CountBox, changes: Perturbation, task: Task[WordRules], row: int) -> bool:
-        winner = self.form.classifier.decision_rule.winners(self._scores(box, changes)[None])[0]
-        return bool(is_flip(winner, task.labels[row], task.target))
-
-    def _reweighted(
-        self, search: _DisjunctSearch, box: CountBox, deadline: float
-    ) -> tuple[list[_DisjunctSearch], Perturbation | None]:
-        """Shift a target's multipliers towards the inequality that its counterexample violates."""
-        best, disjunct = search, search.halfspace.disjunct
-        for turn in range(_REWEIGHTINGS):
-            if not search.counterexample or clock() > deadline:
-                break
-            scores = self._scores(box, search.counterexample)
-            margins = np.array([scores[i.above] - scores[i.below] for i in disjunct])
-            if margins.min() > 0:
-                return [best], search.counterexample
-            worst = np.arange(len(margins)) == margins.argmin()
-            multipliers = (np.array(search.halfspace.multipliers) * (turn + 1) + worst) / (turn + 2)
-            verifier = self._verifier(disjunct, tuple(multipliers.tolist()), self.errors)
-            search = _DisjunctSearch(verifier, box)
-            search.run(search.most, None, _NODE_LIMITS[0], deadline)
-            best = max(search, best, key=lambda each: each.lower)
-        return [best], best.counterexample
 
 
 def _proof(searches: list[_DisjunctSearch]) -> Proof:
