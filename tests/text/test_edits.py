@@ -4,6 +4,9 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 import standoff
 from standoff import StandoffError, Threat
@@ -107,6 +110,8 @@ def test_bad_fields(fields, message):
         "# by hand\nfree, gratis, at no cost\n\nprize,award,,\n",
         '\ufefffree\tgratis\r\nprize\taward\r\nfree\t"at no cost"\r\n',
         'free;"gratis, at no cost"\nprize;award',
+        "sep=;\nWord;Synonyms;\nfree;gratis;at no cost\nprize;award;",
+        "```\n,synonym 1,word\n0,gratis,free\n1,at no cost,free\n2,award,prize\n```",
         '{"free": ["gratis"], "prize": "award", "free": ["at no cost"]}',
     ],
 )
@@ -120,7 +125,15 @@ def test_a_threat_file_takes_synonyms_from_a_file(tmp_path, content):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("a,b\nfree gratis", "Line 2: .*not one word"), ("free\n", "no synonym"), ("[1]", "object")],
+    [
+        ("a,b\nfree gratis", "Line 2: .*not one word"),
+        ("free\n", "no synonym"),
+        ("[1]", "object"),
+        ('free,"at no\ncost"', "line 1 is not closed"),
+        ("free,gratis\0", "Line 1 holds the control character"),
+        ("word,synonym,score\nfree,gratis,1", "a column 'score'"),
+        ("Exported,today\nword,synonym\nfree,gratis", "Line 2 is a header"),
+    ],
 )
 def test_bad_files_of_synonyms(tmp_path, content, message):
     (path := tmp_path / "synonyms.csv").write_text(content)
@@ -133,3 +146,26 @@ def test_a_result_holds_its_table(tmp_path):
     result = standoff.measure(lambda X: [0] * len(X), ["not free"], threat=threat, queries=20)
     standoff.save(result, tmp_path / "run.standoff")
     assert standoff.load(tmp_path / "run.standoff").threat == threat
+
+
+@pytest.mark.parametrize(
+    ("pattern", "deleted"),
+    [(r"\S+", "o'clock!"), (r"[\w']+", "o'clock"), (r"\b\w\w+\b", "clock"), (r"\w+|\S", "!")],
+)
+def test_changes_names_the_words_that_upper_counts(pattern, deleted):
+    model = make_pipeline(CountVectorizer(token_pattern=pattern), MultinomialNB())
+    model.fit([f"{deleted} {deleted} {deleted}", "one", "two"], [1, 0, 0])
+    threat = Threat("words", delete=True, words=["unknown"])
+    result = standoff.measure(model, ["At o'clock! Now"], threat=threat)
+    assert (result.upper[0], result.to_frame()["changes"][0]) == (1, f"delete {deleted}")
+
+
+def test_a_report_marks_each_edit(tmp_path):
+    model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(["free cash", "at home"], [1, 0])
+    threat = Threat("words", substitute={"free": "at <b>"}, protected="cash")
+    result = standoff.measure(model, ["Cash, FREE!"], threat=threat)
+    assert result.to_frame()["changes"][0] == "replace FREE -> AT <B>"
+    standoff.report(result, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "Cash, <del>FREE</del>!" in page
+    assert "Cash, <ins>AT &lt;B&gt;</ins>!" in page

@@ -27,7 +27,7 @@ _OPENING_FENCE = re.compile(rb"\s*```\w*[ \t]*(?=[\r\n])")
 
 def number_grid(content: bytes, account: Account) -> Grid:
     """Split a table of numbers and categories."""
-    content = _unfenced(content)
+    content = unfenced(content)
     separator = _number_separator(content)
     height = max(content.count(b"\n"), content.count(b"\r")) + (content[-1:] not in b"\r\n")
     return Grid(lambda _: filled(_number_rows(content, separator), account), separator, height)
@@ -38,7 +38,7 @@ def text_grid(content: bytes, separators: str, is_plain: bool, account: Account)
 
     With no columns, each line is a cell. In a file that `is_plain`, it is taken as it stands.
     """
-    content = _unfenced(content)
+    content = unfenced(content)
     csv.field_size_limit(max(csv.field_size_limit(), min(len(content), (1 << 31) - 1)))
     separator = _text_separator(content, separators)
     rows = _text_rows(content, separator) if separator else _one_column(content, is_plain)
@@ -49,7 +49,7 @@ def lines_of(content: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(content), "utf-8")
 
 
-def _unfenced(content: bytes) -> bytes:
+def unfenced(content: bytes) -> bytes:
     """Blank the Markdown fence around a pasted table. Its lines keep their numbers."""
     if (opening := _OPENING_FENCE.match(content)) is None:
         return content
