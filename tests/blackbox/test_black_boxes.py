@@ -119,7 +119,7 @@ def test_whole_numbers_and_categories_match_enumeration(norm, tmp_path):
         costs = [flips.a - x.a, flips.b - x.b, flips.q != x.q, flips.colour != x.colour]
         assert upper == pytest.approx(np.linalg.norm(np.array(costs, float), ORDERS[norm], 0).min())
     save(result, tmp_path / "run.standoff")
-    assert check(load(tmp_path / "run.standoff"), model) == (0, 4)
+    assert check(load(tmp_path / "run.standoff"), model) == (4, 0)
 
 
 @pytest.mark.parametrize("container", [np.float32, sparse.csr_array, lambda X: X.reshape(-1, 2, 2)])

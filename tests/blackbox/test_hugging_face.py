@@ -1,5 +1,6 @@
 """Hugging Face models, held to their own pipelines. Each is tiny, with random weights."""
 
+import itertools
 import json
 import shutil
 
@@ -116,6 +117,21 @@ def test_labels_and_witnesses_are_the_pipelines_own(classifier, kind):
     standoff.check(result, pipeline)
 
 
+def test_synonyms_are_tried_in_full_and_the_unread_tail_is_named(pipeline):
+    threat = standoff.Threat("words", substitute={"slow": ["warm", "flat"], "but": ["not"]})
+    texts = [*(text for text in TEXTS if "slow" in text or "but" in text), LONG]
+    with pytest.warns(UserWarning, match="tail is unread"):
+        result = standoff.measure(pipeline, texts, threat=threat, timeout=None)
+    assert result.exact.all()
+    assert "tail is unread" in result.note[-1]
+    for text, label, lower in zip(texts[:-1], result.label, result.lower, strict=False):
+        words = text.split()
+        others = [*itertools.product(*([w, *threat.substitute.get(w, ())] for w in words))]
+        flips = np.array(labels_of(pipeline, map(" ".join, others))) != label
+        assert lower == min((np.array(others) != words).sum(axis=1)[flips], default=np.inf)
+    assert standoff.check(result, pipeline, strict=True).proved == len(texts)
+
+
 @pytest.mark.parametrize(
     ("kind", "settings", "read"),
     [("Bert", {}, 16), ("Roberta", {}, 14), ("Bert", {"truncation": True, "max_length": 9}, 9)],
@@ -226,6 +242,17 @@ class TestFolders:
         labels = self.labels("model t.csv --label y --queries 20 -o run")
         assert labels == labels_of(pipeline, TEXTS[:4])
         run("check run model t.csv --label y")
+
+    def test_typos(self, pipeline):
+        pd.DataFrame({"text": (texts := ["a b", "c d", "e"])}).to_csv("short.csv", index=False)
+        rows = json.loads(run("measure model short.csv --typos --budget 1 -o run --json"))["rows"]
+        result = standoff.measure(
+            pipeline, texts, threat=standoff.Threat("words", typos=True), budget=1
+        )
+        assert [row["status"] for row in rows] == result.status.tolist()
+        assert set(result.status) <= {"closed", "decided"}
+        assert standoff.load("run").lower.tolist() == result.lower.tolist()
+        run("check run model short.csv --strict")
 
     def test_images(self, vision, tmp_path):
         vision.save_pretrained("vision")

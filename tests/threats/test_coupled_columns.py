@@ -112,6 +112,18 @@ def test_other_families_get_a_sound_bound_and_valid_witnesses(kind, seed):
     assert (result.lower > 0).all()
 
 
+def test_trying_every_change_closes_a_networks_bracket():
+    model, X = fitted("network", 0, False)
+    threat = Threat("l0", only=["grade", "job"], max_changes=1)
+    result = standoff.measure(model, X[:8], threat=threat, timeout=5)
+    for k, label in enumerate(result.label):
+        row = X.iloc[[k]]
+        others = [row.assign(**{name: v}) for name in threat.only for v in X[name].unique()]
+        flips = (model.predict(pd.concat(others)) != label).any()
+        assert result.lower[k] == result.upper[k] == (1 if flips else np.inf)
+    assert_certified(result, model)
+
+
 @pytest.mark.parametrize("seed", FEW_SEEDS)
 def test_a_black_box_gets_valid_witnesses(seed):
     case = Case(seed, NORMS[seed % 4], derived=seed % 2 == 0, relative=seed % 4 == 1)

@@ -252,6 +252,8 @@ def seen_categories(table: Table, space: Space | None = None) -> dict[int, Categ
             values = np.array(column.dropna().unique(), object)
         except TypeError:  # cells such as lists
             continue
+        if column.dtype == "category" and len(column.cat.categories) <= _MOST_CATEGORIES:
+            values = _listed(column)
         if position in listed or (column.dtype.kind == "O" and len(values) <= _MOST_CATEGORIES):
             found[position] = Categories(values, is_partial=True)
     return found

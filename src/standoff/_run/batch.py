@@ -57,6 +57,9 @@ class Batch:
         known.witness = with_part(known.witness, rows[nearer], part(points, nearer))
         known.upper[rows[nearer]] = sizes[nearer]
         known.witness_labels[rows[nearer]] = labels[hits[nearer]]
+        if (known.enumerated & (known.lower > known.upper)).any():  # it kept its label there before
+            self.predict.is_erratic = True
+            known.withdraw_enumerated()
         self._require(not (known.lower > known.upper).any())
         return flipped
 
@@ -147,7 +150,7 @@ class Batch:
         known = self.known
         wanted = (known.labels != UNKNOWN) & (known.labels != self.task.target)
         is_open = known.upper > 1.01 * known.lower if self._improves else np.isinf(known.upper)
-        is_open &= np.isfinite(known.lower) & ~self.decided()
+        is_open &= np.isfinite(known.lower) & ~self.decided() & (known.stop < Stop.FAULT)
         return np.flatnonzero(wanted & is_open)
 
     def decided(self) -> np.ndarray:

@@ -14,6 +14,7 @@ from standoff._io.migrations import question_of
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import Result
 from standoff._run.batch import LABELS_COMPARED
+from standoff._run.enumeration import check as enumeration
 from standoff._run.job import subject_of
 from standoff._run.refits.check import check_poisoning
 from standoff._run.regression import RegressionPredictor, model_and_band
@@ -65,7 +66,8 @@ def check(
     certified, claimed = result._certified(), result.lower > 0
     budget, waiting = result._origin.budget, result._origin.waiting
     needs_none = (result.status == "fault") | result.exact
-    if budget is not None and not result._origin.unsupported:
+    is_unproven = result._origin.unsupported and not certified.any()
+    if budget is not None and not is_unproven:
         needs_none |= result.upper <= budget
     skipped = ~certified & (claimed | ~needs_none)
     _require(
@@ -87,7 +89,7 @@ def check(
                 f"The run is not finished: {len(waiting):,} of its {len(result):,} rows were not "
                 "reached. Run it again to go on."
             )
-        if result._origin.unsupported and skipped.any():
+        if is_unproven and skipped.any():
             raise CheckFailed(
                 "This result has no certificate, since standoff cannot reason about "
                 f"{result._origin.unsupported}."
@@ -188,6 +190,8 @@ class _Audit:
         self._predictions(index[task.labels != UNKNOWN])
         self._witnesses(index[found], task.part(found))
         self._plans(index, task, plans)
+        enumerated = proven & result._certificates.by_enumeration(index)
+        proven &= ~enumerated
         searched = proven & ~self.subject.pinned(task)
         implied = searched & (form is not None and form.proves_labels(task))
         implied[sampled(np.arange(len(index)), LABELS_COMPARED)] = False
@@ -197,6 +201,10 @@ class _Audit:
         known = 0 if form is None else len(form.classes) or len(task.classes)
         applies = (task.labels >= 0) & (task.labels < known) & (self.target < known)
         _require(index, applies | ~proven, "no proof can apply to it")
+        if len(at := index[enumerated]):
+            claims = task.part(enumerated), result.lower[at], result._certificates.of(at)
+            holds = enumeration.holds(self.predict, at, *claims)
+            _require(at, holds, "the model does not keep its label on every change under `lower`")
         if form is not None and searched.any():
             index, task = index[searched], task.part(searched)
             holds = self.checker.holds(task, result.lower[index], result._certificates.of(index))

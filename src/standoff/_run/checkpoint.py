@@ -224,6 +224,7 @@ class Checkpoint:
             scores=_scores(stored.score, index),
             witness_scores=_scores(stored.witness_score, index),
             certified=stored.evidence[index] == "certificate",
+            enumerated=stored._certificates.by_enumeration(index) & (stored.lower[index] > 0),
             proofs={place: proof for place, proof in proofs if len(proof[0]) + len(proof[1])},
             faults={place: stored.note[index[place]] for place in faulty},
             classes=predict.classes,

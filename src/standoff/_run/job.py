@@ -124,6 +124,7 @@ class Job:
         self.is_regression = band is not None
         self.form: AnyForm | None = None
         self.unsupported: str | None = None  # once set, rows are only searched by queries
+        self.is_erratic = False  # once set, nothing is proven by enumeration
         self.certifier: Certifier | None = None  # of a smoothed model, in place of any search
         if isinstance(subject, SmoothedSubject):
             budget, seed = self.settings.budget, self.settings.seed
@@ -212,6 +213,7 @@ class Job:
         return Origin(
             least_costs=least_costs,
             blank_costs=blank_costs,
+            seen_only=np.array(self.subject.seen_only(), np.int64),
             model="smoothed " * bool(self.certifier) + model_in_words(self.subject.model),
             budget=self.settings.budget,
             timeout=self.settings.timeout,

@@ -44,18 +44,24 @@ class Ledger:
         places = np.flatnonzero(nearer | np.isinf(known.upper[at]))
         self._witnesses.keep(index[places], part(found.witness, places))
         self.waiting[at] = False
-        contradicts = (known.lower[at] > known.upper[at]).any()
+        crossed, enumerated = known.lower[at] > known.upper[at], known.enumerated[at]
+        contradicts = (crossed & ~enumerated).any()
         job.unsupported = job.unsupported or found.unsupported or (MISREAD if contradicts else None)
-        if job.unsupported and known.lower.any():
+        job.is_erratic |= found.is_erratic or bool((crossed & enumerated).any())
+        if job.is_erratic and known.enumerated.any():
+            known.withdraw_enumerated()
+            self.withdrawals += 1
+        if job.unsupported and known.lower[~known.enumerated].any():
             self._withdraw_bounds()
         elif job.unproven:
-            known.lower[at] = 0.0
+            known.lower[at] = np.where(known.enumerated[at], known.lower[at], 0.0)
         self._require_same_shape_as_y(labels)
 
     def _withdraw_bounds(self) -> None:
         """A witness stays if the model confirms its row's label, which a proof may have given."""
-        known, rows = self.known, np.flatnonzero(self.known.lower > 0)
-        known.lower[:], known.proofs, self.withdrawals = 0.0, {}, self.withdrawals + 1
+        known, rows = self.known, np.flatnonzero((self.known.lower > 0) & ~self.known.enumerated)
+        known.lower[rows], self.withdrawals = 0.0, self.withdrawals + 1
+        known.proofs = {row: proof for row, proof in known.proofs.items() if known.enumerated[row]}
         for index in batches(rows, self.job.subject.space.width):
             wrong = index[self.predict.own_labels(index) != known.labels[index]]
             known.labels[wrong], known.upper[wrong] = UNKNOWN, np.inf

@@ -20,9 +20,11 @@ from standoff._families.hugging_face.models import as_pixels
 from standoff._result.result import Result
 from standoff._run import inputs
 from standoff._run.checkpoint import Checkpoint, locked
+from standoff._run.forecast import Forecast
 from standoff._run.job import Job, Request
 from standoff._run.ledger import Ledger
 from standoff._run.measurer import Measurer, most_rows
+from standoff._run.oracle import is_black_box
 from standoff._run.pace import Pace
 from standoff._run.progress import Progress
 from standoff._run.smoothing.model import base_of
@@ -76,6 +78,7 @@ def measure(
         stored weights in exact arithmetic instead, as other verifiers do.
     n_jobs: threads; -1 for all cores.
     progress: whether to draw a bar. By default, on long work in a terminal or a notebook.
+        False also hides the line that says how long a black box's search may take.
     checkpoint: a result file that keeps the finished rows. The same call goes on from it, and one
         with a longer timeout or more queries tries its open rows again.
     client: a `dask.distributed.Client`, whose workers share the rows.
@@ -149,6 +152,9 @@ def _pieces(
         yield from pieces_from(client, job, pace, n_jobs)
         return
     measurer = Measurer(job, workers, bar.advance)
+    # No timeout limits a black box's run, so say how long its queries may take.
+    if job.certifier is None and is_black_box(measurer.predict, job.form is None):
+        measurer.predict.on_call = Forecast(job, bar.tell).record
     while len(pace.left):
         started, index = clock(), pace.take()
         found = measurer.piece(index)

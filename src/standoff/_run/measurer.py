@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from standoff._core.family import Solver
 from standoff._core.threat import WORDS
 from standoff._core.workers import Workers
 from standoff._domains.table import part, with_part
-from standoff._families.dispatch import METHODS, solver_of
+from standoff._families.dispatch import METHODS, is_relaxed, solver_of
 from standoff._run.alternatives import PlanSearch
 from standoff._run.batch import Batch
+from standoff._run.enumeration.enumerator import Enumerator
 from standoff._run.job import Job
 from standoff._run.starts import Source
 from standoff._run.statuses import REFUSED
 from standoff._search.task import UNKNOWN, Brackets, Stop
 
 _CELLS, _FEW_CELLS, _MOST_PEERS = 1 << 22, 1 << 20, 20_000
+_FULL_OF_TIES = ("ranking", "shells")  # neighbours, whose distances tie among whole numbers
 
 
 def most_rows(job: Job) -> int:
@@ -37,6 +39,7 @@ class Measurer:
         self.settings = replace(job.settings, target=target, advance=advance)
         # A black box is asked for each row's label once, be it as a peer or in its own turn.
         self._labels = np.full(len(job), UNKNOWN)
+        self._enumerator = Enumerator(opaque=job.form is None)
 
     def piece(self, index: np.ndarray) -> Brackets:
         """Measure these rows, which are in rising order."""
@@ -47,7 +50,7 @@ class Measurer:
         if found is None:
             found = self._in_halves(index)
         found.queries, found.classes = self.predict.queries[index], self.predict.classes
-        found.unsupported = self.job.unsupported
+        found.unsupported, found.is_erratic = self.job.unsupported, self.predict.is_erratic
         return found
 
     def _in_halves(self, index: np.ndarray) -> Brackets:
@@ -99,12 +102,34 @@ class Measurer:
 
     def _attacked(self, batch: Batch) -> Brackets:
         self._labels[batch.index] = batch.known.labels
-        self._attack(batch)
+        self._search(batch)
         if self.job.subject.band is not None or self._affords_scores(batch):
             batch.score(self.job.queries)
         if self.job.alternatives:
             self._plan_search.add_plans(batch)
         return batch.known
+
+    def _search(self, batch: Batch) -> None:
+        """Attack the rows. Where their changes can be listed, try those too, before and after."""
+        job = self.job
+        if not job.subject.is_countable or job.request.arithmetic == "real":
+            return self._attack(batch)
+        rows, is_read = self._worth_enumerating(batch), job.unproven is None
+        run = partial(self._enumerator.run, batch, rows, is_read)
+        if batch.task.norm != WORDS:
+            run(share=0.5)
+        self._attack(batch)
+        run(share=1.0)
+
+    def _worth_enumerating(self, batch: Batch) -> np.ndarray:
+        """A solver's bracket that ties keep open stays so, since the next batch may tip them."""
+        form, known = self.job.form, batch.known
+        if form is None or self.job.unproven:
+            return np.ones(len(known.stop), bool)
+        is_loose = np.isin(known.stop, (Stop.TIME, Stop.MEMORY, Stop.FRACTIONS))
+        is_loose |= not form.closes or is_relaxed(form, batch.task.rules)
+        needs_search = np.isinf(known.upper) & (batch.task.norm == WORDS)
+        return needs_search | is_loose & (form.method not in _FULL_OF_TIES)
 
     def _attack(self, batch: Batch) -> None:
         given = [] if self.job.starts is None else [self.job.starts]

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from standoff._core.clock import clock, paced
 from standoff._domains.table import with_part
 from standoff._families.blackbox.queries import ranks
+from standoff._families.hugging_face.encoders import encoder_in
 from standoff._families.trees.read.boosters import LabelledBooster
 from standoff._families.trees.read.catboost.models import is_catboost
 from standoff._run.batch import Batch
@@ -79,7 +80,7 @@ class Oracle:
         if scores is None or own.max() >= scores.shape[1]:
             return None
         # Probabilities level off far from the boundary, and their logarithms do not.
-        self._probabilities &= not ((np.abs(scores.sum(1) - 1) > 1e-3).any() or (scores < 0).any())
+        self._probabilities &= are_probabilities(scores)
         scores = np.log(scores.clip(1e-300)) if self._probabilities else scores
         columns = np.arange(scores.shape[1])
         targets = columns != own[:, None]
@@ -88,12 +89,18 @@ class Oracle:
         return np.where(targets, scores - scores[np.arange(len(rows)), own, None], np.nan)
 
 
+def are_probabilities(scores: np.ndarray) -> bool:
+    return not ((np.abs(scores.sum(1) - 1) > 1e-3).any() or (scores < 0).any())
+
+
 def is_black_box(predict: Predictor, opaque: bool) -> bool:
     """Say whether the model's time is free. That of a library's model counts, read or not.
 
-    An opaque model is one with no form.
+    A sentence encoder's is free, since in a second it would answer next to nothing. An opaque model
+    is one with no form.
     """
     is_ours = isinstance(predict.model, BaseEstimator | LabelledBooster)
+    is_ours = is_ours and encoder_in(predict.model) is None
     return opaque and not (is_ours or is_catboost(predict.model))
 
 
@@ -114,7 +121,11 @@ def answers_differ(
     again = np.repeat(rows, oracle.left()[rows].clip(0, repeats))
     answers = oracle.labels(points[again], again)
     erratic[again[(answers != labels[again]) & (answers != UNKNOWN)]] = True
-    # Where many rows show it, the rest have only been lucky.
+    return with_lucky_rows(erratic, rows)
+
+
+def with_lucky_rows(erratic: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Mark all these rows if many are erratic, since the rest have only been lucky."""
     erratic[rows] |= erratic.sum() > max(1, len(rows) // 4)
     return erratic
 
@@ -124,6 +135,7 @@ def mark_faults(batch: Batch, erratic: np.ndarray, cut_short: np.ndarray) -> Non
     known, rows, failure = batch.known, np.flatnonzero(erratic), batch.predict.failure
     known.witness = with_part(known.witness, rows, batch.task.rows[rows])
     known.upper[rows] = np.inf
+    batch.predict.is_erratic |= len(rows) > 0
     for row in rows.tolist():
         known.fault(row, _ERRATIC)
     for row in np.flatnonzero(cut_short).tolist() if failure is not None else ():

@@ -56,6 +56,8 @@ class Predictor:
         self.queries = np.zeros(len(self.space), np.int64)
         self.refusals: dict[int, str] = {}  # by row: what the model last raised
         self.failure: str | None = None  # why the model is no longer asked
+        self.is_erratic = False  # it has given different answers to one input
+        self.on_call: Callable[[int, float], None] = lambda rows, seconds: None
         self.scores: np.ndarray | None = None  # that came with the latest labels, if any did
         self._most, self._rationed, self._patience = 1 << 62, False, np.inf
         self._ceiling, self._slowest, self._streak = self.queries, 0.0, 0
@@ -181,6 +183,11 @@ class Predictor:
         has_columns = self._form.columns > 1 and not self._form.is_multilabel
         return self.threshold is not None or has_columns or self._scorer() is not None
 
+    @property
+    def scores_apart(self) -> bool:
+        """Whether scores take a query of their own, and do not come with the labels."""
+        return self._scorer() is not None
+
     def columns(self, codes: np.ndarray) -> np.ndarray:
         """Return the column of scores for each of these labels, or -1."""
         known = getattr(self.model, "classes_", range(max(2, self._form.columns)))
@@ -214,6 +221,7 @@ class Predictor:
                     raise
                 self.failure = str(failure)
             pace = len(places) / max(clock() - started, 1e-6)
+            self.on_call(len(places), len(places) / pace)
             if pace * seconds > self._rows_per_call or calls_left > 1:
                 self._rows_per_call = max(16, int(pace * seconds))
             done = part.stop

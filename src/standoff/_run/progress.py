@@ -17,7 +17,7 @@ class Progress:
     def __init__(self, total: int, shown: bool | None) -> None:
         delay = 0.0 if shown else 1.0 if shown is None and is_watched() else float("inf")
         self._due = time.perf_counter() + delay
-        self._total, self._done = total, 0
+        self._total, self._done, self._is_silent = total, 0, shown is False
         self._bar: Any = None
         self._lock = threading.Lock()
 
@@ -28,6 +28,11 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.stop()
+
+    def tell(self, message: str) -> None:
+        """Write a line even where no bar is drawn, as in a log, unless the caller wants none."""
+        if not self._is_silent and sys.stderr is not None:
+            print(message, file=sys.stderr, flush=True)
 
     def advance(self, rows: int) -> None:
         self.reach(self._done + rows)

@@ -144,12 +144,15 @@ class RegressionPredictor(Predictor):
         if parts[0].shape[1:] == (0,):  # the caller's own rows
             after = self._as_own(after, owners)
         before, positions = self.own[owners], self.band.positions(after, self.own[owners])
+        self.scores = self._scores_of(after, before)
         labels = range(2) if self.band.tolerance is None else LABELS
         known = ~np.isnan(after) & (np.isfinite(before) | (self.band.tolerance is None))
         return np.where(known, np.array([*map(self.code, labels)])[positions], UNKNOWN)
 
     def score(self, points: np.ndarray, owners: np.ndarray, most: Any = None) -> np.ndarray:
-        after, before = self.values([points], owners, most), self.own[owners]
+        return self._scores_of(self.values([points], owners, most), self.own[owners])
+
+    def _scores_of(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
         scores = np.zeros((len(after), len(self.band.classes)))
         with np.errstate(invalid="ignore"):
             scores[:, 1:] = self.band.signs[1:] * (after[:, None] - self.band.edges(before))

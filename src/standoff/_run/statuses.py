@@ -13,10 +13,14 @@ from standoff._run.smoothing.certify import reasons_for_stopping
 from standoff._search.task import Brackets, Stop, is_decided
 
 REFUSED = "The model refused this row: "
+_ERRATIC = (
+    "Nothing is proven, since the model gave different answers to the same input. Fix its seed, "
+    "and see that no row's answer depends on the others in the batch."
+)
 _LIMITS = {
     Stop.TIME: "Time ran out. A longer timeout narrows the bracket.",
     Stop.MEMORY: "The search reached its cap on memory.",
-    Stop.QUERIES: "The queries ran out. More may find a smaller witness.",
+    Stop.QUERIES: "The queries ran out. More may narrow the bracket.",
     Stop.RANGE: (
         "The row lies too far out: distances may overflow, so the bound stops short. "
         "Scale the data down, and pass float64."
@@ -38,6 +42,16 @@ _LIMITS = {
         "For this kind of model, the bound ends at the cost of filling or blanking a cell. If an "
         "attacker cannot do that, say so with missing=inf."
     ),
+    Stop.UNLISTED: (
+        "The bound ends at changes that cannot be listed. Give whole numbers their bounds, list a "
+        "column's values in allowed or freeze it, and let no word be appended."
+    ),
+    Stop.UNANSWERED: (
+        "The bound ends at a change that the model refused. If it always does, leave that change "
+        "out of the threat."
+    ),
+    Stop.TIE: "The bound ends at a change whose scores tie, but for rounding that varies by batch.",
+    Stop.ERRATIC: _ERRATIC,
     Stop.NO_MEMORY: "Memory ran out. Free some, or lower n_jobs.",
     Stop.NOT_STARTED: "The run stopped before this row. Run it again to go on.",
 }
@@ -71,7 +85,8 @@ def statuses_of(known: Brackets, job: Job, target: int) -> tuple[np.ndarray, np.
         reasons += reasons_for_stopping(known, decided)
     if job.unproven:
         note = f"Nothing is proven, since standoff cannot reason about {job.unproven}."
-        reasons.append((known.stop != Stop.NOT_STARTED, "unsupported", note))
+        note = _ERRATIC if job.is_erratic and job.subject.is_countable else note
+        reasons.append(((known.stop != Stop.NOT_STARTED) & ~known.enumerated, "unsupported", note))
     given = np.zeros(len(known.lower), np.int8)
     for at, (rows, _, _) in enumerate(reasons):
         given[rows] = at

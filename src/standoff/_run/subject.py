@@ -1,7 +1,7 @@
 """A model, some rows and a threat, matched to each other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 from standoff._core.band import Band
 from standoff._core.family import AnyForm
 from standoff._core.threat import Threat
+from standoff._domains.neighbourhood import Neighbourhood
 from standoff._domains.protocols import Constraints, Encoding
 from standoff._run.predictor import Predictor
 from standoff._run.regression import RegressionPredictor
@@ -69,6 +70,19 @@ class Subject(ABC, Generic[_Space, _Rules]):
     @abstractmethod
     def matches(self, witnesses: Any) -> bool:
         """Say whether witnesses have the columns of `X`, and the same cells in those not read."""
+
+    @property
+    def is_countable(self) -> bool:
+        """Whether the smallest changes can be listed, for a proof by enumeration."""
+        return False
+
+    def neighbourhoods(self, rows: np.ndarray, most: float) -> Iterable[Neighbourhood | None]:
+        """List each row's changes. None may also mean that the cheapest number over `most`."""
+        return [None] * len(rows)
+
+    def seen_only(self) -> list[int]:
+        """Return `Origin.seen_only`."""
+        return []
 
     def inside_bounds(
         self, task: Task[_Rules], rows: np.ndarray, answer: Brackets

@@ -75,7 +75,7 @@ class _Search:
         oracle.reserve = repeats + votes * len(_STRETCHES)
         starts = [find(task, self.sources) for find in (guessed_starts, nearest_starts)]
         oracle.deadline = np.inf if free else clock() + task.timeout * len(rows)
-        found = search(task, oracle, np.concatenate(starts, axis=1), self.basis)
+        found = search(task, oracle, np.concatenate(starts, axis=1), self.basis, known.lower[rows])
         oracle.deadline = np.inf
         refused, erratic = self._offer(rows, task, oracle, found, votes), np.zeros(len(rows), bool)
         if batch.predict.failure is not None:  # it flipped them once, and cannot be asked again

@@ -1,8 +1,9 @@
 """A model, a table and a threat, matched to each other."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from standoff._domains.contradictions import require_consistent
 from standoff._domains.coupling import coupled
 from standoff._domains.idle_options import require_effect
 from standoff._domains.links import with_link_tables
+from standoff._domains.neighbourhood import Neighbourhood
 from standoff._domains.projection import projected
 from standoff._domains.resolve import blankable, resolve, with_numeric_scale
+from standoff._domains.row_moves import is_countable, row_neighbourhoods
 from standoff._domains.rules import Rules
-from standoff._domains.space import Space
+from standoff._domains.space import Choice, Space
 from standoff._domains.table import Table, batches, like_given, part
 from standoff._families.categories import categories_of, missing_marker, seen_categories
 from standoff._families.followers import read_coupled
@@ -53,6 +56,7 @@ class TableSubject(Subject[Space, Rules]):
         self.threat = with_numeric_scale(threat, self.space.table)
         self.space, self.rules = coupled(self.threat, self.space, resolve(self.threat, self.space))
         require_consistent(self.threat, self.space, self.rules)
+        self._stated = self.rules  # which a reading of the model does not narrow
         self._columns = ColumnRules(threat, table.all_columns)
         self._follows = self._columns.follows(self.space.table.numeric)
         self._handover = Handover(model, table)
@@ -70,16 +74,47 @@ class TableSubject(Subject[Space, Rules]):
         return [k for k in having if costs[k] < np.inf]
 
     def _cap_at_markers(self, batch: Batch) -> None:
-        """A marker moves as a number. To the user it is a blank too, and can be filled as one."""
-        known, task, numbers = batch.known, batch.task, batch.task.rules.fillable[0]
-        if task.norm != "l0" and not np.isnan(self._marker):
-            marker, grid = np.full(len(numbers), self._marker), self.space.grid
-            is_marked = task.rows[:, numbers] == (grid.levels(marker, numbers) if grid else marker)
-            cap = np.where(is_marked, self.rules.costs.blank[numbers], np.inf).min(
-                axis=1, initial=np.inf
-            )
+        known, task = batch.known, batch.task
+        if not np.isnan(self._marker):
+            cap = self._marker_costs(task.rows, task.rules)
             capped = (known.lower > cap) & (known.labels != task.target)
             known.lower[capped], known.stop[capped] = cap[capped], Stop.BLANKS
+
+    def _marker_costs(self, rows: np.ndarray, rules: Rules) -> np.ndarray:
+        """A marker moves as a number. To the user it is a blank too, and can be filled as one."""
+        numbers, grid = rules.fillable[0], self.space.grid
+        marker = np.full(len(numbers), np.nan if rules.norm == "l0" else self._marker)
+        is_marked = rows[:, numbers] == (grid.levels(marker, numbers) if grid else marker)
+        return np.where(is_marked, rules.costs.blank[numbers], np.inf).min(axis=1, initial=np.inf)
+
+    @property
+    def is_countable(self) -> bool:
+        return is_countable(self._stated)
+
+    def neighbourhoods(self, rows: np.ndarray, most: float) -> Iterable[Neighbourhood | None]:
+        if not self.is_countable:
+            return super().neighbourhoods(rows, most)
+        horizons = self._marker_costs(rows, self._stated).clip(max=self._least_unknown_change)
+        return row_neighbourhoods(self._stated, rows, horizons, most)
+
+    @cached_property
+    def _least_unknown_change(self) -> float:
+        """An attack leaves a column as it is if it knows no other value for it. A proof cannot."""
+        columns, space = self._columns, self.space
+        unknown = ~columns.listed["frozen"]
+        unknown[space.table.numeric] = False
+        unknown[[c.position for c in space.choices if c.known > 1 or not self._is_seen(c)]] = False
+        blank = [k for k in np.flatnonzero(unknown).tolist() if space.table.column(k).hasnans]
+        return float(np.append(columns.cost[unknown], columns.missing[blank]).min(initial=np.inf))
+
+    def _is_seen(self, choice: Choice) -> bool:
+        """Say whether all that is known of a column's categories is what `X` happens to hold."""
+        columns, k = self._columns, choice.position
+        is_listed = k in columns.allowed or k in columns.ordered or columns.is_linked[k]
+        return not (is_listed or columns.listed["frozen"][k] or hasattr(self.model, "predict"))
+
+    def seen_only(self) -> list[int]:
+        return [c.position for c in self.space.choices if self.is_countable and self._is_seen(c)]
 
     def as_given(self, points: np.ndarray, owners: np.ndarray, space: Space | None = None) -> Any:
         space, convert = space or self.space, self._handover.convert

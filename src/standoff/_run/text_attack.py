@@ -1,6 +1,7 @@
-"""Black-box attacks on the texts that a solver has left with no witness."""
+"""The search by queries for words to append, on the texts that a solver left with no witness."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -19,9 +20,10 @@ def attack_texts(batch: Batch, sources: Callable[[], list[Source]], opaque: bool
     """Search for words, label by label. Then ask again about each text and its witness."""
     rows, known = batch.unsettled(), batch.known
     repeats, erratic = repeats_allowed(batch, batch.most, opaque), np.zeros(len(batch.index), bool)
+    most = (batch.most - repeats) // (1 if batch.task.rules.edits is None else 2)  # edits come next
     for label in np.unique(known.labels[rows]).tolist():
         words = _candidates(batch, sources(), label)
-        _search(batch, rows[known.labels[rows] == label], words, batch.most - repeats, opaque)
+        _search(batch, rows[known.labels[rows] == label], words, most, opaque)
     started, oracle = clock(), Oracle(batch.task, batch.predict, batch.index, batch.most)
     for points, labels in ((batch.task.rows, known.labels), (known.witness, known.witness_labels)):
         asked = rows[labels[rows] != UNKNOWN]
@@ -36,9 +38,11 @@ def _search(batch: Batch, rows: np.ndarray, words: list[str], most: int, opaque:
     started, task, known = clock(), batch.task_of(rows), batch.known
     free = is_black_box(batch.predict, opaque)
     left = task.timeout - known.seconds[rows] * (not free)
+    rules = copy(task.rules)
+    rules.delete &= rules.edits is None  # or else deletion is one of those edits
     answer = queries.search(
         # A solver may have spent all the time on its bound, and left no witness.
-        replace(task, timeout=left.clip(min(GRACE, task.timeout)).mean()),
+        replace(task, rules=rules, timeout=left.clip(min(GRACE, task.timeout)).mean()),
         _word_oracle(batch, rows, most, free),
         words,
         [known.hints.get(row, []) for row in rows.tolist()],

@@ -1,6 +1,6 @@
 """A model, some texts and a threat, matched to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,10 @@ from standoff._core.family import AnyForm
 from standoff._core.mail import MailText
 from standoff._core.threat import WORDS, Threat
 from standoff._domains.frames import as_pandas
+from standoff._domains.neighbourhood import Neighbourhood
 from standoff._domains.table import like_given
 from standoff._domains.texts import Text, Texts, holds_texts, objects
+from standoff._domains.word_moves import text_neighbourhood
 from standoff._domains.words import Tokeniser, WordRules
 from standoff._families.text.read.pipeline import read_text
 from standoff._families.text.read.tokens import VECTORISERS, first_steps, tokeniser_of
@@ -75,13 +77,23 @@ class TextSubject(Subject[Texts, WordRules]):
     def pinned(self, task: Task[WordRules]) -> np.ndarray:
         return np.zeros(len(task.rows), bool)
 
+    @property
+    def is_countable(self) -> bool:
+        return self.rules.edits is not None
+
+    def neighbourhoods(self, rows: np.ndarray, most: float) -> Iterable[Neighbourhood | None]:
+        if (edits := self.rules.edits) is None:
+            return super().neighbourhoods(rows, most)
+        return (text_neighbourhood(text, edits, self.rules.append) for text in rows)
+
     def starts(self, given: Any) -> Source:
         texts = self.space.alike(given, "starts")
         points = objects([Text(body) for body in texts.bodies if body])
         return Source(points, np.full(len(points), UNKNOWN))
 
     def attack(self, batch: Batch, sources: Callable[[], list[Source]], form: Any) -> None:
-        attack_texts(batch, sources, opaque=form is None)
+        if self.rules.append:
+            attack_texts(batch, sources, opaque=form is None)
 
     def witnesses(self, given: Any) -> Texts:
         return self.space.alike(given)

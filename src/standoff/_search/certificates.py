@@ -7,9 +7,15 @@ import numpy as np
 
 Proof = tuple[np.ndarray, np.ndarray]  # steps and weights
 NO_PROOF: Proof = np.empty(0, np.int32), np.empty(0)
+_BY_ENUMERATION = -(1 << 31)  # a first step that no method's own proofs have
 
 # Once the proofs of one run add up to the first size, only those under the second are kept.
 _ALL_PROOF_BYTES, _SMALL_PROOF_BYTES = 1 << 29, 1 << 15
+
+
+def enumeration_proof(changes: int) -> Proof:
+    """Say that the model flips on no change under the bound, and that at most so many are."""
+    return np.array([_BY_ENUMERATION, changes], np.int32), np.empty(0)
 
 
 class ProofRoom:
@@ -44,10 +50,11 @@ class Certificates:
     """One proof per row, as a run of whole numbers and a run of floats.
 
     Row `i` owns `steps[step_starts[i]:step_starts[i + 1]]`, and likewise its weights. Only the
-    checker for `method` knows what they mean, and it trusts none of it.
+    checker for `method` knows what they mean, and it trusts none of it. The exception is an
+    `enumeration_proof`, which any row may have, and which needs no method.
     """
 
-    method: str  # empty where nothing could be proved
+    method: str  # empty if the model was not read
     fingerprint: str  # of the model that was measured
     step_starts: np.ndarray  # int64, one more than there are rows
     steps: np.ndarray  # int32
@@ -66,6 +73,12 @@ class Certificates:
         ends[:, np.array(having, int) + 1] = np.diff([step_starts[1:], weight_starts[1:]])
         step_starts, weight_starts = ends.cumsum(axis=1)
         return cls(method, fingerprint, step_starts, steps, weight_starts, weights)
+
+    def by_enumeration(self, rows: np.ndarray) -> np.ndarray:
+        """Mark those of these rows that have an `enumeration_proof`."""
+        marked = self.step_starts[rows + 1] - self.step_starts[rows] == 2
+        marked[marked] = self.steps[self.step_starts[rows[marked]]] == _BY_ENUMERATION
+        return marked
 
     def of(self, rows: np.ndarray) -> list[Proof]:
         """Return the proofs of these rows."""

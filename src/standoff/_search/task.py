@@ -46,11 +46,16 @@ class Stop(IntEnum):
     WORDS = 10  # a witness would be longer than any that we write
     DEPTH = 11  # the worst case of rounding, grown through the layers, exceeds a clear margin
     FRACTIONS = 12  # too many whole columns move for branching on them to help
-    NOT_STARTED = 13
+    # These end a proof by enumeration.
+    UNLISTED = 13  # the next changes cannot be listed
+    UNANSWERED = 14  # the model refused one
+    TIE = 15  # the model's rounding may decide one
+    ERRATIC = 16  # the model has given different answers to one input
+    NOT_STARTED = 17
     # These have a note in `Brackets.faults`, and claim no bound.
-    FAULT = 14
-    REFUSED = 15  # the model raised on the row
-    CUT_SHORT = 16  # the model stopped answering
+    FAULT = 18
+    REFUSED = 19  # the model raised on the row
+    CUT_SHORT = 20  # the model stopped answering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,6 +137,7 @@ class Brackets:
     scores: np.ndarray  # the model's own, for the row and for its witness; NaN where not known
     witness_scores: np.ndarray
     certified: np.ndarray  # False where the proof of `lower` was too large to keep
+    enumerated: np.ndarray  # `lower` rests on the model's answers to all smaller changes
     # By row: the steps and weights that prove `lower`, where it needs any.
     proofs: dict[int, Proof] = field(default_factory=dict)
     faults: dict[int, str] = field(default_factory=dict)  # by row: why it cannot be measured
@@ -139,6 +145,7 @@ class Brackets:
     plans: dict[int, Plans] = field(default_factory=dict)  # by row, under `alternatives=`
     classes: np.ndarray = field(default_factory=lambda: np.empty(0))  # the labels' own values
     unsupported: str | None = None  # the part of the model for which no bound was sought
+    is_erratic: bool = False  # the model has given different answers to one input
 
     @classmethod
     def empty(cls, labels: np.ndarray, *shape: int) -> "Brackets":
@@ -157,6 +164,7 @@ class Brackets:
             scores=np.full(count, np.nan),
             witness_scores=np.full(count, np.nan),
             certified=np.ones(count, np.bool_),
+            enumerated=np.zeros(count, np.bool_),
         )
 
     def keep_proof(self, row: int, proof: Proof | None, room: ProofRoom) -> None:
@@ -168,6 +176,13 @@ class Brackets:
 
     def fault(self, row: int, note: str, stop: Stop = Stop.FAULT) -> None:
         self.faults[row], self.stop[row], self.lower[row] = note, stop, 0.0
+        self.enumerated[row] = False
+
+    def withdraw_enumerated(self) -> None:
+        """Take back the bounds that rest on the answers of a model that has proved erratic."""
+        for row in np.flatnonzero(self.enumerated).tolist():
+            self.lower[row], self.stop[row], self.enumerated[row] = 0.0, Stop.ERRATIC, False
+            del self.proofs[row]
 
     def merge(self, rows: np.ndarray, later: "Brackets") -> np.ndarray:
         """Tighten these rows, in rising order, by a later try. A new label voids the earlier one.
@@ -182,6 +197,7 @@ class Brackets:
             ("labels", relabelled),
             ("lower", higher),
             ("certified", higher),
+            ("enumerated", higher),
             ("upper", nearer),
             ("witness_labels", nearer),
             ("scores", ~np.isnan(later.scores)),

@@ -71,7 +71,8 @@ def ranks(rows: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
 class Queries:
     """Every query of a search passes through here."""
 
-    def __init__(self, task: Task, oracle: Oracle) -> None:
+    def __init__(self, task: Task, oracle: Oracle, lower: np.ndarray | float = 0.0) -> None:
+        """A flip at a row's proven bound, `lower`, ends its search."""
         self.task, self.oracle, rules = task, oracle, task.rules
         self.random = np.random.default_rng(task.seed)
         self.count, self.width = task.rows.shape
@@ -92,7 +93,7 @@ class Queries:
         swaps = np.minimum(rules.costs.category, rules.costs.blank)
         steps = np.where(rules.grouped, swaps, self.lattice_step)[rules.movable]
         least = 1.0 if task.norm == "l0" else steps.min(initial=np.inf) * (1 + 1e-12)
-        self.enough = max(least, task.budget or 0.0)
+        self.enough = np.maximum(max(least, task.budget or 0.0), lower * (1 + 1e-9))
 
     def time_used(self) -> float:
         """Return the share of the time that is gone."""

@@ -45,13 +45,15 @@ def cells_per_row(width: int, max_queries: int) -> int:
     return width * max(32, _run_count(width, length) * probes_for(width, length))
 
 
-def search(task: Task, oracle: Oracle, starts: np.ndarray, basis: np.ndarray | None) -> Found:
-    """Find small flips.
+def search(
+    task: Task, oracle: Oracle, starts: np.ndarray, basis: np.ndarray | None, lower: np.ndarray
+) -> Found:
+    """Find small flips. None is under `lower`.
 
     starts: (rows, any number, width), best first, and NaN where absent.
     basis: orthonormal directions, in units of the scale, along which the data vary most.
     """
-    queries = Queries(task, oracle)
+    queries = Queries(task, oracle, lower)
     converged, restarts = np.zeros(queries.count, bool), 0
     # Far starts can overflow. Such a point is never asked about, nor kept.
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
