@@ -13,7 +13,14 @@ class BadParameter(StandoffError, ValueError):
 
 
 class Unsupported(Exception):
-    """We cannot reason about part of a model. The message names that part."""
+    """We cannot reason about part of a model. The message names that part.
+
+    A reader of a graph lists in `places` each layer or node that it cannot read, with the cause.
+    """
+
+    def __init__(self, *message: object, places: Iterable[tuple[str, str]] = ()) -> None:
+        super().__init__(*message)
+        self.places = tuple(dict.fromkeys(places))
 
 
 MISREAD = "a model that does not predict as its stored parameters say"

@@ -160,17 +160,27 @@ def branch_input(step: Any, part: Any, rows: Any, columns: Any) -> Any:
     return _safe_indexing(rows, columns[0] if np.isscalar(key) else columns, axis=1)
 
 
-def step_in_words(step: Any, model: Any) -> str:
-    """Call a step by its class, and by its name within the model if it has one."""
-    waiting, kind = [model], type(step).__name__
+def step_names(model: Any) -> dict[int, str]:
+    """Return, by its `id`, the name of each part that has one within the model."""
+    waiting, names = [model], dict[int, str]()
+    seen = dict[int, Any]()  # a user's step may refer back to its model
     while waiting:
-        if isinstance(part := waiting.pop(), list | tuple):
-            if len(part) > 1 and part[1] is step and isinstance(part[0], str):
-                return f"the step {kind} named {part[0]!r}"
+        if id(part := waiting.pop()) in seen:
+            continue
+        seen[id(part)] = part
+        if isinstance(part, list | tuple):
+            if len(part) > 1 and isinstance(part[0], str):
+                names.setdefault(id(part[1]), part[0])
             waiting += part
         elif isinstance(part, BaseEstimator) or hasattr(part, "calibrators"):
             waiting += vars(part).values()
-    return f"the step {kind}"
+    return names
+
+
+def step_in_words(step: Any, model: Any) -> str:
+    """Call a step by its class, and by its name within the model if it has one."""
+    name = step_names(model).get(id(step))
+    return f"the step {type(step).__name__}" + ("" if name is None else f" named {name!r}")
 
 
 def selected(step: Any) -> np.ndarray | None:

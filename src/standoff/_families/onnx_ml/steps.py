@@ -17,7 +17,7 @@ from sklearn.impute import SimpleImputer
 from standoff._core.errors import Unsupported
 from standoff._core.registry import register_deferred
 from standoff._domains.space import Categories, category_key
-from standoff._families.networks.read.onnx_graph import attributes, describe
+from standoff._families.networks.read.onnx_graph import attributes, describe, node_name
 from standoff._families.networks.read.onnx_labels import Nodes
 from standoff._families.networks.read.onnx_session import new_session
 from standoff._families.onnx_ml.inputs import Inputs, fed
@@ -72,6 +72,10 @@ class Steps:
             raise Unsupported("ONNX features that are not a table of numbers")
         return value
 
+    def reads(self, node: Any) -> bool:
+        """Say whether a node is read as a step, as are all those before it."""
+        return not any(isinstance(self._values.get(name), Unsupported) for name in node.output)
+
     def origins(self, entries: np.ndarray) -> np.ndarray:
         return np.array([self._origins[entry] for entry in entries.flat], int)
 
@@ -116,22 +120,26 @@ class Steps:
         return replace(columns, lookups=lookups, single=single, roundings=int(is_cast))
 
     def _made(self, node: Any, place: int) -> Value | Unsupported | np.ndarray:
-        where = f"{describe(node)} (node {node.name or place})"
-        given = [self._values.get(name, self._nodes.constant(name)) for name in node.input]
-        for cause in (operand for operand in given if isinstance(operand, Unsupported)):
-            return cause
+        name, operator = node_name(place, node), describe(node)
+        where = f"{operator} (node {name})"
+        given = [self._values.get(each, self._nodes.constant(each)) for each in node.input]
+        is_known = self._nodes.maker(node.output[0] if node.output else "", *_OPERATORS)
+        if causes := [operand for operand in given if isinstance(operand, Unsupported)]:
+            places = [each for cause in causes for each in cause.places]
+            return Unsupported(*causes[0].args, places=places + [(name, operator)] * (not is_known))
         if node.op_type == "Constant" and "value" in attributes(node):
             return np.asarray(attributes(node)["value"])
-        if not self._nodes.maker(node.output[0] if node.output else "", *_OPERATORS):
-            return Unsupported(where)
+        if not is_known:
+            return Unsupported(where, places=[(name, operator)])
+        misused = Unsupported(f"this use of {where}", places=[(name, f"this use of {operator}")])
         try:
             made = _OPERATORS[node.op_type](self, *given, **attributes(node))
         except Unsupported as cause:
-            return Unsupported(f"{cause}, in {where}")
+            return Unsupported(f"{cause}, in {where}", places=[(name, str(cause))])
         except (AttributeError, IndexError, KeyError, StopIteration, TypeError, ValueError):
-            return Unsupported(f"this use of {where}")
+            return misused
         if isinstance(made, Value) and (made.entries.shape[:1] != (1,) or not made.entries.size):
-            return Unsupported(f"this use of {where}")
+            return misused
         return made
 
     def _new(

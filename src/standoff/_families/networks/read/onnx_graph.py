@@ -42,11 +42,13 @@ def read_graph(
         places = np.arange(start, start := start + prod(shape)).reshape(shape)
         values[name] = reader.builder.rearranged([Tensor(0, (width,))], itemgetter(places))
     may_fuse_gelu = any(node.op_type in ("Erf", "Tanh") for node in model.graph.node)
-    for place, node in _needed(model.graph.node, output):
-        where = f"{describe(node)} (node {node.name or place})"
-        domains = ("ai.onnx.ml",) if node.op_type == "Scaler" else ("", "ai.onnx")
-        if node.domain not in domains or node.op_type not in _OPERATORS:
-            raise Unsupported(where)
+    needed = _needed(model.graph.node, output)
+    unknown = [(node_name(*each), describe(each[1])) for each in needed if not _is_known(each[1])]
+    for place, node in needed:
+        own = node_name(place, node)
+        where = f"{describe(node)} (node {own})"
+        if not _is_known(node):
+            raise Unsupported(where, places=unknown)
         try:
             given = [values[name] for name in node.input]
             reader.output_count = len(node.output)
@@ -56,9 +58,12 @@ def read_graph(
             outputs = zip(node.output, made if isinstance(made, list) else [made], strict=False)
             values |= {name: value for name, value in outputs if name}
         except Unsupported as cause:
-            raise Unsupported(f"{cause}, in {where}") from None
+            raise Unsupported(
+                f"{cause}, in {where}", places=[(own, str(cause)), *unknown]
+            ) from None
         except (AttributeError, IndexError, KeyError, TypeError, ValueError):
-            raise Unsupported(f"this use of {where}") from None
+            unread = [(own, f"this use of {describe(node)}"), *unknown]
+            raise Unsupported(f"this use of {where}", places=unread) from None
     if not isinstance(values.get(output), Tensor):
         raise Unsupported("an ONNX output that does not depend on the input")
     return reader.builder, values[output]
@@ -76,6 +81,15 @@ def _with_either_constant(
                     y, 2 * error / builder.unit, None if operator == "Add" else y
                 )
     return y
+
+
+def _is_known(node: Any) -> bool:
+    domains = ("ai.onnx.ml",) if node.op_type == "Scaler" else ("", "ai.onnx")
+    return node.domain in domains and node.op_type in _OPERATORS
+
+
+def node_name(place: int, node: Any) -> str:
+    return str(node.name or place)
 
 
 def describe(node: Any) -> str:

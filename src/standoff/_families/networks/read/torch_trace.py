@@ -54,7 +54,10 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Trace(TorchDispatchMode):
-    """The module always runs to its end. The first thing that we cannot follow is kept."""
+    """The module always runs to its end. The first thing that we cannot follow is kept.
+
+    From there on nothing is read, but the operations that we do not know are still noted.
+    """
 
     def __init__(self, module: torch.nn.Module, row: torch.Tensor, output: Any) -> None:
         super().__init__()
@@ -67,7 +70,8 @@ class Trace(TorchDispatchMode):
         self.values: dict[int, tuple[torch.Tensor, Tensor | None]] = {}
         self.values[id(row)] = row, Tensor(0, tuple(row.shape))
         self._memory = {id(row): row.detach()}  # where each value lay when it was made
-        self._layer: list[str] = []  # the submodules that are running
+        self._layers = [("", "")]  # the name and the class of each submodule that is running
+        self._unread: list[tuple[str, str]] = []  # the name of a submodule, and a cause
         self._is_paused = False
         with _Escapes(self), self, self._following_layers(module):
             answer = scores_in(module(row), output)
@@ -79,7 +83,8 @@ class Trace(TorchDispatchMode):
 
     def result(self) -> tuple[Builder, Tensor]:
         if self.fault or self.output is None:
-            raise Unsupported(self.fault or "an output that is constant, or has a changed view")
+            cause = self.fault or "an output that is constant, or has a changed view"
+            raise Unsupported(cause, places=self._unread)
         return self.builder, self.output
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -129,10 +134,10 @@ class Trace(TorchDispatchMode):
         """Keep track of the running layer, so that a fault can name it."""
 
         def enter(name: str, part: torch.nn.Module, given: Any) -> None:
-            self._layer.append(f", in the layer {name!r} ({type(part).__name__})")
+            self._layers.append((name, type(part).__name__))
 
         def leave(*_: Any) -> None:
-            self._layer.pop()
+            self._layers.pop()
 
         with ExitStack() as hooks:
             for name, part in module.named_modules():
@@ -143,14 +148,20 @@ class Trace(TorchDispatchMode):
 
     def _tried(self, func: Any, name: str, *given: Any) -> list[Tensor]:
         """Return the values that an operation makes, or keep the reason that it cannot be read."""
+        layer, kind = self._layers[-1]
+        if self.fault:
+            if not _is_known(name):
+                self._unread.append((layer, f"the PyTorch operation {name!r}"))
+            return []
         try:
-            return [] if self.fault else self._read(func, name, *given)
+            return self._read(func, name, *given)
         except Unsupported as cause:
             self.fault = str(cause)
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
             self.fault = f"this use of the PyTorch operation {name!r}"
-        if self._layer and ";" not in self.fault:  # advice follows one
-            self.fault += self._layer[-1]
+        self._unread.append((layer, self.fault))
+        if layer and ";" not in self.fault:  # advice follows one
+            self.fault += f", in the layer {layer!r} ({kind})"
         return []
 
     def _recorded(self, answer: Any, values: list[Tensor], head: str) -> Any:
@@ -204,10 +215,9 @@ class Trace(TorchDispatchMode):
         given, named = tree_map(self._operand, (args, kwargs))
         if name in _RECURRENT:
             return torch_operations.recurrent(self.builder, name, *given, **named)
-        operation = getattr(torch_operations.Operations(self.builder), name.strip("_"), None)
-        if operation is None:
+        if not _is_known(name):
             raise Unsupported(f"the PyTorch operation {name!r}")
-        value = operation(*given, **named)
+        value = getattr(torch_operations.Operations(self.builder), name.strip("_"))(*given, **named)
         if name == "convolution":
             torch_operations.require_direct_convolution(*args)
         return [value]
@@ -255,6 +265,11 @@ class _Escapes(TorchFunctionMode):
         if any(id(part) in self.trace.values for part in read):
             self.trace.fault = self.trace.fault or f"a module that calls {name} on its values"
         return func(*args, **(kwargs or {}))
+
+
+def _is_known(name: str) -> bool:
+    has_method = hasattr(torch_operations.Operations, name.strip("_"))
+    return has_method or name in _MOVES or name in _RECURRENT
 
 
 def _is_composite(func: Any) -> bool:
