@@ -20,6 +20,7 @@ if _typing.TYPE_CHECKING:
     from standoff._studies.degrading.degrade import degrade
     from standoff._studies.extraction.extract import extract
     from standoff._studies.hardening.harden import harden
+    from standoff._studies.inspection.inspect import inspect
     from standoff._studies.poisoning.poison import poison
     from standoff._studies.sanitize import sanitize
 
@@ -34,6 +35,7 @@ __all__ = [
     "extract",
     "forms",
     "harden",
+    "inspect",
     "load",
     "load_synonyms",
     "measure",
@@ -57,6 +59,7 @@ _HOMES = {
     "degrade": "_studies.degrading.degrade",
     "extract": "_studies.extraction.extract",
     "harden": "_studies.hardening.harden",
+    "inspect": "_studies.inspection.inspect",
     "load": "_io.results",
     "load_synonyms": "_io.synonyms",
     "measure": "_run.measure",

@@ -24,7 +24,7 @@ from standoff._io.layout import find_name
 from standoff._io.reading import FilePath, reading
 from standoff._io.synonyms import load_synonyms
 
-_MOST_CHARACTERS = 1 << 20
+MOST_CHARACTERS = 1 << 20
 _EXAMPLE = 'Write lines such as frozen = ["age", "sex"], with plain quotation marks and spaces.'
 _KEYS = [field.name for field in fields(Threat)]
 _WITH_WORD_RULES: dict[str, Any] = {"norm": WORDS, "typos": True, "append": True}  # any suits these
@@ -61,8 +61,8 @@ def names_words(path: FilePath) -> bool:
 
 def _parsed(path: FilePath) -> tuple[str, dict[str, Any]]:
     with open(path, encoding="utf-8-sig") as stream:
-        text = stream.read(_MOST_CHARACTERS + 1)
-    if len(text) > _MOST_CHARACTERS:
+        text = stream.read(MOST_CHARACTERS + 1)
+    if len(text) > MOST_CHARACTERS:
         raise StandoffError("It is larger than 1 MiB, the limit for a threat. Check the path.")
     try:
         given = tomllib.loads(text)

@@ -30,10 +30,10 @@ from standoff._run.text_subject import is_about_texts
 from standoff._search.task import UNKNOWN
 
 # The dual of `||d / sigma||_2`, as a norm of `scale / sigma`, for each norm of `d / scale`.
-_STRETCH_ORDERS = {"l2": np.inf, "l1": np.inf, "linf": 2}
+STRETCH_ORDERS = {"l2": np.inf, "l1": np.inf, "linf": 2}
 # These only take changes away from the norm's ball, so a radius for the ball holds under them.
 _NARROWING = ("bounds", "frozen", "only", "max_changes", "integer", "step")
-_UNDERSTOOD = ("norm", "scale", "increase_only", "decrease_only", *_NARROWING)
+UNDERSTOOD = ("norm", "scale", "increase_only", "decrease_only", *_NARROWING)
 
 
 class SmoothedSubject(TableSubject):
@@ -79,7 +79,7 @@ class SmoothedSubject(TableSubject):
             raise StandoffError("The threat lets no column change, so there is no radius to find.")
         largest = np.sort(weights)[::-1][: self.rules.max_changes]
         unit = largest[0]  # so that no square underflows
-        return float(unit * np.linalg.norm(largest / unit, _STRETCH_ORDERS[self.threat.norm]))
+        return float(unit * np.linalg.norm(largest / unit, STRETCH_ORDERS[self.threat.norm]))
 
     def predictor(self, classes: np.ndarray | None) -> Voter:
         if type(self.model).__name__ == "TorchModule":  # importing it would load PyTorch
@@ -134,15 +134,15 @@ class SmoothedSubject(TableSubject):
 
 
 def _understood(threat: Threat) -> Threat:
-    if threat.norm not in _STRETCH_ORDERS:
+    if threat.norm not in STRETCH_ORDERS:
         raise StandoffError(
             f"Gaussian noise gives no radius under the norm {threat.norm!r}. For a smoothed model, "
-            f"choose from {listing(_STRETCH_ORDERS)}."
+            f"choose from {listing(STRETCH_ORDERS)}."
         )
     given = [f.name for f in fields(threat) if getattr(threat, f.name) != f.default]
     given += ['scale="relative"'] * (threat.scale == RELATIVE)
     for name in given:
-        if name not in _UNDERSTOOD and not (name == "missing" and threat.missing == np.inf):
+        if name not in UNDERSTOOD and not (name == "missing" and threat.missing == np.inf):
             raise StandoffError(
                 f"The radius of a smoothed model cannot take {name} into account. Drop it."
             )
