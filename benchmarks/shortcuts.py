@@ -9,7 +9,8 @@ from harness import arguments, heading, line, neighbours
 
 import standoff
 from standoff._families.neighbors.form import LEAF
-from standoff._families.neighbors.solve import solver
+from standoff._families.neighbors.solve import screens, solver
+from standoff._families.neighbors.solve.screening import choose_screening_points
 from standoff._families.neighbors.solve.state import new_search
 
 SETS = ["letter", "pendigits", "satimage", "usps", "mnist", "fashion"]
@@ -27,22 +28,22 @@ def core_sizes(steps):
     return sizes
 
 
-def seconds(model, X, screens=True, sorts=True):
+def seconds(model, X, screening=True, sorts=True):
     """Return the time that the rows took, the one-off reading of the model apart."""
 
-    def no_screening(run, search, centred, scores32, labels):
-        labels[:] = np.searchsorted(model.classes_, model.predict(centred + run.solver.form.origin))
-        return np.empty(0, np.int64), np.zeros(len(labels) + 1, np.int64), labels
+    def choose_none(nearest, products, centred, labels):
+        choose_screening_points(nearest, products, centred, labels)
+        products.starts[:] = 0
 
     def changed_search(*given):
         search = new_search(*given)
-        pool = search.pool._replace(pair_points=search.pool.pair_points[: None if screens else 0])
+        pool = search.pool._replace(pair_points=search.pool.pair_points[: None if screening else 0])
         return search._replace(tree=search.tree._replace(sorts=sorts), pool=pool)
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(solver, "new_search", changed_search))
-        if not screens:
-            stack.enter_context(patch.object(solver._Run, "_screening", no_screening))
+        if not screening:
+            stack.enter_context(patch.object(screens, "choose_screening_points", choose_none))
         result = standoff.measure(model, X, n_jobs=1, timeout=None)
     assert result.exact.all()
     return result.seconds.sum()
@@ -60,9 +61,9 @@ def report(name, given):
         f"{np.mean(variables):,.0f}",
         np.mean([max(sizes, default=0) for sizes in cores]),
         np.mean([len(sizes) for sizes in cores]),
-        seconds(model, X[:SLOW_ROWS], screens=False) / whole,
+        seconds(model, X[:SLOW_ROWS], screening=False) / whole,
         seconds(model, X[:SLOW_ROWS], sorts=False) / whole,
-        seconds(model, X[:SLOW_ROWS], screens=False, sorts=False) / whole,
+        seconds(model, X[:SLOW_ROWS], screening=False, sorts=False) / whole,
     )
 
 

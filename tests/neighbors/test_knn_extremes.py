@@ -102,16 +102,12 @@ def test_wide_sparse_rows_give_the_dense_answer(metric):
     np.testing.assert_allclose(result.upper, dense.upper, rtol=1e-4)
 
 
-@pytest.mark.parametrize("cap", ["MOST_CANDIDATES", "MOST_STEPS"])
-def test_a_cap_on_memory_widens_the_bracket_or_drops_the_proof(cap, digits, monkeypatch):
+def test_a_cap_on_memory_costs_time_or_drops_the_proof(digits, monkeypatch):
     points, labels, inputs = digits
     model = KNeighborsClassifier(3).fit(points, labels)
     whole = measure(model, inputs, timeout=None)
-    monkeypatch.setattr(state if cap == "MOST_CANDIDATES" else proof_buffer, cap, 12)
+    monkeypatch.setattr(state, "MOST_PAIRED", 12)
+    monkeypatch.setattr(proof_buffer, "MOST_STEPS", 12)
     capped = measure(model, inputs, timeout=None, queries=200)
-    assert (capped.lower <= whole.upper).all()
-    assert (capped.upper >= whole.lower).all()
-    if cap == "MOST_CANDIDATES":
-        assert any("memory" in note for note in capped.note)
-    else:
-        assert check(capped, model).skipped == np.sum(capped.evidence == "solver") > 0
+    np.testing.assert_allclose(capped.lower, whole.lower, rtol=1e-4)
+    assert check(capped, model).skipped == np.sum(capped.evidence == "solver") > 0

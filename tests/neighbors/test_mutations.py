@@ -79,8 +79,9 @@ def overscreening(model):
 
 
 def overstating_the_dual(model):
-    dense, shift = (read_only(0.99 * part) for part in (model.slopes.dense, model.slopes.shift))
-    return model._replace(gradients=model.gradients._replace(dense=dense, shift=shift))
+    rows = model.gradients.double
+    rows = rows._replace(dense=read_only(0.99 * rows.dense), shift=read_only(0.99 * rows.shift))
+    return model._replace(gradients=model.gradients._replace(double=rows))
 
 
 def with_no_rounding(model):

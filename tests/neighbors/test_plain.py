@@ -82,6 +82,20 @@ def test_with_no_ties_it_is_bounded_as_scikit_learn_is(metric, blobs):
     assert result.exact.all() == (metric in ("euclidean", "cosine"))
 
 
+@pytest.mark.parametrize("k", [2, 5])
+def test_a_declared_rule_for_tied_votes_closes_the_brackets(k, blobs, monkeypatch):
+    points, labels, inputs = blobs
+    register(Theirs)(lambda m: Neighbors(m.points_, m.classes_[m.codes_], m.k, ties_to_first=True))
+    usual, model = KNeighborsClassifier(k).fit(points, labels), Theirs(k).fit(points, labels)
+    winners = Neighbors(points, labels, k, ties_to_first=True).scores(points)
+    np.testing.assert_array_equal(winners, np.eye(3)[usual.predict(points)])
+    monkeypatch.setattr(Theirs, "predict", lambda _, X: usual.predict(X))
+    result = measure(model, inputs, timeout=None)
+    assert_promises(result, model)
+    assert result.exact.all()
+    np.testing.assert_allclose(result.lower, measure(usual, inputs, timeout=None).lower, rtol=1e-4)
+
+
 def test_a_refused_tie_gives_way_to_a_clear_win():
     model = Theirs(2).fit(np.array([[0.0], [1.0], [3.0], [4.0]]), [1, 1, 0, 0])
     result = measure(model, [[0.0]], queries=1)

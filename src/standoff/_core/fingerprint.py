@@ -14,6 +14,8 @@ from scipy import sparse
 from standoff._core.jit import entry
 from standoff._core.structs import read_only
 
+_PIECE = 1 << 16
+
 
 def fingerprint(settings: object, *arrays: Any) -> str:
     """Digest the `repr` of some plain settings, and the values of dense or CSR arrays."""
@@ -22,8 +24,7 @@ def fingerprint(settings: object, *arrays: Any) -> str:
         for part in (
             (array.data, array.indices, array.indptr) if sparse.issparse(array) else [array]
         ):
-            words = read_only(part).reshape(-1).view(np.uint64)
-            digest.update(repr((part.shape, int(_mixed_sum(words)))).encode())
+            digest.update(repr((part.shape, _sum_of(part))).encode())
     return digest.hexdigest()[:32]
 
 
@@ -44,10 +45,19 @@ def exact_digest(form: object, *settings: object) -> str:
     return fingerprint((settings, tails), *words)
 
 
+def _sum_of(array: np.ndarray) -> int:
+    """Any dtype counts as float64. It is widened a piece at a time, since it may be huge."""
+    values, total = np.asarray(array).reshape(-1), 0
+    for start in range(0, len(values), _PIECE):
+        total += int(_mixed_sum(read_only(values[start : start + _PIECE]).view(np.uint64), start))
+    return total % (1 << 64)
+
+
 @entry
-def _mixed_sum(words: np.ndarray) -> np.uint64:
+def _mixed_sum(words: np.ndarray, start: int) -> np.uint64:
     total = np.uint64(0)
     for k in range(len(words)):
-        word = (words[k] ^ (words[k] >> np.uint64(32))) * np.uint64(2 * k + 0x1E3779B97F4A7C15)
+        odd = np.uint64(2 * (start + k) + 0x1E3779B97F4A7C15)
+        word = (words[k] ^ (words[k] >> np.uint64(32))) * odd
         total += word ^ (word >> np.uint64(29))
     return total

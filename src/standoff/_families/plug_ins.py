@@ -22,6 +22,7 @@ from standoff._preprocess.steps import classifiers, nested
 _SPREADS = (0.1, 1, 1, 4, 30)  # of the probes around the rows, in their usual spread
 _PAIRS, _HALVINGS = 64, 12
 _REFUSALS_TRIED = 64
+_MOST_STORED, _FEW_PROBES = 1 << 24, 20
 
 
 @runtime_checkable
@@ -64,9 +65,13 @@ def read_plug_in(plain: Any, model: Any, preprocess: Preprocessing) -> Form:
         return plain.scores(dense(preprocess.real_features(points)).astype(float))
 
     points = _probes(preprocess, form)
-    points = np.concatenate(
-        [points, *_across_boundary(points, scores, preprocess, isinstance(plain, Trees))]
-    )
+    stored = (0, 0) if form.examples is None else form.examples.shape
+    if stored[0] * max(stored[1], 32) > _MOST_STORED:
+        # Each probe is a search of them all. Witnesses and bounds still straddle the boundary.
+        points = points[sampled(np.arange(len(points)), _FEW_PROBES)]
+    else:
+        pairs = _across_boundary(points, scores, preprocess, isinstance(plain, Trees))
+        points = np.concatenate([points, *pairs])
     ours = scores(points)
     real = real_scores(preprocess.transformed(points), model.predict)[:, 0]
     own = np.where(real[:, None] == form.classes, ours, -np.inf).max(axis=1)

@@ -9,6 +9,7 @@ a model is a `KnnModel`, and its decision regions are unions of polyhedra. Any o
 A certificate for a `KnnModel` is a run of int32 steps, with float64 multipliers taken in order:
 
     proof = count, screening point * count, node
+          | SPLIT - column, proof, proof        with a value: the perturbation is under it; over it
     node  = point, node, node        the point is in the top k; it is not
           | LEAF - count, core * count
     core  = count, (above, below) * count        with `count` multipliers, unless count is 1
@@ -27,7 +28,8 @@ from standoff._preprocess.inputs import InputMap
 from standoff._preprocess.outputs import OutputMap
 from standoff._search.task import Task
 
-LEAF = -1
+LEAF = SPLIT = -1
+MOST_SPLITS = 1024  # on the way to one cell
 COSINE = 0.0  # in place of the order of a norm
 
 
@@ -56,6 +58,7 @@ class Rounding:
     relative: float = 0.0
     metric: np.ndarray | None = None  # None for `diag(units^2)`
     single: bool = False  # much of it is there only because the model is given float32
+    own_share: float = 1.0  # at most this much of it is for our own sums, and not the model's
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,7 +73,7 @@ class KnnModel:
     closes: ClassVar = True
 
     inputs: InputMap
-    slopes: Any  # (n, width) float64, dense or CSR
+    slopes: Any  # (n, width) float64: dense, CSR or `ScaledRows`
     shift: np.ndarray
     origin: np.ndarray
     intercepts: np.ndarray
@@ -87,6 +90,7 @@ class KnnModel:
     rounding: Rounding
     fingerprint: str
     examples: Any  # the training points, dense or CSR
+    ranks_by_distance: bool  # a score is a constant less `|units * (x - example)|^2 / 2`; all dense
     output_map: OutputMap | None = None  # of a regressor with one neighbour
     values: np.ndarray | None = None  # its raw score at each training point
 

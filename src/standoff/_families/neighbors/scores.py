@@ -8,10 +8,10 @@ from scipy import sparse
 from standoff._core.errors import Unsupported
 from standoff._domains.rules import Rules
 from standoff._families.neighbors.form import KnnModel
+from standoff._families.neighbors.rows import ScaledRows, rows_of
 from standoff._preprocess.jacobian import Jacobian
-from standoff._search.vectors import stored
 
-_PRODUCT_BYTES = 1 << 28  # for all threads together
+_PRODUCT_BYTES = 1 << 28  # for all threads together, unless the points take four times that
 _CACHED_BYTES = 1 << 22  # a narrow model's products are bound by memory, so they are kept small
 _BLOCK_WORK = 1e11  # a product cannot be interrupted, and Ctrl-C must not wait for long
 
@@ -27,7 +27,8 @@ class AffineScores:
         self.gradients, self.shift = form.slopes, form.shift
         if not self.jacobian.is_plain:
             self.gradients, self.shift = self._gradients(), np.zeros(len(self.jacobian.columns))
-        self.stored_gradients = stored(self.gradients, self.shift)
+        self.slope_rows = rows_of(form.slopes, form.shift)
+        self.gradient_rows = rows_of(self.gradients, self.shift)
         # One product for the input, and one for each screening point that it usually has.
         self.products_per_input = 2 + form.n_neighbors // 2
         self._error_rate = self.jacobian.rounding_error_slope(form.rounding.units)
@@ -49,12 +50,14 @@ class AffineScores:
             gradients[at : at + step] = (form.slopes[at : at + step] - form.shift) @ matrix
         return gradients
 
-    def block_size(self, itemsize: int, threads: int) -> int:
+    def block_size(self, itemsize: int, threads: int, products_per_input: int) -> int:
         """Return how many inputs one thread should score at a time."""
         count, width = self.form.slopes.shape
-        memory = min(_PRODUCT_BYTES / threads, _CACHED_BYTES * max(1, (width / 32) ** 2))
+        # Each block is a pass over the points, so a large set gets room in proportion.
+        memory = max(_PRODUCT_BYTES, 1.1 * count * width) / threads
+        memory = min(memory, _CACHED_BYTES * max(1, (width / 32) ** 2))
         products = min(memory / itemsize, _BLOCK_WORK / (itemsize * width)) / count
-        return int(np.clip(products / self.products_per_input, 1, 256))
+        return int(np.clip(products / products_per_input, 1, 256))
 
     def centred(self, rows: np.ndarray) -> np.ndarray:
         return self.form.inputs.features(rows) - self.form.origin
@@ -88,6 +91,11 @@ def products(vectors: Any, matrix: Any, memory: np.ndarray | None = None) -> np.
     """Return `vectors @ matrix.T` as a C-ordered array, in `memory` if that is large enough."""
     if sparse.issparse(matrix):
         return (sparse.csr_array(vectors) @ matrix.T).toarray(order="C")
+    if isinstance(matrix, ScaledRows):
+        whole, step = np.empty((len(vectors), len(matrix))), 1 + (1 << 17) // matrix.shape[1]
+        for at in range(0, len(matrix), step):
+            np.matmul(vectors, matrix[at : at + step].T, whole[:, at : at + step])
+        return whole
     size = len(vectors) * len(matrix)
     out = memory[:size] if memory is not None and size <= len(memory) else None
     return np.matmul(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import copy
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -11,18 +12,21 @@ from standoff._core.structs import read_only
 from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
 from standoff._domains.rules import NORM_CODES, Rules
-from standoff._families.neighbors.check.replay import Claims, Replay, replay_all
+from standoff._families.neighbors.check.cells import new_cell_replay, replay_cells
+from standoff._families.neighbors.check.replay import Claims, Products, Replay, replay_all
 from standoff._families.neighbors.discrete import all_swaps, norm_left, swapped, total_norm
-from standoff._families.neighbors.form import LEAF, KnnModel, most_constraints
+from standoff._families.neighbors.form import LEAF, SPLIT, KnnModel, most_constraints
+from standoff._families.neighbors.index import Index, can_index, index_pays, labelled, new_index
 from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
+from standoff._families.neighbors.rows import squared_lengths
 from standoff._families.neighbors.scores import AffineScores, products
 from standoff._families.neighbors.vote import new_vote
 from standoff._preprocess.jacobian import Boxes
 from standoff._search.certificates import Proof, joined, starts
 from standoff._search.task import Task
-from standoff._search.vectors import squared_lengths
 
 _CELLS_AT_ONCE = 1 << 20
+_INDEXED_ROWS = 1024  # in one block
 
 
 class KnnChecker:
@@ -31,9 +35,10 @@ class KnnChecker:
         self.jacobian = self.scores.jacobian
         self.slopes = form.slopes - form.shift if form.shift.any() else form.slopes
         self.gradients = self.slopes if self.jacobian.is_plain else self.scores.gradients
-        width = self.gradients.shape[1]
-        error = 4 * (width + 8) * DOUBLE
-        self.squares = squared_lengths(self.gradients, np.zeros(width)) * (1 + error) + 1e-300
+        error = 4 * (self.gradients.shape[1] + 8) * DOUBLE
+        squares = squared_lengths(self.scores.gradients, self.scores.shift)
+        self.squares = squares * (1 + error) + 1e-300
+        self._index = cache(partial(new_index, self.scores))
 
     def holds(self, task: Task, lower: np.ndarray, proofs: list[Proof]) -> np.ndarray:
         """Say for each row whether its proof shows that no perturbation under `lower` flips it."""
@@ -82,42 +87,51 @@ class KnnChecker:
         self, task: Task, boxes: Boxes, lower: np.ndarray, proofs: list[Proof]
     ) -> np.ndarray:
         def block(rows: slice) -> np.ndarray:
-            return self._block_holds(task, boxes.part(rows), lower[rows], proofs[rows])
+            return self._block_holds(task, boxes.part(rows), lower[rows], proofs[rows], index)
 
-        blocks = self.workers.slices(len(lower), self.scores.block_size(8, self.workers.count))
-        return np.concatenate(self.workers.map(block, blocks))
+        index = None
+        size = self.scores.block_size(8, self.workers.count, self.scores.products_per_input)
+        has_cells = any(len(steps) and steps[0] <= SPLIT for steps, _ in proofs)
+        # A proof of one cell has no split, and may still count on screening by its box.
+        if index_pays(self.scores) or (has_cells and can_index(self.scores)):
+            index, size = labelled(self._index(), self.form.labels), _INDEXED_ROWS
+        return np.concatenate(self.workers.map(block, self.workers.slices(len(lower), size)))
 
     def _block_holds(
-        self, task: Task, boxes: Boxes, lower: np.ndarray, proofs: list[Proof]
+        self, task: Task, boxes: Boxes, lower: np.ndarray, proofs: list[Proof], index: Index | None
     ) -> np.ndarray:
         centred, order = self.scores.centred(boxes.points), NORM_ORDERS[task.norm]
-        constant, linear, quadratic = self.scores.shared_error(boxes.points, centred).T
         with np.errstate(over="ignore", invalid="ignore"):
             # No allowed perturbation is larger than the way to the furthest corner.
             corner = np.linalg.norm(np.maximum(-boxes.low, boxes.high), order, axis=1)
             radii = np.minimum(lower, 1.25 * corner + 1e-150)
-            shared_errors = 2 * (constant + (linear + quadratic * radii) * radii)
-        screening = [self._screening_points(steps) for steps, _ in proofs]
-        trees = [(s[1 + len(own) :], w) for (s, w), own in zip(proofs, screening, strict=True)]
-        points = np.concatenate(screening)
         claims = Claims(
+            np.ascontiguousarray(centred),
             boxes.labels,
             radii,
-            shared_errors,
+            self.scores.shared_error(boxes.points, centred),
             np.ascontiguousarray(boxes.low),
             np.ascontiguousarray(boxes.high),
-            products(centred, self.slopes),
-            products(self.gradients[points], self.gradients),
-            points,
-            starts(screening),
-            *joined(trees),
+            *joined(proofs),
         )
-        holds = np.empty(len(lower), np.bool_)
-        replay_all(self._new_replay(task), claims, holds)
+        holds, replay = np.empty(len(lower), np.bool_), self._new_replay(task)
+        if index is None:
+            replay_all(replay, self._products(centred, proofs), claims, holds)
+        else:
+            replay_cells(replay, new_cell_replay(index), claims, holds)
         limit = overflow_radii(self.form.limit, self.jacobian, boxes.points)
         in_range = stays_in_range(radii, limit) | stays_in_range(lower, limit)
         holds &= in_range | (boxes.labels == task.target)
         return holds | (np.linalg.norm(boxes.nearest(), order, axis=1) * (1 - 1e-13) >= lower)
+
+    def _products(self, centred: np.ndarray, proofs: list[Proof]) -> Products:
+        screening = [self._screening_points(steps) for steps, _ in proofs]
+        points = np.concatenate(screening)
+        scores, cross = (
+            products(centred, self.slopes),
+            products(self.gradients[points], self.gradients),
+        )
+        return Products(scores, cross, points, starts(screening))
 
     def _screening_points(self, steps: np.ndarray) -> np.ndarray:
         """Return those that a proof names. If they are malformed, none: the rest then fails."""
@@ -130,7 +144,8 @@ class KnnChecker:
     def _new_replay(self, task: Task) -> Replay:
         form, (count, width) = self.form, self.gradients.shape
         return Replay(
-            gradients=self.scores.stored_gradients,
+            slopes=self.scores.slope_rows,
+            gradients=self.scores.gradient_rows,
             intercepts=read_only(form.intercepts),
             squares=self.squares,
             errors=read_only(form.rounding.points),
@@ -140,6 +155,7 @@ class KnnChecker:
             stretch=self.jacobian.l2_radius,
             most_constraints=most_constraints(width),
             vote=new_vote(form, task.target),
+            centred=np.empty(0),
             scores=np.empty(0),
             low=np.empty(0),
             high=np.empty(0),

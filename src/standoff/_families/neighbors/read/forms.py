@@ -10,9 +10,12 @@ from standoff._core.fingerprint import fingerprint
 from standoff._core.roundoff import DOUBLE, LARGEST, SINGLE
 from standoff._families.neighbors.form import COSINE, KnnModel, MinkowskiModel, Rounding
 from standoff._families.neighbors.read.metrics import Metric
+from standoff._families.neighbors.rows import ScaledRows, squared_lengths
 from standoff._preprocess.inputs import InputMap
 from standoff._search.task import UNKNOWN
-from standoff._search.vectors import squared_lengths
+
+_SMALL_SHARE = 1e-3  # far more than float64 sums have in the error of float32 sums
+_LONGEST_COSINE = 1e15
 
 
 def knn_form(
@@ -39,9 +42,11 @@ def knn_form(
         class_sizes=np.bincount(labels, minlength=len(classes)),
         classes=classes,
         n_neighbors=k,
-        ties_to_first=not metric.is_opaque,
+        ties_to_first=metric.ties_to_first,
         fingerprint=_fingerprint(points, labels, metric, (k, classes.tolist()), log_priors),
         examples=points,
+        ranks_by_distance=metric.matrix is None
+        and not (is_cosine or np.any(log_priors) or sparse.issparse(points)),
     )
 
 
@@ -82,7 +87,7 @@ def minkowski_form(
         radius=radius,
         outliers=outliers,
         weighted=weighted,
-        ties_to_first=not metric.is_opaque,
+        ties_to_first=metric.ties_to_first,
         relative_error=float(error),
         cast_error=2 * SINGLE * (metric.is_opaque and metric.single),
         expands=metric.expands,
@@ -112,12 +117,15 @@ def _scores(points: Any, metric: Metric, log_priors: np.ndarray | float) -> _Sco
         points = points.toarray()
     zero = np.zeros(width)
     # Any origin is right. One amid the data keeps our own sums precise when they lie far from 0.
-    origin = zero if sparse.issparse(points) else np.median(points[:: 1 + count // 64], axis=0)
+    some = points[:: 1 + count // 64].astype(np.float64)
+    origin = zero if sparse.issparse(points) else np.median(some, axis=0)
     squares = squared_lengths(points, origin)
     extent = float(np.sqrt(squares.max()))
     _refuse_enormous(extent + np.abs(origin).max())
     slopes, shift, half_squares = points, origin, squares / 2
-    if not plain:
+    if plain and points.dtype == np.float32:
+        slopes = ScaledRows(points, np.ones(count))
+    elif not plain:
         centred = points - origin
         slopes = centred * metric.units**2 if metric.matrix is None else centred @ metric.matrix
         shift, half_squares = zero, np.einsum("ij,ij->i", slopes, centred) / 2
@@ -143,6 +151,7 @@ def _scores(points: Any, metric: Metric, log_priors: np.ndarray | float) -> _Sco
         relative=metric.single * 5 * SINGLE,
         metric=metric.matrix,
         single=metric.single,
+        own_share=_SMALL_SHARE if metric.sums_single else 1.0,
     )
     return _Scores(
         slopes=slopes,
@@ -159,7 +168,9 @@ def _cosine_scores(points: Any, metric: Metric) -> _Scores:
     """Return the scores `p @ x / |p|`."""
     count, width = points.shape
     lengths, zero = _cosine_lengths(points), np.zeros(width)
-    slopes = points * np.divide(1, lengths, np.zeros(count), where=lengths > 0)[:, None]
+    factors = np.divide(1, lengths, np.zeros(count), where=lengths > 0)
+    is_single = points.dtype == np.float32
+    slopes: Any = ScaledRows(points, factors) if is_single else points * factors[:, None]
     own, shared = _cosine_errors(points, metric)
     rounding = Rounding(
         points=np.zeros(count),
@@ -170,6 +181,7 @@ def _cosine_scores(points: Any, metric: Metric) -> _Scores:
         # Those are within `own + shared` of each other, and each of the two points bears half.
         linear=max(own, (own + shared) / 2),
         single=metric.single,
+        own_share=_SMALL_SHARE if metric.single else 1.0,
     )
     return _Scores(
         slopes=slopes.tocsr() if sparse.issparse(slopes) else slopes,
@@ -189,9 +201,8 @@ def _cosine_errors(points: Any, metric: Metric) -> tuple[float, float]:
     exactly, so only the point's other entries count. The second is from the input's length.
     """
     width, unit = points.shape[1], SINGLE if metric.single else DOUBLE
-    entries = np.diff(points.indptr) if sparse.issparse(points) else np.count_nonzero(points, 1)
     # An opaque search may take the Euclidean distance between unit vectors, over every column.
-    roundings = 4 * width + 24 if metric.is_opaque else 1.5 * entries.max() + 12
+    roundings = 4 * width + 24 if metric.is_opaque else 1.5 * _most_entries(points) + 12
     compounding = max(2 * width + 16, roundings) * unit
     if compounding > 0.5:
         raise Unsupported(f"the metric 'cosine' on {width} columns of float32 (pass X as float64)")
@@ -200,10 +211,22 @@ def _cosine_errors(points: Any, metric: Metric) -> tuple[float, float]:
     return float(roundings * unit + ours), (width / 2 + 4) * unit
 
 
+def _most_entries(points: Any) -> int:
+    """Return the most values in one row that are not zero."""
+    if sparse.issparse(points):
+        return int(np.diff(points.indptr).max())
+    most, step = 0, 1 + (1 << 18) // points.shape[1]
+    for at in range(0, len(points), step):
+        most = max(most, int(np.count_nonzero(points[at : at + step], axis=1).max()))
+        if most == points.shape[1]:
+            break
+    return most
+
+
 def _cosine_lengths(points: Any) -> np.ndarray:
     """Return the lengths that a cosine divides by."""
     lengths = np.sqrt(squared_lengths(points, np.zeros(points.shape[1])))
-    if lengths.max() > 1e15 or ((lengths < 1e-5) & (abs(points).sum(axis=1) > 0)).any():
+    if lengths.max() > _LONGEST_COSINE or abs(points[np.flatnonzero(lengths < 1e-5)]).sum() > 0:
         # scikit-learn leaves very short rows as they are, and overflows on long float32 ones.
         raise Unsupported("the metric 'cosine' on rows shorter than 1e-5 or longer than 1e15")
     return lengths
@@ -218,8 +241,9 @@ def _overflow_limit(points: Any, metric: Metric, answers: int) -> float:
     """Return how large a feature may be. With one possible answer, an overflow changes nothing."""
     if answers == 1:
         return np.inf
-    # Values beyond LARGEST are refused anyway, so most models need no pass over their points.
-    if metric.limit < LARGEST and not max(points.max(), -points.min()) < metric.limit:
+    # Larger values are refused anyway, so most models need no pass over their points.
+    largest = _LONGEST_COSINE if metric.order == COSINE else LARGEST
+    if metric.limit <= largest and not float(max(points.max(), -points.min())) < metric.limit:
         remedy = "scale the data down" + ", or pass X as float64" * metric.single
         raise Unsupported(
             f"training values beyond {metric.limit:.3g}, whose distances to the power "
@@ -238,5 +262,6 @@ def _fingerprint(
     # Powers and logarithms may round another way on another machine, so they count as float32.
     derived = np.append(metric.units, log_priors).astype(np.float32)
     matrix = np.empty(0) if metric.matrix is None else metric.matrix
-    settings = (float(metric.order), *settings, *["opaque"] * metric.is_opaque)
+    opaque = "opaque, ties to first" if metric.ties_to_first else "opaque"
+    settings = (float(metric.order), *settings, *[opaque] * metric.is_opaque)
     return fingerprint(settings, points, labels, matrix, derived)

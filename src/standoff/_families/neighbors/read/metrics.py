@@ -13,7 +13,7 @@ from standoff._families.neighbors.form import COSINE
 from standoff._families.neighbors.read.settings import fitted_metric
 from standoff._preprocess.inputs import InputMap
 
-OPAQUE = "opaque"  # a third party's search: any exact method, with any rule for ties
+OPAQUE = "opaque"  # a third party's search: any exact method, with any order among equals
 
 _ORDERS = {
     **dict.fromkeys(["euclidean", "l2", "seuclidean", "mahalanobis"], 2.0),
@@ -36,6 +36,7 @@ class Metric:
     single: bool = False  # some step of it is rounded to float32
     any_order: bool = False  # right on sparse rows whose entries are unsorted
     sums_single: bool = False  # the sum over the columns runs in float32
+    ties_to_first: bool = True  # otherwise a tied vote may go to any of the tied classes
 
     @property
     def is_opaque(self) -> bool:

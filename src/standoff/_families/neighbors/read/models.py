@@ -10,7 +10,7 @@ from standoff._core.family import Form
 from standoff._core.fingerprint import fingerprint
 from standoff._core.labels import with_label
 from standoff._core.roundoff import DOUBLE, SINGLE
-from standoff._families.neighbors.form import KnnModel
+from standoff._families.neighbors.form import COSINE, KnnModel
 from standoff._families.neighbors.read.forms import knn_form, minkowski_form
 from standoff._families.neighbors.read.metrics import Metric, read_metric
 from standoff._families.neighbors.read.settings import n_neighbors_of, outlier_labels, radius_of
@@ -24,7 +24,8 @@ from standoff._search.task import UNKNOWN
 def read_knn(model: Any, preprocess: Preprocessing) -> Form:
     k, inputs = n_neighbors_of(model), preprocess.inputs
     metric, weighted = read_metric(model, inputs), _is_weighted(model) and k > 1
-    points, labels = _training_points(model, preprocess, metric)
+    is_flat = metric.order in (2, COSINE) and not weighted
+    points, labels = _training_points(model, preprocess, metric, is_flat)
     return knn_form(inputs, points, labels, model.classes_, metric, k, weighted=weighted)
 
 
@@ -118,18 +119,20 @@ def _is_weighted(model: Any) -> bool:
     return bool(model.weights == "distance")
 
 
-def _stored_points(model: Any, preprocess: Preprocessing, metric: Metric) -> Any:
+def _stored_points(
+    model: Any, preprocess: Preprocessing, metric: Metric, may_be_single: bool = False
+) -> Any:
     if metric.search == "brute":
         require_plain_inputs(preprocess, metric.any_order)
-        return stored_rows(model._fit_X, metric.any_order)
+        return stored_rows(model._fit_X, metric.any_order, may_be_single)
     # A tree may hold its own copy of the points, and then that copy is what it searches.
     return stored_rows(model._tree.data)
 
 
 def _training_points(
-    model: Any, preprocess: Preprocessing, metric: Metric
+    model: Any, preprocess: Preprocessing, metric: Metric, may_be_single: bool = False
 ) -> tuple[Any, np.ndarray]:
-    points, labels = _stored_points(model, preprocess, metric), np.asarray(model._y)
+    points, labels = _stored_points(model, preprocess, metric, may_be_single), np.asarray(model._y)
     if labels.shape != points.shape[:1] or labels.min() < 0 or labels.max() >= len(model.classes_):
         raise StandoffError("The model's stored labels do not match its rows. Fit it again.")
     return points, labels.astype(np.int32)

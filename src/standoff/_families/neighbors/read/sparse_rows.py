@@ -13,9 +13,14 @@ from scipy import sparse
 from standoff._core.errors import Unsupported
 from standoff._preprocess.pipeline import Preprocessing
 
+MOST_WIDENED = 1 << 23  # float32 values that are copied to float64, which is quicker to work with
 
-def stored_rows(matrix: Any, any_order: bool = False) -> Any:
-    """Return training points as float64: CSR where that saves much, else dense. Seldom a copy."""
+
+def stored_rows(matrix: Any, any_order: bool = False, may_be_single: bool = False) -> Any:
+    """Return training points as float64: CSR where that saves much, else dense. Seldom a copy.
+
+    Only a `KnnModel` can take points that `may_be_single`.
+    """
     if sparse.issparse(matrix):
         remedy = "call sum_duplicates() on them, and fit the model again"
         matrix = _canonical(matrix, any_order, "sparse training rows", remedy)
@@ -23,7 +28,9 @@ def stored_rows(matrix: Any, any_order: bool = False) -> Any:
         if cells > 1 << 22 and matrix.nnz < cells / 10:
             return sparse.csr_array(matrix, dtype=np.float64)
         matrix = matrix.toarray()
-    return np.ascontiguousarray(matrix, dtype=np.float64)
+    matrix = np.asarray(matrix)
+    stays = may_be_single and matrix.dtype == np.float32 and matrix.size > MOST_WIDENED
+    return np.ascontiguousarray(matrix, np.float32 if stays else np.float64)
 
 
 def require_plain_inputs(preprocess: Preprocessing, any_order: bool) -> None:

@@ -34,9 +34,9 @@ from standoff._families.neighbors.solve.primal_qp import (
     score_tolerance,
     solve_primal_qp,
 )
+from standoff._families.neighbors.solve.screening import flips_to
 from standoff._families.neighbors.solve.state import FREE, MEMBER, Search
 from standoff._families.neighbors.vote import is_same_class, reset_vote, spare_votes, winner
-from standoff._search.task import UNKNOWN
 
 
 @kernel
@@ -210,22 +210,23 @@ def _flips(s: Search) -> bool:
         for c in range(label + 1, len(counts)):
             if counts[c] == counts[label]:
                 return False
-    return label != vote.label if vote.target == UNKNOWN else label == vote.target
+    return flips_to(vote, label)
 
 
 @kernel
 def _step_past_ties(s: Search) -> None:
     """Solve again with `top` as the members, and with margins. Then restore the subproblem."""
     qp, bracket, top, saved = s.qp, s.bracket, s.attack.top, s.attack.saved
-    k, members = s.vote.n_neighbors, s.top_k.size
+    k, members, at_tie = s.vote.n_neighbors, s.top_k.size, qp.size
     for at in range(members - 1, -1, -1):
         saved[at] = pop_member(s)
     for at in range(k):
         saved[k + at] = s.pool.candidates[top[at]].state
         push_member(s, top[at])
     s.attack.strict = True
-    if solve_primal_qp(s, min(bracket.upper, bracket.max_radius), SCAN_ALL) == OPTIMAL:
-        bracket.upper = qp.size
+    status = solve_primal_qp(s, min(bracket.upper, bracket.max_radius), SCAN_ALL)
+    if status == OPTIMAL and qp.size <= s.pool.radius:  # or points that matter may be missing
+        bracket.upper, bracket.margin = qp.size, qp.size - at_tie
         for column in range(len(qp.delta)):
             bracket.delta[column] = qp.delta[column]
         for at in range(k):

@@ -44,8 +44,17 @@ from standoff._families.neighbors.solve.primal_qp import (
     SCAN_SAME_CLASS,
     solve_primal_qp,
 )
-from standoff._families.neighbors.solve.screening import SAFETY
-from standoff._families.neighbors.solve.state import EXCLUDED, MEMBER, Search
+from standoff._families.neighbors.solve.smo import (
+    FEASIBLE,
+    REFUTED,
+    find_core,
+    load_member_products,
+    load_subproblem,
+    out_of_reach,
+    release,
+    write_core,
+)
+from standoff._families.neighbors.solve.state import EXCLUDED, FREE, MEMBER, Search
 from standoff._families.neighbors.vote import is_same_class, spare_votes
 from standoff._search.halfspace import project_on_halfspace
 from standoff._search.proof_buffer import write, write_weight
@@ -68,7 +77,11 @@ def verify(s: Search, radius: float, work: float) -> bool:
     begin_proof(s, radius)
     reset_top_k(s, radius)
     tree, frames, depth = s.tree, s.tree.frames, 0
-    frames[0, _NEXT] = frames[0, _END] = frames[0, _EXCLUDED] = 0
+    frames[0, _NEXT] = frames[0, _END] = frames[0, _EXCLUDED] = tree.target_count = 0
+    for t in range(s.pool.size):
+        if not is_same_class(s.vote, s.pool.candidates[t].label):
+            tree.targets[tree.target_count] = t
+            tree.target_count += 1
     while not must_stop(s):
         frame = frames[depth]
         if frame[_NEXT] < frame[_END] and spare_votes(s.vote) >= 0:
@@ -132,9 +145,10 @@ def _sorted_targets(s: Search, out: np.ndarray, is_last: bool) -> int:
     """
     tree, count = s.tree, 0
     tree.probing = True
-    for t in range(s.pool.size):
+    for at in range(tree.target_count):
+        t = tree.targets[at]
         candidate = s.pool.candidates[t]
-        if is_same_class(s.vote, candidate.label) or not is_undecided(s, t):
+        if not is_undecided(s, t):
             continue
         if candidate.entry_radius >= tree.radius:
             exclude(s, t)
@@ -151,10 +165,16 @@ def _sorted_targets(s: Search, out: np.ndarray, is_last: bool) -> int:
             candidate.key = tree.hardness if is_last else -tree.hardness
             out[count] = t
             count += 1
-        if t % 16 == 0 and must_stop(s):
+        if at % 16 == 0 and must_stop(s):
             break
     tree.probing = False
-    s.qp.work += 2 * s.pool.size
+    s.qp.work += 2 * tree.target_count
+    if s.top_k.size == 0:  # what the root excludes stays out
+        kept = 0
+        for at in range(tree.target_count):
+            tree.targets[kept] = tree.targets[at]
+            kept += s.pool.candidates[tree.targets[at]].state == FREE
+        tree.target_count = kept
     if tree.sorts:
         sort_by_key(s.pool.candidates, out[:count])
     return count
@@ -171,8 +191,12 @@ def _refute(s: Search, screen_only: bool) -> bool:
     tree.hardness = 0.0
     s.qp.work += 40 + 2 * len(s.top_k.class_spare)
     if spare >= 0 and s.top_k.size > 0:
-        _cores_by_screening(s, spare)
-        if tree.claimed <= spare and not screen_only:
+        if s.gram.is_usable and s.qp.work > s.gram.after:
+            is_settled = _cores_by_smo(s, spare)
+        else:
+            _cores_by_screening(s, spare)
+            is_settled = tree.claimed > spare
+        if not is_settled and not screen_only:
             _cores_by_qp(s, spare)
     if tree.claimed > spare:
         if steps < len(draft.steps):
@@ -222,6 +246,41 @@ def _cores_by_screening(s: Search, spare: int) -> None:
 
 
 @kernel
+def _cores_by_smo(s: Search, spare: int) -> bool:
+    """Find cores from remembered products. Return whether that leaves nothing for the QP to do."""
+    tree, free = s.tree, s.vote.n_neighbors - s.top_k.size
+    # Most lone members cannot overtake the nearest few, and then need no other products.
+    for turn in range(1 if s.top_k.size > 1 else 0, 2):
+        load_subproblem(s, s.pool.working_size if turn else 32)
+        for place in range(s.top_k.size - 1, -1, -1):
+            slot = out_of_reach(s, place, 0)
+            while slot >= 0:
+                first_relaxed = s.top_k.relaxed_count
+                write(tree.draft, 1)
+                _write_point(s, s.top_k.members[place])
+                _write_point(s, s.pool.working[slot])
+                release(s, slot, 0.0)
+                _count_core(s, first_relaxed)
+                if tree.claimed > spare:
+                    return True
+                slot = out_of_reach(s, place, slot + 1)
+    load_member_products(s)
+    while True:
+        outcome = find_core(s)
+        if outcome != REFUTED:
+            break
+        first_relaxed = s.top_k.relaxed_count
+        write_core(s)
+        _count_core(s, first_relaxed)
+        if tree.claimed > spare:
+            return True
+    tree.hardness = min(s.gram.size * s.model.float32.radius_unit / tree.radius, 1.0)
+    may_flip = spare == free and s.top_k.relaxed_count <= spare and not tree.probing
+    # Only the QP finds witnesses, and adds to the working set.
+    return outcome == FEASIBLE and free > 0 and not may_flip and s.qp.work < s.pool.next_scan
+
+
+@kernel
 def _cores_by_qp(s: Search, spare: int) -> None:
     """Solve for a core and relax its points, until the QP is feasible. Take any flip so found."""
     tree, draft, c = s.tree, s.tree.draft, s.qp.constraints
@@ -243,6 +302,8 @@ def _cores_by_qp(s: Search, spare: int) -> None:
         if status != ABOVE_LIMIT and free > 0:
             tree.hardness = min(s.qp.size / tree.radius, 1.0)
             return
+        if status != ABOVE_LIMIT:
+            s.bracket.unrefuted = min(s.bracket.unrefuted, s.qp.size)
         steps, weights = draft.step_count, draft.weight_count
         bound = _write_core(s)
         if is_warm and bound < tree.radius * (1 - 1e-5):
@@ -286,12 +347,13 @@ def _write_core(s: Search) -> float:
         total += c.multipliers[i]
         count += c.multipliers[i] > 0
     write(draft, count)
-    gap = -SAFETY * shared_error(s, s.tree.radius)
+    safety = s.model.safety
+    gap = -safety * shared_error(s, s.tree.radius)
     for i in range(c.size):
         share = qp.direction[i] = c.multipliers[i] / total
         if c.multipliers[i] > 0:
             above, below = s.pool.candidates[c.above[i]], s.pool.candidates[c.below[i]]
-            gap += share * (below.score - above.score - SAFETY * (below.error + above.error))
+            gap += share * (below.score - above.score - safety * (below.error + above.error))
             _write_point(s, c.above[i])
             _write_point(s, c.below[i])
             if count > 1:

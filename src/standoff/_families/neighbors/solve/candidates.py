@@ -4,10 +4,11 @@ import numpy as np
 
 from standoff._core.jit import add, kernel, now, smaller
 from standoff._domains.rules import L2
-from standoff._families.neighbors.solve.screening import CHUNK, SAFETY
+from standoff._families.neighbors.rows import row_difference, row_dot
+from standoff._families.neighbors.solve.screening import CHUNK
 from standoff._families.neighbors.solve.state import EXCLUDED, FREE, MEMBER, Search
 from standoff._families.neighbors.vote import add_votes, is_same_class, spare_votes_after
-from standoff._search.vectors import dual_norm, row_difference, row_dot
+from standoff._search.vectors import dual_norm
 
 # A float32 score is seldom further off than this. Those only steer the search, so that will do.
 _USUAL_ERROR = 4e-6
@@ -28,6 +29,9 @@ def admit_up_to(s: Search, radius: float) -> None:
     if radius <= pool.radius or pool.is_full:
         return
     cut = np.float32(min(radius / unit * (1 + 1e-6), 3e38))
+    if 0 <= pool.refinements < len(pool.refined) and _count_unrefined(s, cut) > pool.refinements:
+        pool.is_full, s.limits.work, s.limits.input_work = True, -1.0, -1.0
+        return
     for chunk in range(len(pool.least_radii)):
         if pool.least_radii[chunk] > cut:
             continue
@@ -35,20 +39,31 @@ def admit_up_to(s: Search, radius: float) -> None:
         for i in range(len(radii)):
             if radii[i] <= cut:
                 point = chunk * CHUNK + i
-                if s.qp.norm != L2 and not pool.refined[point]:
+                if pool.refinements >= 0 and not pool.refined[point]:
                     pool.refined[point] = True
-                    radii[i] = max(radii[i], min(_entry_radius(s, point) / unit * (1 - 1e-6), 1e38))
+                    pool.refinements -= 1
+                    better = _radius32(s, point) if s.qp.norm == L2 else entry_radius(s, point)
+                    radii[i] = max(radii[i], min(better / unit * (1 - 1e-6), 1e38))
                 if radii[i] <= cut:
-                    if pool.size == len(pool.candidates):
-                        pool.is_full = True
-                        return
-                    _admit(s, point, radii[i] * unit)
+                    _admit_screened(s, point, radii[i] * unit)
                     radii[i] = np.inf
         for i in range(len(radii)):
             least = smaller(least, radii[i])
         pool.least_radii[chunk] = least
         s.qp.work += CHUNK
     pool.radius = radius
+
+
+@kernel
+def _count_unrefined(s: Search, cut: np.float32) -> int:
+    pool, count = s.pool, 0
+    for chunk in range(len(pool.least_radii)):
+        if pool.least_radii[chunk] <= cut:
+            part = slice(chunk * CHUNK, (chunk + 1) * CHUNK)
+            radii, refined = pool.entry_radii[part], pool.refined[part]
+            for i in range(len(radii)):
+                count += (radii[i] <= cut) & (not refined[i])
+    return count
 
 
 @kernel
@@ -64,16 +79,28 @@ def admit_more(s: Search) -> bool:
 
 
 @kernel
-def _admit(s: Search, point: int, entry_radius: float) -> None:
-    float32, new = s.model.float32, s.pool.candidates[s.pool.size]
-    s.pool.size += 1
-    new.point, new.label, new.entry_radius = point, s.model.labels[point], entry_radius
-    new.state, new.working, new.relaxed, new.compared = s.pool.new_state, False, False, 0
-    new.length = np.sqrt(float32.squares[point]) * float32.gradient_unit
+def _admit_screened(s: Search, point: int, radius: float) -> None:
+    float32 = s.model.float32
     unit = float32.gradient_unit * float32.radius_unit
     size = s.model.lengths[point] * s.input.centred_length + abs(float32.intercepts[point]) * unit
-    new.score32 = new.perturbed = s.input.scores32[point] * unit + _USUAL_ERROR * size
-    new.score, new.travelled, new.version = np.nan, 0.0, -1
+    length = np.sqrt(float32.squares[point]) * float32.gradient_unit
+    admit(s, point, radius, length, s.input.scores32[point] * unit + _USUAL_ERROR * size)
+
+
+@kernel
+def admit(s: Search, point: int, radius: float, length: float, ceiling: float) -> None:
+    """Add a point, given its entry radius, and at least its gradient's length and its score."""
+    new = s.pool.candidates[s.pool.size]
+    s.pool.size += 1
+    new.point, new.label, new.entry_radius, new.length = (
+        point,
+        s.model.labels[point],
+        radius,
+        length,
+    )
+    new.state, new.working, new.relaxed, new.compared = s.pool.new_state, False, False, 0
+    new.score32 = new.perturbed = ceiling
+    new.score, new.travelled, new.version, new.row = np.nan, 0.0, -1, -1
     s.qp.work += 10
 
 
@@ -147,16 +174,16 @@ def shared_error_rate(s: Search) -> float:
 def _one_constraint_bound(s: Search, point: int, own: float, other: int, ahead: float) -> float:
     """Return a radius below which the point, scoring `own`, stays behind one scoring `ahead`."""
     errors = _own_error(s, point, own) + _own_error(s, other, ahead) + shared_error(s, 0.0)
-    gap, qp = ahead - own - SAFETY * errors, s.qp
+    gap, qp = ahead - own - s.model.safety * errors, s.qp
     if not gap > 0:
         return 0.0
     row_difference(s.model.gradients, point, other, qp.scratch)
     qp.work += 15 + len(qp.scratch) / 3
-    return gap / (dual_norm(qp.scratch, qp.norm) + SAFETY * shared_error_rate(s))
+    return gap / (dual_norm(qp.scratch, qp.norm) + s.model.safety * shared_error_rate(s))
 
 
 @kernel
-def _entry_radius(s: Search, point: int) -> float:
+def entry_radius(s: Search, point: int) -> float:
     x, own, radius = s.input, point_score(s, point), 0.0
     for a in range(len(x.screening_points)):
         bound = _one_constraint_bound(s, point, own, x.screening_points[a], x.screening_scores[a])
@@ -165,9 +192,37 @@ def _entry_radius(s: Search, point: int) -> float:
 
 
 @kernel
+def product32(s: Search, one: int, other: int) -> float:
+    """Multiply two points' gradients in the float32 model."""
+    float32 = s.model.float32
+    left, right, total = float32.gradients[one], float32.gradients[other], np.float32(0)
+    for k in range(len(left)):
+        total = add(total, left[k] * right[k])
+    s.qp.work += 8 + len(left) / 12
+    return total * float32.factors[one] * float32.factors[other]
+
+
+@kernel
+def _radius32(s: Search, point: int) -> float:
+    """Bound `entry_radius` under L2 from the float32 model, which has half as much to read."""
+    x, float32, safety, radius = s.input, s.model.float32, s.model.safety, np.inf
+    own = x.scores32[point] + (float32.errors[point] + float32.lengths[point] * x.scaled_length)
+    own = own * float32.gradient_unit * float32.radius_unit + safety * shared_error(s, 0.0)
+    for a in range(len(x.screening_points)):
+        other, ahead = x.screening_points[a], x.screening_scores[a]
+        square = float32.squares[point] + float32.squares[other] - 2.0 * product32(s, point, other)
+        span = np.sqrt(max(square, 0.0)) * float32.gradient_unit + safety * shared_error_rate(s)
+        gap = ahead - safety * _own_error(s, other, ahead) - own
+        radius = min(radius, gap / span if gap > 0 else 0.0)
+    return radius
+
+
+@kernel
 def pair_bound(s: Search, t: int, number: int) -> float:
     """Return a radius below which the candidate stays behind the pair point with this number."""
     pool, candidate, unit = s.pool, s.pool.candidates[t], s.model.float32.radius_unit
+    if t >= len(pool.pair_bounds):
+        return 0.0
     while candidate.compared <= number:
         other = pool.pair_points[candidate.compared]
         point = pool.candidates[other].point
@@ -216,7 +271,8 @@ def _rescore(s: Search, t: int, threshold: float) -> float:
         for k in range(width):
             product = add(product, gradient[k] * delta32[k])
         s.qp.work += 10 + width / 10
-        gain = product * float32.gradient_unit * float32.radius_unit
+        gain = product * float32.factors[candidate.point] * float32.gradient_unit
+        gain *= float32.radius_unit
         error = _USUAL_ERROR * candidate.length * np.sqrt(s.qp.square)
         candidate.perturbed = candidate.score32 + gain + error
         if candidate.perturbed < threshold:

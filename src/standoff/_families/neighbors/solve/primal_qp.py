@@ -16,6 +16,7 @@ variable only once it is the most violated, which is the greedy choice of `coord
 import numpy as np
 
 from standoff._core.jit import add, kernel
+from standoff._families.neighbors.rows import row_difference
 from standoff._families.neighbors.solve.candidates import (
     add_to_working_set,
     admit_up_to,
@@ -37,7 +38,6 @@ from standoff._families.neighbors.solve.coordinate_ascent import (
 )
 from standoff._families.neighbors.solve.state import MEMBER, Search
 from standoff._families.neighbors.vote import is_same_class
-from standoff._search.vectors import row_difference
 
 # Whose constraints are tested, beyond the working set, before a solution is accepted.
 SCAN_IF_CHEAP, SCAN_SAME_CLASS, SCAN_ALL = 0, 1, 2

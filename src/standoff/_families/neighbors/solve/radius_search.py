@@ -24,14 +24,22 @@ from standoff._families.neighbors.solve.candidates import (
     sort_by_key,
 )
 from standoff._families.neighbors.solve.dual import clear_constraints
-from standoff._families.neighbors.solve.screening import SAFETY, fill_entry_radii
+from standoff._families.neighbors.solve.screening import (
+    NO_CROSS,
+    SKIPPED,
+    Products,
+    fill_entry_radii,
+    flips_to,
+)
 from standoff._families.neighbors.solve.state import FREE, Search
 from standoff._families.neighbors.vote import is_same_class, reset_vote, spare_votes
-from standoff._search.proof_buffer import NO_NEWS, has_room, keep, write
+from standoff._search.proof_buffer import has_room, keep, write
 from standoff._search.radius import next_radius, next_step
 from standoff._search.stopping import DECIDED, FINISHED, OUT_OF_MEMORY, OUT_OF_TIME, PAST_BUDGET
 from standoff._search.task import UNKNOWN
 from standoff._search.vectors import dot, fill
+
+_REFINEMENT = 24  # one point's costs about as much as the cross products of this many
 
 
 @struct
@@ -42,117 +50,149 @@ class Block:
     centred: np.ndarray  # their features
     low: np.ndarray
     high: np.ndarray
-    lengths: np.ndarray  # scaled for the float32 model
     shared_errors: np.ndarray
     max_radii: np.ndarray
-    scores32: np.ndarray
-    cross: np.ndarray  # the products of each screening point's gradient with every gradient
-    screening_points: np.ndarray
-    screening_starts: np.ndarray
     timeouts: np.ndarray
     work: float  # the most for one input
     cautious: bool
-    labels: np.ndarray
+    is_swapped: bool  # so an input may have another label than its row as it stands
+    labels: np.ndarray  # filled in where UNKNOWN
     lower: np.ndarray
     upper: np.ndarray
     deltas: np.ndarray
     stop: np.ndarray
+    would_meet: np.ndarray  # without the allowance for rounding, the two ends would be the same
     seconds: np.ndarray
     proof_ends: np.ndarray  # per input: where its steps and weights end in `kept`, or NO_NEWS
 
 
 @entry
-def search_block(search: Search, block: Block, first: int) -> int:
+def search_block(search: Search, products: Products, block: Block, first: int) -> int:
     """Search from the input `first` on, while `kept` has room. Return where it got to."""
-    s, b = pointer_to(search), pointer_to(block)
-    kept, bracket = s.tree.kept, s.bracket
-    s.attack.cautious, s.limits.input_work = b.cautious, b.work
+    s, p, b = pointer_to(search), pointer_to(products), pointer_to(block)
     for q in range(first, len(b.labels)):
-        steps, weights = kept.step_count, kept.weight_count
-        if s.limits.halt[0] or not has_room(kept, s.tree.draft):
+        steps, weights = s.tree.kept.step_count, s.tree.kept.weight_count
+        if not is_ready(s):
             return q
-        b.proof_ends[q, 0] = b.proof_ends[q, 1] = NO_NEWS
-        if b.upper[q] == 0:
-            continue
-        started = now()
-        s.limits.deadline = started + b.timeouts[q]
-        _reset(s, b, q)
-        _screen(s, b, q)
-        b.stop[q] = _close_bracket(s, steps, weights)
-        if bracket.lower > b.lower[q]:
-            b.lower[q] = bracket.lower
-            b.proof_ends[q, 0], b.proof_ends[q, 1] = kept.step_count, kept.weight_count
-        else:
-            kept.step_count, kept.weight_count = steps, weights
-        if bracket.upper < b.upper[q]:
-            b.upper[q] = bracket.upper
-            for k in range(len(bracket.delta)):
-                b.deltas[q, k] = bracket.delta[k]
-        b.seconds[q] += now() - started
+        if p.cross_starts[q] != SKIPPED and begin_input(s, b, q, p.winners[q]):
+            begin_box(s, b.low[q], b.high[q])
+            _screen(s, p, q)
+            b.stop[q] = why_stopped(s, _close_bracket(s, steps, weights))
+            end_input(s, b, q, steps, weights)
     return len(b.labels)
 
 
 @kernel
-def _reset(s: Search, b: Block, q: int) -> None:
-    x, bracket, pool, qp, errors = s.input, s.bracket, s.pool, s.qp, b.shared_errors[q]
-    x.numbers, x.centred, x.scores32 = b.numbers[q], b.centred[q], b.scores32[q]
+def is_ready(s: Search) -> bool:
+    return not s.limits.halt[0] and has_room(s.tree.kept, s.tree.draft)
+
+
+@kernel
+def begin_input(s: Search, b: Block, q: int, winner: int) -> bool:
+    """Take up an input whose top k vote for `winner`. Return whether it needs a search."""
+    x, bracket, limits, errors = s.input, s.bracket, s.limits, b.shared_errors[q]
+    s.vote.label = b.labels[q] = winner if b.labels[q] == UNKNOWN else b.labels[q]
+    if b.is_swapped and not b.cautious and b.lower[q] == 0 and flips_to(s.vote, winner):
+        b.upper[q] = 0
+    x.numbers, x.centred = b.numbers[q], b.centred[q]
     x.numbers_length = np.sqrt(dot(x.numbers, x.numbers))
     x.centred_length = np.sqrt(dot(x.centred, x.centred))
     x.error_constant, x.error_linear, x.error_quadratic = errors[0], errors[1], errors[2]
-    s.vote.label = b.labels[q]
     x.has_same_class = s.vote.target != UNKNOWN or b.labels[q] < len(s.vote.sizes)
-    bracket.lower, bracket.upper = b.lower[q], np.inf
+    bracket.lower, bracket.upper, bracket.unrefuted = b.lower[q], np.inf, np.inf
     bracket.cutoff = bracket.max_radius = b.max_radii[q]
-    if s.limits.budget >= 0:
-        bracket.cutoff = min(bracket.cutoff, s.limits.budget * PAST_BUDGET + 1e-11 * b.max_radii[q])
+    if limits.budget >= 0:
+        bracket.cutoff = min(bracket.cutoff, limits.budget * PAST_BUDGET + 1e-11 * b.max_radii[q])
+    s.attack.cautious, s.attack.random, s.attack.starts_tried = b.cautious, s.attack.seed, 0
+    limits.started, limits.work, limits.input_work, s.qp.work = now(), b.work, b.work, 0.0
+    limits.deadline = limits.started + b.timeouts[q] - b.seconds[q]
+    return b.upper[q] > 0
+
+
+@kernel
+def begin_box(s: Search, low: np.ndarray, high: np.ndarray) -> None:
+    """Start on these limits of the perturbation, with an empty pool."""
+    pool, qp = s.pool, s.qp
     pool.size = pool.working_size = pool.pair_count = s.top_k.relaxed_count = 0
     pool.radius, pool.is_full, pool.new_state, pool.next_scan = -1.0, False, FREE, 0.0
-    s.attack.random, s.attack.starts_tried, s.limits.work = s.attack.seed, 0, b.work
-    s.perturbation.travelled, s.perturbation.version = 0.0, 0
+    s.perturbation.travelled, s.perturbation.version, pool.refinements = 0.0, 0, -1
     fill(s.perturbation.delta, 0.0)
-    qp.low, qp.high, qp.least_level, qp.work = b.low[q], b.high[q], 0.0, 0.0
-    for k in range(len(x.numbers)):
-        qp.least_level = max(qp.least_level, qp.low[k], -qp.high[k])
+    qp.low, qp.high, qp.least_level = low, high, 0.0
+    s.gram.count, s.gram.scored, s.gram.is_usable = 0, 0, len(s.gram.rows) > 0
+    for k in range(len(low)):
+        qp.least_level = max(qp.least_level, low[k], -high[k])
+        s.gram.is_usable &= min(high[k], -low[k]) == np.inf
     clear_constraints(qp)
 
 
 @kernel
-def _screen(s: Search, b: Block, q: int) -> None:
-    x, pool, own = s.input, s.pool, slice(b.screening_starts[q], b.screening_starts[q + 1])
-    x.screening_points = b.screening_points[own]
-    for a in range(len(x.screening_points)):
+def end_input(s: Search, b: Block, q: int, steps: int, weights: int) -> None:
+    """Hand in whichever end is better. The input's proof starts from these places in `kept`."""
+    kept, bracket = s.tree.kept, s.bracket
+    if bracket.lower > b.lower[q]:
+        b.lower[q] = bracket.lower
+        b.proof_ends[q, 0], b.proof_ends[q, 1] = kept.step_count, kept.weight_count
+    else:
+        kept.step_count, kept.weight_count = steps, weights
+    if bracket.upper < b.upper[q]:
+        b.upper[q] = bracket.upper
+        for k in range(len(bracket.delta)):
+            b.deltas[q, k] = bracket.delta[k]
+    least_flip = bracket.upper - bracket.margin
+    b.would_meet[q] = np.isfinite(least_flip) and bracket.unrefuted >= least_flip * (1 - 1e-4)
+    b.seconds[q] += now() - s.limits.started
+
+
+@kernel
+def why_stopped(s: Search, finished: bool) -> int:
+    bracket, budget = s.bracket, s.limits.budget
+    if not finished and not bracket.upper <= budget:
+        return OUT_OF_MEMORY if s.pool.is_full else OUT_OF_TIME
+    return DECIDED if bracket.upper <= budget or bracket.lower > budget >= 0 else FINISHED
+
+
+@kernel
+def _screen(s: Search, p: Products, q: int) -> None:
+    x, pool, at = s.input, s.pool, p.cross_starts[q]
+    x.scores32, x.screening_points = (
+        p.scores32[q],
+        p.screening_points[p.starts[q] : p.starts[q + 1]],
+    )
+    x.scaled_length = p.lengths[q]
+    count, refined = len(x.screening_points), pool.refined
+    for a in range(count):
         x.screening_scores[a] = point_score(s, x.screening_points[a])
-    if s.qp.norm != L2:
-        refined = pool.refined
+    # The float32 screen is for L2, with cross products. Any other needs a closer look at a point.
+    if s.qp.norm != L2 or at == NO_CROSS:
+        pool.refinements = count * len(refined) // _REFINEMENT if at == NO_CROSS else 1 << 62
         for point in range(len(refined)):
             refined[point] = False
-    error, rate = SAFETY * shared_error(s, 0.0), SAFETY * shared_error_rate(s)
+    error, rate = s.model.safety * shared_error(s, 0.0), s.model.safety * shared_error_rate(s)
+    cross = p.cross[:0] if at == NO_CROSS else p.cross[at : at + count]
     fill_entry_radii(
-        s.model.float32, x.scores32, x.screening_points, b.cross[own], b.lengths[q],
-        error, rate, s.qp.stretch, pool.entry_radii, pool.least_radii,
+        s.model.float32, x.scores32, x.screening_points, cross, p.lengths[q],
+        error, rate, s.qp.stretch, pool.entry_radii, pool.least_radii, pool.spans,
     )  # fmt: skip
 
 
 @kernel
-def _close_bracket(s: Search, steps: int, weights: int) -> int:
-    """Close in from both sides, and say why it stopped. Proofs go from these places in `kept`."""
+def _close_bracket(s: Search, steps: int, weights: int) -> bool:
+    """Close in from both sides, and say if they met. Proofs go from these places in `kept`."""
     bracket, budget = s.bracket, s.limits.budget
     reset_vote(s.vote)
     spare = spare_votes(s.vote)
     proven = _screening_bound(s, s.vote.n_neighbors - spare) if spare >= 0 else np.inf
     begin_proof(s, proven)
     write(s.tree.draft, LEAF)
-    _keep_if_better(s, steps, weights)
-    if bracket.lower < bracket.cutoff * (1 - 1e-8) and not bracket.lower > budget >= 0:
-        _start_working_set(s)
-        closed = _iterative_deepening(s, max(proven, bracket.lower), steps, weights)
-        if not closed and not bracket.upper <= budget:
-            return OUT_OF_MEMORY if s.pool.is_full else OUT_OF_TIME
-    return DECIDED if bracket.upper <= budget or bracket.lower > budget >= 0 else FINISHED
+    keep_if_better(s, steps, weights)
+    if bracket.lower >= bracket.cutoff * (1 - 1e-8) or bracket.lower > budget >= 0:
+        return True
+    start_working_set(s)
+    return _iterative_deepening(s, max(proven, bracket.lower), steps, weights)
 
 
 @kernel
-def _keep_if_better(s: Search, steps: int, weights: int) -> None:
+def keep_if_better(s: Search, steps: int, weights: int) -> None:
     """Take the finished draft as the input's proof, and store it from these places in `kept`."""
     lower = min(s.tree.draft.weakest, s.tree.radius) * (1 - 1e-9)
     if lower > s.bracket.lower:
@@ -182,7 +222,7 @@ def _screening_bound(s: Search, needed: int) -> float:
 
 
 @kernel
-def _start_working_set(s: Search) -> None:
+def start_working_set(s: Search) -> None:
     """Begin with the nearest same-class points, and size the noise in a score by them."""
     candidates, best = s.pool.candidates, s.tree.queue
     count, wanted = 0, max(1, len(s.pool.pair_points) // 2)
@@ -224,7 +264,7 @@ def _iterative_deepening(s: Search, proven: float, steps: int, weights: int) -> 
     while bracket.cutoff > bracket.lower * (1 + 1e-8):
         started = s.qp.work
         if verify(s, radius, allowed):
-            _keep_if_better(s, steps, weights)
+            keep_if_better(s, steps, weights)
             if s.tree.radius >= bracket.cutoff:
                 return True
             step = next_step(step, (s.qp.work - started) / effort, 3.0)

@@ -1,4 +1,4 @@
-"""Sharing the inputs out among threads, in blocks that suit the screen's matrix products."""
+"""Sharing the inputs out among threads, in blocks that suit the way they are screened."""
 
 from copy import copy
 from dataclasses import dataclass, replace
@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from standoff._core.clock import clock
 from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
 from standoff._families.neighbors.form import LEAF, KnnModel
 from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
-from standoff._families.neighbors.scores import AffineScores, products
+from standoff._families.neighbors.scores import AffineScores
 from standoff._families.neighbors.solve.discrete import solve_discrete
-from standoff._families.neighbors.solve.radius_search import Block, search_block
-from standoff._families.neighbors.solve.screening import Nearest, Screen, choose_screening_points
+from standoff._families.neighbors.solve.radius_search import Block
+from standoff._families.neighbors.solve.screens import new_screen
 from standoff._families.neighbors.solve.state import Search, new_search
 from standoff._preprocess.jacobian import Boxes
 from standoff._search.certificates import ProofRoom
-from standoff._search.proof_buffer import collect
-from standoff._search.task import Brackets, Stop, Task, is_flip
+from standoff._search.proof_buffer import NO_NEWS, collect
+from standoff._search.task import Brackets, Stop, Task
 
 
 class KnnSolver:
@@ -31,9 +30,8 @@ class KnnSolver:
     def __init__(self, form: KnnModel, rules: Rules, workers: Workers) -> None:
         self.form, self.workers, self.proof_room = form, workers, ProofRoom()
         self.scores = AffineScores(form, rules)
-        self.jacobian, self.screen = self.scores.jacobian, Screen(self.scores, workers)
-        self.block_size = self.scores.block_size(4, workers.count)
-        self.scratch: PerThread[tuple[Search, np.ndarray]] = PerThread()
+        self.jacobian, self.screen = self.scores.jacobian, new_screen(self.scores, workers)
+        self.scratch: PerThread[tuple[Search, Any]] = PerThread()
         # How far a perturbation of norm 1 moves the features, in the columns that move them least.
         self.least_gain = 1.0
         if not self.jacobian.is_plain:
@@ -62,12 +60,8 @@ class KnnSolver:
         found = task.no_brackets()
         for form, rows in self.form.classifiers(task):
             solver, scores = copy(self), copy(self.scores)  # the rest does not depend on labels
-            solver.form, solver.scores, solver.scratch, scores.form = (
-                form,
-                scores,
-                PerThread(),
-                form,
-            )
+            solver.form, solver.scores, solver.scratch = form, scores, PerThread()
+            scores.form = form
             flips = partial(_flips_among, task.flips, rows)
             answer = solver.solve(replace(task.part(rows), flips=flips))
             if task.cautious:
@@ -81,7 +75,7 @@ class KnnSolver:
     ) -> Brackets:
         """Return brackets whose witnesses are perturbations. Nothing past a cutoff is looked for.
 
-        Every input gets a short turn in a block; then each hard one gets a thread to itself.
+        Every input gets a short turn in a block; then the hard ones are shared out afresh.
         """
         found = Brackets.empty(boxes.labels, boxes.low.shape[1])
         found.witness[:], centred = 0, self.scores.centred(boxes.points)
@@ -92,11 +86,10 @@ class KnnSolver:
         cutoffs, usable = np.minimum(cutoffs, in_range), in_range > 0
         run = _Run(self, task, boxes, centred, cutoffs, in_range, timeouts, found, upper)
         if usable.all():
-            blocks = self.workers.slices(len(usable), self.block_size)
+            blocks = self.workers.slices(len(usable), self.screen.block_size)
         else:
             blocks = [slice(row, row + 1) for row in np.flatnonzero(usable)]
-        count, width = self.form.slopes.shape
-        self.workers.map(lambda rows: run.search(rows, 5e6 + count * width / 4), blocks)
+        self.workers.map(lambda rows: run.search(rows, self.screen.short_turn), blocks)
         hard = np.flatnonzero(run.has_time_left(slice(None)))
         self.workers.map(lambda row: run.search(slice(row, row + 1), np.inf), hard)
         if self.form.is_constant:
@@ -142,83 +135,50 @@ class _Run:
         return timed_out & (self.found.seconds[rows] < self.timeouts[rows])
 
     def search(self, rows: slice, work: float) -> None:
-        solver, screen, task, found = self.solver, self.solver.screen, self.task, self.found
-        search, memory = solver.scratch.get(self._new_scratch)
-        started, boxes = clock(), self.boxes.part(rows)
-        centred = np.ascontiguousarray(self.centred[rows])
-        count, scaled = len(centred), centred / screen.input_unit
-        scores32 = products(scaled.astype(np.float32), screen.slopes, memory)
-        points, starts, winners = self._screening(search, centred, scores32, found.labels[rows])
-        if task.rules.discrete and not task.cautious:  # a swap alone may be enough
-            flipped = is_flip(winners, boxes.labels, task.target)
-            self.upper[rows][flipped & (found.lower[rows] == 0)] = 0
+        solver, task, found = self.solver, self.task, self.found
+        search, scratch = solver.scratch.get(self._new_scratch)
+        boxes, centred = self.boxes.part(rows), np.ascontiguousarray(self.centred[rows])
         max_radii, whole_box = self._max_radii(boxes, centred, self.cutoffs[rows])
         block = Block(
             numbers=boxes.points.take(solver.jacobian.columns, axis=1) / solver.jacobian.scale,
             centred=centred,
             low=np.ascontiguousarray(boxes.low),
             high=np.ascontiguousarray(boxes.high),
-            lengths=np.linalg.norm(scaled * screen.units, axis=1) + 1e-30,
             shared_errors=solver.scores.shared_error(boxes.points, centred),
             max_radii=max_radii,
-            scores32=scores32,
-            cross=products(screen.gradients[points], screen.gradients, memory[scores32.size :]),
-            screening_points=points,
-            screening_starts=starts,
-            timeouts=self.timeouts[rows] - found.seconds[rows],
+            timeouts=self.timeouts[rows],
             work=work,
             cautious=task.cautious,
+            is_swapped=bool(task.rules.discrete),
             labels=found.labels[rows],
             lower=found.lower[rows],
             upper=self.upper[rows],
             deltas=found.witness[rows],
             stop=found.stop[rows],
+            would_meet=np.zeros(len(centred), np.bool_),
             seconds=found.seconds[rows],
-            proof_ends=np.empty((count, 2), np.int64),
+            proof_ends=np.empty((len(centred), 2), np.int64),
         )
-        found.seconds[rows] += (clock() - started) / count
         # The proofs of discrete subproblems are counted once they are put together.
-        room, done = ProofRoom() if task.rules.discrete else solver.proof_room, 0
-        while done < count and not search.limits.halt[0]:
-            first, done = done, search_block(search, block, done)
-            collect(search.tree.kept, block.proof_ends[first:done], found, rows.start + first, room)
+        room = ProofRoom() if task.rules.discrete else solver.proof_room
+        for search_from in solver.screen.passes(search, scratch, block):
+            block.proof_ends[:], done = NO_NEWS, 0
+            while done < len(centred) and not search.limits.halt[0]:
+                first, done = done, search_from(done)
+                ends = block.proof_ends[first:done]
+                collect(search.tree.kept, ends, found, rows.start + first, room)
         block.lower[whole_box & (block.lower > 0.75 * max_radii)] = np.inf
         # The votes alone can rule out a flip, but only while no point is returned twice.
         in_range, at_target = self.in_range[rows], block.labels == task.target
         cut = ~(stays_in_range(block.lower, in_range) | whole_box | at_target)
         block.lower[cut] = in_range[cut]
         found.found[rows] = np.isfinite(block.upper)
-        task.advance(count - int(self.has_time_left(rows).sum()))
+        task.advance(len(centred) - int(self.has_time_left(rows).sum()))
 
-    def _screening(
-        self, search: Search, centred: np.ndarray, scores32: np.ndarray, labels: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the screening points, where each input's start, and the labels voted for."""
-        model, k = search.model, self.solver.form.n_neighbors
-        top = min(len(model.labels), k + 4)
-        nearest = Nearest(
-            slopes=model.slopes,
-            intercepts=model.intercepts,
-            intercepts32=model.float32.intercepts,
-            point_labels=model.labels,
-            vote=search.vote,
-            top=np.empty(top, np.int64),
-            top_scores=np.empty(top),
-            centred=centred,
-            scores32=scores32,
-            labels=labels,
-            winners=np.empty_like(labels),
-            screening_points=np.empty(len(labels) * k, np.int64),
-            starts=np.empty(len(labels) + 1, np.int64),
-        )
-        choose_screening_points(nearest)
-        return nearest.screening_points[: nearest.starts[-1]], nearest.starts, nearest.winners
-
-    def _new_scratch(self) -> tuple[Search, np.ndarray]:
+    def _new_scratch(self) -> tuple[Search, Any]:
         solver = self.solver
         search = new_search(solver.scores, solver.screen.model, self.task, solver.workers.halt)
-        size = solver.block_size * solver.scores.products_per_input * len(solver.form.labels)
-        return search, np.empty(size, np.float32)
+        return search, solver.screen.new_scratch(solver.form)
 
     def _max_radii(
         self, boxes: Boxes, centred: np.ndarray, cutoffs: np.ndarray
