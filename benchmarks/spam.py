@@ -38,6 +38,30 @@ CHARACTER_FILTERS = {
     "char": lambda: [TfidfVectorizer(analyzer="char", ngram_range=(1, 3)), LinearSVC()],
 }
 
+# Few enough that every set of substitutions in a message can be tried.
+SYNONYMS = {
+    "free": ["gratis", "on us"],
+    "call": ["ring", "dial"],
+    "txt": ["say"],
+    "text": ["say", "write"],
+    "claim": ["get", "take"],
+    "prize": ["gift", "treat"],
+    "cash": ["money"],
+    "won": ["got"],
+    "win": ["get"],
+    "mobile": ["cell"],
+    "reply": ["answer"],
+    "stop": ["quit"],
+    "urgent": ["quick"],
+    "now": ["right away"],
+    "your": ["yr"],
+    "send": ["give"],
+    "new": ["fresh"],
+    "service": ["help"],
+    "contact": ["reach"],
+    "guaranteed": ["sure"],
+}
+
 
 def split(folder, name):
     """Return training texts, test texts and their labels, with a quarter held out."""
@@ -121,30 +145,30 @@ def edits(given):
 def enumerated(given):
     """Give the model every substitution of one word, then of two, and so on."""
     heading(
-        "Filter", "Caught", "Settled by enumeration", "Equal", "Texts tried", "Its seconds", "Ours"
+        *("Filter", "Synonyms", "Caught", "Settled by enumeration", "Of those, flip", "Equal"),
+        *("Texts tried", "Its seconds", "Ours"),
     )
     for kind in given.filters:
         model, X, train = fitted(given, "sms", kind)
-        threat = standoff.Threat("words", substitute=neighbours_in_meaning(train))
-        standoff.measure(model, X[:1], threat=threat)
-        ours, result = timed(partial(standoff.measure, model, X, threat=threat))
-        rules = Edits(threat)
-        seconds, found = timed(
-            lambda m=model, X=X, r=rules: [_fewest(m, x, r, given.queries) for x in X]
-        )
-        least, is_settled, tried = map(np.array, zip(*found, strict=True))
-        assert (result.upper >= least).all()
-        assert (result.lower <= least)[is_settled].all()
-        equal = is_settled & (result.lower == least) & (result.upper == least)
-        line(kind, len(X), is_settled.sum(), equal.sum(), tried.sum(), seconds, ours)
+        for name, table in (("few", SYNONYMS), ("many", neighbours_in_meaning(train))):
+            threat = standoff.Threat("words", substitute=table)
+            standoff.measure(model, X[:1], threat=threat)
+            ours, result = timed(partial(standoff.measure, model, X, threat=threat))
+            most = np.inf if table is SYNONYMS else given.queries
+            fewest = partial(_fewest, model, Edits(threat), most)
+            seconds, found = timed(partial(list, map(fewest, X)))
+            least, is_settled, tried = map(np.array, zip(*found, strict=True))
+            assert (result.upper >= least).all()
+            assert (result.lower <= least)[is_settled].all()
+            equal = (result.lower == least) & (result.upper == least)
+            counts = (is_settled[rows].sum() for rows in (..., np.isfinite(least), equal))
+            line(kind, name, len(X), *counts, tried.sum(), seconds, ours)
 
 
-def _fewest(model, text, rules, most):
+def _fewest(model, rules, most, text):
     """Return a bound on the fewest edits, whether it is the answer, and the texts that it took."""
-    choices, tried = (
-        [[(p, new) for new in rules.replacements(p.word)] for p in rules.positions(text)],
-        0,
-    )
+    choices = [[(p, new) for new in rules.replacements(p.word)] for p in rules.positions(text)]
+    tried = 0
     for size in range(1, len(choices) + 1):
         sets = chain.from_iterable(product(*some) for some in combinations(choices, size))
         while batch := [applied(text, each) for each in islice(sets, 2_000)]:

@@ -154,6 +154,32 @@ def test_several_classes(name, seed):
         assert_exact(result, truth)
 
 
+@pytest.mark.parametrize("lowercase", [True, False])
+@pytest.mark.parametrize("accents", [None, "ascii", "unicode"])
+def test_case_and_accents_are_read_as_the_vectoriser_reads_them(accents, lowercase):
+    random = np.random.default_rng(0)
+    words = [
+        "cafe",
+        "Cafe",
+        "CAF\u00c9",
+        "caf\u00e9",
+        "cafe\u0301",
+        "Stra\u00dfe",
+        "STRASSE",
+        "the",
+    ]
+    texts = [" ".join(random.choice(words, 4)) for _ in range(30)]
+    vectoriser = TfidfVectorizer(strip_accents=accents, lowercase=lowercase, stop_words=["the"])
+    model = make_pipeline(vectoriser, LinearSVC()).fit(texts, np.arange(30) % 2)
+    table = {"caf\u00e9": ["stra\u00dfe", "cafe"], "strasse": ["Caf\u00e9"], "the": ["cafe"]}
+    threat = Threat("words", substitute=table)
+    result = standoff.measure(model, texts[:12], threat=threat, timeout=None)
+    truth = np.array([fewest(model, text, threat, 4) for text in texts[:12]])
+    assert len(set(truth)) > 1
+    assert_exact(result, truth)
+    standoff.check(result, model, strict=True)
+
+
 def test_a_capital_sigma_is_read_by_the_word_after_it():
     texts = ["\u0391\u03a3.\u0392", "\u0391\u03a3.1"]
     model = make_pipeline(CountVectorizer(), MultinomialNB()).fit(texts, [0, 1])
