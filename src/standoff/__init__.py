@@ -13,6 +13,7 @@ if _typing.TYPE_CHECKING:
     from standoff._io.results import load, save
     from standoff._io.synonyms import load_synonyms
     from standoff._report.page import report
+    from standoff._result.comparison import compare
     from standoff._result.result import Result
     from standoff._run.check import check
     from standoff._run.measure import measure
@@ -31,6 +32,7 @@ __all__ = [
     "StandoffError",
     "Threat",
     "check",
+    "compare",
     "degrade",
     "extract",
     "forms",
@@ -56,6 +58,7 @@ _HOMES = {
     "StandoffError": "_core.errors",
     "Threat": "_core.threat",
     "check": "_run.check",
+    "compare": "_result.comparison",
     "degrade": "_studies.degrading.degrade",
     "extract": "_studies.extraction.extract",
     "harden": "_studies.hardening.harden",

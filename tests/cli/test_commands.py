@@ -44,8 +44,9 @@ def test_json_holds_each_row_with_null_for_infinity():
 
 
 def test_a_budget_gives_verdicts():
-    line = "Robust accuracy at budget 1.2: 25.0% to 50.0% (1 safe, 2 broken, 1 open)"
-    assert line in run(f"{MEASURE} --budget 1.2").stdout
+    first, second, *_ = run(f"{MEASURE} --budget 1.2").stdout.splitlines()
+    assert first.startswith("Certified accuracy at budget 1.2: 25.0% (1 safe, 2 broken, 1 open)")
+    assert second.startswith("  not broken at 1.2: 50.0%")
     report = json.loads(run(f"{MEASURE} --budget 1.2 --json").stdout)
     assert report["robust_accuracy"] == [0.25, 0.5]
 
@@ -112,7 +113,7 @@ def test_check_says_how_many_rows_are_proven():
     [
         (TEST, "--label side", 0, "about the rows and labels of mine.csv"),
         (TEST.replace(",", ";").replace("3;", "3.0;"), "--label 3", 0, "rows and labels"),
-        (TEST, "", 0, "Its labels were not compared"),
+        (TEST, "", 0, "about the rows and labels of mine.csv"),
         (TEST.replace("3,1", "3,2"), "--label side", 1, "values differ in 1 row, such as row 1"),
         (TEST.replace("\n,0", "\n0,0"), "--label side", 1, "such as row 3"),
         (TEST.replace("0,right", "0,left"), "--label side", 1, "true labels differ in 1 row"),

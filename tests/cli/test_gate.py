@@ -48,7 +48,8 @@ def test_only_proven_rows_count_and_every_row_is_in_the_denominator(share, code,
 def test_a_failed_gate_still_gives_the_rows_and_the_file():
     done = run("--budget 0.5 --min-safe 0.9 --json -o run")
     gate = {"passed": False, "min_safe": 0.9, "strict": False, "safe": 2, "rows": 5}
-    gate |= {"labelled": True, "at_target": 0, "unread": 0, "uncertified": 0}
+    gate |= {"labelled": True, "at_target": 0, "unread": 0, "uncertified": 0, "budget": 0.5}
+    gate["interval"] = pytest.approx([0.052745, 0.853367], abs=1e-6)
     assert (done.exit_code, json.loads(done.stdout)["gate"]) == (1, gate)
     assert len(standoff.load("run")) == 5
 

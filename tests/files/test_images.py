@@ -55,7 +55,7 @@ def test_every_way_to_save_a_grey_image_reads_the_same():
     data = read()
     assert_array_equal(data.X, [GREY.ravel()] * 6)
     assert (data.shape, data.y) == ((5, 6), None)
-    assert data.names == ["1.bmp", "2.png", "3.gif", "4.tiff", "5.png", "10.PNG"]
+    assert data.ids.tolist() == ["1.bmp", "2.png", "3.gif", "4.tiff", "5.png", "10.PNG"]
 
 
 def test_the_range_of_a_pixel_is_said_unless_it_is_given():

@@ -76,7 +76,7 @@ def test_folders_and_mbox_files_give_the_same_filter(monkeypatch):
     assert run("fit spam --spam spam.mbox --ham ham.mbox -o model") == from_folders
     assert "30 exact, 30 with a certificate" in run("measure model spam.mbox -o run")
     assert "30 lower bounds re-proved" in run("check run model --strict")
-    assert "Robust accuracy at budget 1" in run("measure model mail --budget 1")
+    assert "Certified accuracy at budget 1" in run("measure model mail --budget 1")
 
 
 @pytest.mark.parametrize(

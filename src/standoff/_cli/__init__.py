@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from standoff._cli.check import check
+from standoff._cli.compare import compare, schema
 from standoff._cli.delivery import export, report
 from standoff._cli.demo import demo
 from standoff._cli.fit import fit
@@ -65,7 +66,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(demo, fit, measure, check, report, export, verify, warm),
+        *(demo, fit, measure, check, compare, report, export, schema, verify, warm),
         *(extract, poison, degrade, harden, sanitize),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -14,6 +14,7 @@ from standoff._core.errors import StandoffError
 @click.argument("run")
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data_path", metavar="[DATA]", required=False)
+@click.option("--data", "data_option", metavar="FILE", help="The same as DATA.")
 @click.option(
     "--strict", is_flag=True, help="Fail unless every row has a bound with a certificate."
 )
@@ -22,22 +23,26 @@ from standoff._core.errors import StandoffError
 @click.option("--train", metavar="FILE", help="For a result of poison: the training rows.")
 @options.reading_options
 @options.labels_option
+@options.by_option
 def check(
     run: str,
     model_path: str,
     data_path: str | None,
+    data_option: str | None,
     strict: bool,
     loading: dict[str, Any],
     program: dict[str, Any],
     train: str | None,
     reading: dict[str, Any],
     labels: str | None,
+    by: tuple[str, ...],
 ) -> None:
     """Prove a saved result again, without the solver.
 
     RUN is a file from `standoff measure -o`, and MODEL is the file or program that was measured.
     Exits 1 if a claim does not hold for that model or, given DATA, if the result is about other
-    rows or labels. For a file from `standoff verify -o`, DATA is the property.
+    rows or labels. DATA is read by the run's own --label, --id, --by and --text, unless you give
+    any of them. For a file from `standoff verify -o`, DATA is the property.
     """
     import standoff
     from standoff._cli.inputs import Inputs, Study
@@ -46,9 +51,12 @@ def check(
     from standoff._io.verdicts import is_verdict
     from standoff._result.poisoning import Poisoning
 
+    if data_path is not None and data_option is not None:
+        raise StandoffError("Give the data once: as DATA, or with --data.")
+    data_path = data_path or data_option
     if is_verdict(run):
         return replay(run, model_path, data_path)
-    options.require("DATA or --train", data_path or train, labels=labels, **reading)
+    options.require("DATA or --train", data_path or train, labels=labels, by=by or None, **reading)
     result = standoff.load(run)
     model = open_model(model_path, program, loading, regresses=result.tolerance is not None)
     if train is not None and not isinstance(result, Poisoning):
@@ -59,10 +67,13 @@ def check(
         inputs = Study(model, train, labels, reading)
         rows = inputs.train
         if data_path is not None:
-            data = inputs.read(data_path, **({"label": None} if result.y is None else {}))
+            data = inputs.read(data_path, by=by, **({"label": None} if result.y is None else {}))
     elif data_path is not None:
         as_measured, values = predicting(model, result.output, result.threshold, result.tolerance)
-        inputs = Inputs(as_measured, data_path, labels, reading | values, norm=result.threat.norm)
+        if not (labels or by or reading.keys() & {"label", "id", "text"}):
+            reading = result._origin.source.columns | reading
+        by, reading = reading.pop("by", by), reading | values
+        inputs = Inputs(as_measured, data_path, labels, reading, norm=result.threat.norm, by=by)
         data = inputs.data
     if inputs is not None:
         inputs.finish()

@@ -1,18 +1,17 @@
 """Handing over a result: its summary or JSON, its files, and `standoff report` and `export`."""
 
-import json
-import math
 import os
-from dataclasses import asdict, astuple, dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import astuple, dataclass
+from itertools import chain
+from typing import TYPE_CHECKING
 
 import click
 
 import standoff
-from standoff._cli.gate import Outcome
-from standoff._cli.options import Number, gathered, option, output_option
-from standoff._cli.terminal import show, tell, verdict_line
-from standoff._core.errors import StandoffError, plain
+from standoff._cli.options import Number, gathered, markdown_option, option, output_option
+from standoff._cli.terminal import show, tell
+from standoff._core.errors import StandoffError
+from standoff._core.inert import inert
 
 if TYPE_CHECKING:
     from standoff._io.data import Data
@@ -24,6 +23,7 @@ file_options = gathered(
     "files",
     option("--report", "FILE", "Write the findings as one HTML page."),
     option("--export", "FILE", f"Write the rows and witnesses as a table: {_TABLES}."),
+    markdown_option,
 )
 
 
@@ -56,15 +56,17 @@ def report(run: str, output: str, compare: str | None, budget: float | None) -> 
 
 @click.command()
 @click.argument("run")
-@output_option(f"The table to write: {_TABLES}.", required=True)
+@output_option(f"The file to write: {_TABLES}; or .json or .md.", required=True)
 def export(run: str, output: str) -> None:
     """Write the rows and witnesses of a result as a table.
 
-    RUN is a file from `standoff measure -o` or `standoff poison -o`.
+    RUN is a file from `standoff measure -o` or `standoff poison -o`. A name that ends in .json gets
+    what --json prints, and one in .md the summary as Markdown.
     """
-    outputs = Outputs(None, export=output)
+    kind = {".json": "json", ".md": "markdown"}.get(os.path.splitext(output)[1].lower(), "export")
+    outputs = Outputs(None, **{kind: output})
     outputs.check(run)
-    outputs.write(standoff.load(run), None)
+    outputs.write(standoff.load(run))
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Outputs:
     result: str | None
     report: str | None = None
     export: str | None = None
+    markdown: str | None = None
+    json: str | None = None
 
     def check(self, *inputs: str | None) -> None:
         """Refuse, before any work, a file that cannot be written or that would replace another."""
@@ -89,73 +93,48 @@ class Outputs:
         paths = [os.path.realpath(path) for path in astuple(self) if path is not None]
         if len(set(paths)) < len(paths):
             raise StandoffError("Two outputs have the same name. Give each a file of its own.")
-        check_output(self.report, *inputs)
+        for path in (self.report, self.markdown, self.json):
+            check_output(path, *inputs)
         check_export(self.export, *inputs)
 
     def check_room(self, data: "Data", plans: int | None = None) -> None:
         from standoff._io.export import check_room
 
-        check_room(self.export, data.X, data.y is not None, plans)
+        check_room(self.export, data.X, (data.y is not None) + len(data.groups), plans)
 
-    def write(self, result: "Result", budget: float | None, saved: bool = False) -> None:
-        """Write them all. A run with a checkpoint has `saved` its result already."""
+    def write(self, result: "Result", saved: bool = False) -> None:
+        """Write them all. A run with a checkpoint may have `saved` its result already."""
+        from standoff._io.writing import write_text
+
         if self.result is not None:
             if not saved:
                 standoff.save(result, self.result)
             tell(f"Saved {self.result}")
         if self.report is not None:
-            standoff.report(result, self.report, budget=budget)
+            standoff.report(result, self.report)
             tell(f"Saved {self.report}")
         if self.export is not None:
             standoff.save(result, self.export)
             tell(f"Saved {self.export}")
+        for path, text in ((self.markdown, result.to_markdown), (self.json, result.to_json)):
+            if path is not None:
+                write_text(text(), path)
+                tell(f"Saved {path}")
 
 
-def deliver(
-    result: "Result",
-    budget: float | None,
-    as_json: bool,
-    outputs: Outputs,
-    gate: Outcome | None = None,
-    saved: bool = False,
-) -> None:
+def deliver(result: "Result", as_json: bool, outputs: Outputs, saved: bool = False) -> None:
     """Print first, so that a file that cannot be written does not cost the answer."""
+    from standoff._result.as_json import result_json
+
     try:
         if as_json:
-            click.echo(_json(result, budget, gate))
+            for piece in chain(result_json(result), "\n"):
+                click.echo(piece, nl=False)
         else:
-            show(repr(result) if budget is None else f"{result!r}\n{verdict_line(result, budget)}")
+            show(repr(result))
             if result.alternatives is not None:
                 show(repr(result.alternatives))
-        if gate is not None:
-            (tell if as_json else show)(gate.in_words())
+        if (verdict := result._verdict()) is not None:
+            (tell if as_json else show)("\n  ".join(map(inert, verdict.lines())))
     finally:  # The reader of the output may have left.
-        outputs.write(result, budget, saved)
-
-
-def _json(result: "Result", budget: float | None, gate: Outcome | None) -> str:
-    lines = result.to_frame().to_dict("records")
-    report: dict[str, Any] = {"rows": [{k: _json_value(v) for k, v in r.items()} for r in lines]}
-    if (plans := result.alternatives) is not None:
-        for row, status in zip(report["rows"], plans.status, strict=True):
-            row |= {"alternatives": [], "alternatives_status": status}
-        listed = plans._lines().query("plan > 0").drop(columns=["plan", "status"])
-        for k, plan in zip(listed.index, listed.to_dict("records"), strict=True):
-            report["rows"][k]["alternatives"].append({n: _json_value(v) for n, v in plan.items()})
-    if result.arithmetic != "model":
-        report["arithmetic"] = result.arithmetic
-    if result.smoothing is not None:
-        report["smoothing"] = asdict(result.smoothing)
-    if budget is not None:
-        # A script that reads the usual key takes its first share for a proof.
-        kind = "" if result.smoothing is None else "statistical_"
-        report[f"{kind}robust_accuracy"] = result.robust_accuracy(budget)
-    if gate is not None:
-        counts = {name: value for name, value in asdict(gate).items() if value is not None}
-        report["gate"] = {"passed": gate.passed, **counts}
-    return json.dumps(report, allow_nan=False, default=str)
-
-
-def _json_value(value: Any) -> Any:
-    value = plain(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        outputs.write(result, saved)

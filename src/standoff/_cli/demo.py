@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from standoff._cli.terminal import check_line, show, tell, verdict_line
+from standoff._cli.terminal import check_line, show, tell
 from standoff._core.figures import at_least, at_most
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def demo() -> None:
     from sklearn.neighbors import KNeighborsClassifier
 
     import standoff
+    from standoff._result.summary import answer
 
     X, y = load_digits(return_X_y=True)
     X /= 16
@@ -35,7 +36,7 @@ def demo() -> None:
     )
     result = standoff.measure(model, X, y, threat=standoff.Threat("l2", bounds=(0, 1)))
     show(f"{result!r}\n")
-    show("\n".join(verdict_line(result, budget) for budget in (0.25, 0.5)))
+    show("\n".join(answer(result, budget) for budget in (0.25, 0.5)))
     show(f"\n{_example(result)}\n")
     show(check_line(result, standoff.check(result, model, strict=True).proved))
 

@@ -52,13 +52,14 @@ class Inputs:
         threat_path: str | None = None,
         norm: str | None = None,
         edits: dict[str, Any] | None = None,
+        by: Sequence[str] = (),
     ) -> None:
         self._edits = {name: given for name, given in (edits or {}).items() if given}
         if "substitute" in self._edits:
             self._edits["substitute"] = load_synonyms(self._edits["substitute"])
         self.model, self._reading, self._threat_path, self._norm = model, reading, threat_path, norm
         self._is_text, self._used = self._takes_texts(path), set[str]()
-        self.data = self.read(path, labels)
+        self.data = self.read(path, labels, by=by)
 
     def read(self, path: str, labels: str | None = None, **changes: Any) -> Data:
         read = read_texts if self._is_text else read_data

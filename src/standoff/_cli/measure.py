@@ -7,7 +7,7 @@ import click
 
 from standoff._cli import options
 from standoff._cli.delivery import Outputs, deliver, file_options
-from standoff._cli.gate import gate_of
+from standoff._cli.gate import gate_options, gating_of
 from standoff._cli.long_runs import connected, resumable
 from standoff._cli.models import open_model, predicting, program_options
 from standoff._core.errors import StandoffError
@@ -21,9 +21,11 @@ from standoff._core.options import parsed_number
 @options.loading_options
 @options.reading_options
 @options.labels_option
+@options.by_option
 @options.threat_option
 @options.norm_option
 @options.bounds_option
+@options.scale_option
 @options.grid_options
 @options.gathered(
     "edits",
@@ -60,22 +62,7 @@ from standoff._core.options import parsed_number
     metavar="N",
     help="List up to N plans for each row: its cheapest changes that differ in their columns.",
 )
-@click.option(
-    "--min-safe",
-    metavar="SHARE",
-    help="Exit 1 unless this share of the rows is proven safe at the budget, such as 0.95.",
-)
-@click.option(
-    "--strict", is_flag=True, help="For --min-safe, count only rows whose bound has a certificate."
-)
-@click.option(
-    "--no-label",
-    is_flag=True,
-    help="For --min-safe, do without true labels. A wrong prediction can then count as safe.",
-)
-@click.option(
-    "--statistical", is_flag=True, help="For --min-safe, count the statistical bounds of --smooth."
-)
+@gate_options
 @click.option(
     "--smooth",
     "sigma",
@@ -134,9 +121,11 @@ def measure(
     loading: dict[str, Any],
     reading: dict[str, Any],
     labels: str | None,
+    by: tuple[str, ...],
     threat_path: str | None,
     norm: str | None,
     bounds: tuple[float, float] | None,
+    scale: str | None,
     grid: dict[str, Any],
     edits: dict[str, Any],
     target: str | None,
@@ -146,10 +135,7 @@ def measure(
     output: str | None,
     budget: float | None,
     alternatives: int | None,
-    min_safe: str | None,
-    strict: bool,
-    no_label: bool,
-    statistical: bool,
+    gating: dict[str, Any],
     sigma: float | None,
     smoothing: dict[str, Any],
     timeout: float,
@@ -168,40 +154,52 @@ def measure(
     MODEL is a skops, ONNX, XGBoost, LightGBM or CatBoost file or, with --program, a command. DATA
     is a table (CSV, TSV, Excel or Parquet), a folder of images, or LIBSVM, IDX, .npy or .npz, in
     the units that the model was fitted on; or, for a model of texts, a table of them, an mbox file
-    or a folder of mail. True labels mark misclassified rows as broken. Only --min-safe needs them.
+    or a folder of mail. True labels mark misclassified rows as broken. Only the gate needs them.
     """
     import standoff
     from standoff._cli.inputs import Inputs
+    from standoff._cli.spreads import require_scale
     from standoff._core.band import checked_tolerance
+    from standoff._io.sources import source_of
 
     # In the other commands --output is the long form of -o, and a result's name tells it apart.
     if run is None and output is not None and output.endswith(".standoff"):
         run, output = output, None
-    options.require("--smooth", sigma is not None, statistical=statistical or None, **smoothing)
-    gate, outputs = gate_of(budget, min_safe, strict, no_label, statistical), Outputs(run, **files)
+    statistical = gating["statistical"] or None
+    options.require("--smooth", sigma is not None, statistical=statistical, **smoothing)
+    gate, outputs = gating_of(budget, gating), Outputs(run, **files)
     number = None if tolerance is None else parsed_number(tolerance)
     allowed = checked_tolerance(tolerance if number is None else number)
-    outputs.check(model_path, data_path, labels, threat_path, starts, edits.get("substitute"))
+    others = labels, threat_path, starts, edits.get("substitute"), gating.get("baseline")
+    outputs.check(model_path, data_path, *others)
     model = open_model(
         model_path, program, loading, for_gate=gate is not None, regresses=allowed is not None
     )
     as_measured, values = predicting(model, output, threshold, allowed)
-    inputs = Inputs(as_measured, data_path, labels, reading | values, threat_path, norm, edits)
-    data, threat = inputs.data, inputs.threat_on_grid(**grid, bounds=bounds, target=target)
+    inputs = Inputs(as_measured, data_path, labels, reading | values, threat_path, norm, edits, by)
+    unit = scale and (scale.lower() if (size := parsed_number(scale)) is None else size)
+    data = inputs.data
+    threat = inputs.threat_on_grid(**grid, bounds=bounds, target=target, scale=unit)
     more_rows = None if starts is None else inputs.read(starts).X
     inputs.finish()
     outputs.check_room(data, alternatives)
     if gate is not None:
         gate.admit(data, data_path, "pixels" in reading)
+        require_scale(data, threat, as_measured)
     if sigma is not None:
         model = standoff.smooth(model, sigma, threshold=threshold, output=output, **smoothing)
         threshold = output = None
+    source = None
+    if as_json or files or run:  # Only these show the files' digests.
+        source = source_of(None if program["program"] else model_path, data_path, reading, by)
     with connected(scheduler) as client, resumable(run):
         result = standoff.measure(
             model,
             data.X,
             data.y,
             threat=threat,
+            ids=data.ids,
+            by=data.groups or None,
             budget=budget,
             alternatives=alternatives,
             timeout=None if timeout == math.inf else timeout,
@@ -215,10 +213,12 @@ def measure(
             arithmetic=arithmetic,
             checkpoint=run,
             client=client,
+            _source=source,
         )
-    outcome = None if gate is None else gate.judge(result, model, data.account.unread)
-    deliver(result, budget, as_json, outputs, outcome, saved=True)
+    if gate is not None:
+        result = gate.judged(result, model, data.account.unread)
+    deliver(result, as_json, outputs, saved=gate is None)
     if len(rows := result.cut_short):
         raise StandoffError(f"{result.note[rows[0]]} {counted(len(rows), 'row')} did not finish.")
-    if outcome is not None and not outcome.passed:
+    if (verdict := result._verdict()) is not None and not verdict.passed:
         click.get_current_context().exit(1)

@@ -76,6 +76,7 @@ reading_options = gathered(
         "COL",
         "The column of true labels: its name, or its position from 1 (-1 is the last).",
     ),
+    option("--id", "COL", "The column that names the rows. The model is not given it."),
     option(
         "--text",
         "COL",
@@ -101,6 +102,9 @@ reading_options = gathered(
 labels_option = option(
     "--labels", "FILE", "A file of true labels: IDX, .npy, or text with one per line."
 )
+by_option = option(
+    "--by", "COL", "Split every figure by this column's values. May be repeated.", multiple=True
+)
 loading_options = gathered(
     "loading",
     flag("--trust-pickle", "Load a MODEL that is a pickle or joblib file, which can run any code."),
@@ -125,6 +129,9 @@ threat_option = option(
 )
 norm_option = option("--norm", "NORM", "l2 (the default), l1, linf, l0, patch or words.")
 bounds_option = option("--bounds", "LOW HIGH", "Keep every column inside.", type=(float, float))
+scale_option = option(
+    "--scale", "SCALE", "The change that costs 1: a number, std, iqr, range or relative."
+)
 grid_options = gathered(
     "grid",
     flag("--integer", "Keep every number whole."),
@@ -158,3 +165,4 @@ seed_option = option(
     "--seed", "N", "The seed of random choices (default 0).", type=_SEEDS, default=0
 )
 json_option = flag("--json as_json", "Print the result as JSON.")
+markdown_option = option("--markdown", "FILE", "Write the summary as Markdown, for a pull request.")

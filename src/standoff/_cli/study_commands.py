@@ -5,6 +5,7 @@ In each command, `settings` are the options that go to the study as they are.
 
 import json
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -78,6 +79,7 @@ def _fields(found: object, *names: str) -> dict[str, Any]:
 @click.command()
 @_training_options
 @click.argument("data_path", metavar="DATA")
+@options.by_option
 @_poisoning_options
 @option("--budget", "N", "Add at most N rows, and count the verdicts.", type=int)
 @option("--refits", "N", "The most for each row (default 40).", default=40)
@@ -87,6 +89,7 @@ def _fields(found: object, *names: str) -> dict[str, Any]:
 @file_options
 def poison(
     data_path: str,
+    by: tuple[str, ...],
     rules: dict[str, Any],
     plant: str | None,
     as_json: bool,
@@ -99,20 +102,25 @@ def poison(
     MODEL is a model file, and TRAIN holds the labelled rows that it was fitted on. DATA holds the
     rows to flip; it needs no labels.
     """
+    from standoff._io.sources import source_of
+
     outputs = Outputs(output, **files)
+    model_path, reading = settings["model_path"], settings["reading"]
     study = _open_study(settings, outputs, data_path)
     try:
-        data = study.read(data_path)
+        data = study.read(data_path, by=by)
     except StandoffError as error:
         try:
-            data = study.read(data_path, label=None)
+            data = study.read(data_path, by=by, label=None)
         except StandoffError:
             raise error from None
     study.finish()
     outputs.check_room(data)
     settings |= {"threat": study.threat(**rules), "label": study.model_class(plant)}
+    settings |= {"ids": data.ids, "by": data.groups or None}
     result = standoff.poison(study.model, *study.train, data.X, data.y, **settings)
-    deliver(result, settings["budget"], as_json, outputs)
+    origin = replace(result._origin, source=source_of(model_path, data_path, reading, by))
+    deliver(replace(result, _origin=origin), as_json, outputs)
 
 
 @click.command()

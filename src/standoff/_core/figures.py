@@ -2,6 +2,7 @@
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any
 
 _DIGITS = 4
 
@@ -39,6 +40,15 @@ def share_down(count: int, total: int) -> str:
 
 def share_up(count: int, total: int) -> str:
     return _tenths(-(-1000 * int(count) // int(total)))
+
+
+def interval_in_words(low: Any, high: Any) -> str:
+    return f"{_tenths(math.floor(1000 * low))} to {_tenths(math.ceil(1000 * high))}"
+
+
+def percent(share: float) -> str:
+    """Spell a share that a user set."""
+    return f"{100 * share:.10g}%"
 
 
 def _tenths(tenths: int) -> str:

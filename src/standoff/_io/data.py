@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from standoff._core.errors import StandoffError
 from standoff._io.arrays import is_array, parse_array, parse_npz
@@ -13,6 +14,7 @@ from standoff._io.images import Pixels, holds_images, read_images
 from standoff._io.introspection import Expected, expected_by
 from standoff._io.labels import matched_labels, natural_labels
 from standoff._io.libsvm import is_libsvm, parse_libsvm
+from standoff._io.names import as_names, group_column
 from standoff._io.reading import (
     ZIP_START,
     Account,
@@ -31,9 +33,10 @@ class Data:
     X: Any  # a float matrix; a DataFrame given names or text; CSR for some LIBSVM; texts
     y: np.ndarray | None
     first_index: int | None = None  # of a LIBSVM file's first column
+    ids: Any = None  # a Series: the column of IDs, or the names of image files
+    groups: dict[str, Any] = field(default_factory=dict)
     shape: tuple[int, ...] | None = None  # of one row, as the file has it
     mail: bool = False  # X is a list of raw messages
-    names: list[str] | None = None  # of the files, where each holds one row
     pixels: Pixels | None = None  # of image files
     account: Account = field(default_factory=Account)
 
@@ -70,20 +73,32 @@ def with_labels(data: Data, rows: int, path: FilePath, options: ReadOptions) -> 
     return replace(data, y=y, account=options.account)
 
 
+def from_table(
+    X: Any, y: np.ndarray | None, naming: list[tuple[str, list[str]]], options: ReadOptions
+) -> Data:
+    """`naming` has the heading and the cells of each column in `options.naming`."""
+    ids = pd.Series(as_names(naming[0][1]), name=naming[0][0]) if options.id else None
+    groups = {name: group_column(cells) for name, cells in naming[bool(options.id) :]}
+    return Data(X, y, ids=ids, groups=groups)
+
+
 def _read(path: FilePath, options: ReadOptions, expected: Expected) -> Data:
     if os.path.isdir(path) or holds_images(path):
         if options.columns:
-            raise StandoffError("Images have no columns. Drop --label and --text.")
+            raise StandoffError("Images have no columns. Drop --label, --text, --id and --by.")
         X, y, names, pixels = read_images(path, options)
-        return Data(X, y, names=names, pixels=pixels)
+        return Data(X, y, ids=pd.Series(names, name="file"), pixels=pixels)
     if options.pixels is not None:
         raise StandoffError("It is no folder of images, and is not rescaled. Drop --pixels.")
     content = read_bytes(path)
     if grid := stored_grid(content, options.columns + (expected.names or []), options):
-        return Data(*parse_table(grid, options, expected))
+        return from_table(*parse_table(grid, options, expected), options)
     is_zip = content.startswith(ZIP_START)
     if not (is_zip or is_array(content) or is_libsvm(content := options.as_utf8(content))):
-        return Data(*parse_table(number_grid(content, options.account), options, expected))
+        grid = number_grid(content, options.account)
+        return from_table(*parse_table(grid, options, expected), options)
+    if options.naming:
+        raise StandoffError("It is no table, so it has no columns of names. Drop --id and --by.")
     if options.text:
         raise StandoffError("It is no table, so it holds only numbers. Drop --text.")
     if is_zip:

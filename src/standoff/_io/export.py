@@ -39,11 +39,14 @@ def check_export(path: FilePath | None, *inputs: FilePath | None) -> None:
     check_output(path, *inputs)
 
 
-def check_room(path: FilePath | None, X: Any, has_labels: bool, plans: int | None = None) -> None:
-    """Refuse, before any work, an export of these rows or texts that its format cannot hold."""
+def check_room(path: FilePath | None, X: Any, extra: int, plans: int | None = None) -> None:
+    """Refuse, before any work, an export of these rows or texts that its format cannot hold.
+
+    `extra` counts the columns of true labels and of groups.
+    """
     if path is None or suffix_of(path) != ".xlsx":
         return
-    others = _RESULT_COLUMNS + has_labels + _PLAN_COLUMNS * bool(plans)
+    others = _RESULT_COLUMNS + extra + _PLAN_COLUMNS * bool(plans)
     if isinstance(X, list):
         check_fits_excel(len(X), others + 1, max(map(len, X)))
     else:
@@ -52,7 +55,7 @@ def check_room(path: FilePath | None, X: Any, has_labels: bool, plans: int | Non
 
 
 def export(result: Result, path: FilePath) -> None:
-    """Write a line per row: its name, its line of `to_frame()`, and the cells of its witness.
+    """Write a line per row: its name and groups, its line of `to_frame()`, and its witness.
 
     A result of `poison` gets a line per added row, and one with alternatives a line per plan. If
     writing fails, `path` is untouched.
@@ -64,7 +67,9 @@ def export(result: Result, path: FilePath) -> None:
     lines["witness_label"] = _scattered(lines[["witness_label"]][found], found)["witness_label"]
     if result.y is not None:
         lines.insert(0, "true_value" if result._band() else "true_label", as_words(result.y))
-    lines.insert(0, "row", names)
+    heading = "row" if result.ids is None or result.ids.name is None else str(result.ids.name)
+    for place, (name, cells) in enumerate([(heading, names), *result.groups.items()]):
+        lines.insert(place, _free(name, set(lines.columns)), np.asarray(cells))
     if isinstance(result, Poisoning):
         lines, cells = _with_added_rows(lines, result)
     elif result.alternatives is not None:
@@ -145,8 +150,8 @@ def _with_plans(lines: pd.DataFrame, plans: Alternatives) -> tuple[pd.DataFrame,
 def _side_by_side(lines: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     """Where names clash, the data's stays, so that the model can be given the witnesses again."""
     taken = {name.strip().casefold() for name in cells.columns}
+    return pd.concat([lines.rename(columns=lambda name: _free(name, taken)), cells], axis=1)
 
-    def free(name: str) -> str:
-        return free(f"result_{name}") if name in taken else name
 
-    return pd.concat([lines.rename(columns=free), cells], axis=1)
+def _free(name: str, taken: set[str]) -> str:
+    return _free(f"result_{name}", taken) if taken & {name, name.strip().casefold()} else name

@@ -34,6 +34,9 @@ class Layout:
     def column(self, position: int) -> str:
         return f"{position + 1} ({self.names[position]!r})" if self.names else f"{position + 1}"
 
+    def heading(self, position: int) -> str:
+        return (self.names and self.names[position]) or f"column {position + 1}"
+
     def place(self, line: int, position: int) -> str:
         return f"{self.line(line)}, column {self.column(position)}"
 
@@ -210,12 +213,23 @@ def find_name(name: str, names: list[str]) -> int | None:
 
 
 def feature_columns(
-    layout: Layout, label_at: int | None, wanted: Sequence[str] | None, width: int | None
+    layout: Layout,
+    label_at: int | None,
+    id_at: int | None,
+    by_at: Sequence[int],
+    wanted: Sequence[str] | None,
+    width: int | None,
 ) -> tuple[list[int], list[str] | None]:
-    """Return the positions and names of the columns for a model of these names and width."""
+    """Return the positions and names of the columns for a model of these names and width.
+
+    The columns of IDs and of groups are left out, unless the model's names or width call for them.
+    """
     header = layout.names
     # A column with no name is a margin, or the row numbers that pandas and R write.
     positions = [k for k in range(layout.width) if k != label_at and (not header or header[k])]
+    if wanted is None or header is None:
+        choices = [[k for k in positions if k not in aside] for aside in ({id_at}, {id_at, *by_at})]
+        positions = next((c for c in (*choices, positions) if len(c) == width), choices[0])
     if not positions:
         raise StandoffError("It has no column but the labels. Check the separator between cells.")
     if header is None:
@@ -237,7 +251,8 @@ def feature_columns(
         k if k is None or claims[k] == 1 or names[k] == name else None
         for name, k in zip(wanted, found, strict=True)
     ]
-    unused = [names[k] for k in sorted(set(range(len(names))).difference(found))]
+    spare = sorted(set(range(len(names))).difference(found))
+    unused = [names[k] for k in spare if positions[k] not in (id_at, *by_at)]
     if absent := [name for name, k in zip(wanted, found, strict=True) if k is None]:
         others = f" Its other columns are {listing(unused)}." if unused else ""
         raise StandoffError(

@@ -50,6 +50,8 @@ class ReadOptions:
 
     label: str | None = None  # the column, or the array of an .npz file, that holds the labels
     labels: FilePath | None = None  # a file that holds them instead
+    id: str | None = None  # the column that names the rows
+    by: Sequence[str] = ()  # the columns that group them
     text: Sequence[str] = ()  # the columns of categories, or the column of texts
     sheet: str | None = None
     encoding: str | None = None  # of a text file that is not UTF-8
@@ -65,7 +67,11 @@ class ReadOptions:
 
     @property
     def columns(self) -> list[str]:
-        return [*([self.label] if self.label else []), *self.text]
+        return [*([self.label] if self.label else []), *self.text, *self.naming]
+
+    @property
+    def naming(self) -> list[str]:
+        return [*([self.id] if self.id else []), *self.by]
 
     @property
     def classes(self) -> list[Any]:

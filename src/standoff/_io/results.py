@@ -24,7 +24,8 @@ from standoff._io.migrations import from_format_1
 from standoff._io.reading import FilePath, reading, unpacked_size
 from standoff._io.writing import replacing
 from standoff._result.alternatives import MOST_ALTERNATIVES, StoredPlans
-from standoff._result.origin import FORMAT, Origin
+from standoff._result.gate import Baseline, Gate
+from standoff._result.origin import FORMAT, Origin, Source
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import EVIDENCE, STATUSES, Result
 from standoff._result.smoothing import STATISTICAL, Smoothing
@@ -38,6 +39,9 @@ _RECORDS = {
     "_certificates": Certificates,
     "_origin": Origin,
     "_plans": StoredPlans,
+    "source": Source,
+    "_gate": Gate,
+    "baseline": Baseline,
 }
 
 
@@ -90,6 +94,8 @@ def load(path: FilePath) -> Result:
         _check_origin(result._origin, flat.X)
         _check_plans(result)
         _check_smoothing(result)
+        _check_names(result)
+        _check_gate(result._gate)
         return from_format_1(result) if manifest["version"] == 1 else result
 
 
@@ -207,6 +213,24 @@ def _check_smoothing(result: Result) -> None:
     _require(Smoothing.checked(**vars(smoothing)) == smoothing, "its smoothing is misspelled")
 
 
+def _check_names(result: Result) -> None:
+    ids, rows = result.ids, len(result)
+    is_whole = ids is None or (isinstance(ids, pd.Index) and len(ids) == rows and ids.is_unique)
+    _require(is_whole, "its IDs are not one for each row")
+    for name, values in result.groups.items():
+        is_whole = isinstance(values, pd.Categorical) and len(values) == rows
+        _require(is_whole and isinstance(name, str), "its groups are not one for each row")
+
+
+def _check_gate(gate: Gate | None) -> None:
+    if gate is not None:
+        settings = vars(gate) | (vars(gate.baseline) if gate.baseline else {})
+        numbers = [
+            value or 0 for name, value in settings.items() if name not in ("baseline", "name")
+        ]
+        _require(all(0 <= number < np.inf for number in numbers), "its gate is not numbers")
+
+
 def _check_origin(origin: Origin, X: Any) -> None:
     rows, *sides = getattr(X, "shape", None) or (len(X),)
     _require(origin.format in range(1, FORMAT + 1), "its run has an unknown format")
@@ -214,6 +238,9 @@ def _check_origin(origin: Origin, X: Any) -> None:
         length = prod(sides) if len(origin.least_costs) else 0
         _require_vector(name, getattr(origin, name), length, np.float64)
     texts = [origin.model, origin.digest, origin.unsupported or "", *origin.versions.values()]
+    *files, columns = vars(origin.source).values()
+    texts += [origin.date, *files]
+    _require(columns.keys() <= {"label", "id", "by", "text"}, "its data has unknown options")
     numbers = [origin.budget or 0, origin.timeout, origin.queries, origin.seed]
     sound = all(isinstance(text, str) for text in texts) and all(n >= 0 for n in numbers)
     _require(sound, "the record of its run is not text and numbers")

@@ -31,10 +31,11 @@ from standoff._io.reading import ReadOptions, check_cells
 
 def parse_table(
     grid: Grid, options: ReadOptions, expected: Expected
-) -> tuple[Any, np.ndarray | None]:
-    """Return the rows, as a DataFrame if they have names or categories, and the labels as text.
+) -> tuple[Any, np.ndarray | None, list[tuple[str, list[str]]]]:
+    """Return the rows, the labels as text, and the heading and cells of each naming column.
 
-    Columns that the model names come back in its order and spelling.
+    The rows are a DataFrame if they have names or categories. Columns that the model names come
+    back in its order and spelling.
     """
     label, account = options.label, options.account
     named = options.columns + (expected.names or [])
@@ -43,7 +44,9 @@ def parse_table(
     layout = find_layout(grid, named, values.__contains__, lambda cell: meaning(cell) in classes)
     account.skip(layout.titles, "line", " above the table")
     label_at = None if label is None else layout.position(label)
-    positions, names = feature_columns(layout, label_at, expected.names, expected.width)
+    naming_at = [*map(layout.position, options.naming)]
+    aside = naming_at[0] if options.id else None, naming_at[bool(options.id) :]
+    positions, names = feature_columns(layout, label_at, *aside, expected.names, expected.width)
     check_cells((grid.height - layout.first_line + 1) * len(positions))
     if expected.categories:
         expected.check_width(len(positions))
@@ -52,13 +55,15 @@ def parse_table(
     if expected.width is None:  # A model says for itself which columns hold categories.
         textual.update(grid.categorical)
     try:
-        numbers, words, lines, y = _read(grid, layout, positions, textual, label_at)
+        numbers, words, lines, y = _read(grid, layout, positions, textual, label_at, naming_at)
     except StandoffError:
         # Tables of numbers, which are the large ones, are spared this pass.
         if not expected.takes_text:
             raise
         textual |= _mostly_text(grid, layout, positions)
-        numbers, words, lines, y = _read(grid, layout, positions, textual, label_at)
+        numbers, words, lines, y = _read(grid, layout, positions, textual, label_at, naming_at)
+    naming = [(layout.heading(k), words[k]) for k in naming_at]
+    words = {k: cells for k, cells in words.items() if k in textual and k in positions}
     if layout.width == 1 and lines:
         account.unread += lines[-1] - layout.first_line + 1 - len(lines)  # may be blank cells
     numeric = [k for k in positions if k not in words]
@@ -69,7 +74,7 @@ def parse_table(
         stored |= _bools(grid, layout, dict(zip(numeric, numbers.T, strict=True)))
     has_bools = any(column.dtype.kind == "b" for column in stored.values())
     if not (words or has_bools or (names and is_widened)):
-        return numbers if names is None else pd.DataFrame(numbers, grid.index, names), y
+        return numbers if names is None else pd.DataFrame(numbers, grid.index, names), y, naming
     columns: dict[int, Any] = dict(zip(numeric, numbers.T, strict=True)) | stored
     for k, cells in words.items():
         if k in known and are_numbers(known[k]):
@@ -82,7 +87,7 @@ def parse_table(
         account.unread += 1
     labels = names or range(len(positions))
     X = pd.DataFrame({name: columns[k] for name, k in zip(labels, positions, strict=True)})
-    return X if grid.index is None else X.set_axis(grid.index), y
+    return X if grid.index is None else X.set_axis(grid.index), y, naming
 
 
 def _read(
@@ -91,13 +96,15 @@ def _read(
     positions: list[int],
     textual: set[int],
     label_at: int | None,
+    naming_at: list[int],
     marks: DecimalMarks | None = None,
 ) -> tuple[np.ndarray, dict[int, list[str]], Sequence[int], np.ndarray | None]:
-    """Return the numbers, the cells of each text column, the line of each row, and the labels."""
+    """Return the numbers, the cells of each text or naming column, the lines, and the labels."""
     numeric = [k for k in positions if k not in textual]
     parsed = [k for k in numeric if k not in grid.numbers]
-    unused = set(range(layout.width)).difference(parsed, textual, [label_at])
+    unused = set(range(layout.width)).difference(parsed, textual, [label_at], naming_at)
     words: dict[int, list[str]] = {k: [] for k in positions if k in textual}
+    words |= {k: [] for k in naming_at}
     numbers, lines, labels = array("d"), array("q"), []
     marks = marks or DecimalMarks(layout.separator)
     for line, cells in _body(grid, layout, unused):
@@ -113,7 +120,7 @@ def _read(
         except ValueError:
             # This settles what 1,234 meant on the lines above, so those are read again.
             if marks.settled_by(features, line):
-                return _read(grid, layout, positions, textual, label_at, marks)
+                return _read(grid, layout, positions, textual, label_at, naming_at, marks)
             placed = zip(features, parsed, strict=True)
             numbers.fromlist([_number(cell, k, line, layout) for cell, k in placed])
         for k, column in words.items():

@@ -15,7 +15,7 @@ import numpy as np
 
 from standoff._core.errors import StandoffError, listing
 from standoff._io.cells import Grid, Row, is_number, stray_quote_error
-from standoff._io.data import Data, with_labels
+from standoff._io.data import Data, from_table, with_labels
 from standoff._io.delimited import text_grid
 from standoff._io.labels import meaning
 from standoff._io.layout import (
@@ -48,9 +48,11 @@ def read_texts(path: FilePath, **given: Any) -> Data:
             if grid is None and is_mail(content):
                 data = Data(parse_mail(content), None, mail=True)
             else:
-                data = Data(*_parse_table(grid or _split(content, Path(path), options), options))
-    if data.mail and (options.label is not None or options.text):
-        raise StandoffError(f"{path} is mail, which has no columns. Drop --label and --text.")
+                data = _parse_table(grid or _split(content, Path(path), options), options)
+    if data.mail and options.columns:
+        raise StandoffError(
+            f"{path} is mail, which has no columns. Drop --label, --text, --id and --by."
+        )
     return with_labels(data, len(data.X), path, options)
 
 
@@ -63,8 +65,8 @@ def _split(content: bytes, path: Path, options: ReadOptions) -> Grid:
     return text_grid(options.as_utf8(content), separators, is_plain, options.account)
 
 
-def _parse_table(grid: Grid, options: ReadOptions) -> tuple[list[str], np.ndarray | None]:
-    """Return the texts, which by default are the longest column, and any labels."""
+def _parse_table(grid: Grid, options: ReadOptions) -> Data:
+    """By default the texts are the longest column."""
     rows, names = list(grid.rows(())), grid.names
     if not rows:
         raise StandoffError("It is empty. Give a file with at least one text.")
@@ -83,17 +85,23 @@ def _parse_table(grid: Grid, options: ReadOptions) -> tuple[list[str], np.ndarra
         raise StandoffError("It has a header, and no texts. Give a file with at least one.")
     layout = Layout(grid.separator, len(names) if names else width, names, rows[0][0])
     label_at = None if label is None else layout.position(label)
-    text_at = _longest(rows, layout, label_at) if text is None else layout.position(text)
+    naming_at = [*map(layout.position, options.naming)]
+    others = [label_at, *naming_at]
+    text_at = _longest(rows, layout, others) if text is None else layout.position(text)
     if text_at == label_at:
         raise StandoffError("--text and --label name the same column. Give two different ones.")
     labels = [] if label_at is None else [layout.label_in(row, label_at) for row in rows]
-    if not any(texts := _texts(rows, layout, text_at, label_at)):
+    if not any(texts := _texts(rows, layout, text_at, others)):
         raise StandoffError(
             f"Column {layout.column(text_at)} is empty. Name the texts with --text."
         )
     if label_at is not None and layout.separator:
         _require_separate_rows(rows, label_at, {*labels}, layout.separator)
-    return texts, np.array(labels, object) if labels else None
+    naming = [
+        (layout.heading(k), ["".join(cells[k : k + 1]).strip() for _, cells in rows])
+        for k in naming_at
+    ]
+    return from_table(texts, np.array(labels, object) if labels else None, naming, options)
 
 
 def _require_separate_rows(rows: list[Row], label_at: int, labels: set[str], mark: str) -> None:
@@ -156,13 +164,14 @@ def _header_row(
     return top
 
 
-def _longest(rows: list[Row], layout: Layout, label_at: int | None) -> int:
+def _longest(rows: list[Row], layout: Layout, aside: list[int | None]) -> int:
     if layout.names and layout.names[-3:-1] == ["note", "changes"]:  # an export
         return layout.width - 1
     sizes: Counter[Any] = Counter()
     for _, cells in rows[:2000]:
         sizes.update(dict(enumerate(map(len, cells[: layout.width]))))
-    sizes.pop(label_at, None)
+    for position in aside:
+        sizes.pop(position, None)
     if not sizes:
         raise StandoffError("It has no column but the labels. Check the separator between cells.")
     (best, most), *others = sizes.most_common()
@@ -174,11 +183,11 @@ def _longest(rows: list[Row], layout: Layout, label_at: int | None) -> int:
     return best
 
 
-def _texts(rows: list[Row], layout: Layout, text_at: int, label_at: int | None) -> list[str]:
+def _texts(rows: list[Row], layout: Layout, text_at: int, others: list[int | None]) -> list[str]:
     """An unquoted last column overflows into cells with no name. Those are joined again."""
     later = layout.names[text_at + 1 :] if layout.names else []
     is_last = not any(later) and (layout.names is not None or text_at == layout.width - 1)
-    is_last = is_last and (label_at is None or label_at < text_at)
+    is_last = is_last and all(k is None or k < text_at for k in others)
     texts = []
     for line, cells in rows:
         if is_last and layout.separator is not None:

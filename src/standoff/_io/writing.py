@@ -23,6 +23,11 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         os.replace(temporary, target)
 
 
+def write_text(text: str, path: FilePath) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
 def check_output(path: FilePath | None, *inputs: FilePath | None) -> None:
     """Refuse, before any work, an output that cannot be written or that is one of the inputs."""
     if path is None:

@@ -111,10 +111,10 @@ class Alternatives(Sequence[list[Plan]]):
     def to_frame(self) -> pd.DataFrame:
         """Return a line for each plan, numbered from 1. A row with none has one line, numbered 0.
 
-        It has the index of `X` if that has one, and else the rows' positions.
+        The rows are named by the result's `index`.
         """
-        lines, X = self._lines(), self._result.X
-        return lines.set_axis(X.index[lines.index]) if isinstance(X, pd.DataFrame) else lines
+        lines = self._lines()
+        return lines.set_axis(self._result.index[lines.index])
 
     def _lines(self) -> pd.DataFrame:
         result, status = self._result, self.status
@@ -137,7 +137,7 @@ class Alternatives(Sequence[list[Plan]]):
         lines, rows = [], self._rows_to_flip()
         for row in rows[:_ROWS_SHOWN].tolist():
             ending = self.status[row]
-            lines.append(f"row {row}" + f": {ENDINGS[ending]}" * (ending != "enough"))
+            lines.append(self._result._row(row) + f": {ENDINGS[ending]}" * (ending != "enough"))
             for number, plan in enumerate(self[row], 1):
                 lines.append(f"  {number}. {plan.changes} (cost {at_most(plan.cost)})")
         if len(rows) > _ROWS_SHOWN:

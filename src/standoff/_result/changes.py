@@ -1,11 +1,13 @@
 """What the witnesses changed, in words."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from standoff._core.errors import plain
 from standoff._core.threat import Threat
 from standoff._core.threat_fields import RELATIVE
 from standoff._domains.columns import ColumnRules
@@ -42,6 +44,23 @@ class Changes:
                     parts.append(f"and {len(changed) - most} more")
                 words[row] = "; ".join(parts)
         return words
+
+    def as_data(self, most: int) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+        """Yield, for each row, how many cells its witness changes, and the costliest of those."""
+        names = [column_name(self.before, k) for k in range(self.width)]
+        for index, costs in self._costs(np.arange(len(self.upper))):
+            changed = (costs > 0) & np.isfinite(self.upper[index, None])
+            counts = changed.sum(axis=1)
+            if len(many := np.flatnonzero(counts > most)):
+                cheaper = np.argsort(-costs[many], axis=1, kind="stable")[:, most:]
+                changed[many[:, None], cheaper] = False
+            both = (_plain_cells(cells(t, index)[changed]) for t in (self.before, self.after))
+            listed = (
+                {"column": names[k], "from": old, "to": new}
+                for k, old, new in zip(changed.nonzero()[1].tolist(), *both, strict=True)
+            )
+            for count in counts.tolist():
+                yield count, list(islice(listed, min(count, most)))
 
     def leading_columns(self, count: int) -> list[tuple[str, float]]:
         """Return the columns with the greatest mean share of a witness's cost."""
@@ -113,6 +132,14 @@ def cells(table: Table, index: np.ndarray, columns: Any = slice(None)) -> np.nda
     if table.frame is None:
         return table.values(index)[:, columns]
     return table.frame.iloc[index, columns].to_numpy(object)
+
+
+def _plain_cells(values: np.ndarray) -> list[Any]:
+    """A blank is None, as is an infinity, which JSON lacks."""
+    listed = values.astype(object)
+    listed[pd.isna(values)] = None
+    listed[(listed == np.inf) | (listed == -np.inf)] = None
+    return list(listed.tolist() if values.dtype.kind == "f" else map(plain, listed))
 
 
 def spelled_apart(old: Any, new: Any) -> tuple[str, str]:

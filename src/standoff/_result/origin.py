@@ -3,8 +3,10 @@
 import platform
 import sys
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 
@@ -34,9 +36,26 @@ def _own_version() -> str:
     return metadata.version("standoff")
 
 
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """The files of a run on the command line. Each part is empty where it is not known."""
+
+    model: str = ""
+    model_sha256: str = ""
+    data: str = ""
+    data_sha256: str = ""
+    columns: dict[str, Any] = field(default_factory=dict)  # the options that name the data's
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Origin:
     model: str = ""  # in words
+    date: str = ""  # of the latest run; empty in format 1
+    source: Source = field(default_factory=Source)
     versions: dict[str, str] = field(default_factory=library_versions)
     # The options of the latest run.
     budget: float | None = None

@@ -1,12 +1,12 @@
 """The answer of `poison`: brackets on a number of added training rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from standoff._core.errors import plain
-from standoff._core.inert import inert
 from standoff._core.threat import WORDS
 from standoff._result.result import Result
 from standoff._result.units import ADDED_ROWS, Unit
@@ -34,12 +34,10 @@ class Poisoning(Result):
         limits += [f"to the label {self.threat.target!r}"] * (self.threat.target is not None)
         return "added training rows" + (f" ({', '.join(limits)})" if limits else "")
 
-    def __repr__(self) -> str:
+    def _remarks(self) -> list[str]:
         closed = self.note[(self.status == "closed") & np.isfinite(self.upper)]
         seeded = next((note[note.index("Refits") :] for note in closed if "Refits" in note), "")
-        return f"{super().__repr__()}\n  {self.queries.sum():,} refits. {inert(seeded)}".rstrip(
-            ". "
-        )
+        return [f"{self.queries.sum():,} refits. {seeded}".rstrip(". ")]
 
     def _unit(self) -> Unit:
         return ADDED_ROWS
@@ -53,8 +51,16 @@ class _Additions:
         self.witness = witness
 
     def in_words(self) -> list[str]:
-        counted = (zip(*np.unique(y, return_counts=True), strict=True) for _, y in self.witness)
-        return ["; ".join(f"+{n:,} labelled {plain(c)!r}" for c, n in row) for row in counted]
+        return ["; ".join(f"+{n:,} labelled {c!r}" for c, n in row) for row in self._counts()]
+
+    def as_data(self, most: int) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+        for row in self._counts():
+            yield len(row), [{"label": label, "added": count} for label, count in row[:most]]
+
+    def _counts(self) -> Iterator[list[tuple[Any, int]]]:
+        for _, y in self.witness:
+            labels, counts = np.unique(y, return_counts=True)
+            yield list(zip(map(plain, labels), counts.tolist(), strict=True))
 
     def leading_columns(self, count: int) -> list[tuple[str, float]]:
         return []

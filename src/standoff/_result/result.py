@@ -1,6 +1,6 @@
 """The answer: one bracket per row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,26 +9,30 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.band import Band
-from standoff._core.figures import at_least, at_most, counted
-from standoff._core.inert import inert
+from standoff._core.errors import plain
 from standoff._core.labels import as_words
 from standoff._core.options import checked_size
 from standoff._core.threat import WORDS, Threat, describe
 from standoff._domains.columns import ColumnRules
 from standoff._domains.layout import Layout, has_parts
 from standoff._domains.table import Table
+from standoff._result import groups as by_groups
 from standoff._result.alternatives import Alternatives, StoredPlans
 from standoff._result.changes import Changes, column_name
 from standoff._result.curve import Margins, draw
 from standoff._result.flip_shares import FlipShares
+from standoff._result.gate import Gate, Verdict
 from standoff._result.limits import Limits
+from standoff._result.naming import is_named, row_names
 from standoff._result.origin import Origin
+from standoff._result.same_rows import digest_of
 from standoff._result.smoothing import STATISTICAL, Smoothing
+from standoff._result.summary import summary
 from standoff._result.units import UNITS, Unit
 from standoff._result.word_changes import WordChanges
 from standoff._search.certificates import Certificates
 
-STATUSES = ("closed", "decided", "limit", "unsupported", "fault")
+STATUSES = ("closed", "rounding", "decided", "limit", "unsupported", "fault")
 EVIDENCE = ("certificate", "solver", STATISTICAL, "none")
 
 
@@ -86,9 +90,17 @@ class Result:
     output: str | int | None = None
     arithmetic: str = "model"
     smoothing: Smoothing | None = None
+    ids: pd.Index | None = None  # as they were given; see `index`
+    groups: dict[str, pd.Categorical] = field(default_factory=dict)  # each row's, from `by`
+    _gate: Gate | None = None
     _plans: StoredPlans | None = None
     _certificates: Certificates
     _origin: Origin = field(default_factory=Origin)
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' names: `ids`, or else the index of `X`, or else their positions."""
+        return row_names(self.ids, self.X, len(self))
 
     @property
     def exact(self) -> np.ndarray:
@@ -119,17 +131,24 @@ class Result:
 
         "Safe" rests on the row's `evidence`, so for a smoothed model it is statistical.
         """
-        budget = checked_size("budget", budget)
-        broken = (self.upper <= budget) | self._misclassified()
-        return np.select([broken, self.lower > budget], ["broken", "safe"], "open")
+        return np.select(self._safe_and_broken(budget), ["safe", "broken"], "open")
 
     def robust_accuracy(self, budget: float) -> tuple[float, float]:
         """Return the share of rows that are safe by `verdict`, and the share not broken."""
-        verdict = self.verdict(budget)
-        return float(np.mean(verdict == "safe")), float(np.mean(verdict != "broken"))
+        safe, broken = self._safe_and_broken(budget)
+        return float(np.mean(safe)), float(np.mean(~broken))
+
+    def by_group(self, budget: float | None = None) -> pd.DataFrame:
+        """Return a line of figures for each class, and for each of the groups from `by`.
+
+        At a budget, by default the run's own, they include the share that is safe, and its 95%
+        interval from `low` to `high`. Rows that have the threat's target label are left out.
+        """
+        budget = self._origin.budget if budget is None else budget
+        return by_groups.as_frame([*by_groups.tables_of(self, budget)])
 
     def to_frame(self) -> pd.DataFrame:
-        """Return one line per row, with the index of `X` if it has one."""
+        """Return one line per row, under `index`."""
         names = ("label", "lower", "upper", "exact", "witness_label", "evidence", "status", "note")
         columns: dict[str, Any] = {name: as_words(getattr(self, name)) for name in names}
         if self.score is not None:
@@ -138,8 +157,19 @@ class Result:
             columns["smoothed_with"] = self.smoothing.noise
             columns["failure_probability"] = self.smoothing.failure_probability
         columns["changes"] = self._changes().in_words()
-        indexed = isinstance(self.X, pd.DataFrame | pd.Series)
-        return pd.DataFrame(columns, self.X.index if indexed else None)
+        return pd.DataFrame(columns, self.index)
+
+    def to_json(self) -> str:
+        """Return all the figures and every row, to the schema that `standoff schema` prints."""
+        from standoff._result.as_json import result_json
+
+        return "".join(result_json(self))
+
+    def to_markdown(self) -> str:
+        """Return the summary, for a pull request."""
+        from standoff._result.as_markdown import result_markdown
+
+        return result_markdown(self)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw proven and attacked accuracy against budget on Matplotlib axes, and return them.
@@ -160,55 +190,35 @@ class Result:
         return len(self.lower)
 
     def __repr__(self) -> str:
-        lines = [f"{counted(len(self), 'row')} under {self._heading()}: {self._totals()}"]
-        rows_of_figures = [
-            ("lower (proven)", self.lower, at_least),
-            ("upper (witnessed)", self.upper, at_most),
-        ]
-        if self.smoothing is not None:
-            lines.append(f"  {self.smoothing.caveat}")
-            rows_of_figures = [(f"lower ({STATISTICAL})", self.lower, at_least)]
-        width = max(len(name) for name, _, _ in rows_of_figures)
-        lines += [f"  {line}" for line in self._limits().in_words(self._origin.budget)]
-        if band := self._band():
-            lines += [f"  {line}" for line in self._moves_in_words(band)]
-        if shares := self._flip_shares():
-            lines.append(f"  {shares}")
-        measured = self.status != "fault"
-        if measured.any():
-            lines.append(f"  {'':{width}}{'least':>11}{'median':>11}{'greatest':>11}")
-            for name, every_end, spelled in rows_of_figures:
-                ends = every_end[measured]
-                figures = map(spelled, (ends.min(), np.median(ends), ends.max()))
-                lines.append(f"  {name:{width}}" + "".join(f" {figure:>10}" for figure in figures))
-        if leaders := self._changes().leading_columns(4):
-            shares = ", ".join(f"{name} ({share:.0%})" for name, share in leaders)
-            lines.append(f"  witnesses lean most on {shares}")
-        if self.alternatives is not None:
-            lines += [f"  {line}" for line in self.alternatives._summary()]
-        if wrong := self._misclassified().sum():
-            kind = "mispredicted" if band else "misclassified"
-            lines.append(f"  {wrong:,} {kind} before any change")
-        if there := self._at_target().sum():
-            lines.append(f"  {there:,} with the target label already, which cannot flip to it")
-        if waiting := len(self._origin.waiting):
-            lines.append(f"  {waiting:,} not reached, since the run is not finished")
-        if decided := np.sum(self.status == "decided"):
-            known = "safe or broken" if self.smoothing is None else self._safe()
-            lines.append(f"  {decided:,} stopped early, once {known} at the budget")
-        for status in STATUSES[2:]:
-            if (having := np.flatnonzero(self.status == status)).size:
-                first = having[0]
-                lines.append(f"  {having.size:,} {status}, such as row {first}: {self.note[first]}")
-        return "\n".join(map(inert, lines))
+        return summary(self)
 
-    def _totals(self) -> str:
-        if self.smoothing is not None:
-            return f"{np.sum(self.lower > 0):,} with a {STATISTICAL} bound"
-        return (
-            f"{self.exact.sum():,} exact, {self._certified().sum():,} with a "
-            f"certificate, {np.isfinite(self.upper).sum():,} with a witness"
-        )
+    def _remarks(self) -> list[str]:
+        """Return the summary's lines that only this kind of result has."""
+        return []
+
+    def _row(self, position: Any) -> str:
+        """Name a row in a sentence."""
+        index = self.index
+        return f"row {plain(index[position]) if is_named(index) else position}"
+
+    def _safe_and_broken(self, budget: float) -> tuple[np.ndarray, np.ndarray]:
+        budget = checked_size("budget", budget)
+        broken = (self.upper <= budget) | self._misclassified()
+        return (self.lower > budget) & ~broken, broken
+
+    def _verdict(self) -> Verdict | None:
+        """Return the gate's verdict, if the run went through one."""
+        return None if self._gate is None else Verdict(self._gate, self)
+
+    def _digests(self) -> dict[str, str]:
+        """Each is empty where it is not known."""
+        source = self._origin.source
+        return {
+            "model": self._certificates.fingerprint,
+            "data": digest_of(self._flat().X, self.y),
+            "model_file": source.model_sha256,
+            "data_file": source.data_sha256,
+        }
 
     def _safe(self) -> str:
         """Say what a row is whose bound exceeds a budget."""
@@ -220,21 +230,16 @@ class Result:
             return None
         return Band(self.tolerance, self.threshold, self.threat.target)
 
-    def _moves_in_words(self, band: Band) -> Iterator[str]:
-        yield f"a flip is where {band.in_words()}"
-        if (
-            self.score is not None
-            and self.witness_score is not None
-            and np.isfinite(self.upper).any()
-        ):
-            row = int(self.upper.argmin())
-            before, after = self.score[row], self.witness_score[row]
-            yield f"the least change takes row {row} from {before:.6g} to {after:.6g}"
-
     def _at_target(self) -> np.ndarray:
         if self.threat.target is None:
             return np.zeros(len(self), bool)
         return np.asarray(self.label == self.threat.target)
+
+    def _exempt(self) -> np.ndarray:
+        """Mark the rows that have the target label already, and are not misclassified or faults."""
+        if not (there := self._at_target()).any():
+            return there
+        return there & (self.status != "fault") & ~self._misclassified()
 
     def _flip_shares(self) -> str:
         """Say what the columns of `only=` can do alone, to the rows that lack the target label."""

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,20 @@ class WordChanges:
                 f"{verb} {_listed(some)}" for verb, some in changes.items() if some
             )
         return words
+
+    def as_data(self, most: int) -> Iterator[tuple[int, list[dict[str, Any]]]]:
+        """Yield, for each row, how many words its witness changes, and the first of those."""
+        for row, is_found in enumerate(np.isfinite(self.upper).tolist()):
+            before, after = (body_of(texts, row) for texts in (self.before, self.after))
+            edited, appended = self._changes(before, after, row) if is_found else ([], [])
+            every = [*edited, *(((len(before), len(before)), word) for word in appended)]
+            yield (
+                len(every),
+                [
+                    {"start": start, "end": end, "from": before[start:end], "to": new}
+                    for (start, end), new in every[:most]
+                ],
+            )
 
     def leading_columns(self, count: int) -> list[tuple[str, float]]:
         """Return the words with the greatest mean share of a witness's changes."""

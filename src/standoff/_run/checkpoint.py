@@ -99,6 +99,7 @@ class Checkpoint:
             ledger.waiting |= self._worth_another_try(stored)
             was = stored._origin
             self._unsaved = (was.digest, was.budget) != (self._digest, job.settings.budget)
+            self._unsaved |= not self._has_the_same_names(stored)
         cells = len(job) * job.subject.space.width
         self._due = time.perf_counter() + _interval(16 * cells / _GUESSED_BYTES_PER_SECOND)
 
@@ -156,6 +157,16 @@ class Checkpoint:
             raise self._refusal(f"a run in another arithmetic ({stored.arithmetic})")
         if stored._origin.format == 1 and not self._means_the_same(stored):
             raise self._refusal("an earlier release's run, with other rules for blanks and bools")
+
+    def _has_the_same_names(self, stored: Result) -> bool:
+        """A gate's verdict is not kept either, since this run has not been through it."""
+        ids, groups = self.ledger.naming
+        return (
+            stored._gate is None
+            and stored._origin.source == self.ledger.source
+            and (stored.ids is None if ids is None else ids.identical(stored.ids))
+            and pd.DataFrame(stored.groups).equals(pd.DataFrame(groups))
+        )
 
     def _means_the_same(self, stored: Result) -> bool:
         X, _ = question_of(stored)

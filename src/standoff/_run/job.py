@@ -18,7 +18,7 @@ from standoff._families.hugging_face import models as hugging_face
 from standoff._families.names import model_in_words
 from standoff._families.networks.read.models import layout_of
 from standoff._result.alternatives import MOST_ALTERNATIVES
-from standoff._result.origin import Origin
+from standoff._result.origin import Origin, now
 from standoff._result.smoothing import Smoothing
 from standoff._run import inputs
 from standoff._run.predictor import Predictor
@@ -215,6 +215,7 @@ class Job:
             blank_costs=blank_costs,
             seen_only=np.array(self.subject.seen_only(), np.int64),
             model="smoothed " * bool(self.certifier) + model_in_words(self.subject.model),
+            date=now(),
             budget=self.settings.budget,
             timeout=self.settings.timeout,
             queries=self.queries,

@@ -10,6 +10,8 @@ from standoff._core.figures import counted
 from standoff._domains.space import Space
 from standoff._domains.table import batches, like_given, part
 from standoff._result.alternatives import StoredPlans
+from standoff._result.naming import Naming
+from standoff._result.origin import Source
 from standoff._result.result import Result
 from standoff._run.job import Job
 from standoff._run.statuses import REFUSED, evidence_of, statuses_of
@@ -21,8 +23,9 @@ from standoff._search.task import UNKNOWN, Brackets, Stop, as_slice
 class Ledger:
     """A row that is entered again keeps the better of its two bounds, and of its two witnesses."""
 
-    def __init__(self, job: Job, y: np.ndarray | None) -> None:
+    def __init__(self, job: Job, y: np.ndarray | None, naming: Naming, source: Source) -> None:
         self.job, self.y, self.predict = job, y, job.predictor()
+        self.naming, self.source = naming, source
         self.known = Brackets.empty(np.full(len(job), UNKNOWN), 0)
         self.known.stop[:] = Stop.NOT_STARTED
         self.waiting = np.ones(len(job), bool)  # the rows that are left to do
@@ -115,6 +118,8 @@ class Ledger:
             note=note,
             X=X,
             y=self.y,
+            ids=self.naming.ids,
+            groups=self.naming.groups,
             threat=job.subject.threat,
             threshold=job.subject.threshold,
             tolerance=job.subject.band and job.subject.band.tolerance,
@@ -125,7 +130,7 @@ class Ledger:
             queries=known.queries,
             _plans=self._plans() if job.alternatives else None,
             _certificates=Certificates.gathered(method, name, known.proofs, len(job)),
-            _origin=replace(job.origin(), waiting=waiting, cut_short=cut_short),
+            _origin=replace(job.origin(), source=self.source, waiting=waiting, cut_short=cut_short),
         )
 
     def _plans(self) -> StoredPlans:

@@ -17,6 +17,8 @@ from standoff._core.options import checked_arithmetic
 from standoff._core.threat import Threat
 from standoff._core.workers import Workers
 from standoff._families.hugging_face.models import as_pixels
+from standoff._result.naming import Naming
+from standoff._result.origin import Source
 from standoff._result.result import Result
 from standoff._run import inputs
 from standoff._run.checkpoint import Checkpoint, locked
@@ -38,6 +40,8 @@ def measure(
     *,
     threat: Threat | str = "l2",
     budget: float | None = None,
+    ids: Any = None,
+    by: Any = None,
     timeout: float | None = 1.0,
     queries: int = 10_000,
     starts: Any = None,
@@ -51,6 +55,7 @@ def measure(
     progress: bool | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     client: Any = None,
+    _source: Source | None = None,
 ) -> Result:
     """Bracket, for each row of `X`, the smallest change that flips the model's prediction.
 
@@ -63,6 +68,9 @@ def measure(
         For a regressor, true values: a row is wrong if its value would be a flip.
     threat: a `Threat`, or the name of a norm.
     budget: stop work on a row once it is known to be safe or broken at this size.
+    ids: a name for each row, or a column of `X` that holds them. By default a frame's index.
+    by: split every figure by this: a column of `X` or a list of such, a value for each row, or a
+        table of such values.
     timeout: seconds of search per row, or None for no limit.
     queries, starts: for a search by queries, the most rows that the model is given per input, and
         extra rows to start from. For a model from `smooth`, `queries` is the most noisy copies.
@@ -103,7 +111,7 @@ def measure(
             has_several_labels=several,
         )
     )
-    truth = job.truth(y)
+    truth, naming = job.truth(y), Naming.checked(ids, by, X, len(job))
     for row, remark in islice(job.remarks.items(), 1):
         others = f" So it is for {counted(len(job.remarks), 'row')}." * (len(job.remarks) > 1)
         warnings.warn(f"Row {row}: {remark}{others}", stacklevel=2)
@@ -113,7 +121,7 @@ def measure(
         require_client(client)
     with locked(checkpoint), Workers(n_jobs) as workers, Progress(len(job), progress) as bar:
         job.read()
-        ledger = Ledger(job, truth)
+        ledger = Ledger(job, truth, naming, _source or Source())
         kept = None if checkpoint is None else Checkpoint(checkpoint, ledger)
         try:
             # Rows come up a second time only if their bounds are withdrawn.

@@ -11,8 +11,9 @@ from math import ceil, log
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, log_ndtr, ndtri
+from scipy.special import bdtr, log_ndtr, ndtri
 
+from standoff._core.binomial import least_share
 from standoff._core.errors import StandoffError
 from standoff._core.figures import at_least, in_full
 
@@ -20,11 +21,6 @@ FIRST_LOOK = 32  # samples, at least
 _GROWTH = 1.5  # of the samples from one look to the next
 _WRONGLY_GIVEN_UP = 0.01  # the greatest chance of that, for a row whose share is high enough
 _ROUNDED_DOWN = 1 - 1e-6  # covers the quantile functions' error, and a sigma held in float32
-
-
-def least_share(votes: Any, samples: int, level: float) -> np.ndarray:
-    """Return the Clopper-Pearson bound: it exceeds the true share with a chance of <= `level`."""
-    return np.where(votes > 0, betaincinv(np.maximum(votes, 1), samples - votes + 1, level), 0.0)
 
 
 def leads_significantly(first: np.ndarray, second: np.ndarray, level: float) -> np.ndarray:

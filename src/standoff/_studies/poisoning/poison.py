@@ -12,7 +12,8 @@ from standoff._core.options import checked_count
 from standoff._core.partition_ensemble import PartitionEnsemble
 from standoff._core.threat import Threat
 from standoff._families.names import model_in_words
-from standoff._result.origin import Origin
+from standoff._result.naming import Naming
+from standoff._result.origin import Origin, now
 from standoff._result.poisoning import Poisoning
 from standoff._run import inputs
 from standoff._run.progress import Progress
@@ -36,6 +37,8 @@ def poison(
     label: Any = None,
     length: float | None = None,
     budget: int | None = None,
+    ids: Any = None,
+    by: Any = None,
     refits: int = 40,
     fit: Fit | None = None,
     seed: int = 0,
@@ -53,6 +56,7 @@ def poison(
     length: the most words in an added text, or for naive Bayes on counts the greatest sum of an
         added row. By default that of the longest training row.
     budget: the most rows to try adding. By default as many as there are training rows.
+    ids, by: as for `measure`.
     refits: the most refits for each row of `X`. With 0, only the lower bounds are worked out.
     fit: a function `(model, X, y)` that trains an unfitted copy, in place of its own `fit`.
     seed: for every refit, where the model has no seed of its own.
@@ -63,6 +67,7 @@ def poison(
     count, refits = row_count(rows), checked_count("refits", refits, 0)
     most = len(training.examples) if budget is None else checked_count("budget", budget, 0)
     truth = inputs.true_labels(y, count, training.classes)
+    naming = Naming.checked(ids, by, X, count)
     injection = Injection(training, threat, label, length, rows)
     targets = Targets(injection, rows)
     candidates, searches = Candidates(targets), []
@@ -84,13 +89,17 @@ def poison(
         note=np.array([note for _, note in outcomes], object),
         X=rows.copy(),
         y=truth,
+        ids=naming.ids,
+        groups=naming.groups,
         threat=injection.threat,
         seconds=np.array([search.seconds for search in searches]),
         queries=np.array([search.refits for search in searches]),
         planted_label=plain(label),
         length=injection.length,
         seed=training.trainer.seed,
-        _origin=Origin(model=model_in_words(model), budget=budget, seed=training.trainer.seed),
+        _origin=Origin(
+            model=model_in_words(model), date=now(), budget=budget, seed=training.trainer.seed
+        ),
         _certificates=Certificates("", "", none, np.empty(0, np.int32), none, np.empty(0)),
     )
 
