@@ -1,10 +1,15 @@
 """The cache of machine code never serves what is stale, damaged or another user's."""
 
+import math
+import operator
 import os
+import runpy
 import sys
 import threading
+import tomllib
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import ModuleType
 
 import numba
@@ -12,7 +17,10 @@ import numpy as np
 import pytest
 from numba.core import config
 
+from standoff import StandoffError
+from standoff._core import compiling
 from standoff._core.compiling import cache, key
+from standoff._core.jit import entry
 
 CALLEES = '''
 import numpy as np
@@ -90,6 +98,41 @@ def test_a_struct_with_its_fields_in_another_order_is_another_kernel(folder, mon
     assert fresh_entry(monkeypatch)(namedtuple("Pair", "second first")(3, 4)) == 129
 
 
+def test_a_constant_that_is_replaced_in_a_running_process_spoils_no_file(folder, monkeypatch):
+    answer = fresh_entry(monkeypatch)
+    assert answer(Pair(3, 4)) == 127
+    sys.modules["callees"].SHIFT = 2
+    assert answer(Pair(3, 4.0)) == 128  # a new entry, over the same callee
+    assert fresh_entry(monkeypatch, "= 1, np", "= 2, np")(Pair(3, 4.0)) == 128
+    assert len(list(folder.iterdir())) == 2
+
+
+def test_keyword_defaults_and_builtins_of_one_name_have_their_own_keys():
+    def function(power, default):
+        return lambda value, *, exponent=default: power(value, exponent)
+
+    variants = (math.pow, 2), (operator.pow, 2), (math.pow, 3)
+    assert len({key.key_of(function(*variant), ()) for variant in variants}) == 3
+
+
+def test_what_the_key_cannot_name_is_refused(folder, monkeypatch):
+    with pytest.raises(TypeError, match="cannot hold an address"):
+        fresh_entry(monkeypatch, "np.array([10, 20])", "np.zeros(200_000)")(Pair(3, 4))
+    with pytest.raises(TypeError, match="takes arrays, numbers and tuples"):
+        entry(lambda callee: callee(1))(sys.modules["callees"].uncalled)
+    assert not list(folder.glob("*.kernel"))
+
+
+def test_only_the_numba_that_pip_would_install_is_used(monkeypatch):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    major, minor = map(int, compiling.NUMBA.split("."))
+    assert f"numba>={major}.{minor},<{major}.{minor + 1}" in project["dependencies"]
+    for other in f"{minor - 1}.0", f"{minor + 1}.0", f"{minor}0.0":
+        monkeypatch.setattr(numba, "__version__", f"{major}.{other}")
+        with pytest.raises(StandoffError, match="pip install"):
+            runpy.run_path(compiling.__file__)
+
+
 def test_each_version_and_processor_has_its_own_key(monkeypatch):
     function = fresh_entry(monkeypatch).py_func
     keys = [key.key_of(function, ())]
@@ -98,7 +141,7 @@ def test_each_version_and_processor_has_its_own_key(monkeypatch):
         *((config, name) for name in ("CPU_NAME", "BOUNDSCHECK")),
         (key.cpu_target.target_context.codegen(), "_tm_features"),
         (sys.implementation, "cache_tag"),
-        (key, "_COMPILER"),
+        *((key, name) for name in ("_COMPILER", "EXTENSION_SUFFIXES")),
     ]:
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, "another")

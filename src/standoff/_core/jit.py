@@ -26,8 +26,7 @@ def kernel(function: _Function) -> _Function:
 
 def shared_kernel(function: _Function) -> _Function:
     """Let kernels call a small function of numbers, which stays plain Python for other callers."""
-    compiled = Kernel(function)
-    vars(function).update(compiled=compiled, _numba_type_=compiled._numba_type_)
+    vars(function)["_numba_type_"] = Kernel(function)._numba_type_
     return function
 
 

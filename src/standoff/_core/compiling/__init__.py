@@ -8,3 +8,16 @@ that it has been tested with.
 Start at dispatch.py. It names a kernel by key.py, and looks for it in cache.py. On a miss,
 front_end.py turns each kernel into LLVM code, and back_end.py turns that into object files.
 """
+
+import numba
+
+from standoff._core.errors import StandoffError
+
+NUMBA = "0.68"  # with any third number, as in pyproject.toml
+
+# pip only warns when a later command replaces a library that another package has capped.
+if not numba.__version__.startswith(f"{NUMBA}."):
+    raise StandoffError(
+        f"standoff compiles its solvers with Numba {NUMBA}, but {numba.__version__} is installed. "
+        f'Run: pip install "numba=={NUMBA}.*"'
+    )

@@ -16,6 +16,11 @@ from numba.core import config
 from numba.core.llvm_bindings import create_pass_builder
 from numba.core.registry import cpu_target
 
+NO_ADDRESSES = (
+    "A kernel's code is kept for other processes, so it cannot hold an address in this one. "
+    "Pass an array that is strided, or over 1 MB, as an argument."
+)
+
 _pool: ThreadPoolExecutor  # while an entry is built, which is under Numba's lock
 
 
@@ -26,7 +31,7 @@ class Unit:
         self.name, self.text = name, ""
         self.codegen = cpu_target.target_context.codegen()
         self.callees: dict[Any, None] = {}  # units, and the libraries of Numba's own functions
-        self.is_inlined = True
+        self.is_inlined = self.is_optimised = True
         self.object_file: Future[bytes] | None = None
 
     def create_ir_module(self, name: str) -> Any:
@@ -36,6 +41,8 @@ class Unit:
         self.text = str(module)
 
     def add_linking_library(self, callee: Any) -> None:
+        if not isinstance(callee, Unit) and callee.has_dynamic_globals:
+            raise TypeError(NO_ADDRESSES)
         self.callees[callee] = None
 
     def start(self) -> Future[bytes]:
@@ -61,8 +68,8 @@ def object_files(root: Unit) -> list[bytes]:
     return [future.result() for future in started]
 
 
-def new_target_machine() -> Any:
-    options = {"opt": config.OPT}
+def new_target_machine(level: int = 0) -> Any:
+    options = {"opt": level}
     cpu_target.target_context.codegen()._customize_tm_options(options)
     return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(**options)
 
@@ -95,8 +102,9 @@ def _prepared(unit: Unit) -> tuple[Any, ...]:
         if not value.is_declaration and value.name != unit.name:
             value.linkage = "internal"
     module.verify()
-    machine = new_target_machine()
-    builder = create_pass_builder(machine, config.OPT, config.LOOP_VECTORIZE, config.SLP_VECTORIZE)
+    level = config.OPT if unit.is_optimised else 0
+    machine = new_target_machine(level)
+    builder = create_pass_builder(machine, level, config.LOOP_VECTORIZE, config.SLP_VECTORIZE)
     return module, machine, builder, builder.getModulePassManager()
 
 

@@ -18,7 +18,7 @@ from numba.core.runtime import _nrt_python
 
 from standoff._core.compiling import back_end, front_end
 from standoff._core.compiling.cache import cached
-from standoff._core.compiling.key import key_of
+from standoff._core.compiling.key import key_of, reached_from
 
 # Numba's code wants a list for the Python objects that it uses. Ours uses none, and shares this.
 _ENVIRONMENT = _dynfunc.Environment({})
@@ -30,6 +30,17 @@ class Kernel(CPUDispatcher):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function, targetoptions={"nopython": True})
+        vars(function)["compiled"] = self
+        self._lowered_under = ""
+
+    def forget_if_changed(self) -> None:
+        """Drop LLVM code from before a constant or a callee was replaced, as by a reload.
+
+        It would go into the next entry that is built, and stay on disk under a key for the new.
+        """
+        if (key := key_of(self.py_func, ())) != self._lowered_under:
+            self.overloads.clear()
+            self._lowered_under = key
 
     def get_call_template(self, arguments: Any, keywords: Any) -> Any:
         # Numba would compile it again for each constant argument, and for a counter's first value.
@@ -66,6 +77,9 @@ class Entry(Kernel):
 
     def _build(self, arguments: tuple[Any, ...]) -> list[bytes]:
         with _without_collection(), back_end.threads():
+            for function in reached_from(self.py_func):
+                if kernel := vars(function).get("compiled"):
+                    kernel.forget_if_changed()
             return back_end.object_files(front_end.wrapped(self.compile(arguments)))
 
 

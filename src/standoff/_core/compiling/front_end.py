@@ -7,6 +7,7 @@ no lists, closures or array expressions, and pays for no reference counts.
 
 import operator
 from collections.abc import Callable
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ from numba.core.transforms import canonicalize_cfg
 from numba.core.typed_passes import PreLowerStripPhis, type_inference_stage
 from numba.extending import models, register_model
 
-from standoff._core.compiling.back_end import Unit
+from standoff._core.compiling.back_end import NO_ADDRESSES, Unit
 
 # The symbols of the function that Python calls, and of what Numba calls its environment.
 WRAPPER, ENVIRONMENT = "standoff_entry", "standoff_environment"
@@ -80,8 +81,11 @@ def wrapped(kernel: Lowered) -> Unit:
         environment = Environment.from_fndesc(kernel.fndesc)
         PyCallWrapper(target, module, callee, kernel.fndesc, environment, None, True).build()
     unit.text = str(module).replace(kernel.fndesc.llvm_cpython_wrapper_name, WRAPPER)
-    unit.callees |= dict.fromkeys([kernel.entry_point, rtsys.library])
-    unit.is_inlined = False
+    # This has no loop, and optimising it would take seconds for a large struct. So the kernel is
+    # compiled apart, even if other kernels inline it.
+    apart = copy(kernel.entry_point)
+    unit.callees |= dict.fromkeys([apart, rtsys.library])
+    unit.is_optimised = unit.is_inlined = apart.is_inlined = False
     return unit
 
 
@@ -117,6 +121,14 @@ class _Target(CPUContext):
 
     def post_lowering(self, module: Any, library: Any) -> None:
         """Numba would link its runtime in."""
+
+    def get_constant_generic(self, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Dispatcher):  # a call goes by its type alone
+            return self.get_constant_null(kind)
+        return super().get_constant_generic(builder, kind, value)
+
+    def add_dynamic_addr(self, *_: Any, **__: Any) -> Any:
+        raise TypeError(NO_ADDRESSES)
 
     def declare_env_global(self, module: Any, _: str) -> Any:
         found = module.globals.get(ENVIRONMENT)

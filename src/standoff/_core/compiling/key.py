@@ -6,12 +6,13 @@ numbers do not count, so environments share a cache, and an edit recompiles only
 """
 
 import hashlib
-import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dis import opmap
 from enum import Enum
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import find_spec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -24,9 +25,6 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 from numba.core.registry import cpu_target
 
-from standoff._core import structs
-from standoff._core.compiling import back_end, front_end
-
 # Their versions stand for what is in them.
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
 _SETTINGS = "BOUNDSCHECK", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML"
@@ -38,25 +36,39 @@ def key_of(function: Callable[..., Any], arguments: tuple[Any, ...]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
+def reached_from(function: Callable[..., Any]) -> list[FunctionType]:
+    """Return the functions whose code goes into this one's key."""
+    seen: dict[Any, int] = {}
+    list(_described(function, seen))
+    return list(seen)
+
+
 def _platform() -> str:
-    versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
+    python = sys.implementation.cache_tag, EXTENSION_SUFFIXES[0]  # which tells its builds apart
+    versions = *python, numba.__version__, llvmlite.__version__, np.__version__
     settings = [getattr(config, name, None) for name in _SETTINGS]
     return repr((versions, settings, cpu_target.target_context.codegen().magic_tuple()))
 
 
 @cache
 def _source(module: str) -> str:
-    return hashlib.sha256(inspect.getsource(sys.modules[module]).encode()).hexdigest()
+    spec: Any = find_spec(module)
+    return hashlib.sha256(spec.loader.get_data(spec.origin)).hexdigest()
 
 
 # Read at once, since the files may be replaced while this process runs.
-_COMPILER = [_source(module.__name__) for module in (back_end, front_end, structs)]
+_COMPILER = [
+    *(_source(f"{__package__}.{name}") for name in ("back_end", "cache", "dispatch", "front_end")),
+    _source("standoff._core.structs"),
+]
 
 
 def _described_type(kind: Any) -> str:
     """A struct's type is named without its fields, whose order the code depends on."""
     if isinstance(kind, types.BaseTuple):
         return repr((getattr(kind, "fields", ()), [*map(_described_type, kind)]))
+    if isinstance(kind, types.Dispatcher):  # its name leaves out its code
+        raise TypeError(f"An entry takes arrays, numbers and tuples of them, and not {kind}.")
     return str(kind)
 
 
@@ -80,6 +92,7 @@ def _described(value: Any, seen: dict[Any, int], names: tuple[str, ...] = ()) ->
             others = tuple(name for name in names if getattr(value, name, value) is not value)
             for name in others:
                 inner = tuple(other for other in names if other != name)
+                yield name
                 yield from _described(getattr(value, name), seen, inner)
     elif isinstance(value, type):
         yield getattr(value, "_fields", None)
@@ -95,7 +108,7 @@ def _described(value: Any, seen: dict[Any, int], names: tuple[str, ...] = ()) ->
     elif isinstance(value, frozenset):
         yield sorted(map(repr, value))
     else:
-        yield repr(value)
+        yield repr(value), getattr(value, "__module__", None)  # math and operator each have a pow
 
 
 def _described_function(function: FunctionType, seen: dict[Any, int]) -> Iterator[Any]:
@@ -104,9 +117,11 @@ def _described_function(function: FunctionType, seen: dict[Any, int]) -> Iterato
         return
     seen[function] = len(seen)
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
-    yield from _described(function.__defaults__, seen)
+    defaults = function.__defaults__, *(function.__kwdefaults__ or {}).items()
+    yield from _described(defaults, seen)
     for code in _with_nested(function.__code__):
-        yield code.co_code, code.co_names, code.co_varnames, code.co_argcount, code.co_flags
+        yield code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames
+        yield code.co_argcount, code.co_kwonlyargcount, code.co_flags
         constants = [
             None if value is function.__doc__ or isinstance(value, CodeType) else value
             for value in code.co_consts
