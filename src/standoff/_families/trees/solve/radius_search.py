@@ -9,7 +9,7 @@ Radii are costs; steps between them are sizes, so square roots under L2.
 import numpy as np
 from numba import int64
 
-from standoff._core.jit import kernel
+from standoff._core.jit import kernel, smaller
 from standoff._domains.rules import L0, L2, LINF
 from standoff._families.trees.solve.attack import edge_taken, fill_scores, local_search, surplus
 from standoff._families.trees.solve.branching import branch_and_bound, start_query
@@ -24,6 +24,7 @@ _FIRST_SHARE, _CHEAP = 0.12, 1e5
 _WORK_LIMIT, _WORK_LIMIT_TIMES = 3e5, 2
 _GROWTH, _LEAST_WORK = 4.0, 5e4  # from one finished query to the next
 _ATTACK_PATIENCE = 3
+_TIE = 1e-5  # costs within this share of each other count as one, and twice it settles a class
 
 
 @kernel
@@ -54,7 +55,8 @@ def solve_row(s: Search, wanted: int, goal: float) -> int:
                 return CLOSED
         if ended in (OUT_OF_TIME, OUT_OF_MEMORY):
             return ended
-        radius = _choose_radius(s, target, min(primal.upper, goal), nearest, farthest)
+        top = goal if goal <= primal.upper else _snapped(s, primal.upper)
+        radius = _choose_radius(s, target, top, nearest, farthest)
         work_limit = _WORK_LIMIT + _WORK_LIMIT_TIMES * s.work * (progress.work[target] >= 0)
         ended = _query(s, target, radius, farthest, work_limit)
 
@@ -89,7 +91,7 @@ def _weakest_target(s: Search) -> int:
 @kernel
 def _is_settled(s: Search, target: int, goal: float) -> bool:
     progress, upper = s.progress, s.primal.upper
-    enough = goal if goal < np.inf and goal <= upper else upper * (1 - 2e-5)
+    enough = goal if goal < np.inf and goal <= upper else upper * (1 - 2 * _TIE)
     broken = upper < goal < np.inf and s.row.stops_at_flip
     return progress.proven[target] >= enough or broken or progress.work[target] == np.inf
 
@@ -169,7 +171,23 @@ def _query(s: Search, target: int, radius: float, farthest: float, work_limit: f
 @kernel
 def _radius_of(s: Search, target: int, size: float) -> float:
     cost, proven = size * size if s.grid.norm == L2 else size, s.progress.proven[target]
-    return max(np.rint(cost), np.floor(proven) + 1) if s.row.integer_costs else cost
+    return _snapped(s, max(np.rint(cost), np.floor(proven) + 1) if s.row.integer_costs else cost)
+
+
+@kernel
+def _snapped(s: Search, radius: float) -> float:
+    """Under L-infinity, move a radius to the cost of a cell: the first of its ties, or the next.
+
+    Every radius between two costs asks the same question, and the greatest proves the most. On a
+    grid, such as of pixels, many costs differ only by the rounding of their thresholds, and the
+    search would otherwise find a new flip at each.
+    """
+    if s.grid.norm != LINF:
+        return radius
+    costs, floor, least = s.row.costs, radius * (1 - _TIE), np.inf
+    for c in range(len(costs)):
+        least = smaller(least, costs[c] if costs[c] >= floor else np.inf)
+    return least
 
 
 @kernel
