@@ -27,12 +27,22 @@ NETWORKS = {
 }
 
 
-def network(name):
+class Ramp(nn.Module):
+    """A ReLU that stops at 1. It can ignore noise on bright pixels as well as on dark ones."""
+
+    def forward(self, x):
+        return 1 - torch.relu(1 - torch.relu(x))
+
+
+ACTIVATIONS = {"relu": nn.ReLU, "ramp": Ramp}
+
+
+def network(name, activation):
     convolutions, (width, hidden) = NETWORKS[name]
     layers = []
     for shape in convolutions:
-        layers += nn.Conv2d(*shape), nn.BatchNorm2d(shape[1]), nn.ReLU()
-    layers += nn.Flatten(), nn.Linear(width, hidden), nn.BatchNorm1d(hidden), nn.ReLU()
+        layers += nn.Conv2d(*shape), nn.BatchNorm2d(shape[1]), activation()
+    layers += nn.Flatten(), nn.Linear(width, hidden), nn.BatchNorm1d(hidden), activation()
     return nn.Sequential(*layers, nn.Linear(hidden, 10))
 
 
@@ -72,6 +82,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder that holds the data sets")
     parser.add_argument("--budgets", nargs="+", type=float, default=list(RECORDS))
     parser.add_argument("--network", choices=NETWORKS, default="small")
+    parser.add_argument("--activation", choices=ACTIVATIONS, default="relu")
     parser.add_argument("--seconds", type=float, default=1170, help="the limit of each `harden`")
     parser.add_argument("--timeout", type=float, default=1.0, help="seconds to prove a test row")
     parser.add_argument("--device", default="cpu")
@@ -84,7 +95,8 @@ if __name__ == "__main__":
     ]
     torch.manual_seed(0)
     rows = (part[HELD_OUT:] for part in split[:2])
-    plain = train(network(given.network).to(given.device), *rows, Schedule(epochs=1))
+    fresh = network(given.network, ACTIVATIONS[given.activation])
+    plain = train(fresh.to(given.device), *rows, Schedule(epochs=1))
     lines = [report(plain, split, budget, given) for budget in given.budgets]
     shares = "Clean", "Proven", "Not broken", "Record"
     heading("Network", "Budget", *shares, "Training, s", "Of CPU", "Proving, s", "Of CPU")
