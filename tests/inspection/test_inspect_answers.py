@@ -1,6 +1,7 @@
 """What `inspect` says is what `measure` then does, and it names every part that is not read."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -140,6 +141,17 @@ CASES = {
     "cut-off": case(FixedThresholdClassifier(linear(), threshold=0.3), "exact"),
     "subclass": case(Unread(), "attacked"),
     "function": case(lambda: lambda rows: (rows[:, 0] > 1.5).astype(int), "attacked"),
+    "whole numbers": case(Unread(), "enumerated", X.round(), threat=Threat(integer=True)),
+    "whole pixels": case(
+        Unread(), "attacked", np.tile(X.round(), 9), threat=Threat("linf", integer=True)
+    ),
+    "typos": case(
+        make_pipeline(text.CountVectorizer(), forest()),
+        "enumerated",
+        ["aa", "bb"] * 30,
+        [0, 1] * 30,
+        threat=Threat("words", typos=True),
+    ),
     "perceptron": case(MLPClassifier((4,), solver="lbfgs", random_state=0), "bounded"),
     "module": case(lambda: network(nn.ReLU()), "bounded"),
     "module, real": case(lambda: network(nn.ReLU()), "bounded", arithmetic="real"),
@@ -176,8 +188,8 @@ def test_the_answer_is_what_measure_gives(name):
     assert found.answer == found.steps[0].answer == answer
     assert found.norms[found.to_dict()["norm"]] == answer
     assert "unknown" not in set(found.to_frame().answer) or name == "exported kernel"
-    timeout = None if answer == "exact" else 0.02
-    result = standoff.measure(model, rows, timeout=timeout, queries=200, n_jobs=1, **options)
+    timeout = None if answer in ("exact", "enumerated") else 0.02
+    result = standoff.measure(model, rows, timeout=timeout, queries=400, n_jobs=1, **options)
     if answer == "attacked":
         assert set(result.status) == {"unsupported"}
         assert result.note[0] == f"Nothing is proven, since {found.reason}"
@@ -191,17 +203,18 @@ def test_the_answer_is_what_measure_gives(name):
         assert result.exact.all() or name == "exported"
 
 
-@pytest.mark.parametrize("name", ["neighbours", "kernel", "forest", "module", "smoothed"])
+@pytest.mark.parametrize("name", ["neighbours", "kernel", "module", "smoothed", "whole pixels"])
 def test_one_reading_answers_for_every_norm(name):
-    model, rows, _, _ = CASES[name]()
-    norms = standoff.inspect(model, rows).norms
+    model, rows, _, options = CASES[name]()
+    threat = options.get("threat", Threat())
+    norms = standoff.inspect(model, rows, threat=threat).norms
     assert list(norms) == ["l2", "l1", "linf", "l0"]
     for norm, answer in norms.items():
         if answer == "refused":
             with pytest.raises(StandoffError, match="no radius"):
                 standoff.measure(model, rows, threat=norm)
         else:
-            assert standoff.inspect(model, rows, threat=norm).answer == answer
+            assert standoff.inspect(model, rows, threat=replace(threat, norm=norm)).answer == answer
 
 
 def test_a_target_among_very_many_classes_is_only_bounded():
@@ -301,6 +314,10 @@ def test_every_unknown_operation_of_a_module_is_named():
         **{"forward": "cumsum", "1": "sin", "3": "softshrink"}
     }
     assert [step.name for step in found.steps if step.answer == "bounded"] == ["0", "2", "4"]
+
+
+def test_the_layers_of_a_scripted_module_are_not_vouched_for():
+    assert {answer for _, answer in answers(torch.jit.script(network(Sine())), X)} == {"unknown"}
 
 
 def test_every_unknown_onnx_operator_is_named():

@@ -229,6 +229,10 @@ def test_names_too_long_for_a_threat_file_get_a_short_draft(tmp_path):
     assert assert_usable(black_box, X, tmp_path).scale == 1
 
 
+def test_columns_named_true_and_false(tmp_path):
+    assert_usable(black_box, pd.get_dummies(np.arange(40) % 3 == 0, dtype=int), tmp_path)
+
+
 def test_texts(tmp_path):
     texts = ["free prize now", "lunch at noon"]
     model = make_pipeline(CountVectorizer(), RidgeClassifier()).fit(texts, [1, 0])

@@ -1,21 +1,28 @@
 """What `measure` proves for a job that has been read: the same tests as its dispatch makes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from standoff._core.family import AnyForm
+from standoff._core.figures import at_most
 from standoff._core.threat import NORM_ORDERS, WORDS
+from standoff._domains.table import sampled
 from standoff._families.categories import missing_marker
 from standoff._families.dispatch import fills_blanks, is_relaxed
 from standoff._families.linear.subproblem import MAX_CONSTRAINTS
 from standoff._result.smoothing import STATISTICAL
-from standoff._run.job import Job
+from standoff._run.job import Job, subject_of
 from standoff._run.smoothing.subject import STRETCH_ORDERS
 from standoff._run.table_subject import TableSubject
 
 EXACT, BOUNDED, ATTACKED, UNKNOWN = "exact", "bounded", "attacked", "unknown"
+ENUMERATED = "enumerated"  # of a model that is not read, under a threat whose changes can be listed
 REFUSED = "refused"  # of a norm for which `measure` raises
+
+_ROWS_LISTED = 16
+_FAR = 1e6  # the list of a whole number's values does end, but no search gets there
 
 # What a form is read as, by its `method`. These are only words: the form says whether it closes.
 _READ_AS = {
@@ -54,6 +61,33 @@ def attacked(cause: str) -> Answer:
 
 
 def answer_of(job: Job, norm: str) -> Answer:
+    """Return what is proven from the reading or, failing that, by trying every change."""
+    answer = answer_by_reading(job, norm)
+    if answer.word != ATTACKED or not (horizons := _horizons(job, norm)):
+        return answer
+    reason = "But the changes can be listed, so a bound comes from trying them, as queries allow."
+    if max(horizons) < _FAR:
+        reason += f" It ends at {at_most(max(horizons))}, where some cannot be."
+    return Answer(ENUMERATED, f"{answer.reason} {reason}")
+
+
+def _horizons(job: Job, norm: str) -> list[float]:
+    """Return, for a few rows, the size up to which their changes can be listed, if any can."""
+    subject, own = job.subject, job.subject.threat.norm
+    if norm == "patch" or job.request.arithmetic == "real":
+        return []
+    if norm != own and (subject.is_countable or own == "patch"):
+        threat = replace(subject.threat, norm=norm)
+        given = subject.model, subject.space.given, threat, subject.threshold
+        subject = subject_of(*given, is_new=False, band=subject.band)
+    if not subject.is_countable:
+        return []
+    rows = subject.space.values(sampled(np.arange(len(job)), _ROWS_LISTED))
+    rows = np.delete(rows, list(subject.faults(rows, None)), axis=0)
+    return [each.horizon for each in subject.neighbourhoods(rows, job.queries) if each is not None]
+
+
+def answer_by_reading(job: Job, norm: str) -> Answer:
     """A form and its rules serve every norm, so one reading answers for each."""
     if job.certifier is not None:
         if norm not in STRETCH_ORDERS:

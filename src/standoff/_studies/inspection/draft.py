@@ -157,15 +157,20 @@ def _blanks(where: str) -> Section:
     )
 
 
+def _is_listable(column: Number | Category) -> bool:
+    """A `Threat` takes a list of True and False for a mask, and not for columns' names."""
+    return not isinstance(column.name, bool)
+
+
 class _TableDraft:
     def __init__(self, space: Space) -> None:
         self.table = table = space.table
         self.numbers, self.categories = columns_of(space)
-        self.groups = patterns.one_hot_groups(table, self.numbers)
+        self.groups = patterns.one_hot_groups(table, [*filter(_is_listable, self.numbers)])
         grouped = {k for group in self.groups for k in group}
         loose = [each for each in self.numbers if each.position not in grouped]
         self.constant = [n.name for n in loose if n.low == n.high and n.kind != "b"]
-        self.linkable = patterns.linkable(loose, self.categories)
+        self.linkable = [*filter(_is_listable, patterns.linkable(loose, self.categories))]
         self.links = patterns.links(table, self.linkable)
         linked = {k for link in self.links for k in link}
         loose = [each for each in loose if each.position not in linked]
@@ -234,7 +239,7 @@ class _TableDraft:
 
     def _whole(self) -> Section:
         rules = []
-        for each in self.measured:
+        for each in filter(_is_listable, self.measured):
             is_typed = each.kind in "iu"
             remark = "by its type" if is_typed else "yes or no" * each.is_yes_or_no
             if is_typed or (each.is_whole and each.low < each.high):

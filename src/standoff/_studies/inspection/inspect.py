@@ -21,7 +21,14 @@ from standoff._io.writing import replacing
 from standoff._run import inputs
 from standoff._run.job import Job, Request
 from standoff._run.smoothing.model import base_of
-from standoff._studies.inspection.answers import ATTACKED, Answer, Step, answer_of, norms_of
+from standoff._studies.inspection.answers import (
+    ATTACKED,
+    Answer,
+    Step,
+    answer_by_reading,
+    answer_of,
+    norms_of,
+)
 from standoff._studies.inspection.draft import draft_for
 from standoff._studies.inspection.layers import layers_of
 from standoff._studies.inspection.steps import steps_of
@@ -74,7 +81,8 @@ def read_job(model: Any, X: Any, threat: Threat | str, arithmetic: str, **option
 class Inspection:
     """What `measure` will prove about a model, and a draft of the threat to its rows.
 
-    answer: "exact", "bounded", "attacked" or, for a smoothed model, "statistical".
+    answer: "exact", "bounded" or "attacked". It is "enumerated" for a model that is not read, if
+        the threat's changes can be listed, and "statistical" for a smoothed one.
     reason: why, in words.
     norms: the answer in each norm that suits the rows.
     steps: the model, and then each part of it, with its own answer and reason.
@@ -149,9 +157,12 @@ class Inspection:
             for s in shown
         ]
         width, lines = min(max(map(len, names)), 48), []
+        longest = max(len(step.answer) for step in shown)
         for name, step in zip(names, shown, strict=True):
-            is_new = step.reason != self.reason or (step.depth > 0 and step.answer == ATTACKED)
-            lines.append(f"{name:{width}}  {step.answer:8}  {step.reason * is_new}".rstrip())
+            is_new = step.reason not in self.reason or (step.depth > 0 and step.answer == ATTACKED)
+            lines.append(
+                f"{name:{width}}  {step.answer:{longest}}  {step.reason * is_new}".rstrip()
+            )
         if rest := len(self.steps) - len(shown):
             lines.append(f"and {counted(rest, 'more step')}, which to_frame() and --json list")
         return lines
@@ -169,7 +180,9 @@ def _steps(job: Job, answer: Answer) -> list[Step]:
     if job.certifier is not None:
         base = Step("", model_in_words(job.subject.model), answer.word, "It is only called.", 1)
         return [Step("", "smooth", *answer), base]
-    return [*steps_of(job, answer), *layers_of(job, answer)]
+    read = answer_by_reading(job, job.subject.threat.norm)
+    whole, *parts = *steps_of(job, read), *layers_of(job, read)
+    return [whole._replace(answer=answer.word), *parts]
 
 
 def _notes(job: Job) -> list[str]:

@@ -23,7 +23,7 @@ from standoff._studies.inspection.answers import (
 )
 
 _KNOWN = Answer(BOUNDED, "standoff knows its operations.")
-_NOT_REACHED = Answer(UNKNOWN, "The reading stopped before it.")
+_NOT_REACHED = Answer(UNKNOWN, "The reading of the whole stopped.")
 
 
 def layers_of(job: Job, answer: Answer) -> list[Step]:

@@ -24,7 +24,7 @@ from standoff._core.threat import WORDS, Threat
 from standoff._domains.table import Table, sampled
 from standoff._domains.texts import holds_texts
 from standoff._run.job import Job
-from standoff._studies.inspection.answers import Answer, answer_of
+from standoff._studies.inspection.answers import Answer, answer_by_reading
 
 _ROWS = 32
 
@@ -55,7 +55,7 @@ def answer_for_model(job: Job, model: Any, rows: Any, decides: bool) -> Answer:
         options = {"threshold": asked.threshold}
     alone = _read(job, model, rows, **options)
     norm, own = job.subject.threat.norm, alone.subject.threat.norm
-    return answer_of(alone, norm if decides and norm != WORDS else own)
+    return answer_by_reading(alone, norm if decides and norm != WORDS else own)
 
 
 def answer_for_step(job: Job, step: Any, rows: Any, name: str) -> Answer:
@@ -66,7 +66,7 @@ def answer_for_step(job: Job, step: Any, rows: Any, name: str) -> Answer:
         step = ColumnTransformer([("branch", FrozenEstimator(step), "column")]).fit(rows)
     ending = _ending(features)
     alone = _read(job, Pipeline([(name, step), (f"after {name}", ending)]), rows)
-    return answer_of(alone, alone.subject.threat.norm)
+    return answer_by_reading(alone, alone.subject.threat.norm)
 
 
 def _read(job: Job, model: Any, rows: Any, **options: Any) -> Job:

@@ -84,7 +84,8 @@ class Trace(TorchDispatchMode):
     def result(self) -> tuple[Builder, Tensor]:
         if self.fault or self.output is None:
             cause = self.fault or "an output that is constant, or has a changed view"
-            raise Unsupported(cause, places=self._unread)
+            # The layers of a compiled module are not followed.
+            raise Unsupported(cause, places=() if self.builder.fuses else self._unread)
         return self.builder, self.output
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
