@@ -29,6 +29,9 @@ def networks() -> None:
 
 def neighbors() -> None:
     _run(KNeighborsClassifier(3), _PLAIN, _BOX)
+    line = np.arange(300.0)[:, None]  # so many rows in so few columns get a k-d tree
+    _measure(KNeighborsClassifier(1).fit(line, line[:, 0] > 9), line[:2], _PLAIN)
+    standoff.forms.Neighbors(_X.astype(np.float32), _Y)  # reads float32 rows in place
     _run(KNeighborsClassifier(3, p=1), _BOX)
 
 

@@ -50,7 +50,7 @@ class Predictor:
         names = ("predict",) if threshold is None else ("predict_proba", "decision_function")
         self._method = next((getattr(model, name) for name in names if hasattr(model, name)), model)
         self._foreign = not isinstance(model, BaseEstimator)
-        self._rows_per_call = _first_call_size(model)
+        self._rows_per_call, self._fewest_per_call = _call_sizes(model)
         labels_only = is_multilabel(model) or isinstance(model, ClassifierMixin | Pipeline)
         self._form = AnswerForm(labels_only and threshold is None)
         self.queries = np.zeros(len(self.space), np.int64)
@@ -223,7 +223,7 @@ class Predictor:
             pace = len(places) / max(clock() - started, 1e-6)
             self.on_call(len(places), len(places) / pace)
             if pace * seconds > self._rows_per_call or calls_left > 1:
-                self._rows_per_call = max(16, int(pace * seconds))
+                self._rows_per_call = max(self._fewest_per_call, int(pace * seconds))
             done = part.stop
         np.subtract.at(self.queries, owners[done:], 1)
 
@@ -309,11 +309,17 @@ def _searcher(model: Any) -> Any:
     return getattr(model, "neighbors_", model)
 
 
-def _first_call_size(model: Any) -> int:
-    """Guess how many rows the model labels in time. Later calls go by the measured pace."""
+def _call_sizes(model: Any) -> tuple[int, int]:
+    """Guess how many rows the model labels in time, and the fewest that are worth a call.
+
+    Later calls go by the measured pace.
+    """
     model = _searcher(model)
     if not hasattr(model, "n_samples_fit_"):
-        return 1024
-    by_products = model._fit_method == "brute" and model.effective_metric_ == "euclidean"
-    cells_per_call = 1.2e10 if by_products else 4e8
-    return max(1, int(cells_per_call / (model.n_samples_fit_ * max(model.n_features_in_, 32))))
+        return 1024, 16
+    cells = model.n_samples_fit_ * max(model.n_features_in_, 32)
+    if model._fit_method == "brute" and model.effective_metric_ in ("euclidean", "cosine"):
+        # Every call takes the stored rows' lengths again, at the cost of a hundred rows or more.
+        cells_per_call = 1.2e10 if model.effective_metric_ == "euclidean" else 4e8
+        return max(256, int(cells_per_call / cells)), 256
+    return max(1, int(4e8 / cells)), 16

@@ -1,6 +1,7 @@
 """The training points that pass the screen: admitting them, scoring them, and deciding on them."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from standoff._core.jit import add, kernel, now, smaller
 from standoff._domains.rules import L2
@@ -8,6 +9,7 @@ from standoff._families.neighbors.rows import row_difference, row_dot
 from standoff._families.neighbors.solve.screening import CHUNK
 from standoff._families.neighbors.solve.state import EXCLUDED, FREE, MEMBER, Search
 from standoff._families.neighbors.vote import add_votes, is_same_class, spare_votes_after
+from standoff._search.task import UNKNOWN
 from standoff._search.vectors import dual_norm
 
 # A float32 score is seldom further off than this. Those only steer the search, so that will do.
@@ -36,9 +38,11 @@ def admit_up_to(s: Search, radius: float) -> None:
         if pool.least_radii[chunk] > cut:
             continue
         radii, least = pool.entry_radii[chunk * CHUNK : (chunk + 1) * CHUNK], np.float32(np.inf)
-        for i in range(len(radii)):
-            if radii[i] <= cut:
-                point = chunk * CHUNK + i
+        for start in range(0, len(radii), 32):
+            within = _bits_within(radii[start : start + 32], cut)
+            while within:
+                i = start + trailing_zeros(within)
+                point, within = chunk * CHUNK + i, within & (within - 1)
                 if pool.refinements >= 0 and not pool.refined[point]:
                     pool.refined[point] = True
                     pool.refinements -= 1
@@ -52,6 +56,15 @@ def admit_up_to(s: Search, radius: float) -> None:
         pool.least_radii[chunk] = least
         s.qp.work += CHUNK
     pool.radius = radius
+
+
+@kernel
+def _bits_within(radii: np.ndarray, cut: np.float32) -> int:
+    """Mark up to 32 points without a branch, which would be mispredicted."""
+    bits = 0
+    for i in range(len(radii)):
+        bits |= (1 if radii[i] <= cut else 0) << i
+    return bits
 
 
 @kernel
@@ -76,6 +89,21 @@ def admit_more(s: Search) -> bool:
             least = smaller(least, pool.least_radii[chunk])
         admit_up_to(s, max(1.3 * pool.radius, float(least) * s.model.float32.radius_unit))
     return pool.size > before
+
+
+@kernel
+def next_target_radius(s: Search) -> float:
+    """Return the least entry radius of the target points that are not in the pool."""
+    pool, least, is_targeted = s.pool, np.float32(np.inf), s.vote.target != UNKNOWN
+    named = np.int32(s.vote.target if is_targeted else s.vote.label)
+    for chunk in range(len(pool.least_radii)):
+        if pool.least_radii[chunk] < least:
+            part = slice(chunk * CHUNK, (chunk + 1) * CHUNK)
+            radii, labels = pool.entry_radii[part], s.model.labels[part]
+            for i in range(len(radii)):
+                radius, is_target = radii[i], (labels[i] == named) == is_targeted
+                least = smaller(least, radius if is_target else np.float32(np.inf))
+    return least * s.model.float32.radius_unit
 
 
 @kernel
@@ -265,12 +293,13 @@ def perturbed_score(s: Search, t: int, threshold: float) -> float:
 def _rescore(s: Search, t: int, threshold: float) -> float:
     candidate, float32, delta = s.pool.candidates[t], s.model.float32, s.perturbation.delta
     candidate.travelled, width = s.perturbation.travelled, len(delta)
-    if width >= 64 and len(float32.gradients) and threshold > -np.inf:
+    if width >= 8 and len(float32.gradients) and threshold > -np.inf:
         gradient, delta32 = float32.gradients[candidate.point], s.perturbation.delta32
         product = np.float32(0)
         for k in range(width):
             product = add(product, gradient[k] * delta32[k])
-        s.qp.work += 10 + width / 10
+        # A gradient from outside the working set is seldom in the cache.
+        s.qp.work += 10 + width * (0.1 if candidate.working else 0.5)
         gain = product * float32.factors[candidate.point] * float32.gradient_unit
         gain *= float32.radius_unit
         error = _USUAL_ERROR * candidate.length * np.sqrt(s.qp.square)

@@ -15,9 +15,9 @@ from standoff._families.neighbors.solve.attack import attack
 from standoff._families.neighbors.solve.branch_and_bound import begin_proof, verify
 from standoff._families.neighbors.solve.candidates import (
     add_to_working_set,
-    admit_more,
     admit_up_to,
     must_stop,
+    next_target_radius,
     point_score,
     shared_error,
     shared_error_rate,
@@ -204,15 +204,17 @@ def keep_if_better(s: Search, steps: int, weights: int) -> None:
 def _screening_bound(s: Search, needed: int) -> float:
     """Return the radius under which fewer than `needed` target points can enter the top k."""
     pool, targets, count, seen = s.pool, s.tree.queue, 0, 0
-    admit_up_to(s, 0.0)
     while True:
+        # A little further than needed, since the search will soon go there.
+        before, goal = pool.radius, 1.06 * next_target_radius(s) if needed > 0 else 0.0
+        admit_up_to(s, min(goal, s.bracket.cutoff))
         for t in range(seen, pool.size):
             candidate = pool.candidates[t]
             if not is_same_class(s.vote, candidate.label):
                 candidate.key, targets[count] = candidate.entry_radius, t
                 count += 1
         seen = pool.size
-        if count >= needed or pool.radius >= s.bracket.cutoff or not admit_more(s):
+        if count >= needed or pool.radius >= s.bracket.cutoff or not pool.radius > before:
             break
     sort_by_key(pool.candidates, targets[:count])
     radius = pool.radius * (needed > 0)

@@ -64,12 +64,16 @@ class ByProducts:
         )
         per_input = scores.products_per_input
         self.block_size = scores.block_size(4, workers.count, 1 if self.is_lazy else per_input)
+        # A second turn makes an input's products again, and alone. A large set cannot afford that,
+        # so where searches are long, its blocks are kept small enough to share out evenly.
+        self.short_turn = 5e6 if count * width < 1e7 else np.inf
+        is_brief = scores.form.n_neighbors <= 3 and scores.jacobian.rules.norm == "l2"
+        if self.short_turn == np.inf and not is_brief:
+            self.block_size = min(self.block_size, 64)
         self.cross_rows = self.block_size * (per_input - 1)
         if self.is_lazy:
             self.cross_rows = min(self.cross_rows, _CROSS_BYTES // (4 * count))
         self.cross_rows = max(self.cross_rows, scores.form.n_neighbors)
-        # A second turn makes an input's products again, and alone. A huge set cannot afford that.
-        self.short_turn = 5e6 + count * width / 4 if count * width < 1e8 else np.inf
 
     def new_scratch(self, form: KnnModel) -> np.ndarray:
         return np.empty((self.block_size + self.cross_rows) * len(form.labels), np.float32)
