@@ -298,3 +298,15 @@ class TestFolders:
     def test_files_that_are_missing(self, file, name, message):
         shutil.move(f"model/{file}", f"model/{name}")
         assert message in run("measure model t.csv", 2)
+
+
+def test_inspect_names_what_is_not_read(pipeline, vision, encoder):
+    found = standoff.inspect(pipeline, [LONG], threat="words")
+    assert (found.answer, found.norms) == ("attacked", {"words": "attacked"})
+    assert "its tail is unread" in found.notes[0]
+    found = standoff.inspect(vision, PIXELS, threat="linf")
+    assert (found.answer, "image processor" in found.reason) == ("attacked", True)
+    assert found.threat == standoff.Threat("linf", scale=1, bounds=(0, 255), integer=True)
+    head = LogisticRegression().fit(encoder.encode(TEXTS), np.arange(len(TEXTS)) % 2)
+    found = standoff.inspect(make_pipeline(encoder, head), TEXTS, threat="words")
+    assert [step.answer for step in found.steps] == ["attacked", "attacked", "exact"]

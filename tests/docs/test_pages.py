@@ -25,6 +25,7 @@ WORKED = [
     "README.md",
     "docs/guide/gate.md",
     "docs/guide/getting-started.md",
+    "docs/guide/inspect.md",
     "docs/reference/command-line.md",
     "docs/reference/models.md",
 ]

@@ -13,6 +13,7 @@ from standoff._cli.compare import compare, schema
 from standoff._cli.delivery import export, report
 from standoff._cli.demo import demo
 from standoff._cli.fit import fit
+from standoff._cli.inspect import inspect
 from standoff._cli.measure import measure
 from standoff._cli.study_commands import degrade, extract, harden, poison, sanitize
 from standoff._cli.terminal import tell
@@ -66,7 +67,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(demo, fit, measure, check, compare, report, export, schema, verify, warm),
+        *(demo, fit, inspect, measure, check, compare, report, export, schema, verify, warm),
         *(extract, poison, degrade, harden, sanitize),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
