@@ -138,3 +138,15 @@ def test_float32_cosines_name_their_remedy(digits):
         assert (model.predict(tries) == result.label[row]).all()
     assert all("pass X as float64" in note for note in result.note[~result.exact])
     assert measure(model, inputs, timeout=None).exact.all()
+    assert set(result.status[~result.exact]) == {"rounding"}
+    assert f"{np.sum(~result.exact)} exact but for rounding" in repr(result)
+    assert "limit" not in repr(result)
+
+
+def test_a_tie_in_float32_is_not_put_down_to_rounding():
+    """The second row's double has the other label, and the model always prefers the first."""
+    points = np.array([[1, 0], [1, 1], [1, 1], [-1, 1]], np.float32)
+    model = KNeighborsClassifier(1, metric="cosine").fit(points, [0, 0, 1, 1])
+    result = measure(model, np.array([[1, 0.1]], np.float32), timeout=None, queries=1)
+    assert result.lower[0] < result.upper[0] / 2
+    assert result.status[0] == "limit"

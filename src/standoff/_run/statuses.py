@@ -56,6 +56,7 @@ _LIMITS = {
     Stop.NOT_STARTED: "The run stopped before this row. Run it again to go on.",
 }
 _SINGLE = "The model's float32 rounding, or a tie, keeps the bracket open. To narrow it, "
+_ROUNDING = "The search is complete. Only float32 rounding parts the two ends. To join them, "
 _OPEN_BY_TIES = "The search ended, but ties or rounding in the model keep the bracket open."
 _OPEN_BY_METHOD = "This model gets a sound bound and a searched witness, which need not meet."
 
@@ -72,10 +73,13 @@ def statuses_of(known: Brackets, job: Job, target: int) -> tuple[np.ndarray, np.
     closes, cannot_flip = job.form is not None and job.form.closes, np.isinf(known.lower)
     closes = closes and not (job.form and is_relaxed(job.form, job.subject.rules))
     decided = is_decided(known.lower, known.upper, job.settings.budget)
+    by_rounding = (known.stop == Stop.ROUNDING) & (known.lower > 0) & np.isfinite(known.upper)
+    remedy = _way_to_float64(job)
     reasons: list[tuple[np.ndarray | slice, str, str]] = [
         (slice(None), "limit", _OPEN_BY_TIES if closes else _OPEN_BY_METHOD),
         *((known.stop == stop, "limit", note) for stop, note in _LIMITS.items()),
-        (known.stop == Stop.SINGLE, "limit", _SINGLE + _way_to_float64(job)),
+        (np.isin(known.stop, (Stop.SINGLE, Stop.ROUNDING)), "limit", _SINGLE + remedy),
+        (by_rounding & closes, "rounding", _ROUNDING + remedy),
         (decided, "decided", "Safe or broken at the budget."),
         (is_exact(known.lower, known.upper, job.subject.rounding), "closed", ""),
         (cannot_flip, "closed", "No allowed change flips this row."),

@@ -40,22 +40,23 @@ class Stop(IntEnum):
     QUERIES = 4
     RANGE = 5  # numbers would overflow
     SINGLE = 6  # finished, but the model's float32 rounding may keep the bracket open
-    CLASSES = 7  # finished, but with more classes to outscore than one proof can weigh
-    BLANKS = 8  # the bound ends at the cost of filling or blanking a number
-    NO_MEMORY = 9  # the machine's, and not our cap
-    WORDS = 10  # a witness would be longer than any that we write
-    DEPTH = 11  # the worst case of rounding, grown through the layers, exceeds a clear margin
-    FRACTIONS = 12  # too many whole columns move for branching on them to help
+    ROUNDING = 7  # the same, and no tie has a part in that
+    CLASSES = 8  # finished, but with more classes to outscore than one proof can weigh
+    BLANKS = 9  # the bound ends at the cost of filling or blanking a number
+    NO_MEMORY = 10  # the machine's, and not our cap
+    WORDS = 11  # a witness would be longer than any that we write
+    DEPTH = 12  # the worst case of rounding, grown through the layers, exceeds a clear margin
+    FRACTIONS = 13  # too many whole columns move for branching on them to help
     # These end a proof by enumeration.
-    UNLISTED = 13  # the next changes cannot be listed
-    UNANSWERED = 14  # the model refused one
-    TIE = 15  # the model's rounding may decide one
-    ERRATIC = 16  # the model has given different answers to one input
-    NOT_STARTED = 17
+    UNLISTED = 14  # the next changes cannot be listed
+    UNANSWERED = 15  # the model refused one
+    TIE = 16  # the model's rounding may decide one
+    ERRATIC = 17  # the model has given different answers to one input
+    NOT_STARTED = 18
     # These have a note in `Brackets.faults`, and claim no bound.
-    FAULT = 18
-    REFUSED = 19  # the model raised on the row
-    CUT_SHORT = 20  # the model stopped answering
+    FAULT = 19
+    REFUSED = 20  # the model raised on the row
+    CUT_SHORT = 21  # the model stopped answering
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -167,6 +167,8 @@ class _Run:
                 first, done = done, search_from(done)
                 ends = block.proof_ends[first:done]
                 collect(search.tree.kept, ends, found, rows.start + first, room)
+        if solver.form.rounding.single and not task.rules.discrete:
+            block.stop[(block.stop == Stop.FINISHED) & block.would_meet] = Stop.ROUNDING
         block.lower[whole_box & (block.lower > 0.75 * max_radii)] = np.inf
         # The votes alone can rule out a flip, but only while no point is returned twice.
         in_range, at_target = self.in_range[rows], block.labels == task.target
