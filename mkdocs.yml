@@ -58,6 +58,7 @@ nav:
       - reference/limits.md
   - Methods:
       - methods/neighbours.md
+      - methods/neighbour-metrics.md
       - methods/linear.md
       - methods/trees.md
       - methods/networks.md

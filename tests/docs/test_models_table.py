@@ -30,14 +30,17 @@ FEW = {"n_estimators": 3, "random_state": 0}
 EXAMPLES = {
     "`KNeighborsClassifier` with a Euclidean": [
         neighbors.KNeighborsClassifier(1),
-        neighbors.KNeighborsClassifier(3, metric="cosine"),
-        standoff.KLNeighborsClassifier(3, 2),
         neighbors.NearestCentroid(),
     ],
-    "Neighbours with another": [
+    "The same with": [
+        neighbors.KNeighborsClassifier(3, metric="cosine"),
+        standoff.KLNeighborsClassifier(3, 2),
+    ],
+    "Manhattan": [
         neighbors.KNeighborsClassifier(3, weights="distance"),
         neighbors.RadiusNeighborsClassifier(2.5, outlier_label=0),
     ],
+    "Other neighbours": [neighbors.KNeighborsClassifier(3, p=3)],
     "`LogisticRegression`": [
         linear_model.LogisticRegression(),
         linear_model.LogisticRegressionCV(Cs=[1.0], cv=2),

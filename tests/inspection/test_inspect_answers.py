@@ -120,7 +120,8 @@ CASES = {
     "kernel": case(svm.SVC(), "bounded"),
     "sigmoid kernel": case(svm.SVC(kernel="sigmoid"), "attacked"),
     "neighbours": case(knn(), "exact"),
-    "neighbours, l0": case(knn(), "attacked", threat="l0"),
+    "neighbours, l0": case(knn(), "bounded", threat="l0"),
+    "neighbours, l0 in a box": case(knn(), "exact", threat=Threat("l0", bounds=(-9, 9))),
     "neighbours, ruled": case(knn(), "bounded", threat=RULED),
     "neighbours, blanks": case(make_pipeline(SimpleImputer(), knn()), "bounded", GAPS),
     "neighbours, fixed blanks": case(

@@ -1,4 +1,4 @@
-"""The triangle-inequality bound, against a fine grid in the plane."""
+"""Neighbours whose boundaries are not flat, against a fine grid in the plane."""
 
 import numpy as np
 import pytest
@@ -35,7 +35,7 @@ def test_no_point_of_a_grid_flips_below_the_bound(kind, seed):
     threat = Threat(
         ["l2", "l1", "linf"][seed % 3], bounds=(0, 1), target=[None, None, 1][seed // 2 % 3]
     )
-    result = measure(model, inputs, threat=threat, queries=100)
+    result = measure(model, inputs, threat=threat, queries=100, timeout=0.05)
     assert_promises(result, model)
     labels = model.predict(GRID)
     for x, label, lower in zip(inputs, result.label, result.lower, strict=True):
@@ -44,11 +44,9 @@ def test_no_point_of_a_grid_flips_below_the_bound(kind, seed):
         assert lower <= sizes.min(initial=np.inf)
 
 
-@pytest.mark.filterwarnings("ignore:Outlier label")
-@pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "minkowski"])
-def test_the_bound_is_a_fair_share_of_the_witness(kind, blobs):
+def test_the_triangle_inequality_gives_a_fair_share_of_the_witness(blobs):
     points, labels, inputs = blobs
-    result = measure(MODELS[kind](2).fit(points, labels), inputs, queries=300)
+    result = measure(MODELS["weighted cosine"](2).fit(points, labels), inputs, queries=300)
     assert np.isfinite(result.upper).all()
     assert np.median(result.lower / result.upper) > 0.15
 

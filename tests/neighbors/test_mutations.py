@@ -20,6 +20,7 @@ from tests.oracles.promises import assert_certified
 
 pytestmark = pytest.mark.filterwarnings("ignore:Outlier label")
 
+NO_TIME = 1e-9  # to branch, so the triangle inequality gives the bound
 CURVED = {
     "manhattan": KNeighborsClassifier(3, p=1),
     "minkowski": KNeighborsClassifier(1, p=3),
@@ -50,7 +51,8 @@ def assert_caught(model, inputs, owner, name, mutate, **options):
 def test_a_lipschitz_constant_that_is_a_little_small_fails(kind, norm, blobs):
     points, labels, inputs = blobs
     model = CURVED[kind].fit(points, labels)
-    assert_caught(model, inputs, minkowski, "lipschitz_constant", lambda L: L * 0.9999, threat=norm)
+    options = {"threat": norm, "timeout": NO_TIME}
+    assert_caught(model, inputs, minkowski, "lipschitz_constant", lambda L: L * 0.9999, **options)
 
 
 @pytest.mark.parametrize(
@@ -69,8 +71,8 @@ def test_intervals_with_a_term_zeroed_or_a_wrong_vote_fail(model, dtype, offset,
     scale = 0.04 if "underflow" in wrong else 1
     points, inputs = ((scale * rows + offset).astype(dtype) for rows in blobs[::2])
     model.fit(points, blobs[1])
-    owner = minkowski.MinkowskiSolver
-    assert_caught(model, inputs, owner, "_intervals", lambda found: found._replace(**wrong))
+    owner, mutate = minkowski.MinkowskiSolver, lambda found: found._replace(**wrong)
+    assert_caught(model, inputs, owner, "_intervals", mutate, timeout=NO_TIME)
 
 
 def overscreening(model):

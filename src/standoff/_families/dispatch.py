@@ -23,6 +23,7 @@ from standoff._families.linear.solve.separable import SeparableSolver
 from standoff._families.linear.solve.solver import LinearSolver
 from standoff._families.neighbors.check.checker import KnnChecker
 from standoff._families.neighbors.check.minkowski import MinkowskiChecker
+from standoff._families.neighbors.form import KnnModel
 from standoff._families.neighbors.solve.minkowski import MinkowskiSolver
 from standoff._families.neighbors.solve.solver import KnnSolver
 from standoff._families.networks.check.checker import NetworkChecker
@@ -48,11 +49,18 @@ from standoff._families.uncoupled import UncoupledChecker, UncoupledSolver
 
 
 def solver_of(form: AnyForm, rules: Constraints, workers: Workers) -> Solver:
+    form = _for_norm(form, rules)
     return _method_for(form, rules).solver(form, rules, workers)
 
 
 def checker_of(form: AnyForm, rules: Constraints, workers: Workers) -> Checker:
+    form = _for_norm(form, rules)
     return _method_for(form, rules).checker(form, rules, workers)
+
+
+def _for_norm(form: AnyForm, rules: Constraints) -> AnyForm:
+    """Affine scores have no bound under L0, but the distances behind them do."""
+    return form.as_distances() if isinstance(form, KnnModel) and rules.norm == "l0" else form
 
 
 def _bare_solver(form: Form, rules: Rules, workers: Workers) -> Solver:

@@ -18,7 +18,7 @@ A *core* is a set of halfspace constraints `score(above) >= score(below)`, with 
 show that no perturbation under the radius meets them all.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -36,6 +36,15 @@ COSINE = 0.0  # in place of the order of a norm
 def most_constraints(width: int) -> int:
     """Return the most constraints in one core. The bounds on rounding error count on it."""
     return min(width + 4, 512)
+
+
+def _keeps_apart(inputs: InputMap) -> bool:
+    """Say whether each coordinate feeds one feature at most."""
+    return bool(np.diff(inputs.matrix.indptr).max() <= 1)
+
+
+def _norms(separable: bool) -> tuple[str, ...]:
+    return ("l2", "l1", "linf", "l0") if separable else ("l2", "l1", "linf")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,7 +78,6 @@ class KnnModel:
     """
 
     method: ClassVar = "ranking"
-    norms: ClassVar = ("l2", "l1", "linf")
     closes: ClassVar = True
 
     inputs: InputMap
@@ -93,9 +101,21 @@ class KnnModel:
     ranks_by_distance: bool  # a score is a constant less `|units * (x - example)|^2 / 2`; all dense
     output_map: OutputMap | None = None  # of a regressor with one neighbour
     values: np.ndarray | None = None  # its raw score at each training point
+    # Reads it as distances, which L0 needs. None if those do not come apart by column.
+    read_distances: "Callable[[], MinkowskiModel] | None" = None
+
+    @property
+    def norms(self) -> tuple[str, ...]:
+        is_plain_vote = self.quorum == 1 and self.vote_offset == 0
+        return _norms(bool(self.read_distances) and is_plain_vote and _keeps_apart(self.inputs))
+
+    def as_distances(self) -> "MinkowskiModel":
+        assert self.read_distances is not None
+        kept = ("inputs", "labels", "classes", "output_map", "values")
+        return replace(self.read_distances(), **{name: getattr(self, name) for name in kept})
 
     def proves_labels(self, task: Task) -> bool:
-        return task.bounds_show_labels and self.output_map is None
+        return task.bounds_show_labels and self.output_map is None and task.norm != "l0"
 
     def classifiers(self, task: Task) -> Iterator[tuple["KnnModel", np.ndarray]]:
         """Label a regressor's points by the rows' bands. Yield each classifier, with its rows."""
@@ -122,12 +142,11 @@ class MinkowskiModel:
     """The `n_neighbors` nearest points vote or, where that is 0, all the points within `radius`.
 
     Distance is the `order`-norm of `(x - point) @ transform`, where a vector stands for a diagonal;
-    or one less the cosine, where `order` is COSINE. The certificate is the lower bound itself.
+    or one less the cosine, where `order` is COSINE. `separable.py` lays out its certificate.
+    Where that is empty, the bound follows from the triangle inequality alone.
     """
 
     method: ClassVar = "shells"
-    norms: ClassVar = ("l2", "l1", "linf")
-    closes: ClassVar = False
 
     inputs: InputMap
     examples: Any  # (n, width) float64 training points, dense or CSR
@@ -152,6 +171,20 @@ class MinkowskiModel:
     output_map: OutputMap | None = None  # of a regressor, whose raw score is the neighbours' mean
     values: np.ndarray | None = None  # of each training point
     mean_error: float = 0.0  # the rounding of that mean, as a share of the largest value in it
+
+    @property
+    def has_separable_metric(self) -> bool:
+        """Whether the branch and bound of `separable.py` knows its metric and its storage."""
+        is_dense = isinstance(self.examples, np.ndarray)
+        return is_dense and self.order in (1, 2, np.inf) and self.transform.ndim == 1
+
+    @property
+    def closes(self) -> bool:
+        return self.has_separable_metric and _keeps_apart(self.inputs)
+
+    @property
+    def norms(self) -> tuple[str, ...]:
+        return _norms(self.closes)
 
     def proves_labels(self, task: Task) -> bool:
         return False

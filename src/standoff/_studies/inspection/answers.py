@@ -27,7 +27,7 @@ _FAR = 1e6  # the list of a whole number's values does end, but no search gets t
 # What a form is read as, by its `method`. These are only words: the form says whether it closes.
 _READ_AS = {
     "ranking": "nearest neighbours with flat boundaries",
-    "shells": "neighbours, under the triangle inequality",
+    "shells": "neighbours, by their distances",
     "linear": "linear scores",
     "curved": "curved scores, under a second-order bound",
     "separable": "scores that add up column by column",
@@ -125,6 +125,12 @@ def _gap(job: Job, form: AnyForm, norm: str) -> str:
             return ". Its bound ends at the cost of filling or blanking a cell, unless missing=inf"
     if not form.closes:
         return ". The bound is sound, but need not meet the witness"
+    if isinstance(subject, TableSubject) and form.method in ("ranking", "shells"):
+        rules = subject.rules
+        if rules.groups and (norm == "l0" or form.method == "shells"):
+            return ". Its bound ends at the cost of changing a category"
+        if norm == "l0" and np.isinf(rules.high - rules.low)[rules.movable].any():
+            return ". Its bound is one column, unless the threat has bounds"
     is_crowded = form.method == "linear" and len(form.classes) - 1 > MAX_CONSTRAINTS
     if is_crowded and subject.threat.target is not None:
         return f". A proof weighs the target against only {MAX_CONSTRAINTS} other classes"

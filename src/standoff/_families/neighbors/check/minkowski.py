@@ -14,8 +14,10 @@ from standoff._core.threat import NORM_ORDERS
 from standoff._core.workers import Workers
 from standoff._domains.rules import Rules
 from standoff._domains.table import dense
+from standoff._families.neighbors.check.separable.bound import separable_holds
 from standoff._families.neighbors.form import COSINE, MinkowskiModel
 from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
+from standoff._families.neighbors.separable import SeparableDistances
 from standoff._preprocess.jacobian import Jacobian
 from standoff._search.certificates import Proof
 from standoff._search.task import UNKNOWN, Task
@@ -30,8 +32,9 @@ class MinkowskiChecker:
         matrix, self.ones = sparse.csr_array(matrix), np.ones(len(form.transform))
         # For any order, ||v @ matrix|| <= |v|_1 * the largest row sum <= |v|_2 * this.
         self.gain = np.sqrt(len(self.ones)) * abs(matrix).sum(axis=1).max()
+        self.separable = SeparableDistances.of(form, self.jacobian)
         exact = _operator_norm(
-            self.jacobian.directions @ matrix, NORM_ORDERS[rules.norm], form.order or 2.0
+            self.jacobian.directions @ matrix, NORM_ORDERS[rules.norm] or 1.0, form.order or 2.0
         )
         self.lipschitz = (exact + self.gain * self.jacobian.rounding_error_slope(self.ones)) * (
             1 + 1e-10
@@ -41,19 +44,33 @@ class MinkowskiChecker:
         """Say for each row whether no perturbation under `lower` flips it."""
         form, features = self.form, self.form.inputs.features(task.rows)
         errors = self.gain * self.jacobian.rounding_error(task.rows, self.ones)
+        in_range = overflow_radii(form.limit, self.jacobian, task.rows)
 
         def is_safe(row: int) -> bool:
             ends = self._cosine_ends if form.order == COSINE else self._minkowski_ends
+            own, x = task.part(slice(row, row + 1)), features[row]
             with np.errstate(all="ignore"):
-                near, far = ends(features[row], lower[row], errors[row])
+                if len(proofs[row][0]):
+                    return self.separable is not None and separable_holds(
+                        self.separable,
+                        own,
+                        self._distances(x),
+                        lower[row],
+                        in_range[row],
+                        proofs[row],
+                    )
+                if task.norm == "l0":  # under 1, nothing changes
+                    return bool(lower[row] <= 1)
+                if not stays_in_range(lower[row], in_range[row]):
+                    return False
+                near, far = ends(x, lower[row], errors[row])
                 if np.isnan(far).any() or np.isnan(near).any():
                     return False
                 if form.values is not None:
-                    return not _may_leave_band(form, task.part(slice(row, row + 1)), near, far)
+                    return not _may_leave_band(form, own, near, far)
                 return not _Vote(form, int(task.labels[row]), task.target, near, far).may_flip()
 
         safe = np.array(self.workers.map(is_safe, range(len(lower))), bool)
-        safe &= stays_in_range(lower, overflow_radii(form.limit, self.jacobian, task.rows))
         return (safe | (task.labels == task.target)) & (lower <= self.jacobian.swap_costs(task))
 
     def _displacement(self, radius: float, error: float) -> float:

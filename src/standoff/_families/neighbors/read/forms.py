@@ -1,5 +1,6 @@
 """A form from training points and a metric. See docs/methods/rounding.md for its errors."""
 
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -34,6 +35,9 @@ def knn_form(
         return minkowski_form(inputs, points, labels, classes, metric, k=k, weighted=weighted)
     is_cosine = metric.order == COSINE
     scores = _cosine_scores(points, metric) if is_cosine else _scores(points, metric, log_priors)
+    is_separable = not (is_cosine or sparse.issparse(points) or np.any(log_priors))
+    is_separable = is_separable and metric.matrix is None
+    distances = partial(minkowski_form, inputs, points, labels, classes, metric, k=k)
     return KnnModel(
         inputs=inputs,
         **scores,
@@ -45,8 +49,8 @@ def knn_form(
         ties_to_first=metric.ties_to_first,
         fingerprint=_fingerprint(points, labels, metric, (k, classes.tolist()), log_priors),
         examples=points,
-        ranks_by_distance=metric.matrix is None
-        and not (is_cosine or np.any(log_priors) or sparse.issparse(points)),
+        ranks_by_distance=is_separable,
+        read_distances=distances if is_separable else None,
     )
 
 

@@ -23,12 +23,17 @@ from standoff._core.jit import entry, kernel
 from standoff._core.roundoff import DOUBLE
 from standoff._core.structs import pointer_to, struct
 from standoff._core.threat import NORM_ORDERS
-from standoff._core.workers import Workers
+from standoff._core.workers import PerThread, Workers
 from standoff._domains.rules import Rules
 from standoff._domains.table import dense
 from standoff._families.neighbors.form import COSINE, MinkowskiModel
 from standoff._families.neighbors.overflow import overflow_radii, stays_in_range
+from standoff._families.neighbors.separable import SeparableDistances
+from standoff._families.neighbors.solve.separable.deepening import Deepening
+from standoff._families.neighbors.solve.separable.queries import Queries
 from standoff._preprocess.jacobian import Jacobian
+from standoff._search.certificates import ProofRoom
+from standoff._search.proof_buffer import ProofBuffer, new_proof_buffer
 from standoff._search.radius import largest_safe_radius
 from standoff._search.task import UNKNOWN, Brackets, Stop, Task
 
@@ -36,15 +41,46 @@ _CELLS_AT_ONCE = 1 << 18
 
 
 class MinkowskiSolver:
-    """Lower bounds only, for rows whose labels are known."""
+    """For rows whose labels are known. Where distances come apart by column, it then branches."""
 
     def __init__(self, form: MinkowskiModel, rules: Rules, workers: Workers) -> None:
         self.form, self.workers, self.jacobian = form, workers, Jacobian(form.inputs, rules)
         self.lipschitz = lipschitz_constant(form, self.jacobian)
+        self.separable = SeparableDistances.of(form, self.jacobian)
+        self.proof_room = ProofRoom()
+        self.buffers: PerThread[ProofBuffer] = PerThread()
 
     def solve(self, task: Task) -> Brackets:
-        found = task.no_brackets()
+        found, caps = task.no_brackets(), self.jacobian.swap_costs(task)
         in_range = overflow_radii(self.form.limit, self.jacobian, task.rows) * (1 - 1e-6)
+        if task.norm == "l0":
+            found.lower[:] = 1
+        else:
+            self._triangle_bounds(task, in_range, found)
+        found.lower[task.labels == task.target] = np.inf
+        if self.separable is not None:
+            rows = np.flatnonzero((found.lower < caps) & (found.stop == Stop.FINISHED)).tolist()
+            self.workers.map(lambda k: self._deepen(task, k, in_range[k], caps[k], found), rows)
+        found.lower = np.minimum(found.lower, caps)
+        return found
+
+    def _deepen(self, task: Task, row: int, in_range: float, cap: float, found: Brackets) -> None:
+        assert self.separable is not None
+        started, own = clock(), task.part(slice(row, row + 1))
+        distances = _distances(self.form, self.form.inputs.features(own.rows)[0])
+        buffer = self.buffers.get(lambda: new_proof_buffer(1))
+        queries = Queries(self.separable, own, distances, buffer, self.workers.halt)
+        search = Deepening(queries, found.lower[row], in_range, cap)
+        search.run()
+        found.lower[row], found.stop[row] = search.lower, search.stop
+        if search.proof is not None:
+            found.keep_proof(row, search.proof, self.proof_room)
+        found.witness[row] = self.separable.moved(own.rows[0], queries.witness)
+        found.found[row] = queries.upper < np.inf
+        found.seconds[row] += clock() - started
+        task.advance(1)
+
+    def _triangle_bounds(self, task: Task, in_range: np.ndarray, found: Brackets) -> None:
         usable = np.flatnonzero(in_range > 0)
 
         def bound(block: slice) -> None:
@@ -56,9 +92,6 @@ class MinkowskiSolver:
         self.workers.map(bound, self.workers.slices(len(usable), size))
         cut = (in_range == 0) | ~stays_in_range(found.lower, in_range)
         found.lower[cut], found.stop[cut] = in_range[cut], Stop.RANGE
-        found.lower[task.labels == task.target] = np.inf
-        found.lower = np.minimum(found.lower, self.jacobian.swap_costs(task))
-        return found
 
     def _intervals(self, task: Task) -> "Intervals":
         form, features = self.form, self.form.inputs.features(task.rows)
@@ -120,7 +153,7 @@ def _largest_safe_radii(intervals: "Intervals") -> np.ndarray:
 
 def lipschitz_constant(form: MinkowskiModel, jacobian: Jacobian) -> float:
     """Bound how far a perturbation of norm 1 moves a distance; under cosine, the features."""
-    order, threat_order = form.order or 2.0, NORM_ORDERS[jacobian.rules.norm]
+    order, threat_order = form.order or 2.0, NORM_ORDERS[jacobian.rules.norm] or 1.0
     transform = form.transform if form.transform.ndim == 2 else sparse.diags_array(form.transform)
     matrix = sparse.csr_array(jacobian.directions @ transform)
     largest = abs(matrix).max()
