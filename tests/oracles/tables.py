@@ -96,8 +96,8 @@ def random_rules(random, norm, classes, whole=NUMBERS):
     )
 
 
-def allowed_rows(row, threat, steps=1):
-    """Every allowed version of a row, with `steps` values per unit in free columns."""
+def allowed_values(row, threat, steps=1):
+    """Those of each column, with `steps` per unit in free ones; and those of the one-hot group."""
 
     def within_rules(name, values):
         if name in threat.frozen:
@@ -112,6 +112,11 @@ def allowed_rows(row, threat, steps=1):
     columns = [within_rules(name, grid(name)) for name in NUMBERS]
     columns += [within_rules(name, values) for name, values in CATEGORIES.items()]
     flags = [f for f in np.eye(3, dtype=int) if "red" not in threat.frozen or f[0] == row["red"]]
+    return columns, flags
+
+
+def allowed_rows(row, threat, steps=1):
+    columns, flags = allowed_values(row, threat, steps)
     rows = [(*values, *flag) for values in product(*columns) for flag in flags]
     return pd.DataFrame(rows, columns=[*NUMBERS, *CATEGORIES, *FLAGS])
 
@@ -148,8 +153,10 @@ def assert_valid(result, model):
     for place in np.flatnonzero(found):
         row, witness = result.X.iloc[place], result.witness.iloc[[place]]
         free = [name for name in NUMBERS if name not in threat.integer]
-        fixed = [name for name in result.X.columns if name not in free]
-        assert len(witness[fixed].merge(allowed_rows(row, threat)[fixed].drop_duplicates())) == 1
+        (columns, flags), own = allowed_values(row, threat), witness.iloc[0]
+        for name, values in zip([*NUMBERS, *CATEGORIES], columns, strict=True):
+            assert name in free or own[name] in values
+        assert [own[name] for name in FLAGS] in [list(flag) for flag in flags]
         for name in free:
             low = row[name] if name in threat.frozen + threat.increase_only else 0
             high = row[name] if name in threat.frozen + threat.decrease_only else MOST

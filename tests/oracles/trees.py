@@ -110,6 +110,7 @@ class Cells:
 
     def __init__(self, model, width):
         self.model, self.values = model, values_by_column(model, width)
+        self.splits = list(thresholds(model))
 
     def least_flips(self, row, norm, target=None):
         """Return the size of the nearest flip, and that of the nearest point where one may tie."""
@@ -134,7 +135,7 @@ class Cells:
         return values[order[np.unique(kinds[order], axis=0, return_index=True)[1]]]
 
     def _kinds(self, column, values):
-        limits = np.array([0.0, *(t for k, t in thresholds(self.model) if k == column)])
+        limits = np.array([0.0, *(t for k, t in self.splits if k == column)])
         singles, doubles = values.astype(np.float32)[:, None], values[:, None]
         if isinstance(self.model, LGBMClassifier):
             doubles = np.where(abs(doubles) <= np.float32(1e-35), 0.0, doubles)

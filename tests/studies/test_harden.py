@@ -30,10 +30,10 @@ def gain(model, train, test, threat, budget, **options):
     assert (model.predict(test[0]) == labels).all()
     assert hardened.score(*test) >= model.score(*test) - 0.04
     before, after = (
-        standoff.measure(m, *test, threat=threat, budget=budget).robust_accuracy(budget)[0]
+        standoff.measure(m, *test, threat=threat, budget=budget, queries=20)  # only proofs count
         for m in (model, hardened)
     )
-    return after - before
+    return after.robust_accuracy(budget)[0] - before.robust_accuracy(budget)[0]
 
 
 @pytest.mark.parametrize(
