@@ -7,7 +7,7 @@ BYTECODE := -W ignore -m compileall -qq -j 0 -x /tests/
 # Several tests start Python, which would otherwise compile the whole of src each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs test-lowest
+.PHONY: demo test lint docs test-browser test-lowest
 
 demo: .venv/installed
 	$(BIN)/standoff demo
@@ -23,6 +23,10 @@ lint: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/mkdocs build --strict
+
+test-browser: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[browser]"
+	$(BIN)/python -m pytest -q tests/browser
 
 test-lowest: $(LOWEST)/installed-lowest
 	$(LOWEST)/bin/python $(PYTEST)

@@ -28,11 +28,13 @@ nav:
   - Guide:
       - guide/getting-started.md
       - guide/results.md
+      - guide/inspect.md
       - guide/threats.md
       - guide/credit.md
       - guide/recourse.md
       - guide/fairness.md
       - guide/regression.md
+      - guide/sign-off.md
       - guide/gate.md
       - guide/report.md
       - guide/networks.md
@@ -46,12 +48,15 @@ nav:
       - guide/glossary.md
   - Reference:
       - reference/python.md
+      - reference/inspect.md
+      - reference/groups.md
       - reference/alternatives.md
       - reference/rules.md
       - reference/smoothing.md
       - reference/studies.md
       - reference/command-line.md
       - reference/files.md
+      - reference/json.md
       - reference/report.md
       - reference/models.md
       - reference/pipelines.md

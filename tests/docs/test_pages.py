@@ -68,6 +68,19 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
             assert done.exit_code == 0, done.output
 
 
+def test_the_sign_off_prints_what_its_page_shows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name, printed = "docs/guide/sign-off.md", []
+    exec(compile("\n".join(blocks(name, "python")), name, "exec"), {})
+    Path("rules.toml").write_text("".join(blocks(name, "toml")))
+    for words in commands(name):
+        done = CliRunner().invoke(main, words)
+        assert done.exit_code == ("--baseline" in words), done.output
+        printed += done.output.splitlines()
+    assert set("".join(blocks(name, "text")).splitlines()) - {"  …"} <= set(printed)
+    assert "The gate passed" in Path("report.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize("name", sorted(PAGES))
 def test_fragments_and_commands_are_well_formed(name):
     for fragment in blocks(name, "py"):

@@ -46,9 +46,11 @@ def test_the_drawn_band_holds_the_true_one_at_every_budget(rows):
         assert certified - slack <= shown <= certified
 
 
-def test_a_plot_marks_the_budget_of_the_run():
-    lines, ax = drawn(replace(made([1, 2], [1, 2]), _origin=Origin(budget=5.0)))
-    assert lines["budget"][0][0] == 5 < ax.get_xlim()[1]
+def test_a_plot_ends_at_the_budget_of_the_run_with_the_verdicts_there():
+    result = made([5, 5.001, 5.001, 70], [5, np.inf, np.inf, 70])
+    lines, ax = drawn(replace(result, _origin=Origin(budget=5.0)))
+    assert lines["budget"][0][0] == 5 < ax.get_xlim()[1] < 5.2
+    assert np.transpose(lines["proven safe"]).tolist() == [[0, 1], [5, 0.75]]
     assert "with a certificate" not in lines
 
 

@@ -48,7 +48,11 @@ def test_every_row_is_in_the_denominator_and_evidence_is_told_apart(page, mixed)
     assert [line[1] for line in report["evidence"].lines] == ["4", "1", "1"]
     assert "Row 5: The model refused this row." in report["stops"].text
     assert report["confusion-matrix"].lines == [["0", "4", "0", "1"], ["1", "1", "0", "0"]]
-    assert report["classes"].lines == [["0", "5", "1", "1", "40.0%"], ["1", "1", "0", "1", "0%"]]
+    assert report["classes"].lines == [["0", "5", "1", "1"], ["1", "1", "0", "1"]]
+    assert report["split-0"].lines == [
+        ["0", "5", "0", "1", "2", "40.0%", "5.2% to 85.4%"],
+        ["1", "1", "1", "1", "0", "0%", "0% to 97.5%"],
+    ]
     cards = report["weakest"].texts("h3")
     assert cards == [f"Row {row}: from 0 to 1" for row in (3, 1, 2)]
     assert report["weakest"].text.count("on the solver") == 1
@@ -92,7 +96,9 @@ def test_a_run_that_stopped_early_or_is_unfinished_says_so(page):
     assert report.texts("h1")[0].endswith("up to 0.5.")
     assert "at a budget of 0.5 was known. Away from that budget" in report["curve"].text
     assert "work on 1 row is still to be done" in report["finding"].text
-    assert report["versions"].texts("dd") == ["Forest", "0.5", "NumPy 0.1"]
+    model, _, *facts = report["provenance"].texts("dd")
+    assert [model, *facts] == ["Forest", "a date that was not recorded", "0.5", "NumPy 0.1"]
+    assert report["budgets"].lines[-1][0] == "0.5"
     assert "made for a budget of 0.5, not 2" in page(result, budget=2)["finding"].text
 
 
@@ -142,8 +148,19 @@ def test_two_runs_are_compared_row_by_row(page):
     after, before = made([3, 3, 1, 2], [3, 3, 1, 4]), made([1, 1, 2, 1], [1, 1, 2, 3])
     report = page(after, compare=before, budget=1.5)
     assert "harder to break on 2 rows, and Other run on 1. On the other 1" in report.text
+    assert report["weaker"].text == "Weaker in This run: row 2."
     assert ["Proven safe at 1.5", "75.0%", "25.0%"] in report["both"].lines
     assert ["1.5", "25.0%", "50.0%", "1"] in report["budgets-other"].lines
+
+
+def test_rows_are_matched_by_their_ids(page):
+    X, ids = np.array([[0.0], [1.0]]), pd.Index(["a", "b"])
+    before = made([1, 5], [1, 5], X=X, ids=ids)
+    after = made([2, 2], [2, 2], X=X[::-1], ids=ids[::-1], status=["limit"] * 2, note=["", "Why"])
+    report = page(after, compare=before)
+    assert report["weaker"].text == "Weaker in This run: row b."
+    assert report["weakest"].texts("h3") == ["Row b: from 0 to 1", "Row a: from 0 to 1"]
+    assert "Row a: Why" in report["stops"].text
 
 
 @pytest.mark.parametrize(
@@ -189,7 +206,7 @@ def test_the_command_reports_on_saved_runs(tmp_path, monkeypatch, blobs):
     safe = np.sum(result.verdict(0.05) == "safe")
     assert report.texts("h1")[0].startswith(f"{safe} of 120 rows")
     assert report["both"].texts("th")[:2] == ["after.standoff", "before.standoff"]
-    assert "LogisticRegression" in report["versions"].text
+    assert "LogisticRegression" in report["provenance"].text
     for table, pairs in (
         ("confusion-matrix", (y, result.label)),
         ("flip-matrix", (y[y == result.label], result.witness_label[y == result.label])),

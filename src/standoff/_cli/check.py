@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from standoff._cli import options
+from standoff._cli.delivery import page_options
 from standoff._cli.models import open_model, predicting, program_options
-from standoff._cli.terminal import check_line, show
+from standoff._cli.terminal import check_line, show, tell
 from standoff._core.errors import StandoffError
 
 
@@ -24,6 +25,8 @@ from standoff._core.errors import StandoffError
 @options.reading_options
 @options.labels_option
 @options.by_option
+@click.option("--report", metavar="FILE", help="If the check passes, write a report that says so.")
+@page_options
 def check(
     run: str,
     model_path: str,
@@ -36,6 +39,8 @@ def check(
     reading: dict[str, Any],
     labels: str | None,
     by: tuple[str, ...],
+    report: str | None,
+    page: dict[str, Any],
 ) -> None:
     """Prove a saved result again, without the solver.
 
@@ -49,12 +54,16 @@ def check(
     from standoff._cli.same_data import require_same_data
     from standoff._cli.verify import replay
     from standoff._io.verdicts import is_verdict
+    from standoff._io.writing import check_output
     from standoff._result.poisoning import Poisoning
 
     if data_path is not None and data_option is not None:
         raise StandoffError("Give the data once: as DATA, or with --data.")
     data_path = data_path or data_option
+    options.require("--report", report, **page)
+    check_output(report, run, model_path, data_path, train, labels)
     if is_verdict(run):
+        options.require("a result of measure or poison", False, report=report)
         return replay(run, model_path, data_path)
     options.require("DATA or --train", data_path or train, labels=labels, by=by or None, **reading)
     result = standoff.load(run)
@@ -81,6 +90,12 @@ def check(
     if result.smoothing is not None:
         settings = vars(result.smoothing)
         model = standoff.smooth(model, threshold=result.threshold, output=result.output, **settings)
-    show(check_line(result, standoff.check(result, model, strict=strict, train=rows).proved))
+    checked = standoff.check(result, model, strict=strict, train=rows)
+    show(check_line(result, checked.proved))
     if about is not None:
         show(about)
+    if report is not None:
+        from standoff._report.page import write
+
+        write({run: result}, report, checked=checked, **page)
+        tell(f"Saved {report}")

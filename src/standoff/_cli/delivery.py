@@ -1,9 +1,11 @@
 """Handing over a result: its summary or JSON, its files, and `standoff report` and `export`."""
 
+import csv
 import os
+import re
 from dataclasses import astuple, dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -27,30 +29,69 @@ file_options = gathered(
 )
 
 
+class _ClassNames(click.ParamType):
+    """A line of CSV: the names of the labels 0, 1 and so on, or else `label=name` for each."""
+
+    name = "names"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> list[str] | dict[str, str]:
+        names = next(csv.reader([" ".join(value.split())], skipinitialspace=True))
+        pairs = [re.fullmatch("(.+?) ?= ?(.+)", name.strip()) for name in names]
+        return {pair[1]: pair[2] for pair in pairs if pair} if all(pairs) else names
+
+
+page_options = gathered(
+    "page",
+    option("--title", "TEXT", "A title for the report."),
+    option(
+        "--class-names",
+        "NAMES",
+        "What the report calls the labels, as in 0=refused,1=approved.",
+        type=_ClassNames(),
+    ),
+)
+
+
 @click.command()
 @click.argument("run")
 @output_option("The HTML page to write.", required=True)
 @option("--compare", "OTHER", "A second saved result, to set beside the first.")
+@option(
+    "--also",
+    "RUN",
+    "A result of measure or poison on the same model, to list among the attacks that were tested. "
+    "May be repeated.",
+    multiple=True,
+)
 @option(
     "--budget",
     "B",
     "The size of change that the finding is about (default: the run's own, if it had one).",
     type=Number(),
 )
-def report(run: str, output: str, compare: str | None, budget: float | None) -> None:
+@page_options
+def report(
+    run: str,
+    output: str,
+    compare: str | None,
+    also: tuple[str, ...],
+    budget: float | None,
+    page: dict[str, Any],
+) -> None:
     """Write a saved result as one HTML page.
 
-    RUN is a file from `standoff measure -o`. The page needs no other file and no network. It shows
-    some of the rows, so share it as you would share the data.
+    RUN is a file from `standoff measure -o` or `standoff poison -o`. The page needs no other file
+    and no network. It shows some of the rows, so share it as you would share the data.
     """
     from standoff._io.writing import check_output
     from standoff._report.page import write
 
-    check_output(output, run, compare)
+    check_output(output, run, compare, *also)
     paths = [run] if compare is None else [run, compare]
     names = [os.path.basename(path) for path in paths]
     titles = names if len(set(names)) == len(names) else paths
-    write([standoff.load(path) for path in paths], titles, output, budget)
+    results = dict(zip(titles, map(standoff.load, paths), strict=True))
+    write(results, output, budget=budget, also=[*map(standoff.load, also)], **page)
     tell(f"Saved {output}")
 
 

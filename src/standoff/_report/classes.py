@@ -1,12 +1,12 @@
 """The confusion matrix, each class's errors, and which class flips to which."""
 
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from standoff._report.run import Run, name
+from standoff._result.naming import label_order
 
 _MOST_IN_MATRIX = 26
 _MOST_LISTED = 26
@@ -28,7 +28,7 @@ class Classes:
         self.run, self.budget, result = run, budget, run.result
         truth = result.label if result.y is None or run.band else result.y
         coded = [pd.factorize(labels) for labels in (result.label, result.witness_label, truth)]
-        labels = sorted({label for _, some in coded for label in some.tolist()}, key=_order)
+        labels = sorted({label for _, some in coded for label in some.tolist()}, key=label_order)
         places = {label: place for place, label in enumerate(labels)}
         self.given, self.after, self.true = (
             np.array([*map(places.get, some.tolist()), len(labels)])[codes] for codes, some in coded
@@ -68,15 +68,11 @@ class Classes:
 
     def each(self) -> dict[str, Any]:
         """Count each class's rows and errors. Of many classes, keep those with most to show."""
-        result, missed = self.run.result, self.true != self.given
-        safe = np.zeros(len(missed), bool)
-        if self.budget is not None:
-            safe = result.verdict(self.budget) == "safe"
+        missed = self.true != self.given
         counted = {
             "rows": self.true,
             "false_positives": self.given[missed],
             "false_negatives": self.true[missed],
-            "safe": self.true[safe],
         }
         table = pd.DataFrame(
             {key: np.bincount(codes, minlength=len(self.names)) for key, codes in counted.items()}
@@ -107,7 +103,3 @@ class Classes:
         heads = [f"#{k + 1}" for k in range(len(names))] if numbered else names
         sides = int(np.sum(used < len(self.names) - 1))
         return Matrix(heads, names[:sides], counts[:sides].tolist(), numbered)
-
-
-def _order(label: Any) -> tuple[bool, Any]:
-    return (False, label) if isinstance(label, Real) else (True, str(label))

@@ -1,5 +1,6 @@
 """`report`: one HTML file that says what a run found."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -16,23 +17,39 @@ from standoff._core.threat import step_in_words
 from standoff._io.reading import FilePath
 from standoff._io.writing import check_output, replacing
 from standoff._report import pictures
+from standoff._report.class_names import ClassNames
 from standoff._report.classes import Classes
 from standoff._report.columns import Columns
 from standoff._report.messages import Messages
+from standoff._report.other_runs import comparison, findings
 from standoff._report.plans import plans_of
-from standoff._report.run import Run, comparison, name
+from standoff._report.run import Run, name
 from standoff._result.result import Result
+from standoff._run.check import Checked, check
 
 _SPELLINGS = ("about", "at_least", "at_most", "counted", "in_full", "share_down", "share_up")
 
 
 def report(
-    result: Result, path: FilePath, *, compare: Result | None = None, budget: float | None = None
+    result: Result,
+    path: FilePath,
+    *,
+    compare: Result | None = None,
+    budget: float | None = None,
+    title: str | None = None,
+    class_names: Any = None,
+    also: Any = (),
+    model: Any = None,
+    train: Any = None,
 ) -> None:
     """Write one HTML page that needs no other file and no network. It shows some of the rows.
 
     compare: a second run under the same norm, to set beside the first.
     budget: the size of change that the finding is about. By default the run's own, if it had one.
+    class_names: a dict from label to name, or a list of the names of the labels 0, 1, and so on.
+    also: more results of `measure`, `poison` or `extract` on the same model. Each gets a line
+        among the kinds of attack that were tested.
+    model, train: as for `check`, which then runs first. The page says whether it did.
     """
     if not isinstance(result, Result):
         raise StandoffError(
@@ -43,17 +60,36 @@ def report(
             f"compare must be a Result, not a {type(compare).__name__}. "
             "To read one from a file, use standoff.load."
         )
+    if model is None and train is not None:
+        raise StandoffError("train is for checking a result of poison. Pass the model too.")
+    check_output(path)
     write(
-        [result] if compare is None else [result, compare], ["This run", "Other run"], path, budget
+        {"This run": result} | ({} if compare is None else {"Other run": compare}),
+        path,
+        budget=budget,
+        title=title,
+        class_names=class_names,
+        also=also if isinstance(also, list | tuple) else [also],
+        checked=None if model is None else check(result, model, train=train),
     )
 
 
-def write(results: list[Result], titles: list[str], path: FilePath, budget: float | None) -> None:
-    """Report on the first run, and set a second beside it."""
-    runs = list(map(Run, results, titles))
+def write(
+    results: dict[str, Result],
+    path: FilePath,
+    *,
+    budget: float | None = None,
+    title: str | None = None,
+    class_names: Any = None,
+    also: Sequence[Any] = (),
+    checked: Checked | None = None,
+) -> None:
+    """Report on the first run, and set a second beside it. `results` has them by their names."""
+    names = ClassNames(class_names, list(results.values()))
+    runs = [Run(result, called, names) for called, result in results.items()]
     budget = runs[0].stopped_at if budget is None else checked_size("budget", budget)
-    check_output(path)
-    page = _templates().get_template("page.html").render(_contents(runs, budget))
+    given = {"title": title, "checked": checked, "findings": [*findings(runs[0].result, [*also])]}
+    page = _templates().get_template("page.html").render(_contents(runs, budget) | given)
     with replacing(path) as stream:
         stream.write(page.encode())
 
@@ -81,7 +117,7 @@ def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:
         "axis_limit": axis_limit,
         "budgets": pictures.round_budgets(axis_limit, budget, run.unit.whole),
         "weakest": run.weakest(data.cards),
-        "plans": plans_of(run.result),
+        "plans": plans_of(run),
         "flips": classes.flips(),
         "confusion": classes.confusion() if run.has_truth else None,
         "classes": classes.each(),

@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from standoff._domains.image import Image
 from standoff._domains.table import Table, sampled
 from standoff._report.run import Run
-from standoff._result.curve import draw
+from standoff._result.curve import MARGIN, draw
 
 WIDE, HALF, NARROW = (8.6, 3.7), (4.3, 3.3), (3.5, 2.9)  # inches
 _STYLE = {
@@ -40,7 +40,9 @@ def chart(run: Run, axis_limit: float, budget: float | None, inches: tuple[float
     stream = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(inches, layout="constrained")
-        draw(figure.add_subplot(), run.margins.curve(axis_limit), run.unit, run.has_truth, budget)
+        ax, curve = figure.add_subplot(), run.margins.curve(run.curve_end(budget, axis_limit))
+        draw(ax, curve, run.unit, run.has_truth, budget)
+        ax.set_xlim(0, MARGIN * axis_limit)
         figure.savefig(stream, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
 

@@ -4,19 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from standoff._report.run import name
-from standoff._result.result import Result
+from standoff._report.run import Run, name
 
 _ROWS_SHOWN, _LONGEST = 8, 400
 
 
-def plans_of(result: Result) -> dict[str, Any] | None:
+def plans_of(run: Run) -> dict[str, Any] | None:
+    result = run.result
     if (plans := result.alternatives) is None:
         return None
     rows = plans._rows_to_flip()
     having = rows[np.isfinite(result.upper[rows])]
     lines = [
-        (row, number, name(plan.changes, _LONGEST), plan)
+        (run.row_name(row), number, name(plan.changes, _LONGEST), plan)
         for row in having[:_ROWS_SHOWN].tolist()
         for number, plan in enumerate(plans[row], 1)
     ]

@@ -1,26 +1,24 @@
-"""One run, counted up for the page, and how it compares with a second."""
+"""One run, counted up for the page."""
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from standoff._core.errors import StandoffError, plain
+from standoff._core.errors import plain
 from standoff._core.inert import inert
-from standoff._core.labels import as_words
-from standoff._core.threat import WORDS, Threat
-from standoff._domains.table import Table, batches
-from standoff._domains.texts import Texts
+from standoff._core.threat import WORDS
+from standoff._report.class_names import ClassNames
+from standoff._result import summary
 from standoff._result.limits import Limit
+from standoff._result.naming import is_named
 from standoff._result.poisoning import Poisoning
 from standoff._result.result import STATUSES, Result
 
-_NOTES_SHOWN, _ROWS_SHOWN = 4, 6
-_LIMITS_OF_POISONING = "planted_label", "length"
+_NOTES_SHOWN, _ROWS_SHOWN, _GROUPS_SHOWN = 4, 6, 60
 
 Card = dict[str, Any]  # what the template shows of one row and its witness
 
@@ -40,16 +38,15 @@ class Stop(NamedTuple):
 
     status: str
     rows: int
-    notes: list[tuple[str, int, int]]
+    notes: list[tuple[str, int, str]]
     other_notes: int
 
 
 class Run:
-    def __init__(self, result: Result, title: str) -> None:
-        if (result := result._flat()).label.ndim > 1:
-            truth = None if result.y is None else as_words(result.y)
-            own, flipped = as_words(result.label), as_words(result.witness_label)
-            result = replace(result, label=own, witness_label=flipped, y=truth)
+    def __init__(self, result: Result, title: str, class_names: ClassNames) -> None:
+        self.digests, self.class_names = result._digests(), class_names
+        result = class_names.put_into(result._flat())
+        self.gate, self.is_named = result._verdict(), is_named(result.index)
         self.result, self.title, self.rows = result, title, len(result)
         self.unit, self.margins = result._unit(), result._margins()
         self.has_truth, self.origin = result.y is not None, result._origin
@@ -70,6 +67,7 @@ class Run:
         bounded = result.lower > 0
         self.certified = int((bounded & (result.evidence == "certificate")).sum())
         self.smoothing, self.safe = result.smoothing, result._safe()
+        self.is_enumerated = result._certificates.by_enumeration(np.flatnonzero(bounded)).any()
         self.statistical = 0 if self.smoothing is None else int(bounded.sum())
         self.uncertified = int(bounded.sum()) - self.certified - self.statistical
         self.unbounded = self.rows - int(bounded.sum())
@@ -108,7 +106,17 @@ class Run:
         return int(np.sum((self.result.verdict(budget) == "safe") & self._lacks_target))
 
     def axis_limit(self, budget: float | None) -> float:
-        return self.margins.reach(budget, self.stops["decided"].rows > 0)
+        return self.margins.reach(budget, self.stopped_at)
+
+    def curve_end(self, budget: float | None, axis_limit: float) -> float:
+        """Beside a second run the axis may go further than this one's budget."""
+        return self.axis_limit(budget) if self.stopped_at else axis_limit
+
+    def grids(self, budget: float | None) -> list[summary.Grid]:
+        return [*summary.grids(self.result, budget, _GROUPS_SHOWN)]
+
+    def row_name(self, row: int) -> str:
+        return name(self.result.index[row])
 
     def tally(self, budget: float) -> Tally:
         certified, safe, unbroken = (
@@ -140,21 +148,20 @@ class Run:
 
     def _heading(self, row: int) -> Card:
         result = self.result
-        index = result.X.index[row] if isinstance(result.X, pd.DataFrame | pd.Series) else row
         labels = result.witness[row][1] if self.is_poisoning else []
         old, new = name(result.label[row]), name(result.witness_label[row])
         if self.band and result.score is not None and result.witness_score is not None:
             old, new = f"{result.score[row]:.6g}", f"{result.witness_score[row]:.6g}"
         return {
-            "row": row,
-            "index": None if name(index) == str(row) else name(index),
+            "row": self.row_name(row),
             "old": old,
             "new": new,
             "lower": result.lower[row],
             "upper": result.upper[row],
             "certified": result.evidence[row] == "certificate",
             "added": [
-                (name(k), n) for k, n in pd.Series(np.asarray(labels)).value_counts().items()
+                (name(self.class_names.of(label)), count)
+                for label, count in pd.Series(np.asarray(labels)).value_counts().items()
             ],
         }
 
@@ -163,71 +170,10 @@ class Run:
         notes = self.result.note[rows].tolist()
         common = Counter(filter(None, notes)).most_common()
         shown = [
-            (" ".join(note.split()), count, int(rows[notes.index(note)]))
+            (" ".join(note.split()), count, self.row_name(rows[notes.index(note)]))
             for note, count in common[:_NOTES_SHOWN]
         ]
         return Stop(status, len(rows), shown, sum(n for _, n in common[_NOTES_SHOWN:]))
-
-
-def comparison(run: Run, other: Run) -> dict[str, Any]:
-    if run.unit != other.unit:
-        raise StandoffError(
-            f"The runs cannot be compared: one measures {run.result._heading()}, and the other "
-            f"{other.result._heading()}. Measure both under the same threat."
-        )
-    own, others = run.result, other.result
-    rules = [f.name for f in fields(Threat) if _differ(own.threat, others.threat, f.name)]
-    rules += [name for name in _LIMITS_OF_POISONING if _differ(own, others, name)]
-    rules += [
-        name
-        for name in ("tolerance", "threshold")
-        if (run.band or other.band) and _differ(own, others, name)
-    ]
-    same_rows = run.rows == other.rows and _same_rows(run, other)
-    same_truth = run.has_truth == other.has_truth and (
-        not (same_rows and run.has_truth) or bool(np.all(own.y == others.y))
-    )
-    # To be harder to break row by row is a matter of proofs and witnesses, and a vote has neither.
-    paired = same_rows and same_truth and not rules and not (run.smoothing or other.smoothing)
-    return {
-        "rules": rules,
-        "same_rows": same_rows,
-        "same_truth": same_truth,
-        "gains": (_surely_farther(run, other), _surely_farther(other, run)) if paired else None,
-    }
-
-
-def _differ(first: Any, second: Any, field: str) -> bool:
-    values = [getattr(record, field, None) for record in (first, second)]
-    if field in ("frozen", "integer", "increase_only", "decrease_only", "words", "protected"):
-        values = [set(listed) if isinstance(listed, tuple) else listed for listed in values]
-    return bool(values[0] != values[1])
-
-
-def _surely_farther(run: Run, other: Run) -> int:
-    """Count the rows that are proven safe in one run at a size that breaks them in the other."""
-    proven = np.where(run.is_wrong, 0.0, run.result.lower)
-    return int(np.sum(proven > np.where(other.is_wrong, 0.0, other.result.upper)))
-
-
-def _same_rows(run: Run, other: Run) -> bool:
-    if run.is_text or other.is_text:
-        both = run.is_text and other.is_text
-        texts = [[*map(repr, Texts(r.result.X).cells)] for r in (run, other) if both]
-        return both and texts[0] == texts[1]
-    first, second = Table(run.result.X), Table(other.result.X)
-    columns = np.arange(len(first.all_columns))
-    if len(columns) != len(second.all_columns) or not np.array_equal(first.numeric, second.numeric):
-        return False
-    if first.is_sparse and second.is_sparse and (first.data != second.data).nnz == 0:
-        return True
-    return all(
-        np.array_equal(first.values(index), second.values(index), equal_nan=True)
-        for index in batches(np.arange(len(first)), first.width)
-    ) and all(
-        [*map(str, first.column(k))] == [*map(str, second.column(k))]
-        for k in np.setdiff1d(columns, first.numeric).tolist()
-    )
 
 
 def name(value: Any, longest: int = 60) -> str:

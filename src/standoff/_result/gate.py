@@ -95,8 +95,7 @@ class Verdict:
             table = groups.tally(split, groups.counted_rows(self.result, split), safe=self._safe)
             table["rows"] += self.gate.unread  # such a row may belong to any of them
             tables.append((split, groups.with_shares(table)))
-        frame = groups.as_frame(tables).reset_index().astype({"group": object})
-        frame["group"] = frame["group"].where(frame["group"].notna(), None)
+        frame = groups.stacked(tables)
         frame = frame[frame["share_safe"] < self.gate.min_safe_each]
         return frame.sort_values(["share_safe", "high"], kind="stable")
 

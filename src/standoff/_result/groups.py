@@ -105,11 +105,14 @@ def tables_of(result: "Result", budget: float | None) -> Iterator[tuple[Split, p
         yield split, table
 
 
+def stacked(tables: list[tuple[Split, pd.DataFrame]]) -> pd.DataFrame:
+    """Join the tables of several splits, with each split's name in a first column, `by`."""
+    parts = [table.assign(by=split.by)[["by", *table]] for split, table in tables]
+    return pd.concat(parts or [pd.DataFrame(columns=["by", "group", "rows"])], ignore_index=True)
+
+
 def as_frame(tables: list[tuple[Split, pd.DataFrame]]) -> pd.DataFrame:
-    """Stack the tables of several splits, indexed by the split's name and the group."""
-    parts = [table.assign(by=split.by) for split, table in tables]
-    empty = pd.DataFrame(columns=["by", "group", "rows"])
-    return pd.concat(parts or [empty]).set_index(["by", "group"])
+    return stacked(tables).set_index(["by", "group"])
 
 
 def group_in_words(value: Any) -> str:

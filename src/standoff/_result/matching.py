@@ -43,7 +43,7 @@ class Match(NamedTuple):
 def matched(old: Rows, new: Rows) -> Match:
     """Match by ID. Rows that have none must hold the same values, or a match would be a guess."""
     are_named = is_named(old.index) and is_named(new.index)
-    names = [pd.Index(rows.index.to_flat_index().map(str), object) for rows in (old, new)]
+    names = [pd.Index([*map(str, rows.index.tolist())], object) for rows in (old, new)]
     is_unique = names[0].is_unique and names[1].is_unique
     if len(old.index) == len(new.index) and not (are_named and is_unique):
         everyone = np.arange(len(new.index))
@@ -131,9 +131,11 @@ def _stated(*results: Result) -> list[dict[str, Any]]:
     tables = [as_table(result._flat().X) for result in results]
     own = [list(getattr(table, "columns", range(table.shape[1]))) for table in tables]
     names = own if all(map(has_names, tables)) else [list(range(len(each))) for each in own]
-    shared, stated = pd.Index(names[0]).intersection(names[1]), []
+    shared, stated = pd.Index(names[0], object), []
+    shared = shared.intersection(pd.Index(names[1], object))
     for result, columns, called in zip(results, own, names, strict=True):
-        rules, at = ColumnRules(result.threat, columns), pd.Index(called).get_indexer(shared)
+        rules = ColumnRules(result.threat, columns)
+        at = pd.Index(called, object).get_indexer(shared)
         given = _fields(renamed(result.threat, columns, called)) | {"only": None}
         given |= {name: rules.listed[name][at] for name in COLUMN_RULES}
         given["integer"] = result.threat.integer is True or given["integer"]

@@ -175,14 +175,15 @@ class Result:
         """Draw proven and attacked accuracy against budget on Matplotlib axes, and return them.
 
         The true robust accuracy lies in the band between the two. Every row counts in both.
+        After a run with a budget, the curve ends there.
         """
         if ax is None:
             import matplotlib.pyplot as plt
 
             ax = plt.subplots(layout="constrained")[1]
         margins, budget = self._margins(), self._origin.budget
-        reach = margins.reach(budget, stopped_early=bool((self.status == "decided").any()))
-        draw(ax, margins.curve(reach), self._unit(), self.y is not None, budget)
+        curve = margins.curve(margins.reach(budget, stopped_at=budget))
+        draw(ax, curve, self._unit(), self.y is not None, budget)
         ax.legend(loc="best")
         return ax
 

@@ -19,7 +19,9 @@ def as_table(X: Any) -> Any:
     if sparse.issparse(X) or isinstance(X, pd.DataFrame):
         return X
     rows = X if isinstance(X, np.ndarray) else np.array(X, object)
-    return pd.DataFrame(rows.reshape(len(rows), prod(rows.shape[1:])), copy=False)
+    # pandas' own type for text refuses the surrogates that stand for a message's undecodable bytes.
+    dtype = object if rows.dtype.kind in "OU" else None
+    return pd.DataFrame(rows.reshape(len(rows), prod(rows.shape[1:])), dtype=dtype, copy=False)
 
 
 def has_names(table: Any) -> bool:
@@ -36,7 +38,7 @@ def same_rows(own: Any, given: Any) -> np.ndarray:
         ]
         return np.asarray(((own != given) > blank[0].multiply(blank[1])).sum(axis=1)).ravel() == 0
     if has_names(own) and set(own) == set(given):
-        given = given[list(own)]
+        given = given[own.columns]
     same = np.ones(len(own), bool)
     for (_, ours), (_, theirs) in zip(own.items(), given.items(), strict=True):
         if _holds_numbers(ours) and _holds_numbers(theirs):

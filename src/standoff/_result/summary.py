@@ -24,7 +24,7 @@ from standoff._result.smoothing import STATISTICAL
 if TYPE_CHECKING:
     from standoff._result.result import Result
 
-GROUPS_SHOWN, _LONGEST_NAME = 12, 40
+GROUPS_SHOWN, _CLASSES_SHOWN, _LONGEST_NAME = 12, 26, 40
 
 
 class Grid(NamedTuple):
@@ -91,15 +91,15 @@ def facts(result: "Result") -> Iterator[str]:
     yield from result._remarks()
 
 
-def grids(result: "Result", budget: float | None) -> Iterator[Grid]:
+def grids(result: "Result", budget: float | None, most: int = GROUPS_SHOWN) -> Iterator[Grid]:
     """Yield a table for the classes, and one for each way to group. Of many, the weakest show."""
     order = "median_lower" if budget is None else "share_safe"
     for split, table in groups.tables_of(result, budget):
-        footnote = ""
-        if (more := len(table) - GROUPS_SHOWN) > 0:
+        footnote, shown = "", min(most, _CLASSES_SHOWN) if split.is_class else most
+        if (more := len(table) - shown) > 0:
             table = table.sort_values([order, "rows"], ascending=[True, False], na_position="first")
             footnote = f"and {more:,} more, none of them weaker"
-        lines = [_cells(line, budget, result) for line in table[:GROUPS_SHOWN].itertuples()]
+        lines = [_cells(line, budget, result) for line in table[:shown].itertuples()]
         if lines:
             yield Grid([split.by, *list(lines[0])[1:]], [[*c.values()] for c in lines], footnote)
 

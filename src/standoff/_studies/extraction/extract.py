@@ -5,7 +5,6 @@ queries go to the student's own boundary, where it is least sure.
 """
 
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from standoff._domains.space import Space
 from standoff._domains.table import Table
 from standoff._domains.texts import holds_texts
 from standoff._families.categories import seen_categories
+from standoff._result.extraction import Extraction
 from standoff._run import inputs
 from standoff._run.job import subject_of
 from standoff._run.measure import measure
@@ -36,39 +36,6 @@ _BY_SCORES = "solving its scores"
 _OVERSHOOT = 1.05  # on the boundary itself, the least error in the copy would decide
 _MOST_QUERIES = 50_000  # past this, fitting takes long and gains little
 _MOST_CELLS = 1 << 25
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Extraction:
-    """What `extract` made.
-
-    model: the copy, a fitted scikit-learn classifier.
-    queries: the rows that the original was given, those that judged the copy too.
-    agreement: the share of held-out seed rows on which the two agree. NaN if there were none.
-    witnesses, transferred: how many of the copy's witnesses were tried on the original, and how
-        many of them flipped it.
-    """
-
-    model: Any
-    queries: int
-    agreement: float
-    witnesses: int
-    transferred: int
-    _method: str
-    _held_out: int
-
-    def __repr__(self) -> str:
-        last = self.model[-1] if hasattr(self.model, "steps") else self.model
-        name = type(last).__name__
-        lines = [f"Copied as a {name} in {self.queries:,} queries, by {self._method}"]
-        if self._held_out:
-            lines.append(f"  agrees on {self.agreement:.1%} of {self._held_out:,} held-out rows")
-            lines.append(
-                f"  {self.transferred} of its {self.witnesses} witnesses flip the original"
-            )
-        else:
-            lines.append("  not judged: that takes more queries, or more seed rows")
-        return "\n".join(lines)
 
 
 def extract(
