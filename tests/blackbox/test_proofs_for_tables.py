@@ -138,7 +138,8 @@ def test_no_query_goes_on_a_size_that_cannot_be_finished():
 @pytest.mark.parametrize(
     ("column", "rules", "lower"),
     [
-        (["a", "b"], {}, np.inf),
+        (["a", "b"], {}, 1),  # "z" flips it, and X does not show that
+        (pd.Categorical(["a", "b"]), {}, np.inf),
         (pd.Categorical(["a", "a"], ["a", "z"]), {}, 1),
         (["a", "a"], {"cost": 2}, 2),  # nothing says what else it could be
         (["a", "a"], {"allowed": {"other": ["a", "b"]}}, np.inf),
@@ -150,11 +151,10 @@ def test_no_query_goes_on_a_size_that_cannot_be_finished():
     ],
 )
 def test_the_bound_ends_at_what_cannot_be_listed(column, rules, lower):
-    X = pd.DataFrame({"sex": ["f", "m"], "other": column})
+    X = pd.DataFrame({"sex": pd.Categorical(["f", "m"]), "other": column})
     result = measure(model := lambda x: x.other == "z", X, threat=Threat("l0", **rules), queries=99)
     assert result.lower.tolist() == [lower] * 2
     assert check(result, model).proved == 2 * (lower > 0)
-    assert ("since allowed lists none: sex" in repr(result)) == (lower > 0)
     if 0 < lower < result.upper[0]:
         assert "cannot be listed" in result.note[0]
 

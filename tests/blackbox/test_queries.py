@@ -24,7 +24,7 @@ def taxicab(first, second):
         (KNeighborsClassifier(1, metric=taxicab), "l2", "a callable metric"),
         (KNeighborsClassifier(3, metric="canberra"), "l1", "'canberra'"),
         (KNeighborsClassifier(3, weights=np.ones_like), "l2", "callable weights"),
-        (KNeighborsClassifier(3), "l0", "'l0'"),
+        (KNeighborsClassifier(3, metric="cosine"), "l0", "'l0'"),
         (Contrary(1), "linf", "Contrary"),
         (GaussianProcessClassifier(optimizer=None), "l2", "GaussianProcessClassifier"),
     ],

@@ -40,7 +40,7 @@ EXAMPLES = {
         neighbors.KNeighborsClassifier(3, weights="distance"),
         neighbors.RadiusNeighborsClassifier(2.5, outlier_label=0),
     ],
-    "Other neighbours": [neighbors.KNeighborsClassifier(3, p=3)],
+    "Other neighbours": [neighbors.KNeighborsClassifier(3, metric="cosine", weights="distance")],
     "`LogisticRegression`": [
         linear_model.LogisticRegression(),
         linear_model.LogisticRegressionCV(Cs=[1.0], cv=2),

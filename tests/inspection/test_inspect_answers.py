@@ -275,11 +275,10 @@ def test_a_whole_is_blamed_where_each_part_is_read():
 
 
 def test_the_norm_and_the_threshold_bear_on_the_last_step():
-    model = make_pipeline(StandardScaler(), knn()).fit(X, Y)
+    model = make_pipeline(StandardScaler(), neighbors.KNeighborsClassifier(metric="cosine"))
+    model.fit(X, Y)
     assert [answer for _, answer in answers(model, X, threat="l0")] == ["exact", "attacked"]
-    model = make_pipeline(KernelPCA(2), neighbors.KNeighborsClassifier(weights="distance")).fit(
-        X, Y
-    )
+    model = make_pipeline(KernelPCA(2), neighbors.KNeighborsClassifier(p=3)).fit(X, Y)
     assert answers(model, X)[1][1] == "bounded"
     assert answers(model, X, threshold=0.3)[1][1] == "attacked"
 

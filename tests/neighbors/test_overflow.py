@@ -139,7 +139,7 @@ def test_float32_cosines_name_their_remedy(digits):
     assert all("pass X as float64" in note for note in result.note[~result.exact])
     assert measure(model, inputs, timeout=None).exact.all()
     assert set(result.status[~result.exact]) == {"rounding"}
-    assert f"{np.sum(~result.exact)} exact but for rounding" in repr(result)
+    assert f"{np.sum(~result.exact)} solved in full, with only float32 rounding" in repr(result)
     assert "limit" not in repr(result)
 
 

@@ -79,7 +79,7 @@ def test_with_no_ties_it_is_bounded_as_scikit_learn_is(metric, blobs):
     result, expected = (measure(m, inputs, timeout=None, queries=50) for m in (theirs, usual))
     assert_promises(result, theirs)
     np.testing.assert_allclose(result.lower, expected.lower, rtol=1e-4)
-    assert result.exact.all() == (metric in ("euclidean", "cosine"))
+    assert result.exact.all()
 
 
 @pytest.mark.parametrize("k", [2, 5])

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from standoff import Threat, check, load, measure, save
+from standoff import Threat, check, inspect, load, measure, save
 
 
 def assert_just_under(lower, distances):
@@ -63,16 +63,17 @@ def test_numbers_that_are_categories(cells):
     check(result, model, strict=True)
 
 
-def test_an_encoder_of_dates_is_named_and_attacked():
+def test_an_encoder_of_dates_is_named_and_its_values_are_tried():
     X, model = encoded(pd.Series(pd.date_range("2020", periods=3, unit="ns")))
 
     result = measure(model, X, queries=100)
 
-    assert "an encoder of dates" in result.note[0]
+    assert "an encoder of dates" in inspect(model, X).reason
+    assert result.exact.all()
     assert (model.predict(result.witness) != model.predict(X)).all()
 
 
-def test_text_that_only_an_unknown_step_reads_claims_nothing():
+def test_text_that_only_an_unknown_step_reads_is_safe_only_while_it_stays():
     X = pd.DataFrame({"job": ["Sales", "Tech"] * 3})
     steps = FunctionTransformer(pd.DataFrame.copy), OneHotEncoder()
     model = make_pipeline(*steps, LogisticRegression()).fit(X, X.job == "Tech")
@@ -80,7 +81,7 @@ def test_text_that_only_an_unknown_step_reads_claims_nothing():
     result = measure(model, X)
 
     np.testing.assert_array_equal(result.label, X.job == "Tech")
-    assert (result.lower == 0).all()
-    assert "FunctionTransformer" in result.note[0]
+    assert_just_under(result.lower, 1)
+    assert "FunctionTransformer" in inspect(model, X).reason
     assert len(result.to_frame()) == len(X)
     check(result, model)

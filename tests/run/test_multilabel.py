@@ -51,8 +51,10 @@ def test_the_bracket_holds_the_nearest_change_of_any_label(name, labels):
     least = np.where(differs, abs(GRID - X[:, None]).sum(axis=2), np.inf).min(axis=1)
     assert (result.lower <= least).all()
     assert (least <= result.upper).all()
-    assert result.exact.all() == (name in READ)
-    assert standoff.check(result, model).proved == len(X) * (name in READ)
+    assert result.exact.all()
+    assert standoff.check(result, model).proved == len(X)
+    answer = standoff.inspect(model, X, threat=THREAT).answer
+    assert (answer == "enumerated") == (name not in READ)
 
 
 @pytest.fixture(scope="module")

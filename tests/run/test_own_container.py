@@ -113,7 +113,7 @@ def test_containers_wrappers_and_boosters_agree_with_predict(kind, seed):
     least = np.where(labels[rows, None] != labels, changed, np.inf).min(axis=1)
     assert (result.lower <= least).all()
     assert (least <= result.upper).all()
-    if "unsupported" not in result.status:
+    if result._origin.unsupported is None:
         assert_array_equal(result.upper, least)
     standoff.check(result, model)
 

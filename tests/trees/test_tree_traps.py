@@ -45,7 +45,8 @@ def test_steps_that_round_in_float16_get_no_proof():
     X, y = sample(1)
     model = make_pipeline(FunctionTransformer(np.log1p), unfitted("xgboost", n_estimators=10))
     model.fit(X.astype(np.uint8), y)
-    result = standoff.measure(model, X[:4].astype(np.uint8), threat=INTEGER, queries=30)
+    threat = Threat("l1", bounds=(0, 7))  # whole numbers would get a proof by enumeration
+    result = standoff.measure(model, X[:4].astype(np.uint8), threat=threat, queries=30)
     assert (result.lower == 0).all()
     assert "pass X as float64" in result.note[0]
 

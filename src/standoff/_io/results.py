@@ -244,7 +244,6 @@ def _check_origin(origin: Origin, X: Any) -> None:
     numbers = [origin.budget or 0, origin.timeout, origin.queries, origin.seed]
     sound = all(isinstance(text, str) for text in texts) and all(n >= 0 for n in numbers)
     _require(sound, "the record of its run is not text and numbers")
-    _require_vector("seen_only", origin.seen_only, len(origin.seen_only), np.int64)
     for name in ("waiting", "cut_short"):
         _require_vector(name, listed := getattr(origin, name), len(listed), np.int64)
         _require(((listed >= 0) & (listed < rows)).all(), f"{name} names other rows")

@@ -26,7 +26,6 @@ class Limits:
     def __init__(self, X: Any, threat: Threat, origin: Origin) -> None:
         self.X, self.threat = X, threat
         self.values, self.blanks = origin.least_costs, origin.blank_costs
-        self.seen_only = np.isin(np.arange(len(self.values)), origin.seen_only)
 
     def allow_a_change(self, budget: float) -> bool:
         """Say whether anything at all can change at this budget."""
@@ -44,9 +43,6 @@ class Limits:
             return [self._limit("cannot change", frozen.listed["frozen"])] if frozen else []
         if np.isinf(values).any():
             limits.append(self._limit("cannot change", np.isinf(values)))
-        if self.seen_only.any():
-            words = "tried only at the values in X, since allowed lists none"
-            limits.append(self._limit(words, self.seen_only))
         limits += self._by_rows(np.isfinite(values))
         if budget is not None:
             for cost in np.unique(values[(values > budget) & np.isfinite(values)]):

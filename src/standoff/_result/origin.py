@@ -69,8 +69,6 @@ class Origin:
     # costs to fill or blank a cell, NaN if none can be blank. Empty for texts, and in format 1.
     least_costs: np.ndarray = field(default_factory=lambda: np.empty(0))
     blank_costs: np.ndarray = field(default_factory=lambda: np.empty(0))
-    # The positions of the columns that a proof tried only at their values in `X`.
-    seen_only: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     digest: str = ""  # of the model's form, bit for bit; only in a checkpoint
     waiting: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # rows left to do
     cut_short: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))

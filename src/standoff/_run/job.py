@@ -213,7 +213,6 @@ class Job:
         return Origin(
             least_costs=least_costs,
             blank_costs=blank_costs,
-            seen_only=np.array(self.subject.seen_only(), np.int64),
             model="smoothed " * bool(self.certifier) + model_in_words(self.subject.model),
             date=now(),
             budget=self.settings.budget,

@@ -80,10 +80,6 @@ class Subject(ABC, Generic[_Space, _Rules]):
         """List each row's changes. None may also mean that the cheapest number over `most`."""
         return [None] * len(rows)
 
-    def seen_only(self) -> list[int]:
-        """Return `Origin.seen_only`."""
-        return []
-
     def inside_bounds(
         self, task: Task[_Rules], rows: np.ndarray, answer: Brackets
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -99,22 +99,21 @@ class TableSubject(Subject[Space, Rules]):
 
     @cached_property
     def _least_unknown_change(self) -> float:
-        """An attack leaves a column as it is if it knows no other value for it. A proof cannot."""
+        """An attack may keep to the values that it knows for a column. A proof needs them all."""
         columns, space = self._columns, self.space
         unknown = ~columns.listed["frozen"]
         unknown[space.table.numeric] = False
-        unknown[[c.position for c in space.choices if c.known > 1 or not self._is_seen(c)]] = False
+        unknown[[choice.position for choice in space.choices if self._is_listed(choice)]] = False
         blank = [k for k in np.flatnonzero(unknown).tolist() if space.table.column(k).hasnans]
         return float(np.append(columns.cost[unknown], columns.missing[blank]).min(initial=np.inf))
 
-    def _is_seen(self, choice: Choice) -> bool:
-        """Say whether all that is known of a column's categories is what `X` happens to hold."""
+    def _is_listed(self, choice: Choice) -> bool:
+        """Say whether more is known of a column's categories than what `X` happens to hold."""
         columns, k = self._columns, choice.position
-        is_listed = k in columns.allowed or k in columns.ordered or columns.is_linked[k]
-        return not (is_listed or columns.listed["frozen"][k] or hasattr(self.model, "predict"))
-
-    def seen_only(self) -> list[int]:
-        return [c.position for c in self.space.choices if self.is_countable and self._is_seen(c)]
+        if k in columns.allowed or k in columns.ordered or columns.is_linked[k]:
+            return True
+        has_dtype = self.space.table.column(k).dtype == "category" and choice.known > 1
+        return has_dtype or hasattr(self.model, "predict")
 
     def as_given(self, points: np.ndarray, owners: np.ndarray, space: Space | None = None) -> Any:
         space, convert = space or self.space, self._handover.convert

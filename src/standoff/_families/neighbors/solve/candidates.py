@@ -103,7 +103,7 @@ def next_target_radius(s: Search) -> float:
             for i in range(len(radii)):
                 radius, is_target = radii[i], (labels[i] == named) == is_targeted
                 least = smaller(least, radius if is_target else np.float32(np.inf))
-    return least * s.model.float32.radius_unit
+    return float(least) * s.model.float32.radius_unit
 
 
 @kernel

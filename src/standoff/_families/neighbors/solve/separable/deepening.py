@@ -31,7 +31,7 @@ class Deepening:
         self.proof: Proof | None = None
         task, sizes = queries.task, queries.reach / queries.separable.scale
         self._budget, self._width, self._is_l0 = task.budget, len(sizes), task.norm == "l0"
-        corner, budget = np.linalg.norm(sizes, NORM_ORDERS[task.norm]), task.budget
+        corner, budget = float(np.linalg.norm(sizes, NORM_ORDERS[task.norm])), task.budget
         self._proven, self._whole_box = (
             (lower - 1, corner) if self._is_l0 else (lower, corner * 1.001)
         )

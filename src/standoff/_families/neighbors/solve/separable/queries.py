@@ -81,11 +81,11 @@ class Queries:
         proven = max(proven, 1e-13 * radius, SMALLEST)  # bisection toward zero has to end
         for goal in goals(form, self.task):
             search = self._new_search(points, goal, reach, taus, error, swing / radius)
-            search = search._replace(proves=proves, proven=proven, radius=radius, proof=buffer)
+            search = search._replace(proves=proves, proven=proven, radius=radius, proof=buffer)  # type: ignore[attr-defined]
             stop, radius, upper, done, steps, weights = verify(
                 search, self._deadline - clock(), most_work
             )
-            buffer, work = buffer._replace(step_count=steps, weight_count=weights), work + done
+            buffer, work = buffer._replace(step_count=steps, weight_count=weights), work + done  # type: ignore[attr-defined]
             if upper < self.upper:
                 self.upper, self.witness = upper, search.witness
             if stop != Stop.FINISHED or radius <= proven:
