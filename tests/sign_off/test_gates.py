@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
+import skops.io
+from sklearn.linear_model import LinearRegression
 
 import standoff
 
@@ -53,7 +55,9 @@ def test_rows_with_a_blank_group_are_gated_too(run, people):
         ("", "--scale 1", 0),
         ("", "--scale STD", 0),
         ('frozen = ["z"]', "", 0),
-        ("", "--bounds -5000 5000", 0),
+        ("", "--bounds -5000 5000", 2),
+        ("scale.z = 1", "", 0),
+        ("scale.z = 300", "", 0),
         ("", "--norm l0", 0),
     ],
 )
@@ -103,3 +107,63 @@ def test_a_baseline_that_cannot_be_compared_is_refused(old, change, new, cause, 
     done = run(f"{NEW} --baseline base {new}")
     assert (done.exit_code, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+def test_a_scale_for_some_columns_does_not_excuse_a_wide_one(run, people):
+    people.assign(z=people.z * 1000).to_csv("test.csv", index=False)
+    Path("rules.toml").write_text("scale.x = 2")
+    done = run(f"{GATE} --min-safe 0 --threat rules.toml")
+    assert (done.exit_code, "needs a scale for 'z' too" in done.stderr) == (2, True)
+    Path("rules.toml").write_text(f"scale.x = 2\n{done.stderr.splitlines()[-1]}")
+    assert run(f"{GATE} --min-safe 0 --threat rules.toml --markdown a.md").exit_code == 0
+    assert "costs 1: `x` 2, `z` 250." in Path("a.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("weak", "strong", "options", "code"),
+    [
+        ("1.10", "1.1", "", 1),
+        ("01", "1", "", 1),
+        ("TRUE", "1", "", 1),
+        ("a", "A", "--text town", 1),
+        ("1.0", "1", "--text town", 1),
+        ("a", "A", "", 0),
+        ("1.0", "1", "", 0),
+    ],
+)
+def test_a_weak_group_does_not_vanish_into_one_spelled_alike(
+    weak, strong, options, code, run, people
+):
+    people.assign(town=[strong] * 2 + [weak] + [strong] * 5).to_csv("test.csv", index=False)
+    done = run(f"{GATE} --by town --min-safe-each 10% {options}")
+    assert (done.exit_code, "taken for one group" in done.stderr) == (code, not code)
+
+
+def test_runs_at_two_budgets_are_compared_only_at_a_stated_one(run):
+    run(f"{GATE} -o base")
+    run(f"{NEW} --budget 0.01 -o run")
+    assert "Give the budget" in run("compare base run --max-drop 0").stderr
+    assert run("compare base run --max-drop 0 --budget 1").exit_code == 1
+
+
+def test_rows_that_gain_the_target_label_stay_in_the_baselines_total(run, people, model_at):
+    people.drop(columns="paid").to_csv("test.csv", index=False)
+    skops.io.dump(model_at(-2.5), "lax.skops")
+    aimed = "test.csv --id who --budget 1 --target yes"
+    run(f"measure old.skops {aimed} -o base")
+    done = run(f"measure lax.skops {aimed} --no-label --baseline base --max-drop 50% -o run")
+    assert (done.exit_code, "from 80.0% (4 of 5) to 20.0% (1 of 5)" in done.stdout) == (1, True)
+    assert list(standoff.compare(*map(standoff.load, ("base", "run"))).weaker) == list("BCDH")
+
+
+def test_naming_the_labels_again_does_not_skip_the_ids(run, people):
+    run(f"{GATE} -o base")
+    people.assign(who=people.who[::-1].to_numpy()).to_csv("test.csv", index=False)
+    done = run("check base old.skops test.csv --label paid")
+    assert (done.exit_code, "the IDs differ" in done.stderr) == (1, True)
+
+
+def test_a_regressor_with_a_tolerance_has_nothing_to_gate_each_of(run, people):
+    skops.io.dump(LinearRegression().fit(people[["x"]], people.z), "line.skops")
+    done = run("measure line.skops test.csv --label z --tolerance 1 --budget 1 --min-safe-each 0")
+    assert (done.exit_code, "needs groups" in done.stderr) == (2, True)

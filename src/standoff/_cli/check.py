@@ -46,8 +46,8 @@ def check(
 
     RUN is a file from `standoff measure -o`, and MODEL is the file or program that was measured.
     Exits 1 if a claim does not hold for that model or, given DATA, if the result is about other
-    rows or labels. DATA is read by the run's own --label, --id, --by and --text, unless you give
-    any of them. For a file from `standoff verify -o`, DATA is the property.
+    rows or labels. DATA is read by the run's own --label, --id, --by and --text, each unless you
+    give it. For a file from `standoff verify -o`, DATA is the property.
     """
     import standoff
     from standoff._cli.inputs import Inputs, Study
@@ -79,9 +79,9 @@ def check(
             data = inputs.read(data_path, by=by, **({"label": None} if result.y is None else {}))
     elif data_path is not None:
         as_measured, values = predicting(model, result.output, result.threshold, result.tolerance)
-        if not (labels or by or reading.keys() & {"label", "id", "text"}):
-            reading = result._origin.source.columns | reading
-        by, reading = reading.pop("by", by), reading | values
+        own = {k: v for k, v in result._origin.source.columns.items() if k != "label" or not labels}
+        own_groups = own.pop("by", ())
+        by, reading = by or own_groups, own | reading | values
         inputs = Inputs(as_measured, data_path, labels, reading, norm=result.threat.norm, by=by)
         data = inputs.data
     if inputs is not None:

@@ -1,6 +1,7 @@
 """The gate's options, and the inputs on which it refuses to decide."""
 
 import os
+import warnings
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +46,7 @@ class Gating:
     baseline_name: str
     max_drop: float
 
-    def admit(self, data: "Data", path: str, has_pixel_range: bool) -> None:
+    def admit(self, data: "Data", path: str, has_pixel_range: bool, has_classes: bool) -> None:
         """Refuse, before any work, data on which a pass could mislead."""
         if data.y is None and not self.no_label:
             raise StandoffError(
@@ -58,6 +59,11 @@ class Gating:
             raise StandoffError(
                 "The gate needs the model's range of a pixel, in which the budget is measured. "
                 "Give --pixels 0 255, say, or --pixels 0 1."
+            )
+        if self.gate.min_safe_each is not None and not (has_classes or data.groups):
+            raise StandoffError(
+                "--min-safe-each needs groups, since a regressor with --tolerance has no classes. "
+                "Add --by, or use --min-safe."
             )
         if self.baseline is not None:
             self._require_same_rows(self.baseline, data)
@@ -73,6 +79,8 @@ class Gating:
             )
         if self.baseline is not None:
             compared = standoff.compare(self.baseline, result, budget=gate.budget)
+            if unshared := compared._unshared_columns():
+                warnings.warn(f"Against the baseline, {unshared}.", stacklevel=2)
             gate = replace(gate, baseline=compared._shares(gate, self.baseline_name, self.max_drop))
         standoff.check(result, model)
         return replace(result, _gate=gate)

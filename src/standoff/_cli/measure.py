@@ -184,7 +184,7 @@ def measure(
     inputs.finish()
     outputs.check_room(data, alternatives)
     if gate is not None:
-        gate.admit(data, data_path, "pixels" in reading)
+        gate.admit(data, data_path, "pixels" in reading, has_classes=allowed is None)
         require_scale(data, threat, as_measured)
     if sigma is not None:
         model = standoff.smooth(model, sigma, threshold=threshold, output=output, **smoothing)

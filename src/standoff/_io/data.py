@@ -78,7 +78,11 @@ def from_table(
 ) -> Data:
     """`naming` has the heading and the cells of each column in `options.naming`."""
     ids = pd.Series(as_names(naming[0][1]), name=naming[0][0]) if options.id else None
-    groups = {name: group_column(cells) for name, cells in naming[bool(options.id) :]}
+    texts = {str(name).casefold() for name in options.text}
+    groups = {
+        name: group_column(name, cells, name.casefold() in texts)
+        for name, cells in naming[bool(options.id) :]
+    }
     return Data(X, y, ids=ids, groups=groups)
 
 

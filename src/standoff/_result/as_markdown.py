@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from standoff._core.figures import about
 from standoff._core.inert import inert
 from standoff._result import summary
 from standoff._result.gate import Baseline, Verdict
@@ -16,7 +17,7 @@ from standoff._result.result import Result
 if TYPE_CHECKING:
     from standoff._result.comparison import Comparison
 
-_LONGEST_NAME, _LONGEST_LINE = 80, 2000  # so that it fits a comment
+_LONGEST_NAME, _LONGEST_LINE, _MOST_SCALES = 80, 2000, 30  # so that it fits a comment
 
 
 def result_markdown(result: Result) -> str:
@@ -52,6 +53,10 @@ def _provenance(result: Result) -> Iterator[str]:
     yield (
         f"- Certificates {checked}." if result._certified().any() else "- No row has a certificate."
     )
+    if isinstance(scale := result.threat.scale, dict):
+        units = [f"{_code(str(column))} {about(size)}" for column, size in scale.items()]
+        more = f", and {len(units) - _MOST_SCALES:,} more" * (len(units) > _MOST_SCALES)
+        yield f"- The change that costs 1: {', '.join(units[:_MOST_SCALES])}{more}."
     if origin.date:
         yield f"- Measured on {_code(origin.date)}."
     names = {"model_file": origin.source.model, "data_file": origin.source.data}

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from standoff._core.binomial import interval
-from standoff._core.errors import StandoffError
+from standoff._core.errors import StandoffError, listing
 from standoff._core.figures import (
     at_least,
     at_most,
@@ -24,6 +24,7 @@ from standoff._result import groups
 from standoff._result.gate import Baseline, Gate
 from standoff._result.matching import Rows, differences, matched
 from standoff._result.result import Result
+from standoff._result.same_rows import has_names
 from standoff._result.summary import GROUPS_SHOWN, Grid
 
 _ROWS_SHOWN = 10
@@ -61,7 +62,13 @@ def compare(old: Result, new: Result, *, budget: float | None = None) -> "Compar
             "rows are not safe in one sense. To see them side by side, use report."
         )
     if budget is None:
-        budget = old._origin.budget if new._origin.budget is None else new._origin.budget
+        budgets = {run._origin.budget for run in (old, new)} - {None}
+        if len(budgets) > 1:
+            raise StandoffError(
+                f"The old run was made for a budget of {old._origin.budget:g}, and the new one for "
+                f"{new._origin.budget:g}. Give the budget at which to compare them."
+            )
+        budget = max(budgets, default=None)  # type: ignore[type-var]
     budget = None if budget is None else checked_size("budget", budget)
     if budget is None and new.smoothing is not None:
         raise StandoffError("A smoothed model has no witnesses to compare by. Give a budget.")
@@ -92,7 +99,8 @@ class Comparison:
 
     At a budget, a row is weaker if its verdict fell: from safe to open or broken, or from open to
     broken. With none, it is weaker if that is proven: its new witness is nearer than its old bound.
-    A misclassified row is broken at every size.
+    A misclassified row is broken at every size. With no true labels, a row that now has the target
+    label and did not before is weaker.
     """
 
     def __init__(self, old: Result, new: Result, budget: float | None) -> None:
@@ -105,6 +113,9 @@ class Comparison:
         else:
             was, now = (safe * 1 - broken for safe, broken in self._verdicts(budget))
             self._falls, self._rises = now < was, now > was
+        # With no true label to say that it deserves it, such a row has flipped with no change.
+        self._granted = new._exempt()[match.new] & ~old._exempt()[match.old] & (new.y is None)
+        self._falls, self._rises = self._falls | self._granted, self._rises & ~self._granted
 
     @property
     def weaker(self) -> pd.Index:
@@ -174,12 +185,20 @@ class Comparison:
         return Gate(budget=self.budget or 0.0, statistical=True)
 
     def _shares(self, gate: Gate, name: str = "", max_drop: float = 0.0) -> Baseline:
-        (old_safe, old_rows), (new_safe, new_rows) = (
-            (int(gate.safe_rows(run)[at].sum()), int(np.sum(~run._exempt()[at])))
-            for run, at in self._runs
+        """Count the rows that lacked the target label in the old run.
+
+        A row cannot leave the total by gaining that label. One that lost it can only count against.
+        """
+        was_safe, is_safe = (gate.safe_rows(run)[at] for run, at in self._runs)
+        counted_then, counted_now = (~run._exempt()[at] for run, at in self._runs)
+        return Baseline(
+            name=name,
+            max_drop=max_drop,
+            old_safe=int(was_safe.sum()),
+            old_rows=int(counted_then.sum()),
+            new_safe=int(np.sum(is_safe & counted_then)),
+            new_rows=int(np.sum(counted_then | (counted_now & ~is_safe))) + gate.unread,
         )
-        counts = {"old_safe": old_safe, "old_rows": old_rows, "new_safe": new_safe}
-        return Baseline(name=name, max_drop=max_drop, **counts, new_rows=new_rows + gate.unread)
 
     def _verdicts(self, budget: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for run, at in self._runs:
@@ -223,11 +242,19 @@ class Comparison:
         for words, rows in remarks.items():
             if len(rows):
                 yield f"{len(rows):,} {words}, such as row {rows[0]}"
-        if self.new._exempt().any() and self.budget is not None:
-            yield "the shares leave out the rows that have the target label already"
+        if unshared := self._unshared_columns():
+            yield unshared
+        if self.old._exempt().any() and self.budget is not None:
+            yield "the shares leave out the rows that had the target label already"
         old, new = (as_words(run.label)[at].astype(object) for run, at in self._runs)
         if relabelled := int(np.sum(old != new)):
             yield f"{relabelled:,} with another prediction than before"
+
+    def _unshared_columns(self) -> str:
+        tables = [Rows.of(run).table for run in (self.old, self.new)]
+        if not all(map(has_names, tables)) or not (odd := {*tables[0]} ^ {*tables[1]}):
+            return ""
+        return f"only one run has {listing(sorted(odd))}, so their threats could not be compared"
 
     def _grids(self) -> Iterator[Grid]:
         for split, table in self._tables:
@@ -256,9 +283,13 @@ class Comparison:
         lines = []
         for k, line in zip(shown.tolist(), frame.itertuples(), strict=True):
             now = f"flips at {at_most(new_upper[k])}" if new_upper[k] < np.inf else "no witness"
-            sides = [f"safe below {at_least(old_lower[k])}", "wrong" if wrong[k] else now]
+            now = "has the target label" if self._granted[k] else "wrong" if wrong[k] else now
+            sides = [f"safe below {at_least(old_lower[k])}", now]
             if self.budget is not None:
-                sides = [line.old_verdict, line.new_verdict + f" ({sides[1]})"]
+                sides = [
+                    line.old_verdict,
+                    now if self._granted[k] else f"{line.new_verdict} ({now})",
+                ]
             lines.append([str(line.Index), *sides])
         more = len(rows) - len(shown)
         return Grid(["weaker row", "before", "now"], lines, f"and {more:,} more" * bool(more))
