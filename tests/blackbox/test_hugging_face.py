@@ -117,6 +117,11 @@ def test_labels_and_witnesses_are_the_pipelines_own(classifier, kind):
     standoff.check(result, pipeline)
 
 
+def test_a_text_that_the_tokenizer_refuses_is_a_fault_of_its_row(pipeline):
+    result = standoff.measure(pipeline, [None, "warm \udc80", "warm"], threat="words", queries=5)
+    assert (result.status == "fault").tolist() == [True, True, False]
+
+
 def test_synonyms_are_tried_in_full_and_the_unread_tail_is_named(pipeline):
     threat = standoff.Threat("words", substitute={"slow": ["warm", "flat"], "but": ["not"]})
     texts = [*(text for text in TEXTS if "slow" in text or "but" in text), LONG]

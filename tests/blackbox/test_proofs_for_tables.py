@@ -8,6 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from standoff import StandoffError, Threat, check, load, measure, save
 from standoff._domains.neighbourhood import Neighbourhood
@@ -250,3 +255,35 @@ def test_a_long_search_says_so_and_counts_the_models_time(progress, monkeypatch,
     result = measure(slow, GRID[:2], threat=SMALL, progress=progress)
     assert result.seconds.sum() >= 5e-4 * (result.queries.sum() - 4)
     assert capsys.readouterr().err.count("2 rows may take up to") == (progress is None)
+
+
+def senior(rows):
+    return np.array([["senior" in title] for title in rows.title], float)
+
+
+def beside_an_encoder(part, columns):
+    encoder = OneHotEncoder(categories=[["clerk", "cook"]], handle_unknown="ignore")
+    return [make_column_transformer((encoder, ["title"]), (part, columns))]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [FunctionTransformer(lambda d: pd.DataFrame({"a": d.title + d.town})), OneHotEncoder()],
+        [FunctionTransformer(lambda d: pd.DataFrame({"a": d.title > "s"}))],
+        [FunctionTransformer(lambda d: pd.DataFrame({"a": d.title == d.town}))],
+        [
+            FunctionTransformer(lambda d: d.assign(cook=(d.title == "cook") * 1)),
+            make_column_transformer((CountVectorizer(), "title"), ("passthrough", ["cook"])),
+        ],
+        beside_an_encoder(FunctionTransformer(senior), ["title"]),
+        beside_an_encoder(CountVectorizer(), "title"),
+    ],
+)
+def test_text_that_an_unread_step_sees_is_not_proven_on_the_known_values_alone(steps):
+    rows = pd.DataFrame({"title": ["cook", "clerk", "senior cook"] * 4, "town": "senior cook"})
+    model = make_pipeline(*steps, LogisticRegression(C=100)).fit(rows, senior(rows)[:, 0])
+    assert model.predict(rows[:3]).tolist() == [0, 0, 1]
+    assert (measure(model, rows[:2], threat="l0").lower <= 1).all()
+    listed = Threat("l0", allowed={"title": ["cook", "senior cook"]}, frozen=["town"])
+    assert measure(model, rows[:2], threat=listed).upper.tolist() == [1, 1]

@@ -108,10 +108,10 @@ def test_runs_under_different_threats_are_refused(rule, measured):
 
 def test_a_run_that_stopped_early_elsewhere_is_refused(measured):
     old, new = measured(0, budget=0.1), measured(0, budget=1)
-    assert len(standoff.compare(old, new).weaker) == 0  # it is exact all the same
+    assert len(standoff.compare(old, new, budget=1).weaker) == 0  # it is exact all the same
     stopped = replace(old, lower=old.lower.clip(0, 0.2))
     with pytest.raises(StandoffError, match=r"at the budget 0\.1, so it cannot tell those at 1"):
-        standoff.compare(stopped, new)
+        standoff.compare(stopped, new, budget=1)
     unfinished = replace(old, _origin=replace(old._origin, waiting=np.array([3])))
     with pytest.raises(StandoffError, match="old run is not finished"):
         standoff.compare(unfinished, new)

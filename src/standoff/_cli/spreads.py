@@ -8,7 +8,7 @@ import numpy as np
 from standoff._core.errors import StandoffError, listing
 from standoff._core.figures import about
 from standoff._core.threat import Threat
-from standoff._domains.columns import ColumnRules, renamed
+from standoff._domains.columns import ColumnRules
 from standoff._domains.table import Table
 from standoff._io.data import Data
 from standoff._io.introspection import expected_by
@@ -36,8 +36,8 @@ def require_scale(data: Data, threat: Threat, model: Any) -> None:
     allowed = (rules.high - rules.low)[columns]
     if len(columns) >= _FEWEST_PIXELS and np.isfinite(allowed).all() and np.ptp(allowed) == 0:
         return
-    stated = renamed(threat, table.all_columns, range(len(table.all_columns))).scale or {}
-    ranges, is_raw = spans / rules.scale[columns], ~np.isin(columns, list(stated))
+    stated = rules.named(threat.scale, "scale")
+    ranges, is_raw = spans / rules.scale[columns], ~np.isin(columns, stated)
     too_wide = is_raw & (ranges > _MOST_UNEVEN * ranges[ranges > 0].min(initial=np.inf))
     if not too_wide.any():
         return

@@ -40,7 +40,8 @@ def with_listed_categories(
         own = found.get(k) or Categories(
             np.array(cells.column(k).dropna().unique(), object), is_partial=True
         )
-        values = [*lists.get(k, ()), *columns.allowed.get(k, ()) * own.is_partial]
+        takes_more = own.is_partial or (own.is_open and k not in table.numeric)
+        values = [*lists.get(k, ()), *columns.allowed.get(k, ()) * takes_more]
         # An order is a full list, so no stand-in is needed beside it.
         kept = [
             v

@@ -31,6 +31,7 @@ class Categories(NamedTuple):
     missing_marks: tuple[Any, ...] = ()  # values that stand for a missing one, as NaN does
     speller: Speller | None = None  # in place of `known`, if the model keeps only hashes
     is_partial: bool = False  # the model keeps no list of them, so some stand for others
+    is_open: bool = False  # a value that is not known may act like none of those that are
 
 
 def category_key(value: Any) -> Hashable:
@@ -63,7 +64,7 @@ class Choice:
         # polars and Arrow have one null, which pandas spells as NaN but an encoder sees as None.
         self._null = blanks[0] if is_foreign and column.dtype == "category" else _AS_IT_IS
         values = {category_key(v): v for v in known if not is_missing(v)}
-        self.position, self.known = position, len(values)
+        self.position, self.known, self.is_open = position, len(values), model.is_open
         for value in self._distinct(column)[1]:
             values.setdefault(category_key(value), value)
         has_one = any(map(is_missing, values.values()))

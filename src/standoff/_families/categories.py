@@ -65,6 +65,7 @@ def categories_of(model: Any, table: Table | None = None) -> dict[int, Categorie
             tuple(trace.marks.get(k, ())),
             trace.spellers.get(k),
             k in trace.partial,
+            k in trace.open,
         )
         for k, known in trace.known.items()
     }
@@ -120,6 +121,7 @@ class _Trace:
         self.known: dict[int, list[np.ndarray]] = {}
         self.spellers: dict[int, Speller] = {}
         self.partial: set[int] = set()
+        self.open: set[int] = set()  # these also reach something that may tell any values apart
         self.marks: dict[int, list[Any]] = {}
 
     def through_model(self, model: Any, columns: np.ndarray) -> None:
@@ -127,9 +129,13 @@ class _Trace:
         for steps, classifier in classifiers(model):
             if (key := tuple(map(id, steps))) not in traced:
                 traced[key] = self.through(steps, columns)
-            if (sources := traced[key]) is not None and is_catboost(classifier):
+            if (sources := traced[key]) is None:
+                continue
+            if is_catboost(classifier):
                 self._into_catboost(classifier, sources)
-            if sources is None or not has_native_categories(classifier):
+            elif not has_native_categories(classifier):
+                self.open.update(sources.tolist())
+            if not has_native_categories(classifier):
                 continue
             categorical = self.categorical
             if categorical is not None and any(map(is_traceable, steps)):
@@ -189,6 +195,7 @@ class _Trace:
         try:
             outputs = trace(step, self._sample(run)).outputs
         except Untraceable:
+            self.open.update(sources.tolist())
             return None
         table, columns = cast(Table, self.table), dict[Any, int]()
         text = {*range(len(table.all_columns))} - {*table.numeric.tolist()}
@@ -200,6 +207,8 @@ class _Trace:
                 named = [part.value for part in each.operands if part.op == "constant"]
                 known = [*table.column(column).dropna().unique(), *named * (each.op != "where")]
                 self.known.setdefault(column, []).append(np.array(known, object))
+                is_test = each.op in ("equal", "not_equal") and bool(named)
+                self.open |= set() if is_test or each.op in ("isnan", "where") else {column}
                 columns[each] = column if each.op == "where" else _CHANGED  # as an imputer does
                 if each.op != "where":
                     compared.setdefault(column, set()).update(named)
@@ -222,6 +231,7 @@ class _Trace:
                 for part, at, _ in parts
             ]
             if not hasattr(step, "output_indices_"):
+                self.open.update(k for own in outputs if own is not None for k in own.tolist())
                 return None
             places = [at for at in step.output_indices_.values() if at.stop > at.start]
             joined = np.full(max((at.stop for at in places), default=0), _CHANGED)
@@ -238,7 +248,10 @@ class _Trace:
             for column, known in zip(sources.tolist(), step.categories_, strict=True):
                 if column != _CHANGED:
                     self.known.setdefault(column, []).append(_as_objects(known))
-        return None if (columns := selected(step)) is None else sources[columns]
+            return None
+        if (columns := selected(step)) is None:
+            self.open.update(sources.tolist())
+        return None if columns is None else sources[columns]
 
 
 def seen_categories(table: Table, space: Space | None = None) -> dict[int, Categories]:
@@ -252,10 +265,15 @@ def seen_categories(table: Table, space: Space | None = None) -> dict[int, Categ
             values = np.array(column.dropna().unique(), object)
         except TypeError:  # cells such as lists
             continue
-        if column.dtype == "category" and len(column.cat.categories) <= _MOST_CATEGORIES:
+        if (
+            has_list := column.dtype == "category"
+            and len(column.cat.categories) <= _MOST_CATEGORIES
+        ):
             values = _listed(column)
         if position in listed or (column.dtype.kind == "O" and len(values) <= _MOST_CATEGORIES):
-            found[position] = Categories(values, is_partial=True)
+            found[position] = Categories(
+                values, is_partial=True, is_open=not has_list or len(values) < 2
+            )
     return found
 
 

@@ -16,6 +16,7 @@ from standoff._io.reading import FilePath, read_bytes, reading
 _MOST_BYTES = 32 << 20
 _EXAMPLE = "Write a word and then its synonyms, as in: free, gratis, at no cost"
 _SYNONYMS = re.compile(r"(synonym|substitute|replacement)s?[ _]?\d*", re.IGNORECASE)
+_JOINED = re.compile(r"""[;|\t]|^[\[({]['"]|^\[|\]$""")  # another separator, or a printed list
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -60,6 +61,11 @@ def _line_entries(content: bytes) -> Iterator[tuple[str, Any, Any]]:
         # A spreadsheet may hold all the synonyms in one cell.
         parts = ",".join(cells[first:at] + cells[at + 1 :]).split(",")
         synonyms = [part.strip() for part in parts if part.strip()]
+        for joined in filter(_JOINED.search, synonyms):
+            raise StandoffError(
+                f"On line {number:,}, {joined!r} may be several synonyms. Part them by commas, "
+                "with no brackets. To keep it as one, use a JSON file."
+            )
         yield f"Line {number:,}: ", "".join(cells[at : at + 1]), synonyms
 
 

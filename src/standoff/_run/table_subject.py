@@ -108,12 +108,10 @@ class TableSubject(Subject[Space, Rules]):
         return float(np.append(columns.cost[unknown], columns.missing[blank]).min(initial=np.inf))
 
     def _is_listed(self, choice: Choice) -> bool:
-        """Say whether more is known of a column's categories than what `X` happens to hold."""
+        """Say whether the threat or the model tells all the values that matter in a column."""
         columns, k = self._columns, choice.position
-        if k in columns.allowed or k in columns.ordered or columns.is_linked[k]:
-            return True
-        has_dtype = self.space.table.column(k).dtype == "category" and choice.known > 1
-        return has_dtype or hasattr(self.model, "predict")
+        is_stated = k in columns.allowed or k in columns.ordered or columns.is_linked[k]
+        return bool(is_stated or not choice.is_open)
 
     def as_given(self, points: np.ndarray, owners: np.ndarray, space: Space | None = None) -> Any:
         space, convert = space or self.space, self._handover.convert

@@ -87,7 +87,9 @@ def unread_parts(model: Any, texts: Iterable[str]) -> dict[int, str]:
     if not callable(tokenizer) or most is None:
         return {}
     part = "start" if tokenizer.truncation_side == "left" else "tail"
-    counts = map(len, tokenizer(list(texts), verbose=False)["input_ids"])
+    # A tokenizer raises on a surrogate. That is a fault of its row alone, when the model is asked.
+    texts = [text.encode(errors="replace").decode() for text in texts]
+    counts = map(len, tokenizer(texts, verbose=False)["input_ids"])
     return {
         row: f"The model reads {most:,} of this text's {count:,} tokens, so its {part} is unread."
         for row, count in enumerate(counts)

@@ -6,7 +6,6 @@ import numpy as np
 
 from standoff._core.errors import StandoffError
 from standoff._domains.frames import as_pandas
-from standoff._domains.texts import holds_texts
 from standoff._families.hugging_face.answers import Classifier
 
 _TOKENS_PER_BATCH = 2048
@@ -33,7 +32,8 @@ class TextPipeline(Classifier):
         self._takes_batches = None not in paddings
 
     def require_rows(self, X: Any) -> None:
-        if not holds_texts(texts_in(X)):
+        texts = texts_in(X)
+        if not (isinstance(texts, list) and any(isinstance(text, str | bytes) for text in texts)):
             raise StandoffError(
                 "The pipeline classifies texts. Pass X as a list of them, or as one column."
             )
