@@ -25,6 +25,7 @@ def taxicab(first, second):
         (KNeighborsClassifier(3, metric="canberra"), "l1", "'canberra'"),
         (KNeighborsClassifier(3, weights=np.ones_like), "l2", "callable weights"),
         (KNeighborsClassifier(3, metric="cosine"), "l0", "'l0'"),
+        (KNeighborsClassifier(1, metric="p", metric_params={"w": [0.1] * 4}), "l2", "k-d tree"),
         (Contrary(1), "linf", "Contrary"),
         (GaussianProcessClassifier(optimizer=None), "l2", "GaussianProcessClassifier"),
     ],

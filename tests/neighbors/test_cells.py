@@ -151,3 +151,14 @@ def test_no_change_to_a_certificate_proves_more_than_the_witness_allows(measured
     assert_certified(result, model)
     assert len(calls) == 1
     assert not calls[0].any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("norm", ["linf", "l1", "l2"])
+def test_cells_beyond_the_last_whole_size_pass_the_check(norm, seed):
+    random = np.random.default_rng(seed)
+    points = random.integers(0, 5, (600, 2)) * 1.0
+    model = KNeighborsClassifier(3).fit(points, (points[:, 0] > 2) ^ (random.random(600) < 0.05))
+    threat = Threat(norm, integer=True, bounds=(0, 4))
+    result = measure(model, points[:6], threat=threat, queries=30, timeout=0.05)
+    check(result, model)

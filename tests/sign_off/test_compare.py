@@ -114,7 +114,7 @@ def test_a_run_that_stopped_early_elsewhere_is_refused(measured):
         standoff.compare(stopped, new, budget=1)
     unfinished = replace(old, _origin=replace(old._origin, waiting=np.array([3])))
     with pytest.raises(StandoffError, match="old run is not finished"):
-        standoff.compare(unfinished, new)
+        standoff.compare(unfinished, new, budget=1)
     with pytest.raises(StandoffError, match="Only the new run has true labels"):
         standoff.compare(replace(old, y=None), new)
 

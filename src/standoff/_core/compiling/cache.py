@@ -79,8 +79,8 @@ def _find(key: str) -> list[bytes] | None:
 
 
 def _open(path: str, flags: int) -> int:
-    """Follow no link, and give a new file a mode that only its owner may write to."""
-    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o644)
+    """Follow no link, wait on no pipe, and let only its owner write to a new file."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0), 0o644)
 
 
 @contextmanager

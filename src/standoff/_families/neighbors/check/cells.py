@@ -97,9 +97,7 @@ def _cell_holds(
             return False
     nearest = furthest = 0.0
     for k in range(box.shape[1]):
-        c.cell[0, k], c.cell[1, k] = max(box[0, k], -radius), min(box[1, k], radius)
         nearest = _with_column(r.norm, nearest, max(box[0, k], -box[1, k], 0.0))
-        furthest = _with_column(r.norm, furthest, max(-c.cell[0, k], c.cell[1, k]))
     is_bare = r.steps[r.step_at] == LEAF
     reset_vote(r.vote)
     if is_bare and (nearest * (1 - 1e-13) >= radius or spare_votes(r.vote) < 0):
@@ -107,6 +105,11 @@ def _cell_holds(
         return True
     if not may_screen(r, screening):
         return False
+    # On a lattice the claim may fall short of a cell, whose proof must still be walked through.
+    radius = max(radius, nearest)
+    for k in range(box.shape[1]):
+        c.cell[0, k], c.cell[1, k] = max(box[0, k], -radius), min(box[1, k], radius)
+        furthest = _with_column(r.norm, furthest, max(-c.cell[0, k], c.cell[1, k]))
     r.low, r.high = c.cell[0], c.cell[1]
     set_radius(r, min(radius, 1.25 * furthest + 1e-150), errors)
     _find_reach(r, c)

@@ -99,6 +99,9 @@ def read_metric(model: Any, inputs: InputMap) -> Metric:
             "Pass the same columns as for fit."
         )
     units, matrix = _scaling(name, float(order), parameters, width)
+    if model._fit_method == "kd_tree" and parameters.get("w") is not None:
+        # It prunes by unweighted distances, so what it finds need not be the nearest.
+        raise Unsupported("weights on the columns in a k-d tree (use algorithm='ball_tree')")
     if not brute:
         _require_same_metric(model._tree, DistanceMetric.get_metric(name, **parameters))
     single = brute and inputs.dtype == model._fit_X.dtype == np.float32
