@@ -1,8 +1,9 @@
 """K=3 beyond the plain Euclidean vote, at one second a row, beside the triangle inequality alone.
 
-Both run the same code. The baseline has no time to branch, so it gives the triangle-inequality
-bound and a witness found by queries.
+The baseline is the same code with no time to branch. Both bounds are set against one witness.
 """
+
+import warnings
 
 import numpy as np
 from datasets import load
@@ -30,8 +31,8 @@ def untied(split):
     return [X + random.uniform(-step, step, X.shape) / 2 for X in (split.X_train, split.X)]
 
 
-def median_ratio(result):
-    return f"{np.median(np.where(result.exact, 1, result.lower / result.upper)):.3f}"
+def median_ratio(lower, upper):
+    return f"{np.median(np.divide(lower, upper, np.ones(len(lower)), where=lower < upper)):.3f}"
 
 
 def report(name, kind, model, X, threat):
@@ -42,8 +43,8 @@ def report(name, kind, model, X, threat):
     line(
         name,
         kind,
-        median_ratio(baseline),
-        median_ratio(result),
+        median_ratio(baseline.lower, result.upper),
+        median_ratio(result.lower, result.upper),
         f"{result.exact.mean():.0%}",
         f"{(~result.exact & ~out_of_time).mean():.0%}",
         f"{out_of_time.mean():.0%}",
@@ -53,6 +54,7 @@ def report(name, kind, model, X, threat):
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Outlier label")
     given = arguments(__doc__, ["letter", "pendigits"], 100)
     heading(
         "Data",

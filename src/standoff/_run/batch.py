@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from standoff._run.subject import AnySubject
 
 LABELS_COMPARED = 16
-_LABELS_TRIED = 64
+_LABELS_TRIED, _MANY_STORED = 64, 1 << 17
 
 
 class Batch:
@@ -82,7 +82,9 @@ class Batch:
         known.labels[rows] = answer.labels
         # A bound of zero leaves the label in doubt. Those rows ride along with the witnesses, and
         # so do the others, to test the reading that the proofs rest on: all, where that is cheap.
-        asked = guessing & ((answer.lower == 0) | self.predict.is_quick)
+        stored = getattr(form, "examples", None)  # a plug-in's model does not tell how many it has
+        is_cheap = self.predict.is_quick and (stored is None or stored.shape[0] < _MANY_STORED)
+        asked = guessing & ((answer.lower == 0) | is_cheap)
         asked[sampled(np.arange(len(rows)), LABELS_COMPARED)] = guessing
         refused = self.take(rows, answer, asked)
         differ = (known.labels[rows] != answer.labels) & (known.labels[rows] != UNKNOWN)

@@ -320,6 +320,6 @@ def _call_sizes(model: Any) -> tuple[int, int]:
     cells = model.n_samples_fit_ * max(model.n_features_in_, 32)
     if model._fit_method == "brute" and model.effective_metric_ in ("euclidean", "cosine"):
         # Every call takes the stored rows' lengths again, at the cost of a hundred rows or more.
-        cells_per_call = 1.2e10 if model.effective_metric_ == "euclidean" else 4e8
+        cells_per_call = 2.5e10 if model.effective_metric_ == "euclidean" else 4e8
         return max(256, int(cells_per_call / cells)), 256
     return max(1, int(4e8 / cells)), 16

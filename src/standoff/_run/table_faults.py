@@ -57,7 +57,8 @@ class _Rows:
         rules = self.rules
         faults: Faults = {}
         tests: list[tuple[Any, Any, bool]] = []
-        if not np.vdot(points, points) < LARGEST**2 / 2:
+        # Not by BLAS, whose threads would then spin on a core that the search needs.
+        if not np.einsum("ij,ij", points, points) < LARGEST**2 / 2:
             tests.append((~(np.abs(points) < LARGEST), self._enormous, False))
         if form is not None and form.inputs.unreadable.any():
             tests.append(((points != 0) & form.inputs.unreadable, self._unreadable, False))

@@ -226,7 +226,7 @@ def _step_past_ties(s: Search) -> None:
     s.attack.strict = True
     status = solve_primal_qp(s, min(bracket.upper, bracket.max_radius), SCAN_ALL)
     if status == OPTIMAL and qp.size <= s.pool.radius:  # or points that matter may be missing
-        bracket.upper, bracket.margin = qp.size, qp.size - at_tie
+        bracket.upper, bracket.margin = qp.size, max(qp.size - at_tie, 0.0)
         for column in range(len(qp.delta)):
             bracket.delta[column] = qp.delta[column]
         for at in range(k):

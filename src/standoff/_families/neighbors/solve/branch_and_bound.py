@@ -302,7 +302,7 @@ def _cores_by_qp(s: Search, spare: int) -> None:
         if status != ABOVE_LIMIT and free > 0:
             tree.hardness = min(s.qp.size / tree.radius, 1.0)
             return
-        if status != ABOVE_LIMIT:
+        if status != ABOVE_LIMIT and not (tree.probing or must_stop(s)):  # those drafts are dropped
             s.bracket.unrefuted = min(s.bracket.unrefuted, s.qp.size)
         steps, weights = draft.step_count, draft.weight_count
         bound = _write_core(s)

@@ -61,7 +61,7 @@ class Block:
     upper: np.ndarray
     deltas: np.ndarray
     stop: np.ndarray
-    would_meet: np.ndarray  # without the allowance for rounding, the two ends would be the same
+    would_meet: np.ndarray  # the two ends are no further apart than rounding explains
     seconds: np.ndarray
     proof_ends: np.ndarray  # per input: where its steps and weights end in `kept`, or NO_NEWS
 
@@ -138,8 +138,12 @@ def end_input(s: Search, b: Block, q: int, steps: int, weights: int) -> None:
         b.upper[q] = bracket.upper
         for k in range(len(bracket.delta)):
             b.deltas[q, k] = bracket.delta[k]
-    least_flip = bracket.upper - bracket.margin
-    b.would_meet[q] = np.isfinite(least_flip) and bracket.unrefuted >= least_flip * (1 - 1e-4)
+    # The nearest flip may need a longer step past its tie than the witness did. That step is less
+    # than what rounding takes from the proof.
+    least_flip, lost = bracket.upper - bracket.margin, bracket.unrefuted - bracket.lower
+    b.would_meet[q] = np.isfinite(least_flip) and bracket.unrefuted + lost >= least_flip * (
+        1 - 1e-4
+    )
     b.seconds[q] += now() - s.limits.started
 
 
