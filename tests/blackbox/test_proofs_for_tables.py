@@ -284,6 +284,6 @@ def test_text_that_an_unread_step_sees_is_not_proven_on_the_known_values_alone(s
     rows = pd.DataFrame({"title": ["cook", "clerk", "senior cook"] * 4, "town": "senior cook"})
     model = make_pipeline(*steps, LogisticRegression(C=100)).fit(rows, senior(rows)[:, 0])
     assert model.predict(rows[:3]).tolist() == [0, 0, 1]
-    assert (measure(model, rows[:2], threat="l0").lower <= 1).all()
+    assert (measure(model, rows[:2], threat="l0", queries=50).lower <= 1).all()
     listed = Threat("l0", allowed={"title": ["cook", "senior cook"]}, frozen=["town"])
-    assert measure(model, rows[:2], threat=listed).upper.tolist() == [1, 1]
+    assert measure(model, rows[:2], threat=listed, queries=50).upper.tolist() == [1, 1]

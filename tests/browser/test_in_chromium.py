@@ -94,7 +94,7 @@ def test_a_report_fits_asks_for_nothing_and_runs_nothing(case, browser, tmp_path
         page.screenshot(path=kept / f"{case.__name__}-{name}.png", full_page=True)
     if "hostile" in case.__name__:
         assert page.title().startswith(f"</title>{hostile.MARKUP}")
-        for section in ("title", "gate", "groups", "weakest", "provenance"):
+        for section in ("title", "gate", "groups", "weakest", "origin"):
             assert hostile.MARKUP in page.inner_text(f"#{section}")
     page.set_viewport_size({"width": _PRINTED_WIDTH, "height": 900})
     page.emulate_media(media="print")

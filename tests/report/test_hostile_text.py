@@ -17,7 +17,7 @@ def test_the_page_holds_only_our_own_markup(page, kind):
     result = results()[kind]
     report = page(result, compare=result, also=result, **OPTIONS)
     assert not [*report.all("script", "b", "link", "iframe")]
-    for section in ("title", "gate", "groups", "weakest", "provenance"):
+    for section in ("title", "gate", "groups", "weakest", "origin"):
         assert MARKUP in report[section].text
     assert r"=1+1 {{7*7}} \x1b[2J\x9b\x00\r\n\u202e\udc80" in report["classes"].text
     assert is_harmless(report.raw())

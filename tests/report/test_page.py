@@ -96,7 +96,7 @@ def test_a_run_that_stopped_early_or_is_unfinished_says_so(page):
     assert report.texts("h1")[0].endswith("up to 0.5.")
     assert "at a budget of 0.5 was known. Away from that budget" in report["curve"].text
     assert "work on 1 row is still to be done" in report["finding"].text
-    model, _, *facts = report["provenance"].texts("dd")
+    model, _, *facts = report["origin"].texts("dd")
     assert [model, *facts] == ["Forest", "a date that was not recorded", "0.5", "NumPy 0.1"]
     assert report["budgets"].lines[-1][0] == "0.5"
     assert "made for a budget of 0.5, not 2" in page(result, budget=2)["finding"].text
@@ -206,7 +206,7 @@ def test_the_command_reports_on_saved_runs(tmp_path, monkeypatch, blobs):
     safe = np.sum(result.verdict(0.05) == "safe")
     assert report.texts("h1")[0].startswith(f"{safe} of 120 rows")
     assert report["both"].texts("th")[:2] == ["after.standoff", "before.standoff"]
-    assert "LogisticRegression" in report["provenance"].text
+    assert "LogisticRegression" in report["origin"].text
     for table, pairs in (
         ("confusion-matrix", (y, result.label)),
         ("flip-matrix", (y[y == result.label], result.witness_label[y == result.label])),

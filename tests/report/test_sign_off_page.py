@@ -61,7 +61,7 @@ def test_class_names_change_no_figure_and_no_digest(page, gated):
     assert named.texts("h1") == [plain.texts("h1")[0].replace("label 1", "label yes")]
     assert named["split-0"].lines == [["no", *plain["split-0"].lines[0][1:]]]
     assert named["gate"].texts("h2") == plain["gate"].texts("h2")
-    assert gated._digests()["data"] in named["provenance"].text
+    assert gated._digests()["data"] in named["origin"].text
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_check_writes_a_report_with_the_digests_of_the_files(tmp_path, monkeypat
     assert "were checked for this page: 120 bounds" in report["checked"].text
     for file in "model.skops", "rows.csv":
         digest = hashlib.sha256(Path(file).read_bytes()).hexdigest()
-        assert f"{file} {digest}" in report["provenance"].text
+        assert f"{file} {digest}" in report["origin"].text
     assert "--title needs --report" in run("check run.standoff model.skops --title A").output
     assert np.array_equal(standoff.load("run.standoff").y, y)
 
