@@ -128,6 +128,7 @@ def test_a_scale_for_some_columns_does_not_excuse_a_wide_one(run, people):
         ("a", "A", "--text town", 1),
         ("1.0", "1", "--text town", 1),
         ("a", "A", "", 0),
+        ("Ayr.", "ayr", "", 0),
         ("1.0", "1", "", 0),
     ],
 )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from standoff._core.errors import listing
 from standoff._io.cells import unescape_formula
+from standoff._io.labels import meaning
 
 # A leading zero is part of a name, and a spreadsheet keeps only 15 digits of a number.
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0)?")
@@ -29,7 +30,11 @@ def group_column(heading: str, cells: list[str], is_text: bool) -> pd.Categorica
     """
 
     def key(cell: str) -> str:
-        return cell if is_text else m[1] if (m := _WHOLE.fullmatch(cell)) else cell.casefold()
+        if is_text:
+            return cell
+        if whole := _WHOLE.fullmatch(cell):
+            return whole[1]
+        return word if isinstance(word := meaning(cell), str) else cell.casefold()
 
     codes, spellings = pd.factorize(np.array(cells, object))
     first: dict[str, str] = {}
