@@ -6,30 +6,18 @@ from typing import Any
 import click
 
 from standoff._cli import options
-from standoff._cli.measure import measure
 from standoff._cli.models import open_model, predicting, program_options
 from standoff._cli.terminal import show, tell
-from standoff._core.options import parsed_number
-
-_EDITS = ("substitute", "typos", "protected")
 
 
-@click.command(
-    params=[own for own in measure.params if own.name in (*_EDITS, "tolerance", "output", "sigma")]
-)
+@click.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data_path", metavar="DATA")
 @options.loading_options
 @options.reading_options
 @options.by_option
-@options.threat_option
-@options.norm_option
-@options.bounds_option
-@options.scale_option
-@options.grid_options
-@options.target_option
-@options.threshold_option
-@options.arithmetic_option
+@options.question_options
+@options.smooth_option
 @program_options
 @options.json_option
 @options.option("-o draft_path", "FILE", "Write a draft of a threat file for DATA, in TOML.")
@@ -43,11 +31,12 @@ def inspect(
     threat_path: str | None,
     norm: str | None,
     bounds: tuple[float, float] | None,
-    scale: str | None,
+    scale: float | str | None,
     grid: dict[str, Any],
+    edits: dict[str, Any],
     target: str | None,
     threshold: float | None,
-    tolerance: str | None,
+    tolerance: float | str | None,
     arithmetic: str,
     output: str | None,
     sigma: float | None,
@@ -55,7 +44,6 @@ def inspect(
     as_json: bool,
     draft_path: str | None,
     force: bool,
-    **edits: Any,
 ) -> None:
     """Say what can be proven, and draft a threat.
 
@@ -72,16 +60,14 @@ def inspect(
     if draft_path is None and output is not None and output.endswith(".toml"):
         draft_path, output = output, None
     options.require("-o", draft_path, force=force or None)
-    check_output(draft_path, model_path, data_path, threat_path, edits["substitute"])
+    check_output(draft_path, model_path, data_path, threat_path, edits.get("substitute"))
     if draft_path is not None and not force:
         require_new(draft_path, "--force")
-    number = None if tolerance is None else parsed_number(tolerance)
-    allowed = checked_tolerance(tolerance if number is None else number)
+    allowed = checked_tolerance(tolerance)
     model = open_model(model_path, program, loading, regresses=allowed is not None)
     as_measured, values = predicting(model, output, threshold, allowed)
     inputs = Inputs(as_measured, data_path, None, reading | values, threat_path, norm, edits, by)
-    unit = scale and (scale.lower() if (size := parsed_number(scale)) is None else size)
-    threat = inputs.threat_on_grid(**grid, bounds=bounds, target=target, scale=unit)
+    threat = inputs.threat_on_grid(**grid, bounds=bounds, target=target, scale=scale)
     inputs.finish()
     if sigma is not None:
         model = standoff.smooth(model, sigma, threshold=threshold, output=output)

@@ -12,7 +12,6 @@ from standoff._cli.long_runs import connected, resumable
 from standoff._cli.models import open_model, predicting, program_options
 from standoff._core.errors import StandoffError
 from standoff._core.figures import counted
-from standoff._core.options import parsed_number
 
 
 @click.command()
@@ -22,34 +21,7 @@ from standoff._core.options import parsed_number
 @options.reading_options
 @options.labels_option
 @options.by_option
-@options.threat_option
-@options.norm_option
-@options.bounds_option
-@options.scale_option
-@options.grid_options
-@options.gathered(
-    "edits",
-    options.option(
-        "--substitute", "FILE", "For texts: a table of the synonyms that words may take."
-    ),
-    options.flag("--typos", "For texts: a word may have one letter mistyped."),
-    options.option(
-        "--protect protected", "WORD", "Leave this word unedited. May be repeated.", multiple=True
-    ),
-)
-@options.target_option
-@options.threshold_option
-@click.option(
-    "--tolerance",
-    metavar="T",
-    help="For a regressor: a flip is a move of the prediction by more than T, such as 5 or 10%.",
-)
-@options.arithmetic_option
-@click.option(
-    "--output",
-    metavar="NAME_OR_POSITION",
-    help="Which of a network's or a regressor's outputs is the prediction. Positions count from 0.",
-)
+@options.question_options
 @click.option(
     "--budget",
     type=options.Number(),
@@ -63,14 +35,7 @@ from standoff._core.options import parsed_number
     help="List up to N plans for each row: its cheapest changes that differ in their columns.",
 )
 @gate_options
-@click.option(
-    "--smooth",
-    "sigma",
-    type=options.Number(),
-    metavar="SIGMA",
-    help="Measure the model's majority vote under Gaussian noise of this standard deviation. The "
-    "bounds are statistical, from up to --queries samples a row.",
-)
+@options.smooth_option
 @options.gathered(
     "smoothing",
     options.option(
@@ -125,12 +90,12 @@ def measure(
     threat_path: str | None,
     norm: str | None,
     bounds: tuple[float, float] | None,
-    scale: str | None,
+    scale: float | str | None,
     grid: dict[str, Any],
     edits: dict[str, Any],
     target: str | None,
     threshold: float | None,
-    tolerance: str | None,
+    tolerance: float | str | None,
     arithmetic: str,
     output: str | None,
     budget: float | None,
@@ -168,8 +133,7 @@ def measure(
     statistical = gating["statistical"] or None
     options.require("--smooth", sigma is not None, statistical=statistical, **smoothing)
     gate, outputs = gating_of(budget, gating), Outputs(run, **files)
-    number = None if tolerance is None else parsed_number(tolerance)
-    allowed = checked_tolerance(tolerance if number is None else number)
+    allowed = checked_tolerance(tolerance)
     others = labels, threat_path, starts, edits.get("substitute"), gating.get("baseline")
     outputs.check(model_path, data_path, *others)
     model = open_model(
@@ -177,9 +141,8 @@ def measure(
     )
     as_measured, values = predicting(model, output, threshold, allowed)
     inputs = Inputs(as_measured, data_path, labels, reading | values, threat_path, norm, edits, by)
-    unit = scale and (scale.lower() if (size := parsed_number(scale)) is None else size)
     data = inputs.data
-    threat = inputs.threat_on_grid(**grid, bounds=bounds, target=target, scale=unit)
+    threat = inputs.threat_on_grid(**grid, bounds=bounds, target=target, scale=scale)
     more_rows = None if starts is None else inputs.read(starts).X
     inputs.finish()
     outputs.check_room(data, alternatives)

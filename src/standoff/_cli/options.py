@@ -56,6 +56,10 @@ class Number(click.ParamType):
         return number
 
 
+def _number_or_text(text: str) -> float | str:
+    return text if (number := parsed_number(text)) is None else number
+
+
 def spelled(name: str) -> str:
     """Return the option that sets a parameter."""
     return f"--{name.replace('_', '-')}"
@@ -129,21 +133,6 @@ threat_option = option(
 )
 norm_option = option("--norm", "NORM", "l2 (the default), l1, linf, l0, patch or words.")
 bounds_option = option("--bounds", "LOW HIGH", "Keep every column inside.", type=(float, float))
-scale_option = option(
-    "--scale", "SCALE", "The change that costs 1: a number, std, iqr, range or relative."
-)
-grid_options = gathered(
-    "grid",
-    flag("--integer", "Keep every number whole."),
-    option(
-        "--step",
-        "STEP",
-        "Keep every number on a grid from its lower bound, such as 1/255. Image files have "
-        "their own by default.",
-        type=Number(),
-    ),
-    flag("--no-grid", "Let the pixels of image files take any value, not only those of a file."),
-)
 target_option = option("--target", "LABEL", "Count only flips to this label.")
 threshold_option = option(
     "--threshold",
@@ -157,6 +146,65 @@ arithmetic_option = click.option(
     type=click.Choice(["model", "real"]),
     default="model",
     help="real: prove a network's weights in exact arithmetic, without its own rounding.",
+)
+
+# What `measure` is asked, and so also what `inspect` answers for.
+question_options = together(
+    threat_option,
+    norm_option,
+    bounds_option,
+    option(
+        "--scale",
+        "SCALE",
+        "The change that costs 1: a number, std, iqr, range or relative.",
+        type=lambda text: _number_or_text(text.lower()),
+    ),
+    gathered(
+        "grid",
+        flag("--integer", "Keep every number whole."),
+        option(
+            "--step",
+            "STEP",
+            "Keep every number on a grid from its lower bound, such as 1/255. Image files have "
+            "their own by default.",
+            type=Number(),
+        ),
+        flag(
+            "--no-grid", "Let the pixels of image files take any value, not only those of a file."
+        ),
+    ),
+    gathered(
+        "edits",
+        option("--substitute", "FILE", "For texts: a table of the synonyms that words may take."),
+        flag("--typos", "For texts: a word may have one letter mistyped."),
+        option(
+            "--protect protected",
+            "WORD",
+            "Leave this word unedited. May be repeated.",
+            multiple=True,
+        ),
+    ),
+    target_option,
+    threshold_option,
+    option(
+        "--tolerance",
+        "T",
+        "For a regressor: a flip is a move of the prediction by more than T, such as 5 or 10%.",
+        type=_number_or_text,
+    ),
+    arithmetic_option,
+    option(
+        "--output",
+        "NAME_OR_POSITION",
+        "Which of a network's or a regressor's outputs is the prediction. Positions count from 0.",
+    ),
+)
+smooth_option = option(
+    "--smooth sigma",
+    "SIGMA",
+    "Measure the model's majority vote under Gaussian noise of this standard deviation. The "
+    "bounds are statistical, from up to --queries samples a row.",
+    type=Number(),
 )
 
 _SEEDS = click.IntRange(0, 2**32 - 1)

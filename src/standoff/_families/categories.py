@@ -133,20 +133,22 @@ class _Trace:
                 continue
             if is_catboost(classifier):
                 self._into_catboost(classifier, sources)
-            elif not has_native_categories(classifier):
+            elif has_native_categories(classifier):
+                self._into_booster(classifier, steps, sources)
+            else:
                 self.open.update(sources.tolist())
-            if not has_native_categories(classifier):
-                continue
-            categorical = self.categorical
-            if categorical is not None and any(map(is_traceable, steps)):
-                categorical = categorical_dtypes(self._sample(partial(_after, steps, _unchanged)))
-            elif categorical is not None:
-                kept = categorical if all(map(_hands_on_frames, steps)) else {}
-                categorical = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
-            for feature, (known, recoded) in native_categories(classifier, categorical).items():
-                if (column := int(sources[feature])) != _CHANGED:
-                    self.known.setdefault(column, []).append(np.asarray(known, object))
-                    self.partial |= set() if recoded else {column}
+
+    def _into_booster(self, model: Any, steps: list[Any], sources: np.ndarray) -> None:
+        categorical = self.categorical
+        if categorical is not None and any(map(is_traceable, steps)):
+            categorical = categorical_dtypes(self._sample(partial(_after, steps, _unchanged)))
+        elif categorical is not None:
+            kept = categorical if all(map(_hands_on_frames, steps)) else {}
+            categorical = {k: kept[at] for k, at in enumerate(sources.tolist()) if at in kept}
+        for feature, (known, recoded) in native_categories(model, categorical).items():
+            if (column := int(sources[feature])) != _CHANGED:
+                self.known.setdefault(column, []).append(np.asarray(known, object))
+                self.partial |= set() if recoded else {column}
 
     def _into_catboost(self, model: Any, sources: np.ndarray) -> None:
         """It stores no names, so those come from the table."""

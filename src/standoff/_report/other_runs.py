@@ -23,8 +23,9 @@ def comparison(run: Run, other: Run) -> dict[str, Any]:
             f"{others._heading()}. Measure both under the same threat."
         )
     rules, rows = differences(others, own), (Rows.of(others), Rows.of(own))
-    same_rows = _agree(*(each._replace(y=None) for each in rows))
-    same_truth = run.has_truth == other.has_truth and (not same_rows or _agree(*rows))
+    same_with_labels = _agree(*rows)
+    same_rows = same_with_labels or _agree(*(each._replace(y=None) for each in rows))
+    same_truth = run.has_truth == other.has_truth and (not same_rows or same_with_labels)
     found = {"rules": rules, "same_rows": same_rows, "same_truth": same_truth, "gains": None}
     # To be harder to break row by row is a matter of proofs and witnesses, and a vote has neither.
     if same_rows and same_truth and not rules and not (run.smoothing or other.smoothing):

@@ -15,7 +15,7 @@ from standoff._core.inert import inert
 from standoff._core.options import checked_size
 from standoff._core.threat import step_in_words
 from standoff._io.reading import FilePath
-from standoff._io.writing import check_output, replacing
+from standoff._io.writing import check_output, write_text
 from standoff._report import pictures
 from standoff._report.class_names import ClassNames
 from standoff._report.classes import Classes
@@ -90,8 +90,7 @@ def write(
     budget = runs[0].stopped_at if budget is None else checked_size("budget", budget)
     given = {"title": title, "checked": checked, "findings": [*findings(runs[0].result, [*also])]}
     page = _templates().get_template("page.html").render(_contents(runs, budget) | given)
-    with replacing(path) as stream:
-        stream.write(page.encode())
+    write_text(page, path)
 
 
 def _contents(runs: list[Run], budget: float | None) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def compare(old: Result, new: Result, *, budget: float | None = None) -> "Compar
                 f"The old run was made for a budget of {old._origin.budget:g}, and the new one for "
                 f"{new._origin.budget:g}. Give the budget at which to compare them."
             )
-        budget = max(budgets, default=None)  # type: ignore[type-var]
+        budget = next(iter(budgets), None)
     budget = None if budget is None else checked_size("budget", budget)
     if budget is None and new.smoothing is not None:
         raise StandoffError("A smoothed model has no witnesses to compare by. Give a budget.")

@@ -7,13 +7,11 @@ import numpy as np
 from standoff._core.figures import counted
 from standoff._core.threat import WORDS
 from standoff._domains.neighbourhood import Neighbourhood
-from standoff._domains.table import sampled
 from standoff._families.blackbox.word_beam import queries_expected
 from standoff._run.job import Job
 
 _TIMED_SECONDS, _TIMED_QUERIES = 1.0, 32  # before the model's pace is trusted
 _LONG_SECONDS = 30.0
-_ROWS_COUNTED = 16
 
 
 class Forecast:
@@ -39,9 +37,7 @@ class Forecast:
 
     def _queries_per_row(self) -> float:
         job = self.job
-        rows = job.subject.space.values(sampled(np.arange(len(job)), _ROWS_COUNTED))
-        rows = np.delete(rows, list(job.subject.faults(rows, job.form)), axis=0)
-        counts = [*map(self._expected, job.subject.neighbourhoods(rows, job.queries))]
+        counts = [*map(self._expected, job.subject.sampled_neighbourhoods(job.queries, job.form))]
         return float(np.mean(counts or [job.queries])) * (1 + job.alternatives)
 
     def _expected(self, changes: Neighbourhood | None) -> int:

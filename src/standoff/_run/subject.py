@@ -12,6 +12,7 @@ from standoff._core.family import AnyForm
 from standoff._core.threat import Threat
 from standoff._domains.neighbourhood import Neighbourhood
 from standoff._domains.protocols import Constraints, Encoding
+from standoff._domains.table import sampled
 from standoff._run.predictor import Predictor
 from standoff._run.regression import RegressionPredictor
 from standoff._search.task import UNKNOWN, Brackets, Task
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from standoff._run.starts import Source
 
 Faults = dict[int, tuple[str, bool]]  # by place: the cause, and whether the row still has a label
+_ROWS_SAMPLED = 16
 _Space = TypeVar("_Space", bound=Encoding)
 _Rules = TypeVar("_Rules", bound=Constraints)
 
@@ -79,6 +81,11 @@ class Subject(ABC, Generic[_Space, _Rules]):
     def neighbourhoods(self, rows: np.ndarray, most: float) -> Iterable[Neighbourhood | None]:
         """List each row's changes. None may also mean that the cheapest number over `most`."""
         return [None] * len(rows)
+
+    def sampled_neighbourhoods(self, most: float, form: Any) -> Iterable[Neighbourhood | None]:
+        """List the changes of a few rows that have no fault, to tell what a whole run will do."""
+        rows = self.space.values(sampled(np.arange(len(self.space)), _ROWS_SAMPLED))
+        return self.neighbourhoods(np.delete(rows, list(self.faults(rows, form)), axis=0), most)
 
     def inside_bounds(
         self, task: Task[_Rules], rows: np.ndarray, answer: Brackets

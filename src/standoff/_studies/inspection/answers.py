@@ -8,7 +8,6 @@ import numpy as np
 from standoff._core.family import AnyForm
 from standoff._core.figures import at_most
 from standoff._core.threat import NORM_ORDERS, WORDS
-from standoff._domains.table import sampled
 from standoff._families.categories import missing_marker
 from standoff._families.dispatch import fills_blanks, is_relaxed
 from standoff._families.linear.subproblem import MAX_CONSTRAINTS
@@ -21,7 +20,6 @@ EXACT, BOUNDED, ATTACKED, UNKNOWN = "exact", "bounded", "attacked", "unknown"
 ENUMERATED = "enumerated"  # of a model that is not read, under a threat whose changes can be listed
 REFUSED = "refused"  # of a norm for which `measure` raises
 
-_ROWS_LISTED = 16
 _FAR = 1e6  # the list of a whole number's values does end, but no search gets there
 
 # What a form is read as, by its `method`. These are only words: the form says whether it closes.
@@ -82,9 +80,8 @@ def _horizons(job: Job, norm: str) -> list[float]:
         subject = subject_of(*given, is_new=False, band=subject.band)
     if not subject.is_countable:
         return []
-    rows = subject.space.values(sampled(np.arange(len(job)), _ROWS_LISTED))
-    rows = np.delete(rows, list(subject.faults(rows, None)), axis=0)
-    return [each.horizon for each in subject.neighbourhoods(rows, job.queries) if each is not None]
+    listed = subject.sampled_neighbourhoods(job.queries, None)
+    return [each.horizon for each in listed if each is not None]
 
 
 def answer_by_reading(job: Job, norm: str) -> Answer:

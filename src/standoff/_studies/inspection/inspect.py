@@ -17,7 +17,7 @@ from standoff._core.threat import Threat, describe
 from standoff._domains.table import sampled
 from standoff._families.hugging_face.models import as_pixels
 from standoff._families.names import model_in_words
-from standoff._io.writing import replacing
+from standoff._io.writing import write_text
 from standoff._run import inputs
 from standoff._run.job import Job, Request
 from standoff._run.smoothing.model import base_of
@@ -117,8 +117,7 @@ class Inspection:
         text = self.draft
         if not overwrite:
             require_new(path, "overwrite=True")
-        with replacing(path) as stream:
-            stream.write(text.encode())
+        write_text(text, path)
 
     def to_frame(self) -> pd.DataFrame:
         """Return the steps, one to a row."""
