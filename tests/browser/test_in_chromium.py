@@ -18,7 +18,7 @@ import standoff
 from standoff._result.gate import Gate
 from tests.report import hostile
 
-WIDTHS = {"desktop": 1280, "phone": 360}
+WIDTHS = {"desktop": 1280, "phone": 320}
 _PRINTED_WIDTH = 672  # A4 inside its margins, in CSS pixels
 _LOOK = """() => ({
   overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
